@@ -18,12 +18,13 @@ from filelock import FileLock, Timeout
 from reverie.engine.errors import InputError
 from reverie.engine.files import is_there
 from reverie.engine.runs.files import replace_file, strict_json
+from reverie.engine.runs.migrations import FORMAT_1_SETTINGS
 from reverie.engine.runs.summary import Summary
 from reverie.engine.settings import Settings, resolve
 from reverie.engine.settings.data import SOURCES
 from reverie.engine.settings.presets import data_named
 
-FORMAT = 1
+FORMAT = 2
 RUNS = Path("runs")
 MEMBERS = "members"
 """Where an ensemble keeps its runs."""
@@ -93,7 +94,7 @@ class RunFolder:
         self.summary()  # A newer format is named before its settings can confuse.
         if self.is_ensemble():
             raise InputError(f"{self.path} is an ensemble, which `predict`, `eval` and `compare` take.")
-        settings = resolve(self.config, trusted=trusted)
+        settings = resolve(self.config, trusted=trusted, defaults=FORMAT_1_SETTINGS)
         named = zip(SOURCES, map(Path, (settings.data.source, settings.data.test_source)), strict=True)
         moved = {key: str(found) for key, source in named if (found := self._located(source)) != source}
         return settings.replace(moved) if moved else settings

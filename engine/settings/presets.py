@@ -47,10 +47,17 @@ def catalogue() -> list[PresetInfo]:
     return sorted(infos, key=lambda i: (rank.get(i.family, len(rank)), i.family, i.lecture or 99, i.name))
 
 
-def resolve(preset: str | Path, overrides: Mapping[str, Any] | None = None, *, trusted: bool = False) -> Settings:
+def resolve(
+    preset: str | Path,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    trusted: bool = False,
+    defaults: Mapping[str, Any] | None = None,
+) -> Settings:
     """The settings of a preset, given by name or as a TOML file, with `overrides` by dotted key.
 
     A run folder's own `config.toml` may name code. That runs only if it is `trusted`, or has run here before.
+    `defaults` take the place of the schema's own, for those of their keys that this model has.
     """
     changes = flatten(overrides or {})
     values = _values(str(preset), trusted or "model.class" in changes)
@@ -64,7 +71,10 @@ def resolve(preset: str | Path, overrides: Mapping[str, Any] | None = None, *, t
         values["events"] = [event for event in Settings.build(values).values()["events"] if event["key"] not in lapsed]
     if changes.get("train.max_seconds") and "train.epochs" not in changes:
         values["train.epochs"] = 0  # A budget given alone is there to be used.
-    return Settings.build(values | changes)
+    values |= changes
+    settings = Settings.build(values)
+    absent = {key: value for key, value in (defaults or {}).items() if key in settings.fields() and key not in values}
+    return settings.replace(absent) if absent else settings
 
 
 def by_key(**options: Any) -> dict[str, Any]:

@@ -1,0 +1,9 @@
+"""What it takes to open runs that were stored in an earlier format."""
+
+from typing import Any
+
+FORMAT_1_SETTINGS: dict[str, Any] = {}
+"""The settings that format 1 did not have, each with the value that does what was done then.
+
+A run's config.toml lists every setting, so one that it lacks is newer than the run.
+"""
