@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -114,6 +114,8 @@ class Dataset:
     """A hash of the data, the same on any machine."""
     notes: tuple[str, ...] = ()
     """What was decided and what was dropped, in sentences for the user."""
+    split: Literal["random", "group", "time"] = "random"
+    """How a table's rows were held out. With time, the validation and then the test rows are the latest."""
 
     def parts(self) -> dict[str, Part]:
         named = {"train": self.train, "validation": self.validation, "test": self.test}
