@@ -3,6 +3,7 @@
 import os
 from typing import TYPE_CHECKING, Any
 
+from reverie.engine.caveats import ReverieWarning
 from reverie.engine.errors import InputError, ReverieError, TrainingError
 
 if TYPE_CHECKING:
@@ -12,6 +13,7 @@ __all__ = [
     "InputError",
     "Range",
     "ReverieError",
+    "ReverieWarning",
     "Run",
     "TrainingError",
     "compare",

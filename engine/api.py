@@ -1,13 +1,13 @@
 """The Python interface."""
 
 import signal
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from reverie.engine.backend import devices
+from reverie.engine.caveats import Caveat, warn
 from reverie.engine.data.dataset import Array
 from reverie.engine.errors import TrainingError
 from reverie.engine.results.posterior import posterior as posteriors
@@ -78,8 +78,7 @@ def resume(
 def load(run: str | Path, *, at: int | None = None, device: str = "cpu", trust: bool = False) -> Run | Ensemble:
     """Open a run folder. One that names its own `model.class`, and was made elsewhere, needs `trust`."""
     opened = open_run(run, at=at, trust=trust, device=device)
-    for warning in opened.warnings:
-        warnings.warn(warning, stacklevel=2)
+    warn(map(Caveat, opened.warnings))
     return opened
 
 
@@ -125,7 +124,9 @@ def compare(
 
 def posterior(runs: Sequence[str | Path | Run], data: Any, priors: Sequence[float] = ()) -> Array:
     """Each model's posterior probability given each row of `data`, as [rows, runs]."""
-    return posteriors([Run(run) if isinstance(run, str | Path) else run for run in runs], data, priors).values
+    answer = posteriors([Run(run) if isinstance(run, str | Path) else run for run in runs], data, priors)
+    warn(answer.notes)
+    return answer.values
 
 
 def _resolved(
@@ -161,11 +162,13 @@ def _interruptible() -> Iterator[Control]:
 def _do(job: Job) -> Run:
     with _interruptible() as control:
         last = conduct(job, control)
-    for note in last.notes if job.run else ():  # A continued run's notes are of damaged checkpoints.
-        warnings.warn(note, stacklevel=3)
+    if job.run:  # A continued run's notes are of damaged checkpoints.
+        warn(map(Caveat, last.notes))
     if last.error:
         raise last.error
     if last.status == "diverged":
         raise TrainingError(f"{last.message} The run is in {last.path}.")
     assert last.path is not None
-    return Run(last.path, trust=True)
+    run = Run(last.path, trust=True)
+    warn(map(Caveat, run.summary.caveats))
+    return run

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from reverie.engine.caveats import about
 from reverie.engine.data.sources import is_stream, read
 from reverie.engine.errors import InputError
 from reverie.engine.models.abilities import Scores
@@ -39,7 +40,7 @@ def posterior(runs: Sequence[Run], data: Any, priors: Sequence[float] = ()) -> A
     chances = torch.from_numpy(logs).softmax(1).numpy()
     chosen = np.where(np.isnan(chances[:, 0]), "", np.array(names)[chances.argmax(1)])
     columns = {"prediction": chosen} | {f"p_{name}": column for name, column in zip(names, chances.T, strict=True)}
-    notes = tuple(f"{name}: {note}" for name, score in zip(names, scores, strict=True) for note in score.notes)
+    notes = tuple(note for name, score in zip(names, scores, strict=True) for note in about(name, score.notes))
     return Answer(chances, columns, scores[0].keys, notes=notes)
 
 

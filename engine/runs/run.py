@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from reverie.engine.backend import devices
+from reverie.engine.caveats import warn
 from reverie.engine.data.dataset import Array, Dataset
 from reverie.engine.models.abilities import Predicts, PredictsInOrder
 from reverie.engine.models.base import Model
@@ -42,18 +43,22 @@ class Predictor(ABC):
 
     def predict(self, data: Any) -> Array:
         """In the user's own labels or units."""
-        return answers.predicted(self.outcome(data)).values
+        return self._warned(answers.predicted(self.outcome(data))).values
 
     def predict_columns(self, data: Any) -> dict[str, Array]:
         """Every column that `reverie predict` writes: the prediction, and class probabilities or an interval."""
-        return dict(answers.predicted(self.outcome(data)).columns)
+        return dict(self._warned(answers.predicted(self.outcome(data))).columns)
 
     def recommend(self, user: Any = None, data: Any = None, count: int = 10) -> dict[str, Array]:
         """The best unseen items for a known `user`, or for those whose ratings are in `data`, as columns."""
         from reverie.engine.results.recommend import recommend  # It loads Polars.
 
-        answer = recommend(self.models, user, data, count)
+        answer = self._warned(recommend(self.models, user, data, count))
         return {**answer.keys, **answer.columns}
+
+    def _warned(self, answer: answers.Answer) -> answers.Answer:
+        warn(answer.notes)
+        return answer
 
     @property
     @abstractmethod
@@ -122,36 +127,38 @@ class Run(Predictor):
         return answers.outcome(self.model, self._load_data().parts()[part])
 
     def encode(self, data: Any) -> Array:
-        return answers.encode(self.model, data).values
+        return self._warned(answers.encode(self.model, data)).values
 
     def score(self, data: Any) -> Array:
-        return answers.score(self.model, data).values
+        return self._warned(answers.score(self.model, data)).values
 
     def recall(self, data: Any, *, seed: int = 0) -> Array:
-        return answers.recall(self.model, data, seed=seed).values
+        return self._warned(answers.recall(self.model, data, seed=seed)).values
 
     def sample(self, count: int | None = None, *, seed: int = 0, **options: Any) -> Array:
         """`options` are those of `reverie sample` that this model takes, such as steps or temperature."""
-        return answers.sample(self.model, count, seed=seed, **options).values
+        return self._warned(answers.sample(self.model, count, seed=seed, **options)).values
 
     def forecast(self, steps: int, data: Any = None) -> Array:
         """Continue the run's own series, or `data`, from its last point."""
-        return forecast.forecast(self, steps, data, interval=False).values
+        return self._warned(forecast.forecast(self, steps, data, interval=False)).values
 
     def forecast_columns(self, steps: int, data: Any = None) -> dict[str, Array]:
         """Every column that `reverie forecast` writes: the times, the prediction and its interval."""
-        answer = forecast.forecast(self, steps, data)
+        answer = self._warned(forecast.forecast(self, steps, data))
         return {**answer.keys, **answer.columns}
 
     def similar(self, data: Any, count: int = 10, distance: str = "auto") -> Array:
         """The training rows nearest to each row by code, as their places in the source: [rows, count]."""
         from reverie.engine.results.similar import similar
 
-        return similar(self, data, count, distance).values
+        return self._warned(similar(self, data, count, distance)).values
 
     def evaluate(self, data: Any = None) -> evaluation.Evaluation:
         parts = self.attach_data().parts() if data is None else {"test": self.model.coding.apply(data)}
-        return evaluation.evaluate(self.model, parts, self.checkpoint.facts["baseline"])
+        found = evaluation.evaluate(self.model, parts, self.checkpoint.facts["baseline"])
+        warn(found.remarks)
+        return found
 
     def export(self, out: str | Path | None = None) -> dict[str, Array]:
         """The weights by name, also written to an .npz or .safetensors file if one is given."""

@@ -29,6 +29,8 @@ class Summary:
     message: str = ""
     """Why the run ended badly."""
     remarks: Sequence[str] = ()
+    caveats: Sequence[str] = ()
+    """The remarks that bear on how far the result can be trusted."""
 
     def figures(self) -> dict[str, dict[str, float]]:
         """The metrics, with NaN where JSON had to hold null."""

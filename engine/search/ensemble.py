@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from reverie.engine.backend import devices
+from reverie.engine.caveats import warn
 from reverie.engine.data.dataset import Array
 from reverie.engine.data.sources import is_stream, keep
 from reverie.engine.errors import InputError
@@ -65,6 +66,7 @@ class Ensemble(Predictor):
             raise InputError("The data has no target that this run knows, so there is nothing to measure against.")
         metrics = {part: _figures(outcome.rows(outcome.measurable)) for part, outcome in found.items()}
         described = report(last, name, self.members[0].checkpoint.facts["baseline"])
+        warn(last.notes)
         return Evaluation(metrics, int(last.measurable.sum()), described, last.notes)
 
 

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from reverie.engine.caveats import caveats_in
 from reverie.engine.data import dump_coding
 from reverie.engine.data.dataset import Array, Dataset
 from reverie.engine.models.base import Stage
@@ -62,7 +63,10 @@ class Lane:
         self.saved_step = -1
         coding = data.coding
         described = {"rows": data.rows, "features": coding.features, "columns": dict(coding.columns)}
-        self.summary = Summary(str(folder.path), "running", settings.preset.name, device, data=described)
+        caveats = caveats_in(data.notes)
+        self.summary = Summary(
+            str(folder.path), "running", settings.preset.name, device, data=described, remarks=caveats, caveats=caveats
+        )
         facts, self._coding = dump_coding(coding)
         self._facts: dict[str, Any] = {
             "coding": facts,
@@ -112,8 +116,9 @@ class Lane:
         preset = self.settings.preset
         part, _, name = preset.reference_metric.partition(".")
         ours = f" This run's {part} {name}: {metrics[part][name]:.5g}." if name in metrics.get(part, {}) else ""
-        told = [self.stopping.reason, *remarks, preset.reference and f"Reference: {preset.reference}{ours}"]
-        self.report(status="finished", metrics=metrics, remarks=list(filter(None, told)))
+        told = [*self.summary.remarks, self.stopping.reason, *remarks]
+        told += [preset.reference and f"Reference: {preset.reference}{ours}"]
+        self.report(status="finished", metrics=metrics, remarks=list(filter(None, told)), caveats=caveats_in(told))
 
     def report(self, **changes: Any) -> None:
         self.summary = dataclasses.replace(self.summary, **changes)

@@ -4,10 +4,12 @@ import atexit
 import gc
 import io
 import sys
+import warnings
 from collections.abc import Callable
 
 import typer
 
+from reverie.engine.caveats import ReverieWarning
 from reverie.engine.errors import ReverieError
 from reverie.tui.commands import (
     answers,
@@ -69,7 +71,8 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
         sys.stdout.reconfigure(encoding="utf-8")  # Presets and CSV files are UTF-8, whatever the locale.
     try:
-        cli(prog_name="reverie")
+        with warnings.catch_warnings(action="ignore", category=ReverieWarning):  # Commands print their caveats.
+            cli(prog_name="reverie")
     except ReverieError as error:
         complain(str(error))
         sys.exit(error.exit_status)
