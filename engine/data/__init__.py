@@ -26,14 +26,16 @@ def prepare(
     source: Any = None,
     test_source: Any = None,
     progress: Progress | None = None,
+    stored: Coding | None = None,
 ) -> Dataset:
     """Read, split and code data as a model needs it.
 
     `source` and `test_source` are objects in memory that take the place of the settings' paths.
     `progress(message, fraction)` reports downloads.
+    With a run's `stored` coding, nothing is inferred or fitted again: the data is coded as that run coded it.
     """
     sources = Sources.of(settings, source, test_source, progress)
-    dataset: Dataset = _layout(needs.layout).prepare(settings, needs, dtype, sources)
+    dataset: Dataset = _layout(needs.layout).prepare(settings, needs, dtype, sources, stored)
     return dataset
 
 

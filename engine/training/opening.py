@@ -86,13 +86,18 @@ def load_data(
 
 
 def recorded_data(folder: RunFolder, settings: Settings, progress: Progress | None = None) -> Dataset:
-    """The data of an existing run."""
+    """The data of an existing run, coded as that run coded it."""
     for key, source in zip(SOURCES, (settings.data.source, settings.data.test_source), strict=True):
         if Path(source).is_absolute() and not is_there(Path(source)):
             raise InputError(
                 f"This run's data is no longer at {source}. Put it back, or give its place as {key} in {folder.config}."
             )
-    return load_data(settings, progress)
+    if not checkpoints.steps(folder):
+        return load_data(settings, progress)
+    checkpoint = checkpoints.read(folder)
+    stored = sources.restore_coding(checkpoint.facts["coding"], checkpoint.coding)
+    needs, dtype = settings.model.needs(), settings.train.dtype
+    return sources.prepare(settings.data, needs, dtype=dtype, progress=progress, stored=stored)
 
 
 def same_data(data: Dataset, settings: Settings, checkpoint: Checkpoint) -> Dataset:

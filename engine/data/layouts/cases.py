@@ -79,7 +79,7 @@ class CaseCoding(Coding):
 CODING = CaseCoding
 
 
-def from_loaded(loaded: Loaded, settings: DataSettings, dtype: str) -> Dataset:
+def from_loaded(loaded: Loaded, settings: DataSettings, dtype: str, stored: CaseCoding | None) -> Dataset:
     data, missing, role = loaded.data, list(settings.missing), settings.roles.get("y")
     assert isinstance(data, Arrays) and data.y is not None
     if settings.target not in ("", "y") or set(settings.roles) - {"y"}:
@@ -97,10 +97,13 @@ def from_loaded(loaded: Loaded, settings: DataSettings, dtype: str) -> Dataset:
     strata = targets.codes[usable] if isinstance(targets, Labels) and not each_step else None
     rows = [usable[each] for each in split(len(usable), settings, own_test=loaded.test is not None, classes=strata)]
 
-    trained = (rows[0][:, None] * x.shape[1] + np.arange(x.shape[1])).ravel()
-    numbers = Numbers.fit([], x.reshape(-1, x.shape[2]), trained, "standard", flags=False)
-    target = Target.fit(["y"], targets, trained if each_step else rows[0])
-    coding = CaseCoding(numbers, target, each_step, x.shape[1], missing, dtype)
+    if stored:
+        coding = stored
+    else:
+        trained = (rows[0][:, None] * x.shape[1] + np.arange(x.shape[1])).ravel()
+        numbers = Numbers.fit([], x.reshape(-1, x.shape[2]), trained, "standard", flags=False)
+        target = Target.fit(["y"], targets, trained if each_step else rows[0])
+        coding = CaseCoding(numbers, target, each_step, x.shape[1], missing, dtype)
     whole = coding.apply(data)
     assert whole.y is not None
     hashes = loaded.fingerprints()
@@ -114,7 +117,7 @@ def from_loaded(loaded: Loaded, settings: DataSettings, dtype: str) -> Dataset:
             raise InputError(f"The test data, {loaded.test.name}, has no y.")
     assert train is not None
     when = "at every step" if each_step else "at the end"
-    notes = [f"{len(usable):,} sequences of {x.shape[1]:,} steps, each with a target {when}.", target.summary()]
+    notes = [f"{len(usable):,} sequences of {x.shape[1]:,} steps, each with a target {when}.", coding.target.summary()]
     notes += [f"Left out sequences with no target: {len(x) - len(usable):,}."] * (len(usable) < len(x))
     return Dataset(train, validation, test, coding, len(usable), fingerprint(hashes), tuple(notes))
 

@@ -137,27 +137,30 @@ class RatingCoding(Coding):
 CODING = RatingCoding
 
 
-def prepare(settings: DataSettings, needs: Needs, dtype: str, sources: Sources) -> Dataset:
+def prepare(settings: DataSettings, needs: Needs, dtype: str, sources: Sources, stored: RatingCoding | None) -> Dataset:
     if settings.weight:
         raise InputError("Ratings cannot be weighted, so there is no use for data.weight.")
     loaded = load(settings, sources)
     table, missing = _as_table(loaded.data), list(settings.missing)
-    decimal, headings = settings.decimal, _choose_columns(table, settings)
+    decimal = settings.decimal
+    headings = stored.headings if stored else _choose_columns(table, settings)
     rows = _parse(table, headings, missing, decimal)
     assert rows.users is not None and rows.items is not None and rows.values is not None
     check_missing_codes(table, [_rating_column(table, headings[RATING], missing, decimal)])
-    pairs = np.column_stack([rows.users.codes, rows.items.codes])
+    names = stored.names if stored else [list(rows.users.names), list(rows.items.names)]
+    pairs = np.column_stack([rows.users.among(names[USER]), rows.items.among(names[ITEM])])
     usable = _usable(pairs, rows.values, table.name, headings, rows.notes)
     train, validation, test = (usable[part] for part in split(len(usable), settings, own_test=loaded.test is not None))
 
     mean, scale = (float(each[0]) for each in moments(rows.values[:, None], train)[:2])
     if not scale > 1e-12 * abs(mean):
         raise InputError(f"Every rating to train on in {table.name} is {mean:g}, so there is nothing to learn.")
-    y, order = ((rows.values - mean) / scale).astype(dtype), np.concatenate([train, validation, test])
-    coding = RatingCoding(
+    y = stored.code(rows.values) if stored else ((rows.values - mean) / scale).astype(dtype)
+    order = np.concatenate([train, validation, test])
+    coding = stored or RatingCoding(
         headings=headings,
         all_headings=list(table.cells),
-        names=[list(rows.users.names), list(rows.items.names)],
+        names=names,
         mean=mean,
         scale=scale,
         levels=_levels(y[train]),

@@ -160,28 +160,20 @@ class RowCoding(Coding):
 CODING = RowCoding
 
 
-def prepare(settings: DataSettings, needs: Needs, dtype: str, sources: Sources) -> Dataset:
-    schema, values, tested, hashes = _parse(load(settings, sources), settings, needs)
+def prepare(settings: DataSettings, needs: Needs, dtype: str, sources: Sources, stored: RowCoding | None) -> Dataset:
+    schema, values, tested, hashes = _parse(load(settings, sources), settings, needs, stored)
     usable = _usable(values, needs, "")
     classes = values.target.codes[usable] if isinstance(values.target, Labels) else None
     train, validation, test = (
         usable[rows] for rows in split(len(usable), settings, own_test=tested is not None, classes=classes)
     )
 
-    inputs, fields, notes = fit_fields(values.inputs, train, schema.picture, settings, needs)
-    target = None if values.target is None else Target.fit(schema.targets, values.target, train)
-    if target and needs.target != "unused":
-        _check_target(target, needs, len(usable))
-        notes.append(target.summary())
-    coding = RowCoding(schema, inputs, fields, target, dtype)
-    whole = coding.encode(values)
-    if inputs == "real" and settings.normalize in ("pca", "whiten"):
-        floor = 1e-4 if schema.picture else 1e-8  # Pictures have corners that hardly ever vary.
-        rotation = Rotation.fit(whole.x, train, settings.normalize == "whiten", floor)
-        coding = RowCoding(schema, inputs, fields, target, dtype, rotation)
-        whole = coding.turned(whole)
+    if stored:
+        coding, whole = stored, stored.encode(values)
+    else:
+        coding, whole = _fit(schema, values, train, len(usable), settings, needs, dtype)
 
-    notes = [*whole.notes, *notes]
+    notes = list(whole.notes)
     parts = [_identified(whole, rows, hashes[0]) for rows in (validation, test)]
     if tested is not None:
         rows = _usable(tested, needs, "test ")
@@ -194,15 +186,38 @@ def prepare(settings: DataSettings, needs: Needs, dtype: str, sources: Sources) 
     return Dataset(_take(whole, train), parts[0], parts[1], coding, len(usable), fingerprint(hashes), tuple(notes))
 
 
+def _fit(
+    schema: Schema, values: Values, train: Array, usable: int, settings: DataSettings, needs: Needs, dtype: str
+) -> tuple[RowCoding, Part]:
+    """A coding fitted on the `train` rows, and every row in that coding."""
+    inputs, fields, notes = fit_fields(values.inputs, train, schema.picture, settings, needs)
+    target = None if values.target is None else Target.fit(schema.targets, values.target, train)
+    if target and needs.target != "unused":
+        _check_target(target, needs, usable)
+        notes.append(target.summary())
+    coding = RowCoding(schema, inputs, fields, target, dtype)
+    whole = coding.encode(values)
+    if inputs == "real" and settings.normalize in ("pca", "whiten"):
+        floor = 1e-4 if schema.picture else 1e-8  # Pictures have corners that hardly ever vary.
+        rotation = Rotation.fit(whole.x, train, settings.normalize == "whiten", floor)
+        coding = RowCoding(schema, inputs, fields, target, dtype, rotation)
+        whole = coding.turned(whole)
+    return coding, replace(whole, notes=(*whole.notes, *notes))
+
+
 def _identified(whole: Part, rows: Array, source: str) -> Part | None:
     return replace(_take(whole, rows), identity=fingerprint([source, rows.astype(np.int64)])) if len(rows) else None
 
 
-def _parse(loaded: Loaded, settings: DataSettings, needs: Needs) -> tuple[Schema, Values, Values | None, list[str]]:
+def _parse(
+    loaded: Loaded, settings: DataSettings, needs: Needs, stored: RowCoding | None
+) -> tuple[Schema, Values, Values | None, list[str]]:
     """The raw cells are let go on return."""
     schema: Schema
     data = loaded.rows()
-    if isinstance(data, Arrays):
+    if stored:
+        schema, values = stored.schema, stored.schema.read(data)
+    elif isinstance(data, Arrays):
         schema, values = ArraySchema.fit(data, settings, needs)
     else:
         from reverie.engine.data.table_schema import TableSchema

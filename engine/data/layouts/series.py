@@ -146,14 +146,18 @@ class SeriesCoding(Coding):
 CODING = SeriesCoding
 
 
-def prepare(settings: DataSettings, needs: Needs, dtype: str, sources: Sources) -> Dataset:
+def prepare(
+    settings: DataSettings, needs: Needs, dtype: str, sources: Sources, stored: SeriesCoding | cases.CaseCoding | None
+) -> Dataset:
     for key in ("weight", "normalize", "picture"):
         if getattr(settings, key) != getattr(DataSettings(), key):
             raise InputError(f"data.{key} does not apply to sequences.")
     loaded = load(settings, sources)
     if isinstance(loaded.data, Arrays) and loaded.data.x.ndim == 3 and loaded.data.y is not None:
-        return cases.from_loaded(loaded, settings, dtype)
-    if isinstance(loaded.data, Arrays):
+        return cases.from_loaded(loaded, settings, dtype, stored if isinstance(stored, cases.CaseCoding) else None)
+    if isinstance(stored, SeriesCoding):
+        coding, records = stored, stored.read(loaded.data)
+    elif isinstance(loaded.data, Arrays):
         coding, records = _from_arrays(loaded.data, settings, dtype)
     else:
         from reverie.engine.data.series_table import SeriesTable
@@ -162,7 +166,8 @@ def prepare(settings: DataSettings, needs: Needs, dtype: str, sources: Sources) 
         coding = SeriesCoding(table.names, 0, Timeline(table.time_name), table, list(settings.missing), dtype)
     if coding.features > MOST_COLUMNS:
         raise InputError(f"A series can have {MOST_COLUMNS:,} columns, and {records.name} has {coding.features:,}.")
-    history = _with_target(in_order(records, coding.timeline.name), records, coding.names[0])
+    timeline = coding.timeline if coding is stored else None
+    history = _with_target(in_order(records, coding.timeline.name, timeline), records, coding.names[0])
     coding.timeline = history.timeline
     first = int(np.isnan(history.values[:, 0]).argmin())
     history = History(history.values[first:], history.ticks[first:], history.timeline, np.arange(len(history) - first))
@@ -170,7 +175,8 @@ def prepare(settings: DataSettings, needs: Needs, dtype: str, sources: Sources) 
     parts = split(rows, settings, own_test=loaded.test is not None, in_order=True)
     if (count := np.count_nonzero(~np.isnan(history.values[parts[0], 0]))) < FEWEST_STEPS:
         raise InputError(f"A series needs {FEWEST_STEPS} values to train on, and {records.name} leaves {count}.")
-    coding.fit(history, len(parts[0]), settings)
+    if coding is not stored:
+        coding.fit(history, len(parts[0]), settings)
     notes = [*records.notes, *_summary(coding, history)]
 
     whole = coding.encode(history)

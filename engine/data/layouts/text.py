@@ -64,7 +64,7 @@ class TextCoding(Coding):
 CODING = TextCoding
 
 
-def prepare(settings: DataSettings, needs: Needs, dtype: str, sources: Sources) -> Dataset:
+def prepare(settings: DataSettings, needs: Needs, dtype: str, sources: Sources, stored: TextCoding | None) -> Dataset:
     for key in ("target", "roles", "weight", "picture"):
         if getattr(settings, key):
             raise InputError(f"data.{key} does not apply to plain text.")
@@ -75,7 +75,7 @@ def prepare(settings: DataSettings, needs: Needs, dtype: str, sources: Sources) 
         raise InputError(f"A text needs {FEWEST} characters to train on, and this one leaves {len(places[0])}.")
     points, counts = np.unique(_points(text[: len(places[0])]), return_counts=True)
     common = np.sort(points[np.argsort(-counts, kind="stable")[: settings.vocabulary]])
-    coding = TextCoding("".join(map(chr, common)))
+    coding = stored or TextCoding("".join(map(chr, common)))
     passages = [text[each[0] : each[-1] + 1] if len(each) else "" for each in places]
     if own_test is not None:
         passages[2] = _read(own_test)
