@@ -1,6 +1,8 @@
 """Finds files, and writes them so that a crash leaves either all of the old one or all of the new."""
 
 import os
+import shutil
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -11,15 +13,35 @@ def is_there(path: Path) -> bool:
     return os.path.exists(path)  # noqa: PTH110
 
 
+def followed(path: str | Path) -> Path:
+    """Where a path leads, through any links. `Path.resolve` raises for a loop of them."""
+    return Path(os.path.realpath(Path(path).expanduser()))
+
+
 @contextmanager
 def drafting(path: Path) -> Iterator[Path]:
-    """A draft to write, which takes the place of `path` only once it is complete and on the disk."""
-    draft = path.with_name(f".{os.getpid()}.partial.{path.name}")
+    """A draft to write, which takes the place and the mode of `path` only once it is complete and on the disk."""
+    draft = path.with_name(f".{os.getpid()}-{threading.get_native_id()}.partial.{path.name[-40:]}")
     try:
+        if replaces := is_there(path):
+            draft.touch(0o600)  # The old file may be private.
         yield draft
         with draft.open("rb+") as file:
+            if replaces:
+                shutil.copymode(path, draft)
             os.fsync(file.fileno())
         draft.replace(path)
+        _sync_folder(path.parent)
     finally:
         with suppress(OSError):
             draft.unlink()
+
+
+def _sync_folder(folder: Path) -> None:
+    """A file's new name is on the disk only once its folder is."""
+    with suppress(OSError):  # Windows and some network file systems cannot sync a folder.
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -10,6 +10,7 @@ from pathlib import Path
 import numba
 import torch
 
+from reverie.engine import forks
 from reverie.engine.errors import InputError
 
 CPU = torch.device("cpu")
@@ -53,6 +54,8 @@ def free_gpus() -> list[int]:
 
 def allowed_cpus() -> int:
     """The cores that this process may use, by its affinity, OMP_NUM_THREADS and a container's quota."""
+    if forks.is_forked():
+        return 1
     limits = [numba.config.NUMBA_NUM_THREADS]
     if (asked := os.environ.get("OMP_NUM_THREADS", "")).isdecimal() and int(asked):
         limits.append(int(asked))
@@ -69,6 +72,8 @@ def suitable_threads(work: float) -> int:
 
 def use(device: torch.device, threads: int) -> None:
     """Set up the calling thread to compute."""
+    if forks.is_forked():
+        threads = 1
     # Numba goes first: starting its pool resets the count that the two share.
     numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
     torch.set_num_threads(threads)

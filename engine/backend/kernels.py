@@ -1,13 +1,15 @@
 """What the Numba kernels share: how they are compiled, and when they apply."""
 
+import pickle
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numba
-from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.caching import FunctionCache, IndexDataCacheFile, NullCache
 from numba.core.runtime import rtsys
 
 if TYPE_CHECKING:
@@ -16,26 +18,51 @@ if TYPE_CHECKING:
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-class Cache(FunctionCache):  # type: ignore[misc]
-    """Numba's cache, made quick to load from, and safe across upgrades and between processes."""
+def cache_for(function: Callable[..., Any]) -> Any:
+    try:
+        return _Cache(function)
+    except RuntimeError:  # No folder for a cache can be written to.
+        return NullCache()
+
+
+class _Cache(FunctionCache):  # type: ignore[misc]
+    """Numba's cache, made quick to load from, and safe across upgrades and between processes.
+
+    A kernel that cannot be loaded or saved is compiled again. Unpickling a damaged file can raise anything.
+    """
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         """Numba's own sets up its whole compiler first, which takes half a second. The runtime is enough."""
         rtsys.initialize(target_context)
         self._choose_file(sig, target_context.codegen())
-        with self._guard_against_spurious_io_errors():
+        with suppress(Exception):
             return self._load_overload(sig, target_context)
+        return None
 
     def save_overload(self, sig: Any, data: Any) -> None:
         self._choose_file(sig, data.codegen)
-        super().save_overload(sig, data)
+        with suppress(Exception):
+            super().save_overload(sig, data)
 
     def _choose_file(self, sig: Any, codegen: Any) -> None:
         """Each variant has files of its own. Numba lists them all in one, with no lock against another writer."""
         closure = [cell.cell_contents for cell in self._py_func.__closure__ or ()]
         variant = (_edition(), sig, codegen.magic_tuple(), [getattr(value, "__qualname__", value) for value in closure])
         name = f"{self._impl.filename_base}.{sha256(repr(variant).encode()).hexdigest()[:16]}"
-        self._cache_file = IndexDataCacheFile(self.cache_path, name, self._impl.locator.get_source_stamp())
+        self._cache_file = _CheckedFiles(self.cache_path, name, self._impl.locator.get_source_stamp())
+
+
+class _CheckedFiles(IndexDataCacheFile):  # type: ignore[misc]
+    """Machine code is stored with a checksum, since one wrong bit of it would crash or give wrong numbers."""
+
+    def save(self, key: Any, data: Any) -> None:
+        self.flush()  # This replaces a damaged index.
+        code = self._dump(data)
+        super().save(key, (sha256(code).digest(), code))
+
+    def load(self, key: Any) -> Any:
+        checksum, code = super().load(key) or (None, b"")
+        return pickle.loads(code) if sha256(code).digest() == checksum else None
 
 
 @cache
@@ -48,7 +75,7 @@ def _edition() -> str:
 
 def _compiled(function: F, **options: Any) -> F:
     dispatcher = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)(function)
-    dispatcher._cache = Cache(function)
+    dispatcher._cache = cache_for(function)
     return cast(F, dispatcher)
 
 

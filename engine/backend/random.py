@@ -86,18 +86,41 @@ class Random:
         self._multipliers = torch.tensor(_TIMES, device=device)
         self._moduli = torch.tensor(_MODULI, device=device)
         self._compiled = device.type == "cpu"
+        self._sharing: tuple[int, int] | None = None
 
     @contextmanager
     def aside(self, *purpose: int) -> Iterator[None]:
         """Draw from another stream for a while, so that looking at a model never changes its training."""
-        own, self.state = self.state, self._seeded((1, *purpose))
+        with self._drawing_from(self._seeded((1, *purpose)), None):
+            yield
+
+    @contextmanager
+    def shared_by(self, rows: int, axis: int) -> Iterator[None]:
+        """Give every row the numbers that it would draw alone, and then put the stream back.
+
+        The rows lie along this `axis` of each draw, perhaps several times over.
+        """
+        with self._drawing_from(self.state.clone(), (rows, axis)):
+            yield
+
+    @contextmanager
+    def _drawing_from(self, state: Tensor, sharing: tuple[int, int] | None) -> Iterator[None]:
+        before = self.state, self._sharing
+        self.state = state
+        self._sharing = sharing
         try:
             yield
         finally:
-            self.state = own
+            self.state, self._sharing = before
 
     def uniform(self, *shape: int) -> Tensor:
         """Inside (0, 1), on a grid of 2^-23."""
+        if not self._sharing:
+            return self._uniform(*shape)
+        rows, axis = self._sharing
+        return self._uniform(*shape[:axis], shape[axis] // rows, *shape[axis + 1 :]).repeat_interleave(rows, axis)
+
+    def _uniform(self, *shape: int) -> Tensor:
         if self._compiled:
             out = self._filled(torch.empty(shape, dtype=torch.float32, device=self.device))
             return out if self.dtype is torch.float32 else out.to(self.dtype)
@@ -108,7 +131,7 @@ class Random:
 
     def bernoulli(self, chances: Tensor) -> Tensor:
         """1 with each chance, and otherwise 0."""
-        if self._compiled and chances.is_cpu and chances.dtype is torch.float32:
+        if self._compiled and not self._sharing and chances.is_cpu and chances.dtype is torch.float32:
             chances = chances.contiguous()
             return self._filled(torch.empty_like(chances), chances.data_ptr())
         return (self.uniform(*chances.shape) < chances).to(chances.dtype)
@@ -153,7 +176,7 @@ class Random:
         return out
 
     def _wide(self, *shape: int) -> Tensor:
-        high, low = (self.uniform(*shape).mul_(2**23).long() for _ in range(2))
+        high, low = (self._uniform(*shape).mul_(2**23).long() for _ in range(2))
         return high * 2**23 + low
 
     def _seeded(self, purpose: Sequence[int]) -> Tensor:

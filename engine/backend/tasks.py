@@ -20,11 +20,12 @@ from numba import types
 from numba.core.ccallback import CFunc
 from numba.extending import intrinsic
 
-from reverie.engine.backend.kernels import Cache, parallel_kernel
+from reverie.engine.backend.kernels import cache_for, parallel_kernel
 from reverie.engine.backend.lanes import Pointer
 from reverie.engine.data.dataset import Array
 
 _WORK_FOR_A_TASK = 250_000
+_ONE_LAUNCH = threading.Lock()
 _WORD = ir.IntType(64)
 _POINTERS = {"f": types.float32, "d": types.float64, "w": types.int64}
 _KINDS = {"i": types.int64, "r": types.float64} | {letter: types.CPointer(kind) for letter, kind in _POINTERS.items()}
@@ -42,7 +43,7 @@ class Tasks:
         if tasks == 1:
             self._call(0, 1, _packer(len(arguments))(*arguments))
         else:
-            _play(
+            _launch(
                 np.frombuffer(
                     _packer(len(arguments) + 3)(self._compiled.address, tasks, len(arguments), *arguments), np.int64
                 )
@@ -54,7 +55,7 @@ class Tasks:
         compiled = CFunc(
             self._function, signature, {}, {"error_model": "numpy", "fastmath": {"contract"}, "no_rewrites": True}
         )
-        compiled._cache = Cache(self._function)  # type: ignore[attr-defined]
+        compiled._cache = cache_for(self._function)  # type: ignore[attr-defined]
         compiled.compile()
         return compiled
 
@@ -82,7 +83,7 @@ def noted_in(notes: list[int]) -> Iterator[None]:
 
 def program(notes: list[int]) -> Callable[[], None]:
     """Makes those calls again, all without the interpreter lock."""
-    return partial(_play, np.frombuffer(np.array(notes, np.int64).tobytes(), np.int64))
+    return partial(_launch, np.frombuffer(np.array(notes, np.int64).tobytes(), np.int64))
 
 
 def tasks_for(work: float) -> int:
@@ -125,6 +126,21 @@ def _run(_: Any, calls: Any, at: Any, task: Any) -> Any:
         builder.call(builder.inttoptr(builder.load(call), kind.as_pointer()), [args[2], tasks, arguments])
 
     return types.void(calls, types.int64, types.int64), emit
+
+
+def _launch(calls: Array) -> None:
+    if _pool_is_thread_safe():
+        _play(calls)
+    else:
+        with _ONE_LAUNCH:
+            _play(calls)
+
+
+@cache
+def _pool_is_thread_safe() -> bool:
+    """Without OpenMP, Numba has a pool of its own, which aborts the process if two threads use it at once."""
+    numba.get_num_threads()  # This starts the pool.
+    return bool(numba.threading_layer() != "workqueue")
 
 
 @parallel_kernel
