@@ -2,6 +2,7 @@
 
 import pkgutil
 from collections.abc import Mapping
+from dataclasses import replace
 from importlib import import_module
 from types import ModuleType
 from typing import Any
@@ -34,6 +35,8 @@ def prepare(
     `progress(message, fraction)` reports downloads.
     With a run's `stored` coding, nothing is inferred or fitted again: the data is coded as that run coded it.
     """
+    if not settings.hold_out:
+        settings = replace(settings, validation=0.0, test=0.0, folds=0, fold=0)
     sources = Sources.of(settings, source, test_source, progress)
     dataset: Dataset = _layout(needs.layout).prepare(settings, needs, dtype, sources, stored)
     return dataset

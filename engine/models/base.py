@@ -158,6 +158,10 @@ class Model(ABC, Generic[S]):
         """What the user should be told of the result, in sentences."""
         return ()
 
+    def choices(self) -> Mapping[str, Any]:
+        """The settings that it chose on validation data, by key. A refit, which has none, takes them as given."""
+        return {}
+
     def export(self) -> dict[str, Tensor]:
         """The learned weights by name, with no replica axis."""
         exported = {}

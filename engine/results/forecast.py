@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from reverie.engine.data.dataset import Array
 from reverie.engine.data.layouts.series import Stretch
 from reverie.engine.errors import InputError
 from reverie.engine.models.base import Model, finish
@@ -33,7 +34,7 @@ def forecast(run: Run, steps: int, data: Any = None, *, interval: bool = True) -
         raise InputError(f"A forecast has from 1 to {MOST_STEPS:,} steps; got {steps:,}.")
     coding, held = task.coding, 0
     if data is None:
-        dataset = run.attach_data()
+        dataset = run.backtest.attach_data()
         given = list(dataset.parts().values())[-1]
         held = len(given) - len(dataset.train) if given.weight is not None else 0
     else:
@@ -42,11 +43,13 @@ def forecast(run: Run, steps: int, data: Any = None, *, interval: bool = True) -
     end, history = given.history.end, given.history.until(given.history.end + steps)
     part = task.batch(coding.encode(history))
     strayed, at = finish(task.departures(part, torch.tensor([end], device=part.x.device), steps))
-    ends, how = {"prediction": strayed}, ""
+    prediction = coding.restore_target(to_array(task.levels(part, at, strayed)[:, 0]))
+    columns, how = {"prediction": prediction}, ""
     if interval:
-        margin, how = _margins(task, part[:end], held if held >= 8 else max(end // 5, min(30, end // 2)), steps)
-        ends |= {"lower": strayed - margin[:, None], "upper": strayed + margin[:, None]}
-    columns = {name: coding.restore_target(to_array(task.levels(part, at, each)[:, 0])) for name, each in ends.items()}
+        tested = _series(run.backtest.model)  # A refit has seen every row, so its own errors would flatter it.
+        past = tested.batch(tested.coding.encode(history))[:end]
+        margin, how = _margins(tested, past, held if held >= 8 else max(end // 5, min(30, end // 2)), steps)
+        columns |= _interval(prediction, to_array(margin), tested.adjustment.log, coding.positive)
 
     notes = [
         *given.notes,
@@ -72,6 +75,14 @@ def _series(model: Model[Any]) -> Series:
             "delay-net, rnn, lstm or esn on one, such as --data sunspots."
         )
     return task
+
+
+def _interval(prediction: Array, margin: Array, of_logarithm: bool, positive: bool) -> dict[str, Array]:
+    below, above = -margin, margin
+    if of_logarithm:
+        below, above = (np.abs(prediction) * np.expm1(side.clip(max=100)) for side in (below, above))
+    lower = prediction + below
+    return {"lower": lower.clip(min=0) if positive else lower, "upper": prediction + above}
 
 
 def _margins(task: Series, past: Batch, held: int, steps: int) -> tuple[Tensor, str]:

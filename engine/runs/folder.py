@@ -28,6 +28,8 @@ FORMAT = 2
 RUNS = Path("runs")
 MEMBERS = "members"
 """Where an ensemble keeps its runs."""
+REFIT = "refit"
+"""Where a run keeps the run that repeats it on every row."""
 SWEEP = "sweep.json"
 """The file that marks a folder of trials."""
 _LOCK, _CHECKPOINTS, _DRAFTS = "lock", "checkpoints", ".*.partial.*"
@@ -132,6 +134,15 @@ class RunFolder:
             needed = [self._located(source).resolve() for source in data_named(config).values()]
             if Path(str(out)).expanduser().resolve() in needed:
                 raise InputError(f"--out would overwrite the data that this run needs, {out}. Choose another file.")
+
+    @property
+    def refit(self) -> "RunFolder":
+        return RunFolder(self.path / REFIT)
+
+    def discard_refit(self) -> None:
+        if (self.path / REFIT).is_dir():
+            (self.path / REFIT / self.config.name).unlink(missing_ok=True)  # First, so that what is left is no run.
+            shutil.rmtree(self.path / REFIT)
 
     def is_ensemble(self) -> bool:
         return (self.path / MEMBERS).is_dir()
@@ -238,7 +249,8 @@ def summaries(root: Path = RUNS) -> list[Summary]:
     found = []
     for config in configs:
         with suppress(FileNotFoundError):  # A run that could not start has just been removed.
-            if (config.parent / _CHECKPOINTS).is_dir():
+            is_refit = config.parent.name == REFIT and config.parent.with_name(config.name) in configs
+            if (config.parent / _CHECKPOINTS).is_dir() and not is_refit:
                 found.append((config.stat().st_mtime, _listed(RunFolder(config.parent))))
     return [summary for _, summary in sorted(found, key=lambda pair: -pair[0])]
 

@@ -2,7 +2,9 @@
 
 from typing import Any
 
-FORMAT_1_SETTINGS: dict[str, Any] = {}
+FORMAT_1_SETTINGS: dict[str, Any] = {
+    "data.refit": False,
+}
 """The settings that format 1 did not have, each with the value that does what was done then.
 
 A run's config.toml lists every setting, so one that it lacks is newer than the run.

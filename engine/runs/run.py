@@ -20,7 +20,7 @@ from reverie.engine.runs.folder import RunFolder
 from reverie.engine.runs.log import MetricLog
 from reverie.engine.runs.state import revive
 from reverie.engine.runs.summary import Summary
-from reverie.engine.training import opening
+from reverie.engine.training import opening, refit
 from reverie.engine.training.viewer import Viewer
 from reverie.engine.views import View, ViewInfo
 
@@ -82,6 +82,7 @@ class Predictor(ABC):
 class Run(Predictor):
     """Answers come from the best checkpoint where early stopping is on, otherwise the latest, or the one `at` a step.
 
+    A run that was tested on its latest rows answers from its refit, unless a step is given.
     `data` is anything that `train` takes. Each answer has one row for each row of it, in order.
     """
 
@@ -90,9 +91,20 @@ class Run(Predictor):
         self.path = self.folder.path
         self.settings = self.folder.settings(trusted=trust)
         self.checkpoint = checkpoints.result(self.folder, at)
+        """The one that answers."""
         self.step, self.warnings = self.checkpoint.step, self.checkpoint.warnings
         self._device = devices.choose_device(device)
         self._dataset: Dataset | None = None
+        self._fitted_in, self._fitted_with = self.folder, self.settings
+        wants_refit = at is None and bool(self.checkpoint.facts.get("refits"))
+        self.refitted = wants_refit and refit.is_whole(self.folder.refit)
+        """Whether it answers from a model that was trained on every row."""
+        if self.refitted:
+            self._fitted_in = self.folder.refit
+            self._fitted_with = refit.stored_settings(self._fitted_in, self.settings, trusted=trust)
+            self.checkpoint = checkpoints.result(self._fitted_in)
+        elif wants_refit:
+            self.warnings += (refit.MISSING,)
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r}, step={self.step})"
@@ -102,9 +114,18 @@ class Run(Predictor):
         """The steps that `at` can go back to."""
         return checkpoints.steps(self.folder)
 
+    @property
+    def backtest(self) -> Run:
+        """The run as it was measured, before any refit. Its held-out rows are new to it."""
+        return self._before_refit if self.refitted else self
+
+    @cached_property
+    def _before_refit(self) -> Run:
+        return Run(self.path, at=self.step, trust=True, device=str(self._device))
+
     @cached_property
     def model(self) -> Model[Any]:
-        return revive(self.settings, self.checkpoint, self._device)
+        return revive(self._fitted_with, self.checkpoint, self._device)
 
     @property
     def models(self) -> Sequence[Model[Any]]:
@@ -121,10 +142,10 @@ class Run(Predictor):
         return answers.outcome(self.model, self.model.coding.apply(data))
 
     def held_out(self) -> dict[str, str]:
-        return dict(self.checkpoint.facts["held_out"])
+        return dict(self.backtest.checkpoint.facts["held_out"])
 
     def outcome_on(self, part: str) -> Outcome:
-        return answers.outcome(self.model, self._load_data().parts()[part])
+        return answers.outcome(self.backtest.model, self.backtest._load_data().parts()[part])
 
     def encode(self, data: Any) -> Array:
         return self._warned(answers.encode(self.model, data)).values
@@ -155,6 +176,8 @@ class Run(Predictor):
         return self._warned(similar(self, data, count, distance)).values
 
     def evaluate(self, data: Any = None) -> evaluation.Evaluation:
+        if data is None and self.refitted:
+            return self.backtest.evaluate()
         parts = self.attach_data().parts() if data is None else {"test": self.model.coding.apply(data)}
         found = evaluation.evaluate(self.model, parts, self.checkpoint.facts["baseline"])
         warn(found.remarks)
@@ -189,16 +212,16 @@ class Run(Predictor):
     def reopened(self, at: int | None = None) -> Run:
         """The run as it now stands, or at another step, without loading its data again."""
         run = Run(self.path, at=at, trust=True, device=str(self._device))
-        run._dataset = self._dataset
+        run.backtest._dataset = self.backtest._dataset
         return run
 
     def _load_data(self, progress: opening.Progress | None = None) -> Dataset:
-        data = self._dataset or opening.recorded_data(self.folder, self.settings, progress)
-        return opening.same_data(data, self.settings, self.checkpoint)
+        data = self._dataset or opening.recorded_data(self._fitted_in, self._fitted_with, progress)
+        return opening.same_data(data, self._fitted_with, self.checkpoint)
 
     @cached_property
     def _viewer(self) -> Viewer:
-        self.attach_data()
+        self.backtest.attach_data()
         log = MetricLog(self.folder.log)
         log.read()
-        return Viewer(self.model, log)
+        return Viewer(self.backtest.model, log)

@@ -83,6 +83,7 @@ def _by_figures(first: Run, second: Run, data: Any) -> dict[str, Any]:
 
 
 def _row_figures(run: Run, data: Any) -> tuple[dict[str, Array], Array]:
+    run = run.backtest if data is None else run
     model = run.model
     part = run.attach_data().parts()["test"] if data is None else model.coding.apply(data)
     if isinstance(model, MeasuresInOrder):

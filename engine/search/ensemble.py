@@ -65,7 +65,8 @@ class Ensemble(Predictor):
         if not last.measurable.any():
             raise InputError("The data has no target that this run knows, so there is nothing to measure against.")
         metrics = {part: _figures(outcome.rows(outcome.measurable)) for part, outcome in found.items()}
-        described = report(last, name, self.members[0].checkpoint.facts["baseline"])
+        first = self.members[0].backtest if data is None else self.members[0]
+        described = report(last, name, first.checkpoint.facts["baseline"])
         warn(last.notes)
         return Evaluation(metrics, int(last.measurable.sum()), described, last.notes)
 
@@ -134,6 +135,8 @@ def _copy(run: Run, member: RunFolder) -> None:
     shutil.copyfile(checkpoints.path_of(run.folder, run.step), checkpoints.path_of(member, run.step))
     member.write_settings(run.folder.copy_kept_data(run.settings, member))
     member.write_summary(run.summary)
+    if run.refitted:
+        shutil.copytree(run.folder.refit.path, member.refit.path)
 
 
 def _figures(outcome: Outcome) -> Mapping[str, float]:

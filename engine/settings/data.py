@@ -30,6 +30,8 @@ class DataSettings:
     target: str = setting("", "The column to predict")
     validation: float = setting(0.1, "Fraction of all rows held out to steer training", low=0, below=1)
     test: float = setting(0.1, "Fraction of all rows held out for the final measure", low=0, below=1)
+    refit: bool = setting(True, "After testing on the latest rows in time, train again on every row to answer with")
+    hold_out: bool = setting(True, "Set to false to train on every row, as a refit does; nothing is then tested")
     seed: int = setting(0, "Seeds the splits, so that runs with other seeds share them", low=0, below=2**63)
     folds: int = setting(0, "Cross-validation: cuts the rows outside the test part into folds; 0 for none", low=0)
     fold: int = setting(0, "Which fold validates, from 0", low=0)

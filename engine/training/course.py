@@ -81,7 +81,7 @@ class Course:
 
     def extend(self, epochs: int | None, max_seconds: float | None) -> None:
         """Give the run a new length in all. What is not given no longer limits it."""
-        seconds = self.position.seconds
+        seconds = self.position.seconds / self.lanes[0].budget_share
         if self.stage.epochs is not None and self.in_last_stage:
             raise InputError(f"This {self.model.config.kind} run has a fixed length, so it cannot be extended.")
         if epochs and epochs < self.epoch:
@@ -122,7 +122,8 @@ class Course:
 
     def consult_clock(self) -> None:
         """Move the stage's end to fit the time budget. Its last word is an event whose value is its own step."""
-        position, budget = self.position, self.model.settings.train.max_seconds
+        position = self.position
+        budget = self.model.settings.train.max_seconds * self.lanes[0].budget_share
         if not budget or position.converged:
             return
         replaying = any(event.key == CLOCK for event in self._events[position.events :])

@@ -8,6 +8,7 @@ from reverie.engine.models.base import Model
 from reverie.engine.runs import checkpoints
 from reverie.engine.runs.log import MetricLog
 from reverie.engine.runs.run import Run
+from reverie.engine.training import refit
 from reverie.engine.training.control import Control, Snapshot
 from reverie.engine.training.job import Job
 from reverie.engine.training.opening import Progress
@@ -20,7 +21,8 @@ class _Shown:
     """Stands in for the trainer: commands may use the model, and cannot change the run."""
 
     def __init__(self, run: Run, log: MetricLog, progress: Progress) -> None:
-        self.run, self.notes = run, run.warnings
+        self.notes = tuple(note for note in run.warnings if note != refit.MISSING)  # It gives no answers.
+        self.run = run = run.backtest
         try:
             run.attach_data(progress)
         except InputError as error:

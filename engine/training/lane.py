@@ -20,6 +20,7 @@ from reverie.engine.runs.folder import RunFolder
 from reverie.engine.runs.log import MetricLog
 from reverie.engine.runs.summary import Summary
 from reverie.engine.settings import Settings, TrainSettings
+from reverie.engine.training import refit
 from reverie.engine.training.position import Position
 
 
@@ -61,6 +62,8 @@ class Lane:
         self.stopping = Stopping()
         self.active = True
         self.saved_step = -1
+        self.refits = refit.is_due(settings, data)
+        self.budget_share = refit.BUDGET_SHARE if self.refits else 1.0
         coding = data.coding
         described = {"rows": data.rows, "features": coding.features, "columns": dict(coding.columns)}
         caveats = caveats_in(data.notes)
@@ -72,6 +75,7 @@ class Lane:
             "coding": facts,
             "fingerprint": data.fingerprint,
             "train_rows": len(data.train),
+            "refits": self.refits,
             "held_out": {name: part.identity for name, part in data.parts().items() if name != "train"},
             "baseline": trivial_answer(data.train, coding),
         }
@@ -92,12 +96,14 @@ class Lane:
         """Hold the best state in memory until the next checkpoint, as it may soon be bettered."""
         self._unsaved_best = self._checkpoint(state, position)
 
-    def result_state(self) -> Mapping[str, Array]:
+    def result(self) -> Checkpoint:
         step, unsaved = self.stopping.best_step, self._unsaved_best
-        return (unsaved if unsaved and unsaved.step == step else checkpoints.read(self.folder, step)).state
+        return unsaved if unsaved and unsaved.step == step else checkpoints.read(self.folder, step)
 
     def save(self, state: Mapping[str, Array] | None, position: Position) -> None:
         """Write what a checkpoint refers to first, so that a crash at any point leaves a whole run."""
+        if position.step != self.saved_step and (state is not None or self._unsaved_best):
+            self.folder.discard_refit()  # The run is about to move on from what that was based on.
         if self.settings is not self._written_settings:
             self.folder.write_settings(self.settings)
             self._written_settings = self.settings

@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,7 @@ from reverie.engine.runs.folder import RunFolder
 from reverie.engine.settings import Settings, trust
 from reverie.engine.settings.data import SOURCES
 from reverie.engine.settings.kinds import model_class
+from reverie.engine.training import refit
 from reverie.engine.training.job import Job
 from reverie.engine.training.lane import Lane
 from reverie.engine.training.trainer import Trainer
@@ -150,7 +151,30 @@ def _trainer(
     model.configure([replace(each, run=replace(each.run, device=str(device), threads=threads)) for each in replicas])
     _trust(model.settings)
     pairs = zip(model.all_settings, folders, strict=True)
-    return Trainer(model, [Lane(settings, folder, data, str(device)) for settings, folder in pairs], notes)
+    return Trainer(model, [Lane(settings, folder, data, str(device)) for settings, folder in pairs], _refit, notes)
+
+
+def _refit(run: RunFolder, settings: Settings) -> Trainer:
+    """Continue the run's refit. If there is none to continue, begin one with these settings."""
+    fingerprint = checkpoints.read(run).facts["fingerprint"]
+    with suppress(InputError):
+        return _continued_refit(RunFolder.open(run.refit.path), settings)
+    run.discard_refit()
+    with RunFolder.creating(run.refit.path, "") as folder:
+        data = load_data(settings)
+        if data.fingerprint != fingerprint:
+            raise InputError(f"{settings.data.source} has changed since the run began.")
+        return begin([settings], data, [folder])
+
+
+def _continued_refit(folder: RunFolder, backtest: Settings) -> Trainer:
+    settings = refit.stored_settings(folder, backtest)
+    with ExitStack() as on_failure:
+        folder.lock()
+        on_failure.callback(folder.unlock)
+        trainer = go_on([settings], recorded_data(folder, settings), [folder])
+        on_failure.pop_all()
+    return trainer
 
 
 def _trust(settings: Settings) -> None:

@@ -95,6 +95,13 @@ class _Session:
     def _pace(self) -> float:
         return self.control.pace * self.trainer.course.stage.pace
 
+    @property
+    def _stage(self) -> str:
+        trainer = self.trainer
+        if trainer.evaluating and not trainer.ended:
+            return "refit" if trainer.refitting else ""
+        return trainer.course.stage.name if len(trainer.course.stages) > 1 else ""
+
     def train(self) -> None:
         trainer, control = self.trainer, self.control
         polled = due = time.perf_counter()
@@ -159,7 +166,7 @@ class _Session:
                 settings=trainer.model.settings,
                 path=lane.folder.path,
                 notes=trainer.notes,
-                stage=trainer.course.stage.name if len(trainer.course.stages) > 1 else "",
+                stage=self._stage,
                 phase=trainer.phase if control.paused and not trainer.ended else "",
                 stage_pace=trainer.course.stage.pace,
                 step=position.step,

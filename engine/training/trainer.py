@@ -5,19 +5,21 @@ Every decision that shapes the numbers is tied to a step, so how steps fall into
 
 import math
 import time
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
 from reverie.engine.backend import devices
 from reverie.engine.backend.graphs import undone
+from reverie.engine.errors import InputError
 from reverie.engine.models.base import EVALUATION, Model, Work, as_floats, finish
 from reverie.engine.runs.checkpoints import Checkpoint
+from reverie.engine.runs.folder import RunFolder
 from reverie.engine.runs.state import capture, restore
-from reverie.engine.runs.summary import RunStatus
-from reverie.engine.settings.settings import CLOCK
-from reverie.engine.training import divergence
+from reverie.engine.runs.summary import RunStatus, Summary
+from reverie.engine.settings.settings import CLOCK, Settings
+from reverie.engine.training import divergence, refit
 from reverie.engine.training.course import Course
 from reverie.engine.training.lane import Lane
 from reverie.engine.training.position import Position
@@ -27,13 +29,21 @@ SAVE_SECONDS = 20.0
 
 
 class Trainer:
-    def __init__(self, model: Model[Any], lanes: Sequence[Lane], notes: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        model: Model[Any],
+        lanes: Sequence[Lane],
+        open_refit: Callable[[RunFolder, Settings], "Trainer"],
+        notes: Sequence[str] = (),
+    ) -> None:
         self.model, self.lanes, self.notes = model, lanes, tuple(notes)
         self.position = Position()
         self.course = Course(model, lanes, self.position)
         self.phase = ""
         """The phase just done, or empty between steps."""
         self.evaluating = self.ended = False
+        self.refitting = False
+        self._open_refit = open_refit
         self._mid_step = False
         self._asked = math.inf
         """The step that the driver wants to stop at, which a graph must not pass. One step is walked by phase."""
@@ -128,6 +138,20 @@ class Trainer:
                 lane.report(status="stopped")
         self.ended = True
 
+    def as_work(self) -> Work[Summary]:
+        """Train a single run to its end, a chunk at a time, and unlock it. Closing the work stops the run."""
+        (lane,) = self.lanes
+        try:
+            while not self.ended:
+                self.advance()
+                yield self.phase or "training"
+        except GeneratorExit:
+            self.stop()
+            raise
+        finally:
+            lane.folder.unlock()
+        return lane.summary
+
     def fail(self, message: str) -> None:
         """End after a fault. The model may be mid-step, so the last checkpoint stands."""
         self.ended = True
@@ -152,7 +176,7 @@ class Trainer:
             elif not self.course.in_last_stage:
                 for replica, lane in self._active():  # The next stage builds on the best that this one reached.
                     if lane.stopping.best_step not in (None, position.step):
-                        restore(self.model, lane.result_state(), replica)
+                        restore(self.model, lane.result().state, replica)
                 self.course.begin_stage(position.stage + 1)
                 self._warm_up()
             else:
@@ -238,14 +262,36 @@ class Trainer:
         if not finished:
             return
         for replica, lane in finished:
-            restore(self.model, lane.result_state(), replica)
+            restore(self.model, lane.result().state, replica)
         yield "evaluating"
         with self.model.random.aside(EVALUATION):
             parts = yield from self.model.evaluate(self.model.data, final=True)
             remarks = self.model.remarks()
         figures = {name: as_floats(part, self.model.replicas) for name, part in parts.items()}
         for replica, lane in finished:
-            lane.finish({name: part[replica] for name, part in figures.items()}, remarks)
+            refitted = [(yield from self._refit(lane))] if lane.refits else []
+            lane.finish({name: part[replica] for name, part in figures.items()}, [*remarks, *refitted])
+
+    def _refit(self, lane: Lane) -> Work[str]:
+        """Drive the lane's refit to its end, and say how it went. The run is not finished until then."""
+        self.refitting = True
+        yield "refitting"
+        try:
+            summary = yield from self._open_refit(lane.folder, self._refit_settings(lane)).as_work()
+        except InputError as error:
+            return refit.failure(str(error))
+        if summary.status != "finished":
+            return refit.failure(f"It {summary.status}.")
+        lane.summary = replace(lane.summary, train_seconds=lane.summary.train_seconds + summary.train_seconds)
+        return refit.success(summary.data["rows"])
+
+    def _refit_settings(self, lane: Lane) -> Settings:
+        """As they stood at the step that results come from, and for as many epochs as that took."""
+        result, train = Position(**lane.result().facts["position"]), self.model.settings.train
+        epochs = max(1, math.ceil(result.stage_step / self.course.feed.steps_per_epoch))
+        if train.epochs and (lane.stopping.best_step is None or len(self.course.stages) > 1):
+            epochs = train.epochs  # One length serves every stage, and a run that converged will do so again.
+        return refit.settings_for(lane.settings.after(result.events), self.model.choices(), epochs, train.max_seconds)
 
     def _warm_up(self) -> None:
         """Take a step and undo it, so that compiling kernels is not counted as training."""

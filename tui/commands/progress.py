@@ -67,7 +67,7 @@ def _describe(snapshot: Snapshot) -> tuple[str, str]:
     if snapshot.status == "loading":
         return snapshot.message or "loading", f"{snapshot.progress:.0%}" if snapshot.progress else ""
     if snapshot.status == "evaluating":
-        return "evaluating", ""
+        return snapshot.stage or "evaluating", ""
     place = f"{snapshot.stage} epoch {snapshot.epoch:.1f}" + (f"/{snapshot.epochs}" if snapshot.epochs else "")
     name = next(
         (

@@ -113,8 +113,10 @@ class SeriesCoding(Coding):
     def apply(self, source: Any) -> Stretch:
         """On even steps in time order. `history.places` leads back to the source's rows."""
         records = self.read(source)
-        history = _with_target(in_order(records, self.timeline.name, self.timeline), records, self.names[0])
-        return replace(self.encode(history), keys=records.keys, notes=tuple(records.notes))
+        return replace(self.encode(self.ordered(records)), keys=records.keys, notes=tuple(records.notes))
+
+    def ordered(self, records: Records) -> History:
+        return _with_target(in_order(records, self.timeline.name, self.timeline), records, self.names[0])
 
     def restore_inputs(self, x: Array) -> Array:
         raise InputError("A series' values depend on its past. Use forecast or predict.")
@@ -171,8 +173,11 @@ def prepare(
     coding.timeline = history.timeline
     first = int(np.isnan(history.values[:, 0]).argmin())
     history = History(history.values[first:], history.ticks[first:], history.timeline, np.arange(len(history) - first))
+    separate = loaded.test
+    if separate is not None and not settings.hold_out:
+        history, separate = _joined(coding, history, coding.ordered(coding.read(separate))) or history, None
     rows = history.end
-    parts = split(rows, settings, own_test=loaded.test is not None, in_order=True)
+    parts = split(rows, settings, own_test=separate is not None, in_order=True)
     if (count := np.count_nonzero(~np.isnan(history.values[parts[0], 0]))) < FEWEST_STEPS:
         raise InputError(f"A series needs {FEWEST_STEPS} values to train on, and {records.name} leaves {count}.")
     if coding is not stored:
@@ -181,10 +186,10 @@ def prepare(
 
     whole = coding.encode(history)
     train, validation, test = (_part(whole, steps[0], steps[-1] + 1) if len(steps) else None for steps in parts)
-    if loaded.test is not None:
-        test = _separate_test(coding, history, coding.apply(loaded.test), notes)
+    if separate is not None:
+        test = _separate_test(coding, history, coding.apply(separate), notes)
     assert train is not None
-    return Dataset(train, validation, test, coding, rows, fingerprint(loaded.fingerprints()), tuple(notes))
+    return Dataset(train, validation, test, coding, rows, fingerprint(loaded.fingerprints()), tuple(notes), "time")
 
 
 def _from_arrays(data: Arrays, settings: DataSettings, dtype: str) -> tuple[SeriesCoding, Records]:
@@ -229,12 +234,18 @@ def _part(whole: Stretch, start: int, stop: int) -> Stretch | None:
 def _separate_test(coding: SeriesCoding, history: History, test: Stretch, notes: list[str]) -> Stretch:
     """Test data whose times carry straight on from the rest has that as its past. Otherwise it stands alone."""
     notes += test.notes
-    later, past = test.history, history.until(history.end)
-    if coding.table and coding.table.time and 0 < later.ticks[0] - past.ticks[-1] < 1.5 * coding.timeline.step:
-        values, ticks = np.vstack([past.values, later.values]), np.append(past.ticks, later.ticks)
-        joined = replace(past, values=values, ticks=ticks)
-        return _part(coding.encode(joined), len(past), joined.end) or test
+    later = test.history
+    if joined := _joined(coding, history, later):
+        return _part(coding.encode(joined), history.end, joined.end) or test
     return replace(test, identity=fingerprint([later.values[:, 0], later.ticks]))
+
+
+def _joined(coding: SeriesCoding, history: History, later: History) -> History | None:
+    """The two as one series, if the later one's times carry straight on."""
+    past = history.until(history.end)
+    if not (coding.table and coding.table.time and 0 < later.ticks[0] - past.ticks[-1] < 1.5 * coding.timeline.step):
+        return None
+    return replace(past, values=np.vstack([past.values, later.values]), ticks=np.append(past.ticks, later.ticks))
 
 
 def _summary(coding: SeriesCoding, history: History) -> list[str]:

@@ -5,8 +5,8 @@ Only XᵀX is kept, never X, so memory does not grow with the length of the data
 
 import math
 from abc import abstractmethod
-from collections.abc import Sequence
-from typing import TypeVar
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -115,8 +115,11 @@ class Readout(SequenceModel[S]):
     def export(self) -> dict[str, Tensor]:
         return {"readout.weights": self.weights, "readout.bias": self.bias}
 
+    def choices(self) -> Mapping[str, Any]:
+        return {"model.ridge": [self._best_ridge()]} if "validation" in self.data else {}
+
     def remarks(self) -> Sequence[str]:
-        best = self.ridges[int(self.badness.argmin())]
+        best = self._best_ridge()
         chosen = [f"The ridge penalty is {best:g}, the best of {int(self.done[1])} tried."] * (int(self.done[1]) > 1)
         if self.settings.train.epochs not in (0, 1, TrainSettings().epochs):
             chosen.append("The fit is exact after one pass over the data, so more epochs were not needed.")
@@ -125,6 +128,9 @@ class Readout(SequenceModel[S]):
     def views(self) -> Sequence[Showing]:
         caption = "Held-out error by ridge penalty: too much underfits, and too little fits the noise."
         return [*super().views(), *[Showing("ridges", self._by_ridge, caption=caption)] * (len(self.ridges) > 1)]
+
+    def _best_ridge(self) -> float:
+        return self.ridges[int(self.badness.argmin())]
 
     def _by_ridge(self) -> View:
         badness, powers = to_array(self.badness), np.log10(np.maximum(self.ridges, 1e-20))

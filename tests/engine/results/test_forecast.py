@@ -69,7 +69,8 @@ def test_backtests_match_forecasts_made_from_each_origin():
     horizon, errors = run.settings.model.horizon, {"backtest": [], "persistence": [], "seasonal_naive": []}
     for origin in range(168 - 17, 168 - horizon + 1):
         truth = values[origin : origin + horizon]
-        errors["backtest"].append(run.forecast(horizon, {"month": MONTHS[:origin], "v": values[:origin]}) - truth)
+        past = {"month": MONTHS[:origin], "v": values[:origin]}
+        errors["backtest"].append(run.backtest.forecast(horizon, past) - truth)
         errors["persistence"].append(values[origin - 1] - truth)
         errors["seasonal_naive"].append(values[origin - 12 :][:horizon] - truth)
     found = run.evaluate()
