@@ -3,8 +3,8 @@
 import os
 from typing import TYPE_CHECKING, Any
 
-from reverie.engine.caveats import ReverieWarning
 from reverie.engine import forks  # noqa: F401  It notes every fork from here on.
+from reverie.engine.caveats import ReverieWarning
 from reverie.engine.errors import InputError, ReverieError, TrainingError
 
 if TYPE_CHECKING:
