@@ -10,6 +10,7 @@ from reverie.engine.backend import devices
 from reverie.engine.caveats import Caveat, warn
 from reverie.engine.data.dataset import Array
 from reverie.engine.errors import TrainingError
+from reverie.engine.isolation import exclusive, isolated
 from reverie.engine.results.posterior import posterior as posteriors
 from reverie.engine.runs.run import Predictor, Run
 from reverie.engine.search.board import Board
@@ -109,11 +110,13 @@ def sweep(
         )
 
 
+@exclusive
 def ensemble(runs: Sequence[str | Path | Predictor], out: str | Path | None = None, *, trust: bool = False) -> Ensemble:
     """Average the predictions of runs into a new run."""
     return make_ensemble([run.path if isinstance(run, Predictor) else run for run in runs], out, trust=trust)
 
 
+@exclusive
 def compare(
     first: str | Path | Run | Ensemble, second: str | Path | Run | Ensemble, data: Any = None
 ) -> dict[str, Any]:
@@ -122,6 +125,7 @@ def compare(
     return compare_runs(one, other, data)
 
 
+@exclusive
 def posterior(runs: Sequence[str | Path | Run], data: Any, priors: Sequence[float] = ()) -> Array:
     """Each model's posterior probability given each row of `data`, as [rows, runs]."""
     answer = posteriors([Run(run) if isinstance(run, str | Path) else run for run in runs], data, priors)
@@ -151,7 +155,7 @@ def _interruptible() -> Iterator[Control]:
     """A signal stops the work at a checkpoint, and is then raised again. The caller gets its thread count back."""
     control, caught, threads = Control(), list[int](), devices.threads_now()
     try:
-        with signals_caught(lambda _: control.stop()) as caught:
+        with isolated(), signals_caught(lambda _: control.stop()) as caught:
             yield control
     finally:
         devices.use(devices.CPU, threads)

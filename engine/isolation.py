@@ -2,13 +2,18 @@
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import wraps
+from typing import ParamSpec, TypeVar
 
 import torch
 
 from reverie.engine import forks
 from reverie.engine.backend import devices
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 class _Float32:
@@ -53,11 +58,15 @@ def isolated() -> Iterator[None]:
         yield
 
 
-@contextmanager
-def exclusive() -> Iterator[None]:
-    """`isolated`, and one thread at a time: a model answers with its own random stream, buffers and caches."""
-    with _answering, isolated():
-        yield
+def exclusive(answer: Callable[P, T]) -> Callable[P, T]:
+    """Run it `isolated`, and one thread at a time: answering changes a model's random stream, buffers and caches."""
+
+    @wraps(answer)
+    def guarded(*args: P.args, **kwargs: P.kwargs) -> T:
+        with _answering, isolated():
+            return answer(*args, **kwargs)
+
+    return guarded
 
 
 def _renew_locks() -> None:

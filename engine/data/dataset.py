@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
+from reverie.engine.errors import InputError
 from reverie.engine.settings.data import Inputs, Role
 
 Array = NDArray[Any]
@@ -38,6 +39,12 @@ class Part:
 
     def __len__(self) -> int:
         return len(self.x)
+
+
+def require_within(name: str, stored: ArrayLike, least: ArrayLike, stop: ArrayLike) -> None:
+    """Check indices from a checkpoint, as kernels follow them blindly, and NumPy counts negative ones from the end."""
+    if not (np.greater_equal(stored, least) & np.less(stored, stop)).all():
+        raise InputError(f"The checkpoint is damaged: its {name!r} holds a value that is out of range.")
 
 
 MOST_PICTURES = 10_000

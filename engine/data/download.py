@@ -28,11 +28,17 @@ class Remote:
     addresses: Sequence[str]
 
 
-def fetch(dataset: str, files: Sequence[Remote], progress: Progress | None = None) -> list[bytes]:
-    """The checked content of each file: from $REVERIE_DATA, the user's cache, or the network."""
+def folders_of(dataset: str) -> list[Path]:
+    """Where its files may be. The last is the user's cache."""
     cache = user_cache_path("reverie") / dataset
     own = os.environ.get("REVERIE_DATA")
-    folders = [Path(own).expanduser() / dataset, cache] if own else [cache]
+    return [Path(own).expanduser() / dataset, cache] if own else [cache]
+
+
+def fetch(dataset: str, files: Sequence[Remote], progress: Progress | None = None) -> list[bytes]:
+    """The checked content of each file: from $REVERIE_DATA, the user's cache, or the network."""
+    folders = folders_of(dataset)
+    *own, cache = folders
     contents = []
     for file in files:
         try:

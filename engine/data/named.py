@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from reverie.engine.data import generators
-from reverie.engine.data.download import Progress, Remote, fetch
+from reverie.engine.data.download import Progress, Remote, fetch, folders_of
 from reverie.engine.data.readers.arrays import parse_idx
 from reverie.engine.data.sources import Loaded, read
 from reverie.engine.data.values import Arrays
@@ -76,6 +76,13 @@ def names() -> list[str]:
 
 def embedded(file: str) -> Path:
     return Path(str(resources.files("reverie.presets"))) / "data" / file
+
+
+def files_of(name: str) -> list[Path]:
+    """The files that a named set is read from. Any other name has none."""
+    if name in EMBEDDED:
+        return [embedded(EMBEDDED[name][0])]
+    return [folder / file.name for file in DOWNLOADS.get(name, ()) for folder in folders_of(name)]
 
 
 def load_named(name: str, seed: int = 0, progress: Progress | None = None) -> Loaded:

@@ -36,7 +36,10 @@ Phases = Iterator[str]
 """A step in progress. It yields the name of each phase as it completes it."""
 Work = Generator[str, None, T]
 """Something long, which yields every few tens of milliseconds so that pause and stop answer at once."""
+Bounds = tuple[float, float | Sequence[float]]
+"""The least value, and the one after the greatest, which may be given for each column."""
 
+COUNT: Bounds = (0, 2**62)
 PIECE = 2048
 """Rows measured or answered at a time."""
 EVALUATION = 3
@@ -119,6 +122,7 @@ class Model(ABC, Generic[S]):
         self.dtype: torch.dtype = getattr(torch, setup.settings[0].train.dtype)
         self.state: dict[str, Tensor] = {}
         self.growing: set[str] = set()
+        self.bounds: dict[str, Bounds] = {}
         self.parameters: list[Parameters] = []
         self.schedulers: list[Callable[[float], None]] = []
         """Each is told the stage's progress, from 0 to 1, before every few steps."""
@@ -129,7 +133,7 @@ class Model(ABC, Generic[S]):
         self._live: dict[str, Tensor] = {}
         self.configure(setup.settings)
         self.random = Random([settings.run.seed for settings in setup.settings], self.device, self.dtype)
-        self.keep("random", self.random.state)
+        self.keep("random", self.random.state, within=(1, 2**31))
 
     # What a model defines.
 
@@ -192,12 +196,17 @@ class Model(ABC, Generic[S]):
             require_memory(size * 4, f"The {self.config.kind} model")
         return torch.zeros(shape, dtype=dtype, device=self.device)
 
-    def keep(self, name: str, tensor: Tensor, *, grows: bool = False) -> Tensor:
-        """Make `tensor` part of the checkpoint. One that `grows` may be resized in place."""
+    def keep(self, name: str, tensor: Tensor, *, grows: bool = False, within: Bounds | None = None) -> Tensor:
+        """Make `tensor` part of the checkpoint. One that `grows` may gain or lose rows in place.
+
+        Indices and counts say what they lie `within`, and a checkpoint that holds anything else is refused.
+        """
         assert name not in self.state, f"{name} is kept twice"
         self.state[name] = tensor
         if grows:
             self.growing.add(name)
+        if within:
+            self.bounds[name] = within
         return tensor
 
     def live(self, key: str) -> Tensor:

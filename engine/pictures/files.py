@@ -5,9 +5,8 @@ from pathlib import Path
 
 from PIL import ImageOps
 
-from reverie.engine.data.files import replacing
+from reverie.engine.data.files import format_of, replacing
 from reverie.engine.data.write import write
-from reverie.engine.errors import InputError
 from reverie.engine.pictures.charts import WHITE, picture
 from reverie.engine.pictures.numbers import columns_of
 from reverie.engine.views import View
@@ -18,14 +17,12 @@ __all__ = ["picture", "save_film", "save_view"]
 def save_view(view: View, path: str | Path, title: str = "") -> None:
     """As a picture (.png), or as its numbers (.csv)."""
     path = Path(path).expanduser()
-    if path.suffix.lower() == ".png":
+    if format_of(path, (".csv", ".png")) == ".png":
         with replacing(path) as draft:
             picture(view, title).save(draft, "PNG")
-    elif path.suffix.lower() == ".csv":
+    else:
         columns = columns_of(view)
         write(path, next(iter(columns.values())), columns)
-    else:
-        raise InputError(f"A view is saved as .png or .csv, and {path.name} is neither.")
 
 
 def save_film(moments: Iterable[tuple[str, View]], path: str | Path) -> None:

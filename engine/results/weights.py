@@ -8,8 +8,7 @@ import numpy as np
 from safetensors.numpy import save
 
 from reverie.engine.data.dataset import Array
-from reverie.engine.data.files import replacing
-from reverie.engine.errors import InputError
+from reverie.engine.data.files import format_of, replacing
 from reverie.engine.models.base import Model
 from reverie.engine.models.batch import to_array
 
@@ -25,11 +24,8 @@ def export(model: Model[Any], out: str | Path | None) -> dict[str, Array]:
 
 
 def _packed(arrays: dict[str, Any], path: Path) -> bytes:
-    match path.suffix.lower():
-        case ".safetensors":
-            return save(arrays)
-        case ".npz":
-            buffer = io.BytesIO()
-            np.savez(buffer, **arrays)
-            return buffer.getvalue()
-    raise InputError(f"Weights are written as .npz or .safetensors; got {path.name}.")
+    if format_of(path, (".npz", ".safetensors")) == ".safetensors":
+        return save(arrays)
+    buffer = io.BytesIO()
+    np.savez(buffer, **arrays)
+    return buffer.getvalue()

@@ -16,7 +16,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from reverie.engine.errors import InputError
-from reverie.engine.files import is_there
+from reverie.engine.files import followed, is_there
 from reverie.engine.runs.files import replace_file, strict_json
 from reverie.engine.runs.migrations import FORMAT_1_SETTINGS
 from reverie.engine.runs.summary import Summary
@@ -33,6 +33,7 @@ REFIT = "refit"
 SWEEP = "sweep.json"
 """The file that marks a folder of trials."""
 _LOCK, _CHECKPOINTS, _DRAFTS = "lock", "checkpoints", ".*.partial.*"
+_OWN = ("config.toml", "metrics.jsonl", "summary.json", "stop", "background.log", _LOCK, _CHECKPOINTS, MEMBERS, REFIT)
 
 
 class RunFolder:
@@ -129,11 +130,27 @@ class RunFolder:
         return {self.path: ""} | ({self.path.parent: "../"} if (self.path.parent / SWEEP).exists() else {})
 
     def protect(self, out: str | Path | None) -> None:
-        """Refuse to write over the data that this run, or a member of it, was trained or tested on."""
-        for config in (self.config, *self.path.glob(f"{MEMBERS}/*/config.toml")) if out else ():
-            needed = [self._located(source).resolve() for source in data_named(config).values()]
-            if Path(str(out)).expanduser().resolve() in needed:
-                raise InputError(f"--out would overwrite the data that this run needs, {out}. Choose another file.")
+        """Refuse to write over the files or the data of this run, or of a run in whose folder `out` lies."""
+        if not out:
+            return
+        path = Path(out).expanduser()
+        for folder in (self, *runs_around(path)):
+            folder.require_spared(path)
+
+    def require_spared(self, path: Path) -> None:
+        from reverie.engine.data.files import would_change  # The data package loads NumPy.
+        from reverie.engine.data.named import files_of
+
+        for config in (self.config, *self.path.glob(f"{MEMBERS}/*/config.toml")):
+            for source in data_named(config).values():
+                if any(would_change(path, file) for file in (self._located(source), *files_of(source.name))):
+                    raise InputError(
+                        f"Writing {path} would overwrite the data that this run needs. Choose another file."
+                    )
+        own = [self.path / name for name in _OWN]
+        files = [*own, *(file for entry in own if entry.is_dir() for file in entry.rglob("*") if file.is_file())]
+        if any(followed(path).is_relative_to(file) or would_change(path, file) for file in files):
+            raise InputError(f"{path} is among the run's own files, which are never replaced. Choose another file.")
 
     @property
     def refit(self) -> "RunFolder":
@@ -222,6 +239,12 @@ def _writing(what: str) -> Iterator[None]:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):  # No mistake of the user's.
             raise
         raise InputError(f"Cannot {what}: {error.strerror}.") from None
+
+
+def runs_around(path: Path) -> list[RunFolder]:
+    """The runs in whose folders a path lies."""
+    marks = ("config.toml", "summary.json")
+    return [RunFolder(folder) for folder in followed(path).parents if all(is_there(folder / mark) for mark in marks)]
 
 
 def require_unused(out: Path) -> None:

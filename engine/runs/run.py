@@ -11,6 +11,7 @@ from typing import Any
 from reverie.engine.backend import devices
 from reverie.engine.caveats import warn
 from reverie.engine.data.dataset import Array, Dataset
+from reverie.engine.isolation import exclusive
 from reverie.engine.models.abilities import Predicts, PredictsInOrder
 from reverie.engine.models.base import Model
 from reverie.engine.results import answers, evaluation, forecast, weights
@@ -49,6 +50,7 @@ class Predictor(ABC):
         """Every column that `reverie predict` writes: the prediction, and class probabilities or an interval."""
         return dict(self._warned(answers.predicted(self.outcome(data))).columns)
 
+    @exclusive
     def recommend(self, user: Any = None, data: Any = None, count: int = 10) -> dict[str, Array]:
         """The best unseen items for a known `user`, or for those whose ratings are in `data`, as columns."""
         from reverie.engine.results.recommend import recommend  # It loads Polars.
@@ -84,6 +86,7 @@ class Run(Predictor):
 
     A run that was tested on its latest rows answers from its refit, unless a step is given.
     `data` is anything that `train` takes. Each answer has one row for each row of it, in order.
+    Threads may share a run, so whatever uses its model is `exclusive`.
     """
 
     def __init__(self, path: str | Path, *, at: int | None = None, trust: bool = False, device: str = "cpu") -> None:
@@ -136,6 +139,7 @@ class Run(Predictor):
         baseline = self.checkpoint.facts["baseline"]
         return isinstance(self.model, PredictsInOrder) or evaluation.predicts_a_target(self.model, baseline)
 
+    @exclusive
     def outcome(self, data: Any) -> Outcome:
         if not isinstance(self.model, PredictsInOrder):
             answers.able(self.model, "predict", Predicts)
@@ -144,37 +148,46 @@ class Run(Predictor):
     def held_out(self) -> dict[str, str]:
         return dict(self.backtest.checkpoint.facts["held_out"])
 
+    @exclusive
     def outcome_on(self, part: str) -> Outcome:
         return answers.outcome(self.backtest.model, self.backtest._load_data().parts()[part])
 
+    @exclusive
     def encode(self, data: Any) -> Array:
         return self._warned(answers.encode(self.model, data)).values
 
+    @exclusive
     def score(self, data: Any) -> Array:
         return self._warned(answers.score(self.model, data)).values
 
+    @exclusive
     def recall(self, data: Any, *, seed: int = 0) -> Array:
         return self._warned(answers.recall(self.model, data, seed=seed)).values
 
+    @exclusive
     def sample(self, count: int | None = None, *, seed: int = 0, **options: Any) -> Array:
         """`options` are those of `reverie sample` that this model takes, such as steps or temperature."""
         return self._warned(answers.sample(self.model, count, seed=seed, **options)).values
 
+    @exclusive
     def forecast(self, steps: int, data: Any = None) -> Array:
         """Continue the run's own series, or `data`, from its last point."""
         return self._warned(forecast.forecast(self, steps, data, interval=False)).values
 
+    @exclusive
     def forecast_columns(self, steps: int, data: Any = None) -> dict[str, Array]:
         """Every column that `reverie forecast` writes: the times, the prediction and its interval."""
         answer = self._warned(forecast.forecast(self, steps, data))
         return {**answer.keys, **answer.columns}
 
+    @exclusive
     def similar(self, data: Any, count: int = 10, distance: str = "auto") -> Array:
         """The training rows nearest to each row by code, as their places in the source: [rows, count]."""
         from reverie.engine.results.similar import similar
 
         return self._warned(similar(self, data, count, distance)).values
 
+    @exclusive
     def evaluate(self, data: Any = None) -> evaluation.Evaluation:
         if data is None and self.refitted:
             return self.backtest.evaluate()
@@ -183,15 +196,18 @@ class Run(Predictor):
         warn(found.remarks)
         return found
 
+    @exclusive
     def export(self, out: str | Path | None = None) -> dict[str, Array]:
         """The weights by name, also written to an .npz or .safetensors file if one is given."""
         self.folder.protect(out)
         return weights.export(self.model, out)
 
     @property
+    @exclusive
     def catalogue(self) -> tuple[ViewInfo, ...]:
         return self._viewer.catalogue
 
+    @exclusive
     def view(self, name: str) -> View:
         return self._viewer.view(name)
 
@@ -202,6 +218,7 @@ class Run(Predictor):
         self.folder.protect(out)
         save_view(self.view(name), Path(out))
 
+    @exclusive
     def attach_data(self, progress: opening.Progress | None = None) -> Dataset:
         """Give the model the data that it was trained on, which views and some answers need."""
         data = self._dataset = self._load_data(progress)

@@ -7,8 +7,9 @@ import numpy as np
 import torch
 
 from reverie.engine.data import restore_coding
-from reverie.engine.data.dataset import Array
+from reverie.engine.data.dataset import Array, require_within
 from reverie.engine.errors import InputError
+from reverie.engine.isolation import isolated
 from reverie.engine.models.base import Model, Setup
 from reverie.engine.models.batch import to_array
 from reverie.engine.runs.checkpoints import Checkpoint
@@ -23,13 +24,21 @@ def capture(model: Model[Any], replica: int = 0) -> dict[str, Array]:
 
 def restore(model: Model[Any], state: Mapping[str, Array], replica: int = 0) -> None:
     for name, tensor in _of_replica(model, replica).items():
-        if name in model.growing and name in state:
+        if name in model.growing and name in state and _may_grow(tensor, state[name]):
             tensor.resize_(state[name].shape)
         if name not in state or state[name].shape != tensor.shape:
             raise InputError(f"The checkpoint's {name!r} does not fit the model. Was config.toml or the code changed?")
+        if name in model.bounds:
+            require_within(name, state[name], *model.bounds[name])
         tensor.copy_(torch.from_numpy(np.require(state[name], requirements="W")))
 
 
+def _may_grow(tensor: torch.Tensor, stored: Array) -> bool:
+    """A table gains rows, and keeps the width that kernels count on."""
+    return tensor.dim() < 2 or stored.shape[1:] == tensor.shape[1:]
+
+
+@isolated()
 def revive(settings: Settings, checkpoint: Checkpoint, device: torch.device) -> Model[Any]:
     """The model as it was at a checkpoint, without its data."""
     facts = checkpoint.facts

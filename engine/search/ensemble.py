@@ -15,6 +15,7 @@ from reverie.engine.caveats import warn
 from reverie.engine.data.dataset import Array
 from reverie.engine.data.sources import is_stream, keep
 from reverie.engine.errors import InputError
+from reverie.engine.isolation import exclusive
 from reverie.engine.models.base import Model
 from reverie.engine.results.evaluation import Evaluation
 from reverie.engine.results.outcome import Outcome, averaged
@@ -38,6 +39,7 @@ class Ensemble(Predictor):
     def __repr__(self) -> str:
         return f"Ensemble({str(self.path)!r}, members={len(self.members)})"
 
+    @exclusive
     def outcome(self, data: Any) -> Outcome:
         with tempfile.TemporaryDirectory() as scratch:
             data = read_once(data, Path(scratch))

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from reverie.engine.errors import InputError, unknown
+from reverie.engine.errors import unknown
 from reverie.engine.views import Bars, Curve, View
 from reverie.tui.commands import options as o
 from reverie.tui.commands.app import Ascii
@@ -19,7 +19,7 @@ from reverie.tui.commands.output import console, say
 if TYPE_CHECKING:
     from reverie.engine.runs.run import Run
 
-_KINDS = (".png", ".gif", ".csv")
+_KINDS = (".csv", ".png", ".gif")
 
 
 def plot(
@@ -32,12 +32,11 @@ def plot(
     trust: o.Trust = False,
 ) -> None:
     """Draw a view of a run in the terminal, or into a file."""
+    from reverie.engine.data.files import format_of
     from reverie.engine.lab.comparing import curves_of, until
     from reverie.engine.runs.folder import RunFolder
 
-    kind = out.suffix.lower() if out else ""
-    if out and kind not in _KINDS:
-        raise InputError(f"--out must end in {', '.join(_KINDS)}; got {out.name}.")
+    kind = format_of(out, _KINDS) if out else ""
     folder = RunFolder.open(run)
     folder.protect(out)
     curves, objective = curves_of(folder.path), folder.summary().objective

@@ -77,9 +77,13 @@ class Prompt(Dialog):
 
 def ask_for_file(title: str, help: str, name: str, write: Callable[[Path], object]) -> Prompt:
     def accept(text: str) -> None:
+        from reverie.engine.runs.folder import runs_around
+
         path = Path(text.strip()).expanduser()
         if path.exists():
             raise InputError(f"{path} already exists, and is never overwritten. Choose another name.")
+        for folder in runs_around(path):
+            folder.require_spared(path)
         write(path)
 
     return Prompt(title, help, name, accept)

@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from reverie.engine.data.columns import Column, check_missing_codes, given_roles, settle_marks
-from reverie.engine.data.dataset import Array, Coding, Dataset, Part
+from reverie.engine.data.dataset import Array, Coding, Dataset, Part, require_within
 from reverie.engine.data.fields import moments
 from reverie.engine.data.readers.frames import from_arrays
 from reverie.engine.data.sources import Sources, load, read
@@ -131,7 +131,12 @@ class RatingCoding(Coding):
 
     @classmethod
     def restore(cls, facts: Mapping[str, Any], arrays: Mapping[str, Array]) -> Self:
-        return cls(**facts, pairs=arrays["pairs"], values=arrays["values"])
+        pairs, values = arrays["pairs"], arrays["values"]
+        if pairs.shape != (len(values), 2):
+            raise TypeError("its ratings and their pairs differ in number")
+        require_within("pairs", pairs, 0, [len(names) + 1 for names in facts["names"]])
+        require_within("trained", facts["trained"], 1, len(pairs) + 1)
+        return cls(**facts, pairs=pairs, values=values)
 
 
 CODING = RatingCoding
