@@ -7,6 +7,7 @@ from typing import Literal
 from reverie.engine.settings.schema import setting
 
 Role = Literal["number", "category", "date", "text", "target", "ignored"]
+Case = Literal["auto", "keep", "merge"]
 Inputs = Literal["real", "unit", "bits", "states", "counts"]
 
 SOURCES = ("data.source", "data.test_source")
@@ -37,7 +38,11 @@ class DataSettings:
     fold: int = setting(0, "Which fold validates, from 0", low=0)
     bag: int = setting(0, "Seeds a draw of the training rows with replacement; 0 for none", low=0, below=2**63)
     roles: Mapping[str, Role] = setting({}, "Overrules a column's role, as data.roles.COLUMN")
-    missing: tuple[str, ...] = setting((), "Extra spellings of a missing value")
+    missing: tuple[str, ...] = setting(
+        (), "Extra spellings of a missing value; COLUMN:999 is for one column, and 'not NA' makes NA a label"
+    )
+    case: Case = setting("auto", "Whether letter case tells labels apart; auto keeps it in those of one or two letters")
+    wild: Literal["omit", "keep"] = setting("omit", "What becomes of a row with a value far from all the others")
     weight: str = setting("", "A column of row weights")
     normalize: Literal["standard", "centre", "none", "pca", "whiten"] = setting(
         "standard", "How real inputs are scaled; pca also decorrelates them, and whiten then rescales"
