@@ -53,6 +53,8 @@ class Column:
     """From `data.missing`."""
     unit: str = ""
     """What followed its numbers in training, such as kg."""
+    local: bool = False
+    """Its times are read on the file's own clock, and not in UTC."""
 
     def read(self, table: Table, notes: list[str] | None = None) -> Any:
         """float64 [rows], `Labels`, datetime64[ms] [rows] or `Texts`, by kind, from any table with this column.
@@ -89,7 +91,7 @@ class Column:
     def _dates(self, table: Table, name: str) -> tuple[Array, Array]:
         text = table.present(name, self.spellings)
         if self.style == dates.CLOCK:
-            values = dates.parse_clock(text)
+            values = dates.parse_clock(text, self.local)
         else:
             found = _dates_in(table, name, self.spellings, self.style)
             if found.unsure is not None:
@@ -97,10 +99,10 @@ class Column:
                     f"{_cell(table, found.unsure, name)} could be day-first or month-first. Write dates as "
                     "2024-01-31, or train with --set data.dates=day-first or --set data.dates=month-first."
                 )
-            values = found.values
+            values = found.local() if self.local else found.values
         strays = np.flatnonzero(np.isnat(values) & text.is_not_null().to_numpy())
         if self.time and (time := table.find(self.time)):
-            clock = dates.parse_clock(table.present(time, self.spellings))
+            clock = dates.parse_clock(table.present(time, self.spellings), self.local)
             values = np.where(np.isnat(clock), values, values + (clock - np.datetime64(0, "ms")))
         return values, strays
 

@@ -51,6 +51,7 @@ _RESPELLINGS = (
     (r"^(\d{4})m(\d\d)$", "${1}-${2}"),
     *((rf"^(\d{{4}})\W?q{q}$|^q{q}\W?(\d{{4}})$", f"${{1}}${{2}}-{3 * q - 2:02}") for q in (1, 2, 3, 4)),
 )
+_FEWEST_TO_OVERRULE = 3
 _MS = {"day": 86_400_000, "hour": 3_600_000, "minute": 60_000, "second": 1000}
 
 
@@ -62,10 +63,21 @@ class Dates:
     """Day-first or month-first, if the dates show or were given one."""
     unsure: int | None = None
     """The first row, such as 01/02/2024, that could be read either way."""
+    offsets: Array | None = None
+    """Each row's offset from UTC in milliseconds, if any was written."""
+
+    def local(self) -> Array:
+        """The times on the file's own clock, which daylight saving may move by an hour."""
+        if self.offsets is None:
+            return self.values
+        usual = np.quantile(self.offsets[~np.isnat(self.values)], 0.5, method="lower")
+        offsets = np.where(np.abs(self.offsets - usual) <= _MS["hour"], self.offsets, usual)
+        local: Array = self.values + offsets.astype("m8[ms]")
+        return local
 
 
 def parse_dates(text: pl.Series, order: str = "") -> Dates:
-    """Stripped text as dates. `order` settles day against month, unless the dates themselves rule it out."""
+    """Stripped text as dates. `order` settles day against month, unless several of the dates rule it out."""
     if found := uniform_dates(text, order):
         return found
     compact = r"^(\d{8})t?(\d\d)(\d\d)?(\d\d)?(z?)$"
@@ -89,7 +101,9 @@ def parse_dates(text: pl.Series, order: str = "") -> Dates:
     unsure = None
     either = first.fill_null(second)
     fewer, more = sorted(either.count() - each.count() for each in (first, second))
-    if more > 5 * fewer:
+    if order and either.count() - readings[order].count() < _FEWEST_TO_OVERRULE:
+        readings[order] = readings[order].fill_null(either)
+    elif more > 5 * fewer:
         order = DAY_FIRST if first.count() > second.count() else MONTH_FIRST
     elif fewer:  # Both orders are in use, so neither says how to read the dates that fit both.
         readings = {name: each.fill_null(either) for name, each in readings.items()}
@@ -99,7 +113,8 @@ def parse_dates(text: pl.Series, order: str = "") -> Dates:
         else:
             unsure = days.is_in(doubtful.implode()).arg_true()[0]
     start = days.replace_strict(distinct, readings[order or DAY_FIRST].dt.epoch("ms"), default=None)
-    return Dates(_as_dates(start.cast(pl.Float64).to_numpy() + _since_midnight(stamps, 0)), order, unsure)
+    values, offsets = _as_dates(start.cast(pl.Float64).to_numpy() + _since_midnight(stamps, 0)), _offsets(stamps)
+    return Dates(values, order, unsure, offsets if offsets[~np.isnat(values)].any() else None)
 
 
 def uniform_dates(text: pl.Series, order: str = "") -> Dates | None:
@@ -118,7 +133,7 @@ def uniform_dates(text: pl.Series, order: str = "") -> Dates | None:
         # %Y would take 24 for a year.
         return None if found.null_count() > cells.null_count() or (values < np.datetime64("1000")).any() else values
 
-    for cells in (text.head(100), text) if len(fields) > 1 else ():
+    for cells in (text.head(100), text) if not order and len(fields) > 1 else ():
         if len(fitting := [name for name, letters in fields.items() if read(cells, letters) is not None]) < 2:
             order = next(iter(fitting), "")
             break
@@ -126,10 +141,10 @@ def uniform_dates(text: pl.Series, order: str = "") -> Dates | None:
     return None if values is None else Dates(values, order)
 
 
-def parse_clock(text: pl.Series) -> Array:
-    """Times of day, as dates on the first day of 1970."""
+def parse_clock(text: pl.Series, local: bool = False) -> Array:
+    """Times of day, as dates on the first day of 1970. They are in UTC where an offset was written, unless `local`."""
     parts = text.str.to_lowercase().str.extract_groups(f"^{_CLOCK}$").struct.unnest()
-    return _as_dates(_since_midnight(parts, np.nan))
+    return _as_dates(_since_midnight(parts, np.nan) + (_offsets(parts) if local else 0))
 
 
 def from_numbers(values: Array) -> Array:
@@ -161,15 +176,21 @@ def _read_days(text: pl.Series, formats: tuple[tuple[str, str], ...]) -> pl.Seri
 
 
 def _since_midnight(parts: pl.DataFrame, absent: float) -> Array:
-    hour, minute, second, zone_hour, zone_minute = (
-        parts[name].cast(pl.Float64, strict=False).fill_null(0).to_numpy() for name in ("h", "m", "s", "zh", "zm")
-    )
-    half, sign = (parts[name].fill_null("").to_numpy() for name in ("half", "sign"))
+    hour, minute, second = (_number(parts[name]) for name in ("h", "m", "s"))
+    half = parts["half"].fill_null("").to_numpy()
     hour = np.where(half == "", hour, hour % 12 + 12 * (half == "p"))
-    zone = (zone_hour * _MS["hour"] + zone_minute * _MS["minute"]) * np.where(sign == "-", -1, 1)
-    elapsed = hour * _MS["hour"] + minute * _MS["minute"] + second * _MS["second"] - zone
+    elapsed = hour * _MS["hour"] + minute * _MS["minute"] + second * _MS["second"] - _offsets(parts)
     elapsed[(hour > 24) | (minute > 59) | (second >= 61)] = np.nan
     return np.where(parts["h"].is_null().to_numpy(), absent, elapsed)
+
+
+def _offsets(parts: pl.DataFrame) -> Array:
+    size = _number(parts["zh"]) * _MS["hour"] + _number(parts["zm"]) * _MS["minute"]
+    return np.where(parts["sign"].eq_missing("-").to_numpy(), -size, size)
+
+
+def _number(digits: pl.Series) -> Array:
+    return digits.cast(pl.Float64, strict=False).fill_null(0).to_numpy()
 
 
 def _as_dates(milliseconds: Array) -> Array:

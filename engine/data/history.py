@@ -2,17 +2,30 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from reverie.engine.caveats import Caveat
 from reverie.engine.data.dataset import Array
 from reverie.engine.data.gaps import blank_codes
-from reverie.engine.data.timeline import Timeline
-from reverie.engine.data.values import Arrays
+from reverie.engine.data.spikes import stray_times, wild_steps
+from reverie.engine.data.timeline import Timeline, finest_gap
+from reverie.engine.data.values import Arrays, spell
 from reverie.engine.errors import InputError
 
 _FEW_REPEATS = 0.05
+_MOST_NAMED = 5
+
+
+@dataclass(frozen=True)
+class Rules:
+    """The `data` settings of these names, as a run keeps them. The defaults take every row as it is written."""
+
+    calendar: str = "plain"
+    absent: str = "gap"
+    wild: str = "keep"
 
 
 @dataclass
@@ -22,10 +35,14 @@ class Records:
     name: str
     values: Array
     """[rows, columns] in float64, with NaN for a gap. The target is the first column."""
+    cell: Callable[[int, int | None], str]
+    """Where a row's value in a column is, and what it holds. With no column, the row's time."""
     times: Array | None = None
     """Numbers or datetime64[ms]."""
     keys: dict[str, Array] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    targets: list[int] = field(default_factory=lambda: [0])
+    """The columns that are answered for."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +53,8 @@ class History:
     timeline: Timeline
     places: Array
     """The step of each of the source's rows; -1 for one with no time."""
+    written: int = 0
+    """The `end` before wild values were taken out."""
 
     def __len__(self) -> int:
         return len(self.values)
@@ -43,15 +62,20 @@ class History:
     @property
     def end(self) -> int:
         """The step after the target's last value."""
-        return int(np.flatnonzero(~np.isnan(self.values[:, 0])).max(initial=-1)) + 1
+        last = int(np.flatnonzero(~np.isnan(self.values[:, 0])).max(initial=-1))
+        return max(last + 1, min(self.written, len(self)))
 
     def until(self, stop: int) -> History:
         """Cut short, or carried on with empty steps."""
-        more = np.arange(1, stop - len(self) + 1)
-        if not len(more):
+        more = stop - len(self)
+        if more <= 0:
             return replace(self, values=self.values[:stop], ticks=self.ticks[:stop])
-        values = np.pad(self.values, ((0, len(more)), (0, 0)), constant_values=np.nan)
-        return replace(self, values=values, ticks=np.append(self.ticks, self.ticks[-1] + more * self.timeline.step))
+        values = np.pad(self.values, ((0, more), (0, 0)), constant_values=np.nan)
+        return replace(self, values=values, ticks=np.append(self.ticks, self.timeline.after(self.ticks[-1], more)))
+
+    def since(self, start: int) -> History:
+        places = np.arange(len(self) - start)
+        return History(self.values[start:], self.ticks[start:], self.timeline, places, self.written - start)
 
 
 def from_arrays(data: Arrays, target: int, missing: list[str]) -> Records:
@@ -68,45 +92,130 @@ def from_arrays(data: Arrays, target: int, missing: list[str]) -> Records:
     values = np.column_stack([blank_codes(array, missing) for array in arrays]).astype(np.float64)
     if np.isinf(values).any():
         raise InputError(f"In {data.name}, row {np.argwhere(np.isinf(values))[0, 0] + 1:,} is infinite.")
-    if target < values.shape[1]:
-        values[:, : target + 1] = np.roll(values[:, : target + 1], 1, axis=1)
-    return Records(data.name, values, notes=list(data.notes))
+    order = sorted(range(values.shape[1]), key=lambda place: place != target)
+
+    def cell(row: int, column: int | None) -> str:
+        place = order[column or 0]
+        return f"{data.name}, row {row + 1}, column {place + 1}: {spell(values[row, place])}"
+
+    return Records(data.name, values[:, order], cell, notes=list(data.notes))
 
 
-def in_order(records: Records, name: str, trained: Timeline | None = None) -> History:
+def in_order(records: Records, name: str, rules: Rules, trained: Timeline | None = None) -> History:
     """Put the records on even steps: those of training, if they are given. What was settled joins their notes."""
-    values, times, notes = records.values, records.times, records.notes
-    if times is None:
-        steps = np.arange(len(values))
-        return History(values, steps + 1.0, Timeline(), steps)
-    dated = ~np.isnan(times)
-    if lost := np.count_nonzero(~dated & ~np.isnan(values).all(1)):
-        notes.append(f"Left out rows with no {name!r}: {lost:,}.")
-    distinct = np.unique(times[dated])
+    if records.times is None:
+        steps = np.arange(len(records.values))
+        history = History(records.values, steps + 1.0, Timeline(), steps)
+    else:
+        history = _on_timeline(records, _usable_times(records, name, rules), name, rules, trained)
+    return _without_wild_values(history, records) if rules.wild == "omit" else history
+
+
+def _usable_times(records: Records, name: str, rules: Rules) -> Array:
+    times = records.times
+    assert times is not None
+    if lost := np.count_nonzero(np.isnan(times) & ~np.isnan(records.values).all(1)):
+        records.notes.append(f"Left out rows with no {name!r}: {lost:,}.")
+    if rules.wild == "keep":
+        return times
+    stray = stray_times(times)
+    for row in np.flatnonzero(stray)[:_MOST_NAMED]:
+        told = "is far from every other time, so its row is left out. If it is real, add --set data.wild=keep."
+        records.notes.append(Caveat(f"{records.cell(row, None)} {told}"))
+    return np.where(stray, np.array(None, times.dtype), times)
+
+
+def _on_timeline(records: Records, times: Array, name: str, rules: Rules, trained: Timeline | None) -> History:
+    values, notes = records.values, records.notes
+    distinct = np.unique(times[~np.isnan(times)])
     if len(distinct) < (1 if trained else 2):
         raise InputError(f"A series needs rows at several times, and {records.name} has {len(distinct)} in {name!r}.")
-    timeline = trained or Timeline.fit(name, distinct)
+    suspect = rules.absent == "auto" and not trained and _are_counts_above_zero(values[:, 0])
+    sparse = suspect or rules.absent == "zero"
+    timeline = trained or _fit_timeline(name, distinct, rules, sparse)
     if trained and len(distinct) > 12:
-        own = Timeline.fit(name, distinct)
-        if not 0.8 < np.median(np.diff(trained.ticks(distinct))) / trained.step < 1.25:
-            raise InputError(
-                f"The rows of {records.name} are {own.spacing} apart, but the model learned steps of {trained.spacing}."
-            )
-    ticks, which, counts = np.unique(timeline.ticks(times[dated]), return_inverse=True, return_counts=True)
+        _require_same_steps(records, distinct, trained, sparse)
+
+    row_ticks = np.where(np.isnan(times), np.nan, timeline.ticks(np.where(np.isnan(times), distinct[0], times)))
+    dated = ~np.isnan(row_ticks)
+    if len(closed := np.flatnonzero(~dated & ~np.isnan(times))):
+        told = f"at times of the week that the series skips (data.calendar), such as {records.cell(closed[0], None)}"
+        if not dated.any():
+            raise InputError(f"Every row is {told}.")
+        notes.append(Caveat(f"Left out rows {told}: {len(closed):,}."))
+    ticks, which, counts = np.unique(row_ticks[dated], return_inverse=True, return_counts=True)
     if (np.diff(which) < 0).any():
         notes.append(f"The rows were put in order of {name!r}.")
-    steps = timeline.places(ticks, records.name)
-    if np.count_nonzero(np.abs(np.diff(ticks) / timeline.step - np.diff(steps)) > 0.25) > 0.1 * (len(ticks) - 1):
+    every, steps = timeline.steps(ticks, records.name, sparse)
+    if np.count_nonzero(np.abs((np.diff(ticks) / timeline.step + 0.5).clip(1) % 1 - 0.5) > 0.25) > 0.1 * len(ticks[1:]):
         notes.append(f"The times are uneven. Each gap is taken as a whole number of steps of {timeline.spacing}.")
-    placed = np.full((steps[-1] + 1, values.shape[1]), np.nan)
+        suspect = False
+    placed = np.full((len(every), values.shape[1]), np.nan)
     placed[steps[which]] = values[dated]
     if counts.max() > 1:
         placed[steps] = _merged(records, values[dated], which, counts, timeline.spell(ticks[[counts.argmax()]])[0])
-    if absent := len(placed) - len(steps):
-        notes.append(f"Steps with no row: {absent:,}.")
     places = np.full(len(values), -1)
     places[dated] = steps[which]
-    return History(placed, np.interp(np.arange(len(placed)), steps, ticks), timeline, places)
+    history = History(placed, every, timeline, places)
+
+    absent = np.setdiff1d(np.arange(history.end), steps, assume_unique=True)
+    if suspect:
+        _refuse_absent_zeros(history, absent, records)
+        timeline.steps(ticks, records.name)  # They are gaps after all, so there must not be too many.
+    if rules.absent == "zero":
+        placed[np.ix_(absent, records.targets)] = 0
+    if len(absent):
+        notes.append(f"Steps with no row{', taken as 0' if rules.absent == 'zero' else ''}: {len(absent):,}.")
+    return history
+
+
+def _fit_timeline(name: str, times: Array, rules: Rules, sparse: bool) -> Timeline:
+    return Timeline.fit(name, times, sparse) if rules.calendar == "auto" else Timeline.plain(name, times)
+
+
+def _require_same_steps(records: Records, times: Array, trained: Timeline, sparse: bool) -> None:
+    ticks = trained.ticks(times)
+    ticks = ticks[~np.isnan(ticks)]
+    if len(ticks) < 2:
+        return
+    gaps = np.array([np.median(np.diff(ticks)), finest_gap(ticks, sparse)]) / trained.step
+    if not ((gaps > 0.8) & (gaps < 1.25)).any():
+        own = Timeline.fit(trained.name, times)
+        raise InputError(
+            f"The rows of {records.name} are {own.spacing} apart, but the model learned steps of {trained.spacing}."
+        )
+
+
+def _are_counts_above_zero(column: Array) -> bool:
+    values = column[~np.isnan(column)]
+    return bool(len(values) and values.min() > 0 and not (values % 1).any())
+
+
+def _refuse_absent_zeros(history: History, absent: Array, records: Records) -> None:
+    """Holidays take a few steps in a hundred, and an outage takes one stretch. Steps with no sales are scattered."""
+    stretches = np.count_nonzero(np.diff(absent, prepend=-2) > 1)
+    nearly_zero = np.count_nonzero(history.values[:, 0] == 1) >= len(absent)
+    if stretches >= 6 and stretches > (0.02 if nearly_zero else 0.08) * (history.end - len(absent)):
+        raise InputError(
+            f"In {records.name}, {len(absent):,} of {history.end:,} steps of {history.timeline.spacing} have no row, "
+            f"such as {history.timeline.spell(history.ticks[absent[:1]])[0]}, and the target is a count that is never "
+            "0. If no row means a count of 0, add --set data.absent=zero. If those counts are unknown, add "
+            "--set data.absent=gap."
+        )
+
+
+def _without_wild_values(history: History, records: Records) -> History:
+    cells = [(step, place) for place, column in enumerate(history.values.T) for step in wild_steps(column)]
+    if not cells:
+        return history
+    for step, place in cells[:_MOST_NAMED]:
+        told = "is far from the values around it, and is taken as missing. If it is real, add --set data.wild=keep."
+        records.notes.append(Caveat(f"{records.cell(int((history.places == step).argmax()), place)} {told}"))
+    if len(cells) > _MOST_NAMED:
+        records.notes.append(Caveat(f"More wild values that are taken as missing: {len(cells) - _MOST_NAMED:,}."))
+    values = history.values.copy()
+    values[tuple(np.transpose(cells))] = np.nan
+    return replace(history, values=values, written=history.end)
 
 
 def _merged(records: Records, values: Array, which: Array, counts: Array, example: str) -> Array:

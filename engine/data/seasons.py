@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -27,6 +27,8 @@ class Adjustment:
     """For each cycle of the calendar, what each part of it adds."""
     offset: float = 0.0
     scale: float = 1.0
+    usual: float | None = None
+    """What fills a gap, less the season, in place of the last value before it."""
 
     @classmethod
     def fit(cls, values: Array, ticks: Array, timeline: Timeline, trend: str, seasonal: bool) -> Adjustment:
@@ -38,7 +40,7 @@ class Adjustment:
         fitted = cls(log=trend == "exponential")
         rest = np.log(values) if fitted.log else values
         for name, period in timeline.cycles.items() if seasonal else ():
-            if (profile := _profile(rest, ticks, period, timeline.step)).any():
+            if (profile := _profile(*_all_year(rest, ticks, timeline), period, timeline.step)).any():
                 fitted.profiles[name] = profile.tolist()
                 rest = rest - profile[_bins(ticks, period, len(profile)) % len(profile)]
         fitted.differenced = _wanders(rest[known]) if trend == "auto" else trend != "none"
@@ -55,10 +57,21 @@ class Adjustment:
         for name, profile in self.profiles.items():
             season += np.array(profile)[_bins(ticks, timeline.cycles[name], len(profile)) % len(profile)]
         rest = (np.log(values) if self.log else values) - season
+        if self.usual is not None:
+            rest = np.nan_to_num(rest, nan=self.usual)
         rest = rest[np.maximum.accumulate(np.where(np.isnan(rest), 0, np.arange(len(rest))))]
         steady = np.diff(rest, prepend=np.nan) if self.differenced else rest
         coded = np.nan_to_num((steady - self.offset) / self.scale)
         return coded, np.exp(rest + season) if self.log else rest + season
+
+    def lapsing(self, values: Array, ticks: Array, timeline: Timeline) -> Adjustment:
+        """For an input such as a promotion, which seldom lasts: where it is not given, it is at its median."""
+        coded = self.apply(values, ticks, timeline)[0][~np.isnan(values)]
+        if len(coded) < 3:
+            return self
+        is_flag = len(np.unique(values[~np.isnan(values)])) <= 2
+        lasts = coded[1:] @ coded[:-1] > (0.95 if is_flag else 0.5) * (coded @ coded)
+        return self if lasts else replace(self, usual=float(np.median(coded)) * self.scale + self.offset)
 
     def summary(self) -> str:
         changes = "the changes of its logarithm" if self.log else "its changes"
@@ -100,6 +113,16 @@ def _wanders(values: Array) -> bool:
     means = np.array([block.mean() for block in np.array_split(values, _BLOCKS)])
     share, one_way = means.var() / values.var(), abs(np.sign(np.diff(means)).sum()) == _BLOCKS - 1
     return bool(share > 0.25 + 10 / len(values) or (one_way and share > 0.02))
+
+
+def _all_year(values: Array, ticks: Array, timeline: Timeline) -> tuple[Array, Array]:
+    """The values and their ticks, with a gap at each step of a yearly closure."""
+    if not timeline.closures:
+        return values, ticks
+    places = np.concatenate([[0], np.rint(np.diff(ticks) / timeline.step).clip(1).cumsum()]).astype(np.int64)
+    spread = np.full(places[-1] + 1, np.nan)
+    spread[places] = values
+    return spread, np.interp(np.arange(len(spread)), places, ticks)
 
 
 def _bins(ticks: Array, period: float, count: int) -> Array:

@@ -1,14 +1,14 @@
-"""Finds a series in a table: where its times are, and which columns hold its values."""
+"""Finds a series in a table: the columns that are forecast, and those that are known ahead."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from reverie.engine.caveats import Caveat
 from reverie.engine.data.columns import (
     CONSTANT,
     ROW_NUMBER,
@@ -21,20 +21,15 @@ from reverie.engine.data.columns import (
     type_columns,
 )
 from reverie.engine.data.dataset import Array
-from reverie.engine.data.dates import CLOCK, DAY_FIRST, MONTH_FIRST
 from reverie.engine.data.history import Records
 from reverie.engine.data.sources import read
 from reverie.engine.data.table import Table
-from reverie.engine.data.values import fold, listed, spell
+from reverie.engine.data.time_columns import as_time, dates_from_parts, find_time, month_number, read_times
+from reverie.engine.data.values import listed
 from reverie.engine.errors import InputError
 from reverie.engine.settings.data import DataSettings, Role
 
-_MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
-_PARTS = {"year": "year|yr|yyyy", "quarter": "quarter|qtr", "month": "month|mo|mon|mm", "day": "day|dd"}
-_PARTS |= {"hour": "hour|hr|hh", "minute": "minute"}
-_NAMED_AS_TIME = re.compile(
-    r"(t|(time ?)?(step|stamp)|time|date|year|month|week|day|hour|period|seconds?)( ?[(\[_].*)?"
-)
+_MOST_LABELS = 12
 
 
 @dataclass
@@ -47,6 +42,12 @@ class SeriesTable:
     time: dict[str, str]
     """The column of the "whole" time, or of each of its parts. Empty if the rows are simply in order."""
     by_month: bool = False
+    targets: list[int] = field(default_factory=lambda: [0])
+    """Their places among the `values`."""
+    known_ahead: list[str] = field(default_factory=list)
+    """The last of the `values`: inputs that are given for the steps to come, and are not forecast."""
+    labels: dict[str, list[str]] = field(default_factory=dict)
+    """Of each category among those. Each label is a column of 0 and 1."""
 
     @classmethod
     def restore(cls, facts: Mapping[str, Any]) -> SeriesTable:
@@ -57,35 +58,56 @@ class SeriesTable:
         columns = {column.name: column for column in type_columns(table, settings)}
         given, named = given_roles(table, settings), named_targets(table, settings)
         free = {name: each for name, each in columns.items() if name not in named and given.get(name) in (None, "date")}
-        months = [next((name for name in free if _month(name) == month), "") for month in range(12)]
-        time = _find_time(table, free, given)
+        months = [next((name for name in free if month_number(name) == month), "") for month in range(12)]
+        time = find_time(table, free, given)
         by_month = all(months) and len(time) == 1
         for part, name in time.items():
+            columns[name] = replace(columns[name], local=settings.calendar == "auto")
+            if part == "clock":
+                continue
             plain = part != "whole" or columns[name].kind != "date" or (by_month and columns[name].role != "date")
             kind = "category" if part in ("month", "quarter") else "number" if plain else "date"
             columns[name] = replace(columns[name], role="date", kind=kind, key=True)
             if part == "whole" and not by_month:
-                columns[name] = _as_time(table, columns[name])
+                columns[name] = as_time(table, columns[name])
         values = months if by_month else _find_values(table, columns, given, named or [table.find(usual) or ""])
+        targets = values if by_month else named or values[:1]
+        inputs = {name: each for name, each in columns.items() if name not in targets and name not in time.values()}
+        ahead = []
+        if inputs and not by_month:
+            times = read_times(table, columns, time, []) if time else np.arange(len(table))
+            ahead = _find_known_ahead(table, columns[values[0]], times, inputs, settings.known_ahead)
+        labels = {name: columns[name].read(table).names for name in ahead if columns[name].kind == "category"}
+        values = [name for name in values if name not in ahead] + ahead
         for name, column in columns.items():
+            if name in labels:
+                continue
             if name in values:
-                role: Role = "target" if by_month or name == values[0] else "number"
+                role: Role = "target" if name in targets else "number"
                 columns[name] = replace(column, role=role, kind="number", key=False)
             elif name not in time.values() and column.role != "ignored":
                 is_clock = any(columns[each].time == name for each in time.values())
                 why = "not a month" if by_month and column.kind == "number" else f"a {column.role}"
                 columns[name] = column if is_clock else replace(column, role="ignored", kind="", reason=why)
-        found = cls(list(columns.values()), values, time, by_month)
+        places = [0] if by_month else [values.index(name) for name in targets]
+        found = cls(list(columns.values()), values, time, by_month, places, ahead, labels)
         settle_marks(table, found.columns, settings.decimal)
         check_missing_codes(table, [columns[name] for name in values])
         records = found._records(table, columns)
         _refuse_several_series(table, records, [c for c in columns.values() if c.role == "ignored"])
-        records.notes += found._summary(chosen=not named and len(values) > 1 and not by_month)
+        records.notes += found._summary(chosen=not named and len(values) - len(ahead) > 1 and not by_month)
         return found, records
 
     @property
     def names(self) -> list[str]:
-        return ["value"] if self.by_month else self.values
+        return ["value"] if self.by_month else [each for name in self.values for each in self._coded_names(name)]
+
+    @property
+    def drivers(self) -> int:
+        return sum(len(self._coded_names(name)) for name in self.known_ahead)
+
+    def _coded_names(self, name: str) -> list[str]:
+        return [f"{name}={label}" for label in self.labels[name]] if name in self.labels else [name]
 
     @property
     def time_name(self) -> str:
@@ -109,73 +131,51 @@ class SeriesTable:
 
     def _records(self, table: Table, columns: Mapping[str, Column]) -> Records:
         notes = list(table.notes)
-        values = np.column_stack([columns[name].read(table, notes) for name in self.values])
-        parts = {part: columns[name].read(table, notes) for part, name in self.time.items()}
+        values = np.column_stack([self._read_values(table, columns[name], notes) for name in self.values])
+        sources = [name for name in self.values for _ in self._coded_names(name)]
+
+        def cell(row: int, column: int | None) -> str:
+            if self.by_month:
+                row, month = divmod(row, 12)
+                column = None if column is None else month
+            name = table.require(
+                next(iter(self.time.values())) if column is None else sources[column], "as in training"
+            )
+            return f"{table.where(row, name)}: {table.text(name)[int(row)]!r}"
+
         if self.by_month:
-            (years,) = parts.values()
+            (years,) = (columns[name].read(table, notes) for name in self.time.values())
             years = years.astype("M8[Y]") - np.datetime64("0000") if years.dtype.kind == "M" else years
-            times = _dates(
+            times = dates_from_parts(
                 {"year": years.astype(np.float64).repeat(12), "month": np.tile(np.arange(1, 13), len(table))}
             )
-            return Records(table.name, values.reshape(-1, 1), times, {"date": times}, notes)
+            return Records(table.name, values.reshape(-1, 1), cell, times, {"date": times}, notes)
         keys = {name: table.written(name) for c in columns.values() if c.key and (name := table.find(c.name))}
-        for part in parts.keys() & {"month", "quarter"}:
-            numbers = [_month(name) + 1 or _whole(name) for name in parts[part].names]
-            parts[part] = np.array([*numbers, np.nan])[parts[part].codes]
-        return Records(table.name, values, _dates(parts) if "year" in parts else parts.get("whole"), keys, notes)
+        times = read_times(table, columns, self.time, notes) if self.time else None
+        return Records(table.name, values, cell, times, keys, notes, self.targets)
+
+    def _read_values(self, table: Table, column: Column, notes: list[str]) -> Array:
+        if column.name not in self.labels:
+            values: Array = column.read(table, notes)
+            return values
+        known, found = self.labels[column.name], column.read(table)
+        places = found.among(known)
+        if unseen := np.count_nonzero((places < 0) & (found.codes >= 0)):
+            notes.append(Caveat(f"Labels in {column.name!r} that training did not have, taken as none: {unseen:,}."))
+        return np.equal.outer(places, np.arange(len(known))).astype(np.float64)
 
     def _summary(self, chosen: bool) -> list[str]:
         notes = ["Each row is a year and each column a month, so they are read as one monthly series."] * self.by_month
         if chosen:
             notes.append(f"The target is {self.values[0]!r}, the first column of numbers. --target picks another.")
-        if len(self.names) > 1:
-            notes.append(f"Forecast along with it: {listed(self.values[1:], 20)}.")
+        if not self.by_month and (others := [name for name in self.values[1:] if name not in self.known_ahead]):
+            notes.append(f"Forecast along with it: {listed(others, 20)}.")
+        if self.known_ahead:
+            notes.append(f"Given for the steps to come (data.known_ahead): {listed(self.known_ahead, 20)}.")
         if not self.time:
             notes.append("There is no date, so the rows are taken to be in order, oldest first.")
         ignored = [f"{column.name} ({column.reason})" for column in self.columns if column.role == "ignored"]
         return notes + [f"Ignored: {listed(ignored, 20)}."] * bool(ignored)
-
-
-def _find_time(table: Table, free: Mapping[str, Column], given: Mapping[str, Role]) -> dict[str, str]:
-    dates = [name for name, column in free.items() if column.kind == "date"]
-    dates.sort(key=lambda name: (name not in given, free[name].style == CLOCK))
-    parts = {part: name for name in free for part, names in _PARTS.items() if re.fullmatch(names, fold(name))}
-    if dates and (dates[0] in given or free[dates[0]].style != CLOCK or "day" not in parts):
-        return {"whole": dates[0]}
-    if "year" in parts and parts.keys() & {"month", "quarter"}:
-        wanted = ("year", "month", "day", "hour", "minute") if "month" in parts else ("year", "quarter")
-        return {part: parts[part] for part in wanted[: next((n for n, p in enumerate(wanted) if p not in parts), 5)]}
-    numeric = [name for name, column in free.items() if column.kind == "number" or column.reason == ROW_NUMBER]
-    for name in (
-        sorted(numeric, key=lambda name: not _NAMED_AS_TIME.fullmatch(fold(name))) if len(table.cells) > 1 else ()
-    ):
-        values = replace(free[name], kind="number").read(table)
-        values = values[~np.isnan(values)]
-        gaps = np.diff(values)
-        # A month or an hour that comes round again is a place in a cycle, and does not order the rows.
-        counts_on = fold(name) == "year" or (gaps >= 0).all() or len(np.unique(values)) > 0.9 * len(values)
-        even = name == next(iter(table.cells)) and len(gaps) > 2 and np.ptp(gaps) < 0.02 * abs(gaps[0])
-        if even or (_NAMED_AS_TIME.fullmatch(fold(name)) and counts_on):
-            return {"whole": name}
-    return {}
-
-
-def _as_time(table: Table, column: Column) -> Column:
-    """Settle what a lone column of times cannot show cell by cell, but can as a series."""
-    if column.kind == "number":
-        values = column.read(table)
-        is_serial = (
-            re.search("date|stamp", fold(column.name)) and 20_000 < np.nanmin(values) < np.nanmax(values) < 70_000
-        )
-        return replace(column, kind="date", style="") if is_serial else column
-    if column.style:
-        return column
-    # The first of each month reads either way round, but only one way is evenly spaced.
-    readings = [replace(column, style=order) for order in (DAY_FIRST, MONTH_FIRST)]
-    times = [np.unique(found[~np.isnat(found)]) for found in (each.read(table) for each in readings)]
-    gaps = [np.diff(each).astype(np.float64) for each in times]
-    even = [len(each) > 12 and each.max() < 6 * np.median(each) for each in gaps]
-    return readings[even.index(True)] if sum(even) == 1 else column
 
 
 def _find_values(table: Table, columns: dict[str, Column], given: Mapping[str, Role], named: list[str]) -> list[str]:
@@ -188,13 +188,41 @@ def _find_values(table: Table, columns: dict[str, Column], given: Mapping[str, R
                 f"{table.name} has no column of changing numbers to forecast. For text, use the char-lstm preset."
             )
         target = lone[0]
-    if target not in values and columns[target].reason not in (ROW_NUMBER, CONSTANT):
-        what = columns[target].reason if columns[target].role == "ignored" else f"a {columns[target].role}"
-        raise InputError(f"Only numbers can be forecast, and the target {target!r} is {what}.")
+    targets = [target, *named[1:]]
+    for name in targets:
+        if name not in values and columns[name].reason not in (ROW_NUMBER, CONSTANT):
+            what = columns[name].reason if columns[name].role == "ignored" else f"a {columns[name].role}"
+            raise InputError(f"Only numbers can be forecast, and the target {name!r} is {what}.")
     for name in values:
         if name != target and name not in given and np.isnan(columns[name].read(table)).mean() > 0.5:
             columns[name] = replace(columns[name], role="ignored", kind="", reason="mostly empty")
-    return [target, *(name for name in values if name != target and columns[name].kind)]
+    return [*targets, *(name for name in values if name not in targets and columns[name].kind)]
+
+
+def _find_known_ahead(
+    table: Table, target: Column, time: Array, inputs: Mapping[str, Column], given: Sequence[str]
+) -> list[str]:
+    """The inputs that `data.known_ahead` names, or else those with values after the target's last."""
+    usable = [name for name, column in inputs.items() if column.kind == "number" or _has_few_labels(table, column)]
+    if given:
+        named = [table.require(name, "data.known_ahead") for name in given if name != "none"]
+        for name in set(named) - set(usable):
+            raise InputError(f"data.known_ahead takes inputs of numbers or of a few labels, and {name!r} is neither.")
+        return list(dict.fromkeys(named))
+    measured = ~np.isnan(replace(target, kind="number").read(table)) & ~np.isnan(time)
+    if not measured.any():
+        return []
+    planned = time > time[measured].max()
+    return [name for name in usable if planned.any() and _is_given(table, inputs[name])[planned].any()]
+
+
+def _has_few_labels(table: Table, column: Column) -> bool:
+    return column.kind == "category" and len(column.read(table).names) <= _MOST_LABELS
+
+
+def _is_given(table: Table, column: Column) -> Array:
+    cells = column.read(table)
+    return np.asarray(cells.codes >= 0 if column.kind == "category" else ~np.isnan(cells))
 
 
 def _refuse_several_series(table: Table, records: Records, labels: list[Column]) -> None:
@@ -210,29 +238,3 @@ def _refuse_several_series(table: Table, records: Records, labels: list[Column])
                 f"{table.name} holds {len(groups.names):,} series, one for each {column.name!r} (such as "
                 f"{groups.names[0]!r}), so its times repeat. Keep the rows of one, or give each a column of its own."
             )
-
-
-def _month(name: str) -> int:
-    """0 for January or Jan, and -1 for what is no month."""
-    word = fold(name).rstrip(".")
-    return next((number for number, month in enumerate(_MONTHS) if len(word) > 2 and month.startswith(word)), -1)
-
-
-def _whole(name: str) -> float:
-    digits = re.fullmatch(r"[qm]?(\d\d?)", fold(name))
-    return float(digits[1]) if digits else np.nan
-
-
-def _dates(parts: Mapping[str, Array]) -> Array:
-    """From columns of years, months or quarters, and perhaps days, hours and minutes."""
-    month = parts["month"] if "month" in parts else 3 * parts["quarter"] - 2
-    day = parts.get("day", np.ones(len(month)))
-    minutes = (day - 1) * 1440 + parts.get("hour", 0) * 60 + parts.get("minute", 0)
-    wrong = (month < 1) | (month > 12) | (day < 1) | (day > 31) | (np.abs(parts["year"]) > 9999)
-    if wrong.any():
-        given = ", ".join(f"{part} {spell(values[wrong.argmax()])}" for part, values in parts.items())
-        raise InputError(f"There is no date with {given}. If a column is not part of the date, set its data.roles.")
-    with np.errstate(invalid="ignore"):
-        months = ((parts["year"] - 1970) * 12 + month - 1).astype("M8[M]")
-        dates: Array = months.astype("M8[ms]") + (minutes * 60_000).astype("m8[ms]")
-    return dates

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from reverie.engine.caveats import Caveat
 from reverie.engine.data.dataset import Array
-from reverie.engine.data.layouts.series import Stretch
+from reverie.engine.data.layouts.series import SeriesCoding, Stretch
+from reverie.engine.data.values import listed
 from reverie.engine.errors import InputError
 from reverie.engine.models.base import Model, finish
 from reverie.engine.models.batch import Batch, to_array
 from reverie.engine.models.sequence.series import Series
 from reverie.engine.models.sequence.tasks import evenly
-from reverie.engine.results.answers import Answer
+from reverie.engine.results.answers import Answer, predicted
+from reverie.engine.results.outcome import Outcome
 
 if TYPE_CHECKING:
     from reverie.engine.runs.run import Run
@@ -44,27 +48,34 @@ def forecast(run: Run, steps: int, data: Any = None, *, interval: bool = True) -
     part = task.batch(coding.encode(history))
     strayed, at = finish(task.departures(part, torch.tensor([end], device=part.x.device), steps))
     prediction = coding.restore_target(to_array(task.levels(part, at, strayed)[:, 0]))
-    columns, how = {"prediction": prediction}, ""
+    found, how = Outcome(prediction), ""
     if interval:
         tested = _series(run.backtest.model)  # A refit has seen every row, so its own errors would flatter it.
         past = tested.batch(tested.coding.encode(history))[:end]
         margin, how = _margins(tested, past, held if held >= 8 else max(end // 5, min(30, end // 2)), steps)
-        columns |= _interval(prediction, to_array(margin), tested.adjustment.log, coding.positive)
+        found = _with_interval(prediction, to_array(margin), tested)
 
-    notes = [
-        *given.notes,
-        f"{coding.names[0]!r}, on from {history.timeline.spell(history.ticks[end - 1 : end])[0]}. {how}",
-    ]
+    last = history.timeline.spell(history.ticks[end - 1 : end])[0]
+    notes = [*given.notes, f"{listed(list(map(repr, coding.target_names)), 20)}, on from {last}. {how}"]
     if end < min(task.model.memory, 20):
         notes.append(f"The model looks back over {task.model.memory:,} steps, and this series has only {end:,}.")
-    if coding.drivers and np.isnan(history.values[end:, -coding.drivers :]).any():
-        notes.append("The driving inputs are held at their last values. To give them, carry x on with NaN in y.")
-    return Answer(
-        columns["prediction"],
-        columns,
-        {history.timeline.name: history.timeline.times(history.ticks[end:])},
-        notes=tuple(notes),
-    )
+    notes += _about_inputs(coding, history.values[end:])
+    keys = {history.timeline.name: history.timeline.times(history.ticks[end:])}
+    return predicted(replace(found, keys=keys, notes=tuple(notes)))
+
+
+def _about_inputs(coding: SeriesCoding, future: Array) -> list[str]:
+    """What the forecast assumes of the inputs at its steps, and what it cannot use."""
+    notes: list[str] = []
+    given, fed_back = ~np.isnan(future), coding.features - coding.drivers
+    if unplanned := np.count_nonzero(~given[:, fed_back:].all(1)):
+        assumed = "usual or last" if coding.table else "last"
+        remedy = "add rows with an empty target" if coding.table else "carry x on with NaN in y"
+        notes.append(f"For {unplanned:,} steps the inputs are held at their {assumed} values. To give them, {remedy}.")
+    if unused := [repr(coding.names[place]) for place in np.flatnonzero(given[:, :fed_back].any(0))]:
+        told = f"The values given for the steps to come in {listed(unused, 20)} are not used: this run forecasts them."
+        notes.append(Caveat(f"{told} To use them, train with data.known_ahead." if coding.table else told))
+    return notes
 
 
 def _series(model: Model[Any]) -> Series:
@@ -77,34 +88,33 @@ def _series(model: Model[Any]) -> Series:
     return task
 
 
-def _interval(prediction: Array, margin: Array, of_logarithm: bool, positive: bool) -> dict[str, Array]:
-    below, above = -margin, margin
-    if of_logarithm:
-        below, above = (np.abs(prediction) * np.expm1(side.clip(max=100)) for side in (below, above))
-    lower = prediction + below
-    return {"lower": lower.clip(min=0) if positive else lower, "upper": prediction + above}
+def _with_interval(prediction: Array, margin: Array, task: Series) -> Outcome:
+    of_logarithm = [each.log for each in task.adjustments]
+    below, above = (
+        np.where(of_logarithm, np.abs(prediction) * np.expm1(side.clip(max=100)), side) for side in (-margin, margin)
+    )
+    lower = (prediction + below).clip(min=np.where(task.coding.positive, 0, -np.inf))
+    return Outcome(prediction, lower=lower, upper=prediction + above)
 
 
 def _margins(task: Series, past: Batch, held: int, steps: int) -> tuple[Tensor, str]:
-    """Half the width of a 95% interval at each step ahead, from free runs over the last `held` steps."""
+    """Half the width of a 95% interval [steps, targets], from free runs over the last `held` steps."""
     assert past.known is not None
-    adjustment, device = task.adjustment, past.x.device
-    ahead = torch.arange(1, steps + 1, dtype=torch.float64, device=device)
+    ahead = torch.arange(1, steps + 1, dtype=torch.float64, device=past.x.device)[:, None]
     first = max(len(past) - held, int(past.known[:, 0].int().argmax()) + 1)
     reach = min(steps, (len(past) - first) // 2, _LONGEST_BACKTEST)
     if len(past) - first < 6:
-        margin = 1.96 * adjustment.scale * (ahead.sqrt() if adjustment.differenced else torch.ones_like(ahead))
+        margin = 1.96 * task.scales * ahead.sqrt().where(task.differenced, 1)
         return margin, "It is too short to backtest, so the 95% interval is that of a naive forecast."
     strayed, at = finish(task.departures(past, evenly(first, len(past) - reach, _ORIGINS, past.x), reach))
-    known = past.known[at, 0]
+    known = past.known[at][..., task.targets]
     spread = ((strayed.square() * known).sum(1) / known.sum(1).clamp(min=1)).sqrt().cummax(0).values
     beyond = ahead[reach:] / reach
-    if adjustment.differenced:  # Between a random walk's growth and that of a wrong drift.
-        further = spread[-1] * beyond**0.75
-    else:  # Up to the gap between two unrelated values of the series.
-        further = (spread[-1] * beyond).clamp(max=max(float(spread[-1]), 2**0.5 * adjustment.scale))
+    drifting = spread[-1] * beyond**0.75  # Between a random walk's growth and that of a wrong drift.
+    unrelated = spread[-1].maximum(2**0.5 * task.scales)  # The gap between two unrelated values of a steady series.
+    further = drifting.where(task.differenced, (spread[-1] * beyond).minimum(unrelated))
     # Student's t, roughly: runs that overlap are not separate evidence.
-    separate = (past.known[first:, 0].sum() / ahead.clamp(max=reach)).clamp(2, _ORIGINS)
+    separate = (past.known[first:, task.targets].sum(0) / ahead.clamp(max=reach)).clamp(2, _ORIGINS)
     how = f"The 95% interval comes from backtests over the last {len(past) - first:,} steps"
     how += f", and is extrapolated beyond {reach:,} ahead." if reach < steps else "."
     return torch.cat([spread, further]) * (1.96 + 3 / separate), how

@@ -5,6 +5,9 @@ from typing import Any
 FORMAT_1_SETTINGS: dict[str, Any] = {
     "data.case": "merge",
     "data.wild": "keep",
+    "data.calendar": "plain",
+    "data.absent": "gap",
+    "data.known_ahead": ["none"],
     "data.refit": False,
 }
 """The settings that format 1 did not have, each with the value that does what was done then.

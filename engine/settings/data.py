@@ -20,6 +20,9 @@ OF_ONE_SOURCE = (
     "data.picture",
     "data.season",
     "data.trend",
+    "data.calendar",
+    "data.absent",
+    "data.known_ahead",
 )
 """Keys that describe one particular file, so they lapse when a preset's named set gives way to other data."""
 
@@ -54,6 +57,15 @@ class DataSettings:
     season: int = setting(0, "Steps in a series' season; 0 to find it, and 1 for none", low=0, high=10**6)
     trend: Literal["auto", "none", "linear", "exponential"] = setting(
         "auto", "A series with a trend is modelled by its changes, or if exponential by those of its logarithm"
+    )
+    calendar: Literal["auto", "plain"] = setting(
+        "auto", "A series keeps local time and skips times that never occur; plain is UTC, and skips only weekends"
+    )
+    absent: Literal["auto", "gap", "zero"] = setting(
+        "auto", "What a series' step with no row holds; auto is a gap, but stops at what look like days with no sales"
+    )
+    known_ahead: tuple[str, ...] = setting(
+        (), "A series' inputs that are given for the future, or none; if empty, those with values past the last target"
     )
     vocabulary: int = setting(2000, "The most words kept from a text column", low=1)
     dates: Literal["auto", "day-first", "month-first"] = setting(

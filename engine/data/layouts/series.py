@@ -14,7 +14,7 @@ import numpy as np
 
 from reverie.engine.data.dataset import Array, Coding, Dataset, Part
 from reverie.engine.data.gaps import refuse_evident_code
-from reverie.engine.data.history import History, Records, from_arrays, in_order
+from reverie.engine.data.history import History, Records, Rules, from_arrays, in_order
 from reverie.engine.data.layouts import cases
 from reverie.engine.data.memory import require_memory
 from reverie.engine.data.seasons import Adjustment, find_season, grows_in_proportion
@@ -34,7 +34,7 @@ MOST_COLUMNS = 1000
 
 @dataclass(frozen=True, kw_only=True)
 class Stretch(Part):
-    """`y` [steps] is the target in the user's units less `centre`, with gaps filled. `known` is never None."""
+    """`y` [steps(, targets)] is in the user's units less `centre`, with gaps filled. `known` is never None."""
 
     history: History
 
@@ -53,45 +53,55 @@ class SeriesCoding(Coding):
     adjustments: list[Adjustment] = field(default_factory=list)
     season: int = 0
     """In steps; 0 for none."""
-    centre: float = 0.0
-    positive: bool = False
-    """The target was never below zero, so no forecast is."""
+    centre: list[float] = field(default_factory=list)
+    positive: list[bool] = field(default_factory=list)
+    """For each target, that it was never below zero, so no forecast is."""
     first_tick: float = 0.0
+    targets: list[int] = field(default_factory=lambda: [0])
+    """The columns that are answered for."""
+    rules: Rules = field(default_factory=Rules)
 
     def __post_init__(self) -> None:
         self.inputs, self.features = "real", len(self.names)
-        self.feature_names, self.target_names = tuple(self.names), (self.names[0],)
+        self.feature_names, self.target_names = tuple(self.names), tuple(self.names[at] for at in self.targets)
         self.columns = self.table.roles() if self.table else {}
 
     def fit(self, history: History, steps: int, settings: DataSettings) -> None:
         """On the first `steps` of the history."""
         for place, column in enumerate(history.values.T):
-            trend, past = "none" if place >= self.features - self.drivers else settings.trend, column[:steps]
+            is_driver = place >= self.features - self.drivers
+            trend, past = "none" if is_driver else settings.trend, column[:steps]
             if trend == "auto" and not (column <= 0).any() and grows_in_proportion(past):
                 trend = "exponential"
             if trend == "exponential" and (column <= 0).any():
-                self._refuse_logarithm(place, column, strictly=place == 0)
+                self._refuse_logarithm(place, column, strictly=place in self.targets)
                 trend = "linear"
             fitted = Adjustment.fit(past, history.ticks[:steps], self.timeline, trend, settings.season != 1)
+            if is_driver and self.table:
+                fitted = fitted.lapsing(past, history.ticks[:steps], self.timeline)
             self.adjustments.append(fitted)
-        target = history.values[:steps, 0]
-        self.centre = 0.0 if self.adjustments[0].log else float(np.nanmean(target))
-        self.positive = bool(np.nanmin(target) >= 0 and (np.nanmin(target) == 0 or not self.adjustments[0].differenced))
+        for place in self.targets:
+            target, fitted = history.values[:steps, place], self.adjustments[place]
+            lowest = np.nanmin(target)
+            self.centre.append(0.0 if fitted.log else float(np.nanmean(target)))
+            self.positive.append(bool(lowest == 0 or (lowest > 0 and not fitted.differenced)))
         self.first_tick = float(history.ticks[0])
-        calendar = [round(period / self.timeline.step) for period in self.timeline.cycles.values()]
-        season = settings.season or next((each for each in calendar if 2 * each <= steps), 0)
+        season = settings.season or next((each for each in self.timeline.seasons if 2 * each <= steps), 0)
         season = season or find_season(self.encode(history.until(steps)).x[:, 0])
         self.season = season if season > 1 else 0
 
     def encode(self, history: History) -> Stretch:
         require_memory(history.values.nbytes * 3, f"A series of {len(history):,} steps")
-        x, levels = np.empty(history.values.shape, self.dtype), np.empty(0)
+        x = np.empty(history.values.shape, self.dtype)
+        levels = np.empty((len(history), len(self.targets)))
         for place, (column, adjustment) in enumerate(zip(history.values.T, self.adjustments, strict=True)):
             self._refuse_logarithm(place, column, strictly=adjustment.log)
             x[:, place], filled = adjustment.apply(column, history.ticks, history.timeline)
-            levels = levels if place else np.nan_to_num(filled - self.centre)
+            if place in self.targets:
+                levels[:, self.targets.index(place)] = filled
+        levels = np.nan_to_num(levels - self.centre)
         known = ~np.isnan(history.values[:, : self.features - self.drivers])
-        return Stretch(x, levels, known=known, history=history)
+        return Stretch(x, levels if len(self.targets) > 1 else levels[:, 0], known=known, history=history)
 
     def read(self, source: Any) -> Records:
         if self.table:
@@ -116,20 +126,21 @@ class SeriesCoding(Coding):
         return replace(self.encode(self.ordered(records)), keys=records.keys, notes=tuple(records.notes))
 
     def ordered(self, records: Records) -> History:
-        return _with_target(in_order(records, self.timeline.name, self.timeline), records, self.names[0])
+        return _with_target(in_order(records, self.timeline.name, self.rules, self.timeline), records, self.names[0])
 
     def restore_inputs(self, x: Array) -> Array:
         raise InputError("A series' values depend on its past. Use forecast or predict.")
 
     def restore_target(self, y: Array) -> Array:
-        return y.astype(np.float64) + self.centre
+        return y.astype(np.float64) + np.array(self.centre)
 
     def dump(self) -> tuple[dict[str, Any], dict[str, Array]]:
         return asdict(self), {}
 
     @classmethod
     def restore(cls, facts: Mapping[str, Any], arrays: Mapping[str, Array]) -> Self:
-        fitted = {"timeline": Timeline(**facts["timeline"])}
+        fitted = {"timeline": Timeline.restore(facts["timeline"]), "rules": Rules(**facts.get("rules", {}))}
+        fitted |= {key: np.atleast_1d(facts[key]).tolist() for key in ("centre", "positive")}
         parts: dict[str, Any] = {"adjustments": [Adjustment(**each) for each in facts["adjustments"]]}
         if facts["table"]:
             from reverie.engine.data.series_table import SeriesTable
@@ -165,20 +176,23 @@ def prepare(
         from reverie.engine.data.series_table import SeriesTable
 
         table, records = SeriesTable.fit(loaded.data, settings, loaded.target)
-        coding = SeriesCoding(table.names, 0, Timeline(table.time_name), table, list(settings.missing), dtype)
+        timeline, missing = Timeline(table.time_name), list(settings.missing)
+        coding = SeriesCoding(table.names, table.drivers, timeline, table, missing, dtype, targets=table.targets)
     if coding.features > MOST_COLUMNS:
         raise InputError(f"A series can have {MOST_COLUMNS:,} columns, and {records.name} has {coding.features:,}.")
-    timeline = coding.timeline if coding is stored else None
-    history = _with_target(in_order(records, coding.timeline.name, timeline), records, coding.names[0])
-    coding.timeline = history.timeline
-    first = int(np.isnan(history.values[:, 0]).argmin())
-    history = History(history.values[first:], history.ticks[first:], history.timeline, np.arange(len(history) - first))
+    if coding is stored:
+        history = coding.ordered(records)
+    else:
+        coding.rules = Rules(settings.calendar, settings.absent, settings.wild)
+        history = _with_target(in_order(records, coding.timeline.name, coding.rules), records, coding.names[0])
+        coding.timeline = history.timeline
+    history = history.since(int(np.isnan(history.values[:, 0]).argmin()))
     separate = loaded.test
     if separate is not None and not settings.hold_out:
         history, separate = _joined(coding, history, coding.ordered(coding.read(separate))) or history, None
     rows = history.end
     parts = split(rows, settings, own_test=separate is not None, in_order=True)
-    if (count := np.count_nonzero(~np.isnan(history.values[parts[0], 0]))) < FEWEST_STEPS:
+    if (count := np.count_nonzero(~np.isnan(history.values[parts[0]][:, coding.targets]), axis=0).min()) < FEWEST_STEPS:
         raise InputError(f"A series needs {FEWEST_STEPS} values to train on, and {records.name} leaves {count}.")
     if coding is not stored:
         coding.fit(history, len(parts[0]), settings)
@@ -193,8 +207,9 @@ def prepare(
 
 
 def _from_arrays(data: Arrays, settings: DataSettings, dtype: str) -> tuple[SeriesCoding, Records]:
-    if settings.roles:
-        raise InputError(f"{data.name} has no named columns, so data.roles does not apply.")
+    for key in ("roles", "known_ahead"):
+        if set(getattr(settings, key)) - {"none"}:
+            raise InputError(f"{data.name} has no named columns, so data.{key} does not apply.")
     missing = list(settings.missing)
     width = from_arrays(data, 0, missing).values.shape[1]
     drivers = 0 if data.y is None else data.x[0].size
@@ -208,7 +223,8 @@ def _from_arrays(data: Arrays, settings: DataSettings, dtype: str) -> tuple[Seri
     refuse_evident_code(dict(zip(names[:256], records.values.T, strict=False)), missing, data.name)
     if drivers:
         records.notes.append("y is one series, driven by x. Separate sequences need x as [cases, steps, inputs].")
-    return SeriesCoding(names, drivers, Timeline(), None, missing, dtype, column), records
+    targets = list(range(width - drivers)) if drivers and settings.target in ("", "y") else [0]
+    return SeriesCoding(names, drivers, Timeline(), None, missing, dtype, column, targets=targets), records
 
 
 def _numbered(name: str, count: int) -> list[str]:
@@ -243,9 +259,11 @@ def _separate_test(coding: SeriesCoding, history: History, test: Stretch, notes:
 def _joined(coding: SeriesCoding, history: History, later: History) -> History | None:
     """The two as one series, if the later one's times carry straight on."""
     past = history.until(history.end)
-    if not (coding.table and coding.table.time and 0 < later.ticks[0] - past.ticks[-1] < 1.5 * coding.timeline.step):
+    late = later.ticks[0] - coding.timeline.after(past.ticks[-1], 1)[0]
+    if not (coding.table and coding.table.time and -1 < late / coding.timeline.step < 0.5):
         return None
-    return replace(past, values=np.vstack([past.values, later.values]), ticks=np.append(past.ticks, later.ticks))
+    values, ticks = np.vstack([past.values, later.values]), np.append(past.ticks, later.ticks)
+    return replace(past, values=values, ticks=ticks, written=len(past) + later.written)
 
 
 def _summary(coding: SeriesCoding, history: History) -> list[str]:
@@ -253,7 +271,7 @@ def _summary(coding: SeriesCoding, history: History) -> list[str]:
     first, last = timeline.spell(history.ticks[[0, end - 1]])
     dated = f", {timeline.spacing} apart, from {first} to {last}" if coding.table and coding.table.time else ""
     season = f", with a season of {coding.season:,} (data.season)" if coding.season else ""
-    notes = [f"A series of {end:,} steps{dated}{season}."]
+    notes = [f"A series of {end:,} steps{dated}{season}.", *timeline.summary()]
     if gaps := np.count_nonzero(np.isnan(history.values[:end])):
         notes.append(f"Gaps, filled from the last value before each and never scored: {gaps:,}.")
     if how := coding.adjustments[0].summary():

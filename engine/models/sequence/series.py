@@ -35,12 +35,23 @@ class Series(Stream):
 
     def __init__(self, model: SequenceModel[Any], coding: SeriesCoding) -> None:
         super().__init__(model)
-        self.coding, self.adjustment = coding, coding.adjustments[0]
+        self.coding = coding
+        self.targets = coding.targets
+        self.adjustments = [coding.adjustments[place] for place in coding.targets]
         self.inputs = coding.features
         self.outputs = self.fed_back = coding.features - coding.drivers
-        others = self.outputs - 1
-        # The other columns are forecast only to be fed back, so together they count as much as the target.
-        self._importance = torch.tensor([1.0, *[1 / max(others, 1)] * others], dtype=model.dtype, device=model.device)
+        # The other columns are forecast only to be fed back, so together they count as much as a target.
+        others = self.outputs - len(self.targets)
+        importance = [1.0 if place in self.targets else 1 / others for place in range(self.outputs)]
+        self._importance = torch.tensor(importance, dtype=model.dtype, device=model.device)
+
+        def for_each_target(values: Sequence[float], dtype: torch.dtype = torch.float64) -> Tensor:
+            return torch.tensor(values, dtype=dtype, device=model.device)
+
+        self.scales = for_each_target([each.scale for each in self.adjustments])
+        self.differenced = for_each_target([each.differenced for each in self.adjustments], torch.bool)
+        self._logged = for_each_target([each.log for each in self.adjustments], torch.bool)
+        self._floors = for_each_target(np.where(coding.positive, np.negative(coding.centre), -np.inf).tolist())
 
     def window(self, part: Batch, ends: Tensor, length: int, last: int) -> Episodes:
         assert part.known is not None
@@ -66,7 +77,7 @@ class Series(Stream):
         return torch.cat([whole.inputs, whole.targets, whole.weights], 2)[:, 0], offsets[:, None]
 
     def run_freely(self, part: Batch, origins: Tensor, steps: int) -> Work[Tensor]:
-        """The coded target [steps, origins], from each origin on, with every output fed back as the next input."""
+        """The coded targets [steps, origins, targets], with every output fed back as the next input."""
         model, starts = self.model, []
         for some in origins.split(max(1, self.room // model.memory)):
             starts.append(model.run(self.window(part, some, model.memory, 0).inputs, None, 1))
@@ -74,32 +85,31 @@ class Series(Stream):
         z, state = torch.cat([z for z, _ in starts], 1), torch.cat([state for _, state in starts])
         # A net knows nothing of values far beyond any that it has met, and would feed on its own errors there.
         seen = part.x[: int(origins.max()), : self.fed_back].abs().cummax(0).values[origins - 1]
-        feedback, path = Bounded((2 * seen).clamp_(min=4)), z.new_empty(steps, len(origins))
+        feedback, path = Bounded((2 * seen).clamp_(min=4)), z.new_empty(steps, len(origins), len(self.targets))
         for spell in self.spells(steps, len(origins)):
             drivers = self._drivers(part, steps_until(origins + spell.stop, len(spell)))
             x = torch.nn.functional.pad(drivers, (self.fed_back, 0))
             z, state = model.run_on(x, z, state, feedback)
-            path[spell.start : spell.stop] = x[..., 0]
+            path[spell.start : spell.stop] = x[..., self.targets]
             yield "evaluating"
         return path
 
     def departures(self, part: Batch, origins: Tensor, steps: int) -> Work[tuple[Tensor, Tensor]]:
-        """How far free runs stray from the part's target, as `levels` takes it, and the step numbers of each."""
+        """How far free runs stray from the part's targets, as `levels` takes it, and the step numbers of each."""
         path = yield from self.run_freely(part, origins, steps)
         at = steps_until(origins + steps - 1, steps)
-        strayed = (path.double() - part.x[at, 0]) * self.adjustment.scale
-        return strayed.cumsum(0) if self.adjustment.differenced else strayed, at
+        strayed = (path.double() - part.x[at][..., self.targets]) * self.scales
+        return strayed.cumsum(0).where(self.differenced, strayed), at
 
     def levels(self, part: Batch, at: Tensor, strayed: Tensor) -> Tensor:
         """Forecasts in the units of `part.y`. Trend and season are the same for forecast and truth, so they cancel."""
-        truth = part.target[at].double()
-        levels = truth * strayed.clamp(max=100).exp() if self.adjustment.log else truth + strayed
-        return levels.clamp(min=-self.coding.centre) if self.coding.positive else levels
+        truth = _truth(part)[at].double()
+        return (truth * strayed.clamp(max=100).exp()).where(self._logged, truth + strayed).clamp(min=self._floors)
 
     def next_levels(self, part: Batch, z: Tensor, steps: Tensor) -> Tensor:
         """`levels`, from the outputs of `one_step`."""
         at = steps.clamp(min=0)
-        return self.levels(part, at, (z[..., 0].double() - part.x[at, 0]) * self.adjustment.scale)
+        return self.levels(part, at, (z[..., self.targets].double() - part.x[at][..., self.targets]) * self.scales)
 
     def batch(self, part: Part) -> Batch:
         """The levels keep double precision, as they hold an answer's digits."""
@@ -113,27 +123,27 @@ class Series(Stream):
         part, places = self.batch(given), given.history.places
         rows = places[places < len(given)] if given.weight is None else np.flatnonzero(given.weight)
         # A row with no time has the place -1, which is the spare one at the end.
-        found, truth = np.full(len(given) + 1, np.nan), np.append(given.history.values[:, 0], np.nan)
-        first = int(np.isnan(truth).argmin()) + 1 if given.weight is None else self.first_scored(part)
+        found = np.full((len(given) + 1, len(self.targets)), np.nan)
+        truth = np.vstack([given.history.values[:, self.targets], found[-1:]])
+        first = int(np.isnan(truth[:, 0]).argmin()) + 1 if given.weight is None else self.first_scored(part)
         for z, _, steps in self.one_step(part, first) if first < len(part) else ():
             found[to_array(steps[steps >= first])] = to_array(self.next_levels(part, z, steps)[steps >= first])
-        value = self.coding.restore_target(found[rows, None])
-        return Outcome(value, truth=truth[rows, None], keys=given.keys, notes=given.notes)
+        value = self.coding.restore_target(found[rows])
+        return Outcome(value, truth=truth[rows], keys=given.keys, notes=given.notes)
 
     def backtest(self, part: Batch, count: int) -> Work[tuple[dict[str, Tensor], Tensor]]:
-        """Squared errors [horizon, origins] of the model and the baselines, and where the truth is known."""
+        """Squared errors [horizon, origins, targets] of the model and the baselines, and where the truth is known."""
         assert part.known is not None
         first, horizon, season = self.first_scored(part), self._horizon(part), self.coding.season
         origins = evenly(first, len(part) - horizon, count, part.x)
         strayed, at = yield from self.departures(part, origins, horizon)
-        known, y = part.known[:, 0], part.target.double()
-        latest = (torch.arange(len(y), device=y.device) * known).cummax(0).values
-        forecasts = {"backtest": self.levels(part, at, strayed), "persistence": y[latest[origins - 1]]}
+        known, y = part.known[:, self.targets], _truth(part).double()
+        latest = (torch.arange(len(y), device=y.device)[:, None] * known).cummax(0).values
+        forecasts = {"backtest": self.levels(part, at, strayed), "persistence": y.gather(0, latest[origins - 1])}
         if season and first >= season:
             forecasts["seasonal_naive"] = y[origins - season + (at - origins) % season]
-        return {name: (forecast - y[at]).square().where(known[at], 0) for name, forecast in forecasts.items()}, known[
-            at
-        ]
+        squares = {name: (forecast - y[at]).square().where(known[at], 0) for name, forecast in forecasts.items()}
+        return squares, known[at]
 
     def first_scored(self, part: Batch) -> int:
         assert part.known is not None
@@ -151,7 +161,8 @@ class Series(Stream):
         figures = yield from means(self._totals(part, *each) for each in rows)
         figures["rmse"] = (figures.pop("squares") / figures.pop("targets")).sqrt()
         if final:
-            deviation = part.target[first:][part.known[first:, 0]].double().std(correction=0)
+            truth = _truth(part)[first:].double().where(part.known[first:, self.targets], math.nan)
+            deviation = (truth - truth.nanmean(0)).square().nanmean().sqrt()
             squares, known = yield from self.backtest(part, ORIGINS)
             figures |= {f"{name}_rmse": (each.sum() / known.sum()).sqrt() for name, each in squares.items()}
             if deviation > 0:
@@ -195,8 +206,8 @@ class Series(Stream):
         return max(1, min(int(self.model.config.horizon), len(part) - self.first_scored(part)))
 
     def _totals(self, part: Batch, z: Tensor, episodes: Episodes, steps: Tensor) -> Figures:
-        errors = self.next_levels(part, z, steps) - part.target[steps.clamp(min=0)]
-        scored = episodes.weights[..., 0]
+        errors = self.next_levels(part, z, steps) - _truth(part)[steps.clamp(min=0)]
+        scored = episodes.weights[..., self.targets]
         return episodes.totals(z) | {"squares": errors.square().where(scored > 0, 0).sum(), "targets": scored.sum()}
 
     def _forecast(self) -> View:
@@ -206,17 +217,24 @@ class Series(Stream):
         origin = len(part) - steps if part.weight is None else self.first_scored(part)
         strayed, at = finish(self.departures(part, torch.tensor([origin], device=part.x.device), steps))
         shown = slice(max(0, origin - max(steps // 3, 30)), origin + steps)
-        truth = np.where(to_array(part.known[shown, 0]), coding.restore_target(to_array(part.target[shown])), np.nan)
+        truth = coding.restore_target(to_array(_truth(part)[shown]))[:, 0]
+        truth[~to_array(part.known[shown, 0])] = np.nan
         x, label = np.arange(shown.start, shown.stop) + 1.0, "step"
         line = coding.timeline
-        if line.unit in ("number", "month") and not (part is self.model.data.get("test") and part.weight is None):
+        is_even = line.unit in ("number", "month") and not line.closures
+        if is_even and not (part is self.model.data.get("test") and part.weight is None):
             x, label = line.years(coding.first_tick + (x - 1) * line.step), line.name
-        free = coding.restore_target(to_array(self.levels(part, at, strayed)[:, 0]))
+        free = coding.restore_target(to_array(self.levels(part, at, strayed)[:, 0]))[:, 0]
         lines = (Line(coding.names[0], x, truth), Line("forecast", x[-steps:], free))
         return Curve(lines, label, marks=((float(x[-steps]), "free run"),))
 
     def _by_horizon(self) -> View:
         squares, known = finish(self.backtest(self.shown, _FEW_ORIGINS))
         ahead, names = np.arange(1, len(known) + 1), {"backtest": "model", "seasonal_naive": "seasonal naive"}
-        errors = {name: to_array((each.sum(1) / known.sum(1)).sqrt()) for name, each in squares.items()}
+        errors = {name: to_array((each.sum((1, 2)) / known.sum((1, 2))).sqrt()) for name, each in squares.items()}
         return Curve(tuple(Line(names.get(name, name), ahead, rmse) for name, rmse in errors.items()), "steps ahead")
+
+
+def _truth(part: Batch) -> Tensor:
+    """[steps, targets]"""
+    return part.target.reshape(len(part), -1)

@@ -1,0 +1,71 @@
+"""Finds the times that never occur in a series: nights, weekends, lunch breaks, and stretches of the year."""
+
+import numpy as np
+
+from reverie.engine.data.dataset import Array
+
+DAY = 86_400_000
+WEEK = 7 * DAY
+YEAR = 12 * 31
+"""Days in a year whose months all have 31, so that a date has the same place in every year."""
+_CHANCE = 0.05
+"""That rows absent at random are taken for a pattern."""
+_SHORTEST_CLOSURE = 14
+
+
+def weekly_slots(times: Array) -> list[int]:
+    """The times of the week that have rows, or none if those are evenly spaced. All times are in milliseconds."""
+    if not np.ptp(np.diff(times)):
+        return []
+    slots = _recurring(times, WEEK)
+    if slots is None:  # A few weeks may still show the hours of a day, and the days of a week.
+        hours = _recurring(times, DAY)
+        if hours is None:
+            return []
+        days = _recurring(np.unique(times // DAY * DAY), WEEK)
+        slots = np.add.outer(np.arange(0, WEEK, DAY) if days is None else days, hours).ravel()
+    return slots.tolist() if np.ptp(np.diff(slots, append=slots[0] + WEEK)) else []
+
+
+def _recurring(times: Array, period: int) -> Array | None:
+    """The places in a cycle that have rows, if so few rows are absent that the other places are not empty by chance."""
+    cycles, places = np.divmod(times, period)
+    slots, which, counts = np.unique(places, return_inverse=True, return_counts=True)
+    # A shop that opened on two Sundays is closed on Sundays, unless they were the last two.
+    recent = np.bincount(which[times > times[-1] - 2 * period], minlength=len(slots))
+    rare = (counts <= 0.1 * counts.max()) & (recent < 2)
+    if counts[rare].sum() <= 0.02 * len(times) and np.median(counts) >= 0.8 * len(np.unique(cycles)):
+        usual = ~rare[which]
+        slots, cycles, places = slots[~rare], cycles[usual], places[usual]
+    first, last = np.searchsorted(slots, places[[0, -1]])
+    expected = (len(np.unique(cycles)) - 1) * len(slots) + last - first + 1
+    repeats = expected / len(slots)
+    absent = (expected - len(places) + 1) / (expected + 2)
+    return slots if repeats >= 2 and len(slots) * absent**repeats < _CHANCE else None
+
+
+def day_of_year(times: Array) -> Array:
+    """From 0 to `YEAR`."""
+    months = times.astype("M8[M]")
+    days: Array = months.astype(np.int64) % 12 * 31 + (times.astype("M8[D]") - months).astype(np.int64)
+    return days
+
+
+def yearly_closures(times: Array, ticks: Array, step: float) -> list[list[int]]:
+    """Stretches with no row in any year, each as the last `day_of_year` before it and the days until the next row."""
+    days, lost = day_of_year(times), np.rint(np.diff(ticks) / step) - 1
+    gaps = np.diff(times.astype("M8[Y]").astype(np.int64) * YEAR + days)
+    seen = np.unique(days)
+    found = []
+    for start, length in zip(seen.tolist(), np.diff(seen, append=seen[0] + YEAR).tolist(), strict=True):
+        if length <= max(_SHORTEST_CLOSURE, 1.5 * np.median(gaps) if length > _SHORTEST_CLOSURE else 0):
+            continue
+        across = (start - days[:-1]) % YEAR + length <= gaps
+        # Data that starts as one season opens, and ends as another closes, shows the closure once more.
+        framed = max((days[0] - start - length) % YEAR, (start - days[-1]) % YEAR) < _SHORTEST_CLOSURE
+        if np.count_nonzero(across) < (1 if framed else 2) or np.median(gaps[across]) > 1.5 * length:
+            continue
+        absent = (np.count_nonzero(lost[~across]) + 1) / (len(times) + 2)
+        if 12 * absent ** lost[across].sum() < _CHANCE:
+            found.append([start, length])
+    return found
