@@ -116,7 +116,8 @@ class Readout(SequenceModel[S]):
         return {"readout.weights": self.weights, "readout.bias": self.bias}
 
     def choices(self) -> Mapping[str, Any]:
-        return {"model.ridge": [self._best_ridge()]} if "validation" in self.data else {}
+        """A weaker ridge can fly off when it runs freely, which only validation shows. A stronger one is safe."""
+        return {"model.ridge": [ridge for ridge in self.ridges if ridge >= self._best_ridge()]}
 
     def remarks(self) -> Sequence[str]:
         best = self._best_ridge()
