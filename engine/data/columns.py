@@ -25,8 +25,11 @@ MIXED = "mixing numbers with text such as"
 _SAMPLE = 2000
 _NUMBER_LIKE = re.compile(rf"(?im)^([^\w\n]*\d|({NO_NUMBER})$)")
 _CLOCK_LIKE = re.compile(r"(?m)^\d\d?(:\d\d|\.\d\d\.\d\d$)")
-_NAMED_AS_MEASURE = re.compile(r"(?i)x\d?|t|time|step|second|minute|hour|day|week|month|year|age")
-_NAMED_AS_ID = re.compile(
+_NAMED_AS_MEASURE = re.compile(
+    r"(?i)^(x\d?|t)$|(^|[\W_])"
+    r"(time|time(step|stamp)|step|second|sec|minute|hour|hr|day|week|month|quarter|year|yr|period|epoch|age)s?($|[\W_])"
+)
+NAMED_AS_ID = re.compile(
     r"(?i:(^|[\W_])(id|uuid|guid)$|^id[\W_]|^(index|idx|row|rownames?|no\.?|nr\.?|#|user_?id)$"
     r"|^(unnamed: 0(\.\d+)?|__index_level_\d+__|level_0|\.\.\.1|s[lr]?\W+no\.?)$"  # A saved frame's row numbers.
     r"|^(sample|serial|row|record|case|order|invoice|customer|account|phone)[\W_]?(number|num|no\.?|nr|id)$)"
@@ -234,29 +237,33 @@ def _guess_number(table: Table, name: str, missing: Sequence[str]) -> Column | N
     if np.isnan(low) or (low >= 2**53 and table.text(name).str.contains(r"^\d+$").all()):
         return None  # Whole numbers too long for float64 are codes.
     if low == high:
-        return Column(name, "ignored", CONSTANT, key=bool(_NAMED_AS_ID.search(name)))
+        return Column(name, "ignored", CONSTANT, key=bool(NAMED_AS_ID.search(name)))
     if _numbers_are_dates(table, name, missing, low, high):
         return Column(name, "date", kind="date", key=True)
     if (values[:_SAMPLE] > np.floor(values[:_SAMPLE])).any():
         return Column(name, "number", kind="number")
     cells = table.cells[name]
-    if _NAMED_AS_ID.search(name) or (isinstance(cells, pl.Series) and cells.str.contains(r"^0\d{3,}$").any()):
+    if NAMED_AS_ID.search(name) or (isinstance(cells, pl.Series) and cells.str.contains(r"^0\d{3,}$").any()):
         return _guess_text(table, name, missing)
-    first = name == next(iter(table.cells)) and not _NAMED_AS_MEASURE.fullmatch(name)
-    if (
-        len(values) >= 20
-        and (first or name.lower().endswith("id"))
-        and len(np.unique(values[:_SAMPLE])) == len(values[:_SAMPLE])
-    ):
-        steps = np.diff(values)
-        unnamed = table.headed and name == "column_1"
-        if (
-            unnamed
-            or (values[0] in (0, 1) and (steps == 1).all())
-            or (name.lower().endswith("id") and (steps > 0).all())
-        ):
-            return Column(name, "ignored", ROW_NUMBER, key=True)
+    if _is_counter(table, name, values):
+        return Column(name, "ignored", ROW_NUMBER, key=True)
     return Column(name, "number", kind="number")
+
+
+def _is_counter(table: Table, name: str, values: Array) -> bool:
+    """Whether whole numbers do no more than number the rows. A time is no counter, though it may go up in ones."""
+    if len(values) < 20 or len(np.unique(values[:_SAMPLE])) < len(values[:_SAMPLE]):
+        return False
+    if table.headed and name == "column_1":
+        return True
+    steps = np.diff(values)
+    if name.lower().endswith("id") and (steps > 0).all():
+        return True
+    are_years = values.min() >= 1700 and values.max() <= 2035
+    if are_years or _NAMED_AS_MEASURE.search(name) or not ((steps > 0).all() or (steps < 0).all()):
+        return False
+    # A first column still counts the rows once some of them have been deleted.
+    return bool(np.mean(np.abs(steps) == 1) >= (0.8 if name == next(iter(table.cells)) else 1))
 
 
 def _mostly_numbers(strays: pl.Series, values: Array) -> bool:
@@ -279,7 +286,7 @@ def _numbers_are_dates(table: Table, name: str, missing: Sequence[str], low: flo
     if named and 160_001 <= low <= high <= 219_912:
         months = numbers.parse(table, name, missing).point % 100
         return not ((months < 1) | (months > 12) | (months % 1 > 0)).any()
-    if low < (1e6 if named else 1.6e7) or high > 2.2e13 or _NAMED_AS_ID.search(name):
+    if low < (1e6 if named else 1.6e7) or high > 2.2e13 or NAMED_AS_ID.search(name):
         return False
     text = table.present(name, missing).drop_nulls()
     text = text[:: max(1, len(text) // _SAMPLE)]
@@ -293,7 +300,7 @@ def _guess_text(table: Table, name: str, missing: Sequence[str], sample: pl.Seri
     else:
         labels = table.labels(name, missing)
         distinct, present = len(labels.names), int(np.count_nonzero(labels.codes >= 0))
-    named = bool(_NAMED_AS_ID.search(name))
+    named = bool(NAMED_AS_ID.search(name))
     if distinct == 0:
         return Column(name, "ignored", "empty")
     if distinct == 1 and present == len(table):

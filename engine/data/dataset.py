@@ -10,10 +10,12 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from reverie.engine.data.seen import SeenRows
 from reverie.engine.errors import InputError
-from reverie.engine.settings.data import Inputs, Role
+from reverie.engine.settings.data import Inputs, Needs, Role
 
 Array = NDArray[Any]
+Split = Literal["random", "group", "time"]
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,13 @@ class Part:
 
     def __len__(self) -> int:
         return len(self.x)
+
+    def rows(self, chosen: Array) -> Part:
+        arrays = (self.y, self.weight, self.known, self.index)
+        y, weight, known, index = (None if array is None else array[chosen] for array in arrays)
+        if weight is not None and weight.any():
+            weight = weight / weight.mean()
+        return Part(self.x[chosen], y, weight, known, index)
 
 
 def require_within(name: str, stored: ArrayLike, least: ArrayLike, stop: ArrayLike) -> None:
@@ -91,6 +100,10 @@ class Coding(ABC):
         `x` may share the source's memory.
         """
 
+    def row_hashes(self, source: Any, needs: Needs) -> Array | None:
+        """A hash for each row that `apply` gives, equal for the same case. None if its rows are not cases."""
+        return None
+
     @abstractmethod
     def restore_inputs(self, x: Array) -> Array | Mapping[str, Array]:
         """Coded rows in the user's own coding: named columns for a table, otherwise an array."""
@@ -121,8 +134,10 @@ class Dataset:
     """A hash of the data, the same on any machine."""
     notes: tuple[str, ...] = ()
     """What was decided and what was dropped, in sentences for the user."""
-    split: Literal["random", "group", "time"] = "random"
+    split: Split = "random"
     """How a table's rows were held out. With time, the validation and then the test rows are the latest."""
+    seen: SeenRows | None = None
+    """The train and validation rows, if the coding has `row_hashes`."""
 
     def parts(self) -> dict[str, Part]:
         named = {"train": self.train, "validation": self.validation, "test": self.test}

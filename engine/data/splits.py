@@ -16,11 +16,14 @@ def split(
     own_test: bool = False,
     classes: Array | None = None,
     in_order: bool = False,
+    groups: Array | None = None,
 ) -> tuple[Array, Array, Array]:
     """The train, validation and test row numbers, each ascending. The last two may be empty.
 
     With `classes`, each class is held out in proportion and keeps at least one row for training.
-    `in_order` holds out the end: validation, then test. With `own_test`, `data.test` is not used.
+    Rows that have the same value in `groups` stay together.
+    `in_order` holds out the last rows, or the highest groups: validation, then test.
+    With `own_test`, `data.test` is not used.
     The test rows depend on nothing but `data.test` and `data.seed`. Under `data.bag`, training rows repeat.
     """
     fraction = 0.0 if own_test else settings.test
@@ -29,37 +32,66 @@ def split(
             f"data.validation ({settings.validation:g}) and data.test ({fraction:g}) leave no rows "
             "to train on; together they must be below 1."
         )
-    if settings.bag and in_order:
+    if settings.bag and in_order and groups is None:
         raise InputError("data.bag draws rows with replacement, which would break the order of a series.")
-    rng = np.random.default_rng(settings.seed)
-    queue = np.arange(rows)[::-1] if in_order else rng.permutation(rows)
-    spare = rows - 1
-    if classes is not None and not in_order:
-        queue, spare = _interleave(queue, classes[queue], rng)
-    tested = min(round(rows * fraction), spare)
+
+    # The first row of each group stands for it in the queue of what is held out.
+    if groups is None:
+        leaders = leader_of = np.arange(rows)
+    else:
+        _, leaders, places = np.unique(groups, return_index=True, return_inverse=True)
+        leader_of = leaders[places]
+    sizes = np.bincount(leader_of, minlength=rows)
+    queue, spare = (leaders[::-1], len(leaders) - 1) if in_order else _shuffled(sizes, classes, settings.seed)
+
+    tested = min(_enough(sizes[queue], round(rows * fraction)), spare)
     test, rest = queue[:tested], queue[tested:]
     part = np.zeros(rows, np.int8)
     part[test] = _TEST
     if settings.folds:
-        _mark_fold(part, rest, settings, classes, in_order)
+        _mark_fold(part, rest, settings, classes, in_order, "rows" if groups is None else "groups")
     else:
-        part[rest[: min(round(rows * settings.validation), spare - tested)]] = _VALIDATION
+        part[rest[: min(_enough(sizes[rest], round(rows * settings.validation)), spare - tested)]] = _VALIDATION
+    part = part[leader_of]
     train, validation, test = (np.flatnonzero(part == kind) for kind in (_TRAIN, _VALIDATION, _TEST))
     if settings.bag:
         train = np.sort(np.random.default_rng([settings.seed, settings.bag]).choice(train, len(train)))
     return train, validation, test
 
 
-def _mark_fold(part: Array, rest: Array, settings: DataSettings, classes: Array | None, in_order: bool) -> None:
+def _shuffled(sizes: Array, classes: Array | None, seed: int) -> tuple[Array, int]:
+    """The rows that lead a group, in random order, and how many of the first may be held out."""
+    rng = np.random.default_rng(seed)
+    queue = rng.permutation(len(sizes))
+    queue = queue[sizes[queue] > 0]
+    spare = len(queue) - 1
+    if classes is not None:
+        queue, spare = _interleave(queue, classes[queue], rng)
+    # One outsize group, such as all the blank rows, would be most of a held-out split. It trains.
+    outsize = sizes[queue] > max(len(sizes) / 20, 10 * len(sizes) / len(queue))
+    return np.concatenate([queue[~outsize], queue[outsize]]), spare - np.count_nonzero(outsize[:spare])
+
+
+def _enough(sizes: Array, rows: int) -> int:
+    """How many groups from the front come nearest to holding `rows` rows. It is at least one, if any are wanted."""
+    sizes = sizes[:rows]
+    return max(min(rows, 1), int(np.searchsorted(sizes.cumsum() - sizes / 2, rows)))
+
+
+def _mark_fold(
+    part: Array, rest: Array, settings: DataSettings, classes: Array | None, in_order: bool, units: str
+) -> None:
     folds, fold = settings.folds, settings.fold
-    if not 2 <= folds <= len(rest) - in_order or fold >= folds:
+    most = len(rest) - 1 if in_order else len(rest)
+    if not 2 <= folds <= most or fold >= folds:
         raise InputError(
-            f"data.folds must be 0, or from 2 to the number of rows ({len(rest) - in_order:,}), "
+            f"data.folds must be 0, or from 2 to the number of {units} ({most:,}), "
             f"and data.fold must be below it; got {folds} and {fold}."
         )
     if in_order:  # Rolling origins: each fold validates on one block, and trains on all before it.
         blocks = np.array_split(rest[::-1], folds + 1)
-        part[rest[rest > blocks[fold + 1][-1]]] = _UNUSED
+        for later in blocks[fold + 2 :]:
+            part[later] = _UNUSED
         part[blocks[fold + 1]] = _VALIDATION
     else:
         dealt = rest if classes is None else rest[np.argsort(classes[rest], kind="stable")]

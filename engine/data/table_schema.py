@@ -14,6 +14,7 @@ from reverie.engine.data.choose import MOST_STATES
 from reverie.engine.data.columns import (
     CONSTANT,
     FREE_TEXT,
+    NAMED_AS_ID,
     ROW_NUMBER,
     Column,
     check_missing_codes,
@@ -67,8 +68,17 @@ class TableSchema(Schema):
         picture, missing = list(settings.picture), list(settings.missing)
         schema = cls(picture, targets, classify, weight, missing, list(columns.values()), table.headed)
         schema._suit(table, needs, [column for name, column in columns.items() if name not in given])
+        group = settings.group and settings.split in ("auto", "group") and table.require(settings.group, "data.group")
+        if group and group not in given:
+            schema._ignore_id(columns[group])
         settle_marks(table, schema.columns, settings.decimal)
         return schema
+
+    def _ignore_id(self, group: Column) -> None:
+        """No held-out row has a group's id that was trained on, so there is nothing to learn from it."""
+        inputs = self._inputs()
+        if NAMED_AS_ID.search(group.name) and group in inputs and len(inputs) > 1:
+            group.role, group.kind, group.reason, group.key = "ignored", "", "the id of a group", True
 
     def _suit(self, table: Table, needs: Needs, free: Sequence[Column]) -> None:
         """Revise the roles that depend on the model, or on the table as a whole."""

@@ -9,6 +9,8 @@ FORMAT_1_SETTINGS: dict[str, Any] = {
     "data.absent": "gap",
     "data.known_ahead": ["none"],
     "data.refit": False,
+    "data.split": "random",
+    "data.drop_overlap": False,
 }
 """The settings that format 1 did not have, each with the value that does what was done then.
 

@@ -17,6 +17,8 @@ OF_ONE_SOURCE = (
     "data.roles",
     "data.missing",
     "data.weight",
+    "data.split",
+    "data.group",
     "data.picture",
     "data.season",
     "data.trend",
@@ -34,6 +36,11 @@ class DataSettings:
     target: str = setting("", "The column to predict")
     validation: float = setting(0.1, "Fraction of all rows held out to steer training", low=0, below=1)
     test: float = setting(0.1, "Fraction of all rows held out for the final measure", low=0, below=1)
+    split: Literal["auto", "random", "group", "time"] = setting(
+        "auto", "Which rows are held out: any, whole groups and all the copies of a row, or the latest"
+    )
+    group: str = setting("", "The column whose rows stay in one split; with data.split=time, the time")
+    drop_overlap: bool = setting(True, "Leaves the rows that were trained on out of separate test data")
     refit: bool = setting(True, "After testing on the latest rows in time, train again on every row to answer with")
     hold_out: bool = setting(True, "Set to false to train on every row, as a refit does; nothing is then tested")
     seed: int = setting(0, "Seeds the splits, so that runs with other seeds share them", low=0, below=2**63)

@@ -11,16 +11,18 @@ from typing import Any, Self
 
 import numpy as np
 
+from reverie.engine.data.copies import find_repeats, row_hashes
 from reverie.engine.data.dataset import Array, Coding, Dataset, Part
 from reverie.engine.data.fields import Numbers
 from reverie.engine.data.gaps import blank_codes
+from reverie.engine.data.holdout import Holdout, choose_holdout, group_rows, new_test_rows, split_rows
 from reverie.engine.data.memory import require_memory
+from reverie.engine.data.seen import SeenRows
 from reverie.engine.data.sources import Loaded, read
-from reverie.engine.data.splits import split
 from reverie.engine.data.target import Target, are_classes
 from reverie.engine.data.values import Arrays, Labels, fingerprint, native
 from reverie.engine.errors import InputError
-from reverie.engine.settings.data import DataSettings
+from reverie.engine.settings.data import DataSettings, Needs
 
 
 @dataclass
@@ -31,6 +33,7 @@ class CaseCoding(Coding):
     steps: int
     missing: list[str]
     dtype: str
+    holdout: Holdout
 
     def __post_init__(self) -> None:
         self.inputs, self.features, self.columns = "real", self.numbers.width, {}
@@ -59,6 +62,11 @@ class CaseCoding(Coding):
         y = self.target.encode(found, self.dtype)
         return Part(coded, y.reshape(len(x), -1, *y.shape[1:]) if self.each_step else y, keys=data.keys)
 
+    def row_hashes(self, source: Any, needs: Needs) -> Array:
+        data = read(source)
+        assert isinstance(data, Arrays)
+        return row_hashes([_inputs(data, self.missing)])
+
     def restore_inputs(self, x: Array) -> Array:
         return self.numbers.decode(x.reshape(-1, self.features)).reshape(x.shape)
 
@@ -73,7 +81,12 @@ class CaseCoding(Coding):
 
     @classmethod
     def restore(cls, facts: Mapping[str, Any], arrays: Mapping[str, Array]) -> Self:
-        return cls(**{**facts, "numbers": Numbers(**facts["numbers"]), "target": Target(**facts["target"])})
+        fitted = {
+            "numbers": Numbers(**facts["numbers"]),
+            "target": Target(**facts["target"]),
+            "holdout": Holdout(**facts.get("holdout", {})),
+        }
+        return cls(**{**facts, **fitted})
 
 
 CODING = CaseCoding
@@ -95,7 +108,11 @@ def from_loaded(loaded: Loaded, settings: DataSettings, dtype: str, stored: Case
     if not len(usable):
         raise InputError(f"No sequence in {data.name} has a target.")
     strata = targets.codes[usable] if isinstance(targets, Labels) and not each_step else None
-    rows = [usable[each] for each in split(len(usable), settings, own_test=loaded.test is not None, classes=strata)]
+    repeats = find_repeats([x])
+    holdout = stored.holdout if stored else choose_holdout(settings, repeats)
+    groups = group_rows(holdout, repeats.hashes)
+    rows, split_notes = split_rows(holdout, groups, usable, settings, loaded.test is not None, strata)
+    seen = SeenRows.of(repeats.hashes, repeats.chance, rows[0], rows[1])
 
     if stored:
         coding = stored
@@ -103,7 +120,7 @@ def from_loaded(loaded: Loaded, settings: DataSettings, dtype: str, stored: Case
         trained = (rows[0][:, None] * x.shape[1] + np.arange(x.shape[1])).ravel()
         numbers = Numbers.fit([], x.reshape(-1, x.shape[2]), trained, "standard", flags=False)
         target = Target.fit(["y"], targets, trained if each_step else rows[0])
-        coding = CaseCoding(numbers, target, each_step, x.shape[1], missing, dtype)
+        coding = CaseCoding(numbers, target, each_step, x.shape[1], missing, dtype, holdout)
     whole = coding.apply(data)
     assert whole.y is not None
     hashes = loaded.fingerprints()
@@ -115,11 +132,14 @@ def from_loaded(loaded: Loaded, settings: DataSettings, dtype: str, stored: Case
         test = replace(coding.apply(loaded.test), keys={}, identity=fingerprint([hashes[1]]))
         if test.y is None:
             raise InputError(f"The test data, {loaded.test.name}, has no y.")
+        test, overlap = new_test_rows(test, coding.row_hashes(loaded.test, Needs()), seen, settings)
+        split_notes += overlap
     assert train is not None
     when = "at every step" if each_step else "at the end"
     notes = [f"{len(usable):,} sequences of {x.shape[1]:,} steps, each with a target {when}.", coding.target.summary()]
     notes += [f"Left out sequences with no target: {len(x) - len(usable):,}."] * (len(usable) < len(x))
-    return Dataset(train, validation, test, coding, len(usable), fingerprint(hashes), tuple(notes))
+    notes += split_notes
+    return Dataset(train, validation, test, coding, len(usable), fingerprint(hashes), tuple(notes), holdout.split, seen)
 
 
 def _inputs(data: Arrays, missing: list[str]) -> Array:

@@ -10,9 +10,12 @@ from typing import Any, Self
 import numpy as np
 
 from reverie.engine.data.columns import Column, check_missing_codes, given_roles, settle_marks
+from reverie.engine.data.copies import row_hashes
 from reverie.engine.data.dataset import Array, Coding, Dataset, Part, require_within
 from reverie.engine.data.fields import moments
+from reverie.engine.data.holdout import new_test_rows
 from reverie.engine.data.readers.frames import from_arrays
+from reverie.engine.data.seen import SeenRows
 from reverie.engine.data.sources import Sources, load, read
 from reverie.engine.data.splits import split
 from reverie.engine.data.table import Table
@@ -118,6 +121,10 @@ class RatingCoding(Coding):
     def apply(self, source: Any) -> Part:
         return self.encode(self.read(source, (USER, ITEM), (USER, ITEM)))
 
+    def row_hashes(self, source: Any, needs: Needs) -> Array:
+        """A case is a pair of a user and an item."""
+        return row_hashes([self.apply(source).x])
+
     def restore_inputs(self, x: Array) -> Mapping[str, Array]:
         return {self.headings[side]: np.array([*self.names[side], ""])[x[:, side]] for side in (USER, ITEM)}
 
@@ -145,6 +152,8 @@ CODING = RatingCoding
 def prepare(settings: DataSettings, needs: Needs, dtype: str, sources: Sources, stored: RatingCoding | None) -> Dataset:
     if settings.weight:
         raise InputError("Ratings cannot be weighted, so there is no use for data.weight.")
+    if settings.group or settings.split in ("group", "time"):
+        raise InputError("Ratings are held out at random, so data.split and data.group do not apply to them.")
     loaded = load(settings, sources)
     table, missing = _as_table(loaded.data), list(settings.missing)
     decimal = settings.decimal
@@ -182,6 +191,7 @@ def prepare(settings: DataSettings, needs: Needs, dtype: str, sources: Sources, 
         return Part(x[chosen], y[chosen].reshape(-1, 1), index=chosen, identity=fingerprint([source, chosen]))
 
     hashes = loaded.fingerprints()
+    seen = SeenRows.of(row_hashes([pairs]), 0.0, train, validation)
     held = part(pairs, y, test, hashes[0]) if len(test) else None
     notes = [*rows.notes, _summary(coding, len(usable))]
     if loaded.test is not None:
@@ -191,9 +201,12 @@ def prepare(settings: DataSettings, needs: Needs, dtype: str, sources: Sources, 
             raise InputError("No test row has a rating.")
         held = part(tested.x, tested.y, np.flatnonzero(~np.isnan(tested.y)), hashes[1])
         notes += [f"Test data: {note}" for note in tested.notes]
+        held, overlap = new_test_rows(held, row_hashes([held.x]), seen, settings)
+        notes += overlap
     steering = part(pairs, y, validation, hashes[0]) if len(validation) else None
     identity = fingerprint([*hashes, *headings])
-    return Dataset(part(pairs, y, train, hashes[0]), steering, held, coding, len(usable), identity, tuple(notes))
+    trained = part(pairs, y, train, hashes[0])
+    return Dataset(trained, steering, held, coding, len(usable), identity, tuple(notes), seen=seen)
 
 
 def _as_table(data: Arrays | Table) -> Table:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from itertools import accumulate
 from math import prod
 from typing import Any, Literal, Self
@@ -11,14 +11,17 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from reverie.engine.data.choose import fit_fields
+from reverie.engine.data.copies import Repeats, find_repeats, row_hashes
 from reverie.engine.data.dataset import Array, Coding, Dataset, Part
 from reverie.engine.data.features import Dates, Words
 from reverie.engine.data.fields import Bits, Categories, Field, Numbers, Pixels, States
+from reverie.engine.data.giveaways import giveaway_caveats
+from reverie.engine.data.holdout import Columns, Holdout, choose_holdout, group_rows, new_test_rows, split_rows
 from reverie.engine.data.memory import require_memory
 from reverie.engine.data.rotation import Rotation
 from reverie.engine.data.schema import WHOLE, ArraySchema, Schema, Values
+from reverie.engine.data.seen import SeenRows
 from reverie.engine.data.sources import Loaded, Sources, load
-from reverie.engine.data.splits import split
 from reverie.engine.data.target import Target, labelled
 from reverie.engine.data.values import Arrays, Labels, blocks, fingerprint, in_threads, native
 from reverie.engine.errors import InputError
@@ -30,6 +33,8 @@ _FIELDS: dict[str, type[Field]] = {
 
 
 class RowCoding(Coding):
+    holdout = Holdout()
+
     def __init__(
         self,
         schema: Schema,
@@ -119,6 +124,9 @@ class RowCoding(Coding):
         part = self.encode(self.schema.read(source))
         return replace(_take(part, np.arange(len(part))), keys=part.keys, notes=part.notes)
 
+    def row_hashes(self, source: Any, needs: Needs) -> Array:
+        return _hashes(self.schema.read(source), needs)
+
     def restore_inputs(self, x: Array) -> Array | Mapping[str, Array]:
         x = self.rotation.undo(x) if self.rotation else np.asarray(x)
         if isinstance(self.schema, ArraySchema):
@@ -140,6 +148,7 @@ class RowCoding(Coding):
             "fields": [[type(field).__name__, asdict(field)] for field in self.fields],
             "target": self.target and asdict(self.target),
             "dtype": self.dtype,
+            "holdout": asdict(self.holdout),
         }
         return facts, dict(vars(self.rotation)) if self.rotation else {}
 
@@ -154,36 +163,78 @@ class RowCoding(Coding):
         fields = [_FIELDS[kind](**fitted) for kind, fitted in facts["fields"]]
         target = facts["target"] and Target(**facts["target"])
         rotation = Rotation(**arrays) if arrays else None
-        return cls(schema, facts["inputs"], fields, target, facts["dtype"], rotation)
+        coding = cls(schema, facts["inputs"], fields, target, facts["dtype"], rotation)
+        coding.holdout = Holdout(**facts.get("holdout", {}))
+        return coding
 
 
 CODING = RowCoding
 
 
+@dataclass(frozen=True)
+class _Parsed:
+    schema: Schema
+    values: Values
+    tested: Values | None
+    """The separate test data."""
+    fingerprints: list[str]
+    repeats: Repeats
+    holdout: Holdout
+    groups: Array | None
+
+
 def prepare(settings: DataSettings, needs: Needs, dtype: str, sources: Sources, stored: RowCoding | None) -> Dataset:
-    schema, values, tested, hashes = _parse(load(settings, sources), settings, needs, stored)
+    parsed = _parse(load(settings, sources), settings, needs, stored)
+    values, tested, holdout = parsed.values, parsed.tested, parsed.holdout
     usable = _usable(values, needs, "")
     classes = values.target.codes[usable] if isinstance(values.target, Labels) else None
-    train, validation, test = (
-        usable[rows] for rows in split(len(usable), settings, own_test=tested is not None, classes=classes)
-    )
+    (train, validation, test), notes = split_rows(holdout, parsed.groups, usable, settings, tested is not None, classes)
+    seen = SeenRows.of(parsed.repeats.hashes, parsed.repeats.chance, train, validation)
 
     if stored:
         coding, whole = stored, stored.encode(values)
     else:
-        coding, whole = _fit(schema, values, train, len(usable), settings, needs, dtype)
+        notes += _giveaways(parsed, train, needs)
+        coding, whole = _fit(parsed.schema, values, train, len(usable), settings, needs, dtype)
+        coding.holdout = holdout
 
-    notes = list(whole.notes)
-    parts = [_identified(whole, rows, hashes[0]) for rows in (validation, test)]
+    notes = [*whole.notes, *notes]
+    parts = [_identified(whole, rows, parsed.fingerprints[0]) for rows in (validation, test)]
     if tested is not None:
-        rows = _usable(tested, needs, "test ")
+        rows, hashes = _usable(tested, needs, "test "), _hashes(tested, needs)
         coded = coding.encode(tested)
         if coding.classes and coded.y is not None and needs.target in ("required", "classes"):
             rows = rows[coded.y[rows] >= 0]
             if not len(rows):
                 raise InputError("No test row has a label that was seen in training.")
-        parts[1], notes = _identified(coded, rows, hashes[1]), [*notes, *coded.notes]
-    return Dataset(_take(whole, train), parts[0], parts[1], coding, len(usable), fingerprint(hashes), tuple(notes))
+        given = _identified(coded, rows, parsed.fingerprints[1])
+        assert given is not None
+        parts[1], overlap = new_test_rows(given, hashes[rows], seen, settings)
+        notes += [*coded.notes, *overlap]
+    identity = fingerprint(parsed.fingerprints)
+    return Dataset(
+        _take(whole, train), parts[0], parts[1], coding, len(usable), identity, tuple(notes), holdout.split, seen
+    )
+
+
+def _giveaways(parsed: _Parsed, train: Array, needs: Needs) -> list[str]:
+    target = parsed.values.target
+    if target is None or needs.target == "unused" or parsed.schema.picture:
+        return []
+    rows = train[labelled(target)[train]]
+    if parsed.holdout.split == "group" and parsed.groups is not None:
+        rows = rows[np.unique(parsed.groups[rows], return_index=True)[1]]
+    return giveaway_caveats(parsed.values.inputs, target, rows)
+
+
+def _case(values: Values, needs: Needs) -> tuple[list[Any], Labels | Array | None]:
+    """What makes two rows the same case: their inputs, and their target if the model cannot do without one."""
+    return list(values.inputs.values()), values.target if needs.target in ("required", "classes") else None
+
+
+def _hashes(values: Values, needs: Needs) -> Array:
+    inputs, target = _case(values, needs)
+    return row_hashes(inputs if target is None else [*inputs, target])
 
 
 def _fit(
@@ -209,21 +260,29 @@ def _identified(whole: Part, rows: Array, source: str) -> Part | None:
     return replace(_take(whole, rows), identity=fingerprint([source, rows.astype(np.int64)])) if len(rows) else None
 
 
-def _parse(
-    loaded: Loaded, settings: DataSettings, needs: Needs, stored: RowCoding | None
-) -> tuple[Schema, Values, Values | None, list[str]]:
+def _parse(loaded: Loaded, settings: DataSettings, needs: Needs, stored: RowCoding | None) -> _Parsed:
     """The raw cells are let go on return."""
-    schema: Schema
     data = loaded.rows()
-    if stored:
-        schema, values = stored.schema, stored.schema.read(data)
-    elif isinstance(data, Arrays):
-        schema, values = ArraySchema.fit(data, settings, needs)
-    else:
-        from reverie.engine.data.table_schema import TableSchema
+    schema, values = (stored.schema, stored.schema.read(data)) if stored else _fit_schema(loaded, settings, needs)
+    repeats = find_repeats(*_case(values, needs))
+    source = None if isinstance(data, Arrays) else Columns(data, getattr(schema, "columns", []))
+    target = None if needs.target == "unused" else values.target
+    holdout = stored.holdout if stored else choose_holdout(settings, repeats, source, target)
+    if not stored and not settings.group and holdout.split == "group" and holdout.column:
+        # Knowing the group can change the roles of the columns.
+        return _parse(loaded, replace(settings, group=holdout.column), needs, None)
+    groups = group_rows(holdout, repeats.hashes, source)
+    tested = None if loaded.test is None else schema.read(loaded.test)
+    return _Parsed(schema, values, tested, loaded.fingerprints(), repeats, holdout, groups)
 
-        schema, values = TableSchema.fit(data, settings, needs, loaded.target)
-    return schema, values, None if loaded.test is None else schema.read(loaded.test), loaded.fingerprints()
+
+def _fit_schema(loaded: Loaded, settings: DataSettings, needs: Needs) -> tuple[Schema, Values]:
+    data = loaded.rows()
+    if isinstance(data, Arrays):
+        return ArraySchema.fit(data, settings, needs)
+    from reverie.engine.data.table_schema import TableSchema
+
+    return TableSchema.fit(data, settings, needs, loaded.target)
 
 
 def _usable(values: Values, needs: Needs, part: str) -> Array:

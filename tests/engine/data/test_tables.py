@@ -176,7 +176,7 @@ def test_a_kept_source_gives_the_same_dataset(people, tmp_path, monkeypatch, for
 def test_identity_follows_the_rows_and_not_the_coding(people):
     first = prepared(people)
     assert prepared(people, Needs(("unit",), "classes"), validation=0.3).test.identity == first.test.identity
-    assert prepared(people, seed=1).test.identity != first.test.identity
+    assert prepared(people, split="random").test.identity != first.test.identity
     people.loc[0, "fare"] += 1
     assert prepared(people).fingerprint != first.fingerprint
 

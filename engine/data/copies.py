@@ -1,0 +1,154 @@
+"""Finds the rows that repeat, and tells copies of one case from the repeats that few-valued data has by chance."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from reverie.engine.data.dataset import Array
+from reverie.engine.data.features import Texts, seconds
+from reverie.engine.data.values import Labels, blocks, fold, in_threads
+
+_SAMPLE_ROWS = 2000
+_SAMPLE_COLUMNS = 128
+_FEW_VALUES = 20
+_DROPPED_BITS = 16
+"""Of a number's 52. Saving a file again can change its last digits."""
+
+
+@dataclass(frozen=True)
+class Repeats:
+    hashes: Array
+    """[rows]: equal for rows that have the same inputs and target."""
+    copies: int
+    """How many rows are copies of an earlier row. It is 0 if rows repeat only by chance."""
+    chance: float
+    """The probability that a new case is the same as one of these rows."""
+
+
+def find_repeats(inputs: Sequence[Any], target: Any = None) -> Repeats:
+    """`inputs` and `target` are columns as they are parsed: arrays [rows, columns], `Labels` or `Texts`."""
+    columns = [*inputs, *([] if target is None else [target])]
+    input_hashes = row_hashes(inputs)
+    hashes = input_hashes if target is None else input_hashes + row_hashes([target], start=len(inputs))
+    counts = np.unique(hashes, return_counts=True)[1]
+    repeated = len(hashes) - len(counts)
+    distinct = np.sort(np.unique(hashes, return_index=True)[1]) if repeated else np.arange(len(hashes))
+    sample = _spread(distinct, _SAMPLE_ROWS)
+    if repeated and _are_few_valued(inputs, input_hashes, sample):
+        return Repeats(hashes, 0, float(counts[counts > 1].sum() / len(hashes)))  # The Good-Turing estimate.
+    return Repeats(hashes, repeated, min(1.0, len(counts) * _independent_match(columns, sample)))
+
+
+def row_hashes(columns: Sequence[Any], start: int = 0) -> Array:
+    """A 64-bit hash of each row, the same on any machine. It is a sum over cells, so that one can be taken out."""
+    total = np.zeros(len(columns[0]), np.uint64)
+    for place, column in enumerate(columns, start):
+        numbers = _as_numbers(column)
+        factors = _factors(place, numbers.shape[1])
+
+        def add(block: slice, numbers: Array = numbers, factors: Array = factors) -> None:
+            total[block] += np.einsum("ij,j->i", _cell_bits(numbers[block]), factors)
+
+        in_threads(add, blocks(*numbers.shape, cells=1 << 15), numbers.size)
+    return total
+
+
+def _as_numbers(column: Any) -> Array:
+    """[rows, columns], equal where the cells are equal."""
+    if isinstance(column, Labels):
+        names = (fold(name) if len(name) > 2 else name for name in column.names)
+        codes: Array = np.append(_digests(names), np.nan)[column.codes, None]
+        return codes
+    if isinstance(column, Texts):
+        return _digests(" ".join(document.casefold().split()) for document in column.documents)[:, None]
+    cells: Array = column.reshape(len(column), -1)
+    if cells.dtype.kind == "U":
+        return np.ascontiguousarray(cells).view(np.uint32)
+    return seconds(cells) if cells.dtype.kind == "M" else cells
+
+
+def _digests(texts: Iterable[str]) -> Array:
+    digests = (hashlib.blake2b(text.encode(errors="replace"), digest_size=6).digest() for text in texts)
+    return np.array([int.from_bytes(digest, "little") for digest in digests], np.float64)
+
+
+def _factors(place: int, width: int) -> Array:
+    return np.frombuffer(hashlib.shake_128(str(place).encode()).digest(8 * width), "<u8") | np.uint64(1)
+
+
+def _cell_bits(numbers: Array) -> Array:
+    cells = np.add(numbers, 0.0, dtype=np.float64)  # Adding 0 turns -0 into 0.
+    if numbers.dtype.kind == "f":
+        cells[np.isnan(cells)] = np.nan
+    bits: Array = cells.view(np.uint64)
+    bits += 1 << (_DROPPED_BITS - 1)
+    bits >>= _DROPPED_BITS
+    bits ^= bits >> 32  # Whole numbers differ only in their high bits, which a product would lose.
+    return bits
+
+
+def _spread(items: Array, most: int) -> Array:
+    return items[np.linspace(0, len(items) - 1, min(most, len(items))).astype(np.int64)]
+
+
+def _some_columns(columns: Sequence[Any]) -> tuple[list[tuple[Array, Any]], float]:
+    """Single columns with their factors in the hash, and how many columns each stands for."""
+    matrices = [_as_numbers(column) for column in columns]
+    single = [
+        pair
+        for place, matrix in enumerate(matrices)
+        for pair in zip(matrix.T, _factors(place, matrix.shape[1]), strict=True)
+    ]
+    chosen = np.random.default_rng(0).permutation(len(single))[:_SAMPLE_COLUMNS]
+    return [single[place] for place in chosen], len(single) / len(chosen)
+
+
+def _agreement(cells: Array) -> float:
+    """The share of pairs of these cells that are equal."""
+    counts = np.unique(cells, return_counts=True)[1]
+    return float(counts @ (counts - 1) / max(1, len(cells) * (len(cells) - 1)))
+
+
+def _independent_match(columns: Sequence[Any], sample: Array) -> float:
+    """The probability that two rows are the same, if their columns are independent."""
+    sampled = [
+        Texts([each.documents[row] for row in sample]) if isinstance(each, Texts) else each[sample] for each in columns
+    ]
+    single, stands_for = _some_columns(sampled)
+    return float(np.prod([_agreement(cells) for cells, _ in single]) ** stands_for)
+
+
+def _match_by_chance(cells: Array) -> float:
+    """Roughly the probability that two cases have the same value, from how many values the column can take."""
+    levels = np.unique(cells[~np.isnan(cells)]).astype(np.float64)
+    if len(levels) <= _FEW_VALUES:
+        return 1 / max(len(levels), 1)
+    low, high = np.percentile(levels, [25, 75])
+    return max(_agreement(cells), float(np.diff(levels).min() / (2 * (high - low))))
+
+
+def _are_few_valued(inputs: Sequence[Any], hashes: Array, sample: Array) -> bool:
+    """Where a row repeats by chance, rows that differ from it in one cell are common too. A copy stands alone."""
+    kinds, firsts, counts = np.unique(hashes, return_index=True, return_counts=True)
+    single, stands_for = _some_columns(inputs)
+    matches = [_match_by_chance(cells[sample]) for cells, _ in single]
+    if len(kinds) < 10 or (len(hashes) > 12 * len(kinds) and min(matches) > 2 / len(kinds)):
+        return True  # A few patterns, met again and again.
+
+    repeated = _spread(np.flatnonzero(counts > 1), _SAMPLE_ROWS)
+    twins = counts[repeated] - 1
+    if len(hashes) * len(single) * _independent_match(inputs, sample) > np.median(twins):
+        return True
+    expected = np.zeros(len(repeated))
+    for (cells, factor), match in zip(single, matches, strict=True):
+        without = hashes - _cell_bits(cells) * factor
+        wanted = without[firsts[repeated]]
+        without.sort()
+        neighbours = without.searchsorted(wanted, "right") - without.searchsorted(wanted) - counts[repeated]
+        expected += neighbours * min(1.0, 2 * match) * stands_for
+    return bool(np.mean(expected > twins / 2) > 0.5)

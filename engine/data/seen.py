@@ -1,0 +1,91 @@
+"""Remembers the rows that a run learnt from, so that they are never taken for test rows."""
+
+from __future__ import annotations
+
+import base64
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from reverie.engine.caveats import Caveat
+
+SPLITS = ("train", "validation", "test")
+TRAIN, VALIDATION, NEW = range(3)
+_MOST_STORED = 32_768
+"""Of rows, in every checkpoint. A run on more reads its data again."""
+
+
+@dataclass(frozen=True)
+class SeenRows:
+    """Rows are known by their hashes."""
+
+    train: NDArray[Any]
+    validation: NDArray[Any]
+    total: int
+    """The sum over every row of the source, by which the source is known in any order."""
+    chance: float
+    """The probability that a new case is the same as a row of the source."""
+
+    @classmethod
+    def of(cls, hashes: NDArray[Any], chance: float, train: NDArray[Any], validation: NDArray[Any]) -> SeenRows:
+        """`train` and `validation` are row numbers."""
+        trained = np.bincount(train, minlength=len(hashes)) > 0
+        return cls(hashes[trained], hashes[validation], int(hashes.sum()), chance)
+
+    def splits_of(self, hashes: NDArray[Any]) -> NDArray[Any]:
+        """For each row, `TRAIN`, `VALIDATION` or `NEW`. Rows that match no more often than by chance are new."""
+        order = np.argsort(hashes, kind="stable")
+        ordered = hashes[order]
+        in_train, in_validation = (_occurrences(ordered, seen) for seen in (self.train, self.validation))
+        in_either = in_train + in_validation
+        splits = np.full(len(hashes), NEW)
+        if int(hashes.sum()) != self.total and not self._beyond_chance(np.count_nonzero(in_either), len(hashes)):
+            return splits
+        # Where cases repeat by chance, each row that was seen accounts for one of these rows, and no more.
+        earlier = np.arange(len(ordered)) - ordered.searchsorted(ordered) if self.chance > 0.01 else 0
+        splits[order[earlier < in_either]] = VALIDATION
+        splits[order[earlier < in_train]] = TRAIN
+        return splits
+
+    def _beyond_chance(self, matches: int, rows: int) -> bool:
+        """Whether Chernoff's bound gives so many matches a probability below one in a thousand."""
+        share = matches / max(rows, 1)
+        if share <= self.chance or not self.chance:
+            return share > self.chance
+        divergence = share * math.log(share / self.chance)
+        if share < 1:
+            divergence += (1 - share) * math.log((1 - share) / (1 - self.chance))
+        # The chance is itself estimated, from the training rows.
+        return divergence / (1 / rows + 2 / len(self.train)) > math.log(1000)
+
+    def dump(self) -> dict[str, Any] | None:
+        """As JSON values, unless there are too many rows."""
+        if len(self.train) + len(self.validation) > _MOST_STORED:
+            return None
+        packed = [base64.b64encode(each.astype("<u8").tobytes()).decode() for each in (self.train, self.validation)]
+        return {"rows": packed, "total": self.total, "chance": self.chance}
+
+    @classmethod
+    def restore(cls, facts: Mapping[str, Any]) -> SeenRows:
+        train, validation = (np.frombuffer(base64.b64decode(each), "<u8") for each in facts["rows"])
+        return cls(train, validation, facts["total"], facts["chance"])
+
+
+def _occurrences(hashes: NDArray[Any], among: NDArray[Any]) -> NDArray[Any]:
+    among = np.sort(among)
+    counts: NDArray[Any] = among.searchsorted(hashes, "right") - among.searchsorted(hashes)
+    return counts
+
+
+def seen_caveats(splits: NDArray[Any], where: str, fate: str) -> list[str]:
+    """Counts the rows that are not new, if there are any. `fate` says what becomes of them."""
+    trained, validated, new = np.bincount(splits, minlength=3).tolist()
+    if new == len(splits):
+        return []
+    steered = f" and {validated:,} were used for validation" if validated else ""
+    counted = f"Of the {len(splits):,} rows {where}, {trained:,} were trained on{steered}"
+    return [Caveat(f"{counted}. {fate}" + ("" if new else " No row is new."))]
