@@ -186,7 +186,8 @@ def _since_midnight(parts: pl.DataFrame, absent: float) -> Array:
 
 def _offsets(parts: pl.DataFrame) -> Array:
     size = _number(parts["zh"]) * _MS["hour"] + _number(parts["zm"]) * _MS["minute"]
-    return np.where(parts["sign"].eq_missing("-").to_numpy(), -size, size)
+    offsets: Array = np.where(parts["sign"].eq_missing("-").to_numpy(), -size, size)
+    return offsets
 
 
 def _number(digits: pl.Series) -> Array:

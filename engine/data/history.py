@@ -163,7 +163,7 @@ def _on_timeline(records: Records, times: Array, name: str, rules: Rules, traine
         _refuse_absent_zeros(history, absent, records)
         timeline.steps(ticks, records.name)  # They are gaps after all, so there must not be too many.
     if rules.absent == "zero":
-        placed[np.ix_(absent, records.targets)] = 0
+        placed[absent[:, None], records.targets] = 0
     if len(absent):
         notes.append(f"Steps with no row{', taken as 0' if rules.absent == 'zero' else ''}: {len(absent):,}.")
     return history

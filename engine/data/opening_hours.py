@@ -4,7 +4,8 @@ import numpy as np
 
 from reverie.engine.data.dataset import Array
 
-DAY = 86_400_000
+_MINUTE = 60_000
+DAY = 1440 * _MINUTE
 WEEK = 7 * DAY
 YEAR = 12 * 31
 """Days in a year whose months all have 31, so that a date has the same place in every year."""
@@ -17,6 +18,7 @@ def weekly_slots(times: Array) -> list[int]:
     """The times of the week that have rows, or none if those are evenly spaced. All times are in milliseconds."""
     if not np.ptp(np.diff(times)):
         return []
+    times = np.unique(_on_the_dot(times))
     slots = _recurring(times, WEEK)
     if slots is None:  # A few weeks may still show the hours of a day, and the days of a week.
         hours = _recurring(times, DAY)
@@ -24,7 +26,23 @@ def weekly_slots(times: Array) -> list[int]:
             return []
         days = _recurring(np.unique(times // DAY * DAY), WEEK)
         slots = np.add.outer(np.arange(0, WEEK, DAY) if days is None else days, hours).ravel()
-    return slots.tolist() if np.ptp(np.diff(slots, append=slots[0] + WEEK)) else []
+    intervals = np.diff(slots, append=slots[0] + WEEK)
+    # A weekly row that moves to Thursday when Friday is a holiday is one step, and the two are never both there.
+    return slots.tolist() if np.ptp(intervals) and (np.diff(times) == intervals.min()).any() else []
+
+
+def _on_the_dot(times: Array) -> Array:
+    """Without the jitter of a logger, or of the time of day at which a daily row is written."""
+    unit = int(min(np.rint(np.median(np.diff(times)) / _MINUTE) * _MINUTE, DAY))
+    if not unit:
+        return times
+    unit = DAY if unit > 0.9 * DAY else unit
+    latest = (times[-1] + _MINUTE // 2) // _MINUTE * _MINUTE
+    rounded: Array = latest + (times - latest + unit // 2) // unit * unit
+    if np.abs(rounded - times).max() < unit / 10:
+        return rounded
+    days: Array = times // DAY * DAY
+    return days if unit == DAY and np.diff(days).all() else times
 
 
 def _recurring(times: Array, period: int) -> Array | None:

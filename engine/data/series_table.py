@@ -151,8 +151,8 @@ class SeriesTable:
             )
             return Records(table.name, values.reshape(-1, 1), cell, times, {"date": times}, notes)
         keys = {name: table.written(name) for c in columns.values() if c.key and (name := table.find(c.name))}
-        times = read_times(table, columns, self.time, notes) if self.time else None
-        return Records(table.name, values, cell, times, keys, notes, self.targets)
+        row_times = read_times(table, columns, self.time, notes) if self.time else None
+        return Records(table.name, values, cell, row_times, keys, notes, self.targets)
 
     def _read_values(self, table: Table, column: Column, notes: list[str]) -> Array:
         if column.name not in self.labels:
@@ -162,7 +162,7 @@ class SeriesTable:
         places = found.among(known)
         if unseen := np.count_nonzero((places < 0) & (found.codes >= 0)):
             notes.append(Caveat(f"Labels in {column.name!r} that training did not have, taken as none: {unseen:,}."))
-        return np.equal.outer(places, np.arange(len(known))).astype(np.float64)
+        return (places[:, None] == np.arange(len(known))).astype(np.float64)
 
     def _summary(self, chosen: bool) -> list[str]:
         notes = ["Each row is a year and each column a month, so they are read as one monthly series."] * self.by_month
@@ -213,7 +213,11 @@ def _find_known_ahead(
     if not measured.any():
         return []
     planned = time > time[measured].max()
-    return [name for name in usable if planned.any() and _is_given(table, inputs[name])[planned].any()]
+    # A target that often has gaps this long has only missed its last values too.
+    gaps = np.diff(np.flatnonzero(measured[np.argsort(time, kind="stable")])) - 1
+    if not planned.any() or np.count_nonzero(gaps >= np.count_nonzero(planned)) > 2:
+        return []
+    return [name for name in usable if _is_given(table, inputs[name])[planned].any()]
 
 
 def _has_few_labels(table: Table, column: Column) -> bool:

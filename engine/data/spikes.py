@@ -32,7 +32,8 @@ def wild_steps(column: Array) -> Array:
     alone = np.count_nonzero((sizes[:, None] / 3 < sizes) & (sizes / 3 < sizes[:, None]), axis=1) == 1
     out_of_scale = (jumps > 4 * np.minimum(np.abs(spikes), np.abs(level[found]))) & (spikes != 0)
     beyond_doubt = jumps / _BEYOND_DOUBT > np.abs(np.delete(values, found)).max()
-    return steps[found[(jumps > sizes / 2) & out_of_scale & (alone | beyond_doubt)]]
+    wild: Array = steps[found[(jumps > sizes / 2) & out_of_scale & (alone | beyond_doubt)]]
+    return wild
 
 
 def stray_times(times: Array) -> Array:

@@ -28,8 +28,13 @@ def find_time(table: Table, free: Mapping[str, Column], given: Mapping[str, Role
     dates = [name for name, column in free.items() if column.kind == "date"]
     dates.sort(key=lambda name: (name not in given, free[name].style == CLOCK))
     parts = {part: name for name in free for part, names in _PARTS.items() if re.fullmatch(names, fold(name))}
+    for name in (name for name in free if fold(name) == "period" and free[name].kind == "category"):
+        for part, label in (("quarter", "q0?[1-4]"), ("month", "m(0?[1-9]|1[0-2])")):
+            if all(re.fullmatch(label, fold(each)) for each in table.labels(name).names):
+                parts.setdefault(part, name)
     if dates and (dates[0] in given or free[dates[0]].style != CLOCK or "day" not in parts):
-        return {"whole": dates[0]} | (_time_of_day(parts, free) if _are_repeated_days(table, free[dates[0]]) else {})
+        clock = _time_of_day(parts, free)
+        return {"whole": dates[0]} | (clock if clock and _are_repeated_days(table, free[dates[0]]) else {})
     if "year" in parts and parts.keys() >= {"month", "day"}:
         clock = {"clock": dates[0]} if dates else _time_of_day(parts, free)
         return {part: parts[part] for part in ("year", "month", "day")} | clock

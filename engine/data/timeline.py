@@ -67,9 +67,9 @@ class Timeline:
         if line.unit == "month":
             line = line._on_usual_day(times)
         elif line.unit != "number" and (slots := weekly_slots(times.astype(np.int64))):
-            line = cls(name, "slot", slots=slots)
-        ticks = np.unique(line.ticks(times))
-        ticks = ticks[~np.isnan(ticks)]
+            weekly = cls(name, "slot", slots=slots)
+            line = weekly if finest_gap(weekly.distinct_ticks(times), sparse) < 1.5 else line
+        ticks = line.distinct_ticks(times)
         if line.unit != "slot":
             line = replace(line, step=finest_gap(ticks, sparse))
         if line.unit == "number" or not np.ptp(np.diff(ticks)):
@@ -87,10 +87,16 @@ class Timeline:
         if self.unit != "slot":
             return (times.astype("M8[M]") if self.unit == "month" else times).astype(np.float64)
         early = self._interval // 10  # A clock may be a little fast.
+        if not np.any(np.array(self.slots) % DAY):
+            early = 0  # A date holds all of its day.
         weeks, into = np.divmod(times.astype("M8[ms]").astype(np.int64) + early - self.slots[0], WEEK)
         starts = np.array(self.slots) - self.slots[0]
         slot = np.searchsorted(starts, into, "right") - 1
         return np.where(into - starts[slot] < self._interval, weeks * len(starts) + slot, np.nan)
+
+    def distinct_ticks(self, times: Array) -> Array:
+        ticks = np.unique(self.ticks(times))
+        return ticks[~np.isnan(ticks)]
 
     def times(self, ticks: Array) -> Array:
         """Ticks as dates, or as the numbers that the user wrote."""
@@ -105,7 +111,9 @@ class Timeline:
             return dates if (slots % DAY).any() else dates.astype("M8[D]")
         months = whole.astype("M8[M]")
         dates = np.minimum(months.astype("M8[D]") + self.day - 1, (months + 1).astype("M8[D]") - 1)
-        return np.busday_offset(dates, 0, self.roll) if self.roll else dates
+        if self.roll:
+            dates = np.busday_offset(dates, 0, self.roll)
+        return dates
 
     def steps(self, ticks: Array, source: str, sparse: bool = False) -> tuple[Array, Array]:
         """The tick of every step that these distinct, ordered ticks span, and the step of each of them."""

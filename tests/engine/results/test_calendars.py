@@ -30,28 +30,28 @@ def series(source, **settings):
 
 
 def office(times):
-    return times[(times.dayofweek < 5) & times.hour.isin([9, 10, 11, 14, 15, 16])]
+    return times[(times.day_of_week < 5) & times.hour.isin([9, 10, 11, 14, 15, 16])]
 
 
 def short_saturdays(times):
-    return times[(times.dayofweek < 6) & (times.hour >= 9) & (times.hour < np.where(times.dayofweek == 5, 13, 18))]
+    return times[(times.day_of_week < 6) & (times.hour >= 9) & (times.hour < np.where(times.day_of_week == 5, 13, 18))]
 
 
 CALENDARS = {
-    "closed on Sundays": (DAYS[DAYS.dayofweek < 6], lambda t: t.dayofweek == 5),
-    "three days a week": (DAYS[DAYS.dayofweek.isin([0, 2, 4])], lambda t: t.dayofweek == 2),
-    "weekdays at four": (DAYS[DAYS.dayofweek < 5] + pd.Timedelta(hours=16), lambda t: t.dayofweek == 0),
+    "closed on Sundays": (DAYS[DAYS.day_of_week < 6], lambda t: t.day_of_week == 5),
+    "three days a week": (DAYS[DAYS.day_of_week.isin([0, 2, 4])], lambda t: t.day_of_week == 2),
+    "weekdays at four": (DAYS[DAYS.day_of_week < 5] + pd.Timedelta(hours=16), lambda t: t.day_of_week == 0),
     "closed at night": (HOURS[(HOURS.hour >= 8) & (HOURS.hour < 20)], lambda t: t.hour == 12),
     "a lunch break": (office(HOURS), lambda t: t.hour == 14),
     "under three weeks": (office(HOURS)[:90], lambda t: t.hour == 14),
-    "short Saturdays": (short_saturdays(HOURS), lambda t: t.dayofweek == 5),
+    "short Saturdays": (short_saturdays(HOURS), lambda t: t.day_of_week == 5),
     "summer months": (MONTHS[(MONTHS.month > 4) & (MONTHS.month < 10)], lambda t: t.month == 7),
     "closed in August": (MONTHS[MONTHS.month != 8], lambda t: t.month == 12),
-    "winter days": (YEARS[YEARS.month.isin([12, 1, 2])][:-25], lambda t: t.dayofweek == 6),
+    "winter days": (YEARS[YEARS.month.isin([12, 1, 2])][:-25], lambda t: t.day_of_week == 6),
     "last weekday of the month": (pd.date_range("2015-01", periods=96, freq="BME"), lambda t: t.month == 3),
     "quarter ends": (pd.date_range("2005-01", periods=60, freq="QE"), lambda t: t.month == 12),
     "months in Paris": (MONTHS.tz_localize("Europe/Paris"), lambda t: t.month == 12),
-    "days in Sydney": (DAYS.tz_localize("Australia/Sydney"), lambda t: t.dayofweek == 0),
+    "days in Sydney": (DAYS.tz_localize("Australia/Sydney"), lambda t: t.day_of_week == 0),
     "hours in New York": (pd.date_range("2024-02-20", periods=700, freq="h", tz="US/Eastern"), lambda t: t.hour == 8),
 }
 
@@ -66,8 +66,22 @@ def test_a_forecast_keeps_the_calendar_and_its_peaks(name, tmp_path):
     np.testing.assert_allclose(found["prediction"], truth[-14:], atol=5)
 
 
+def test_a_time_that_wobbles_is_still_one_step():
+    rng, fridays = np.random.default_rng(0), pd.date_range("2020-01-03", periods=200, freq="7D")
+    closes = (pd.bdate_range("2023-01-02", periods=200, tz="US/Eastern") + pd.Timedelta(hours=16)).tz_convert(None)
+    for times, season in (
+        (fridays - pd.to_timedelta(np.where(np.arange(200) % 13 == 5, 1, 0), "D"), 52),
+        (YEARS[:200].tz_localize("Europe/Paris").tz_convert(None), 7),
+        (closes, 5),
+        (closes.normalize() + pd.to_timedelta(rng.integers(8 * 60, 24 * 60, 200), "min"), 5),
+        (office(HOURS)[:200] + pd.to_timedelta(rng.integers(-9, 9, 200), "s"), 6),
+    ):
+        data = series({"date": times, "v": noise(200)})
+        assert (data.rows, data.coding.season) == (200, season)
+
+
 def test_a_rare_opening_is_left_out_and_named():
-    days = DAYS[(DAYS.dayofweek < 6) | (DAYS == "2024-03-03")]
+    days = DAYS[(DAYS.day_of_week < 6) | (DAYS == "2024-03-03")]
     data = series({"date": days, "v": noise(len(days))})
     assert (data.rows, data.coding.season) == (180, 6)
     assert "2024-03-03" in caveats_in(data.notes)[0]
@@ -115,6 +129,7 @@ PARTS = {"year": TWO_WEEKS.year, "month": TWO_WEEKS.month, "day": TWO_WEEKS.day}
         (PARTS | {"hour": TWO_WEEKS.hour}, "2024-01-15"),
         (PARTS | {"time": TWO_WEEKS.strftime("%H:%M")}, "2024-01-15"),
         (dict(pd.date_range("2015-01-05", periods=336, freq="7D").isocalendar()[["year", "week"]]), "2021-06-14"),
+        ({"Year": 1900 + np.arange(336) // 4, "Period": [f"Q0{n % 4 + 1}" for n in range(336)]}, "1984-01-01"),
     ],
 )
 def test_a_time_may_be_spread_over_columns(columns, following):
@@ -134,6 +149,11 @@ def test_planned_rows_drive_the_forecast(spelling):
     np.testing.assert_allclose(found, [*truth[200:], 100, 100, 100], atol=3)
 
 
+def test_a_target_that_often_has_gaps_has_no_plan_at_its_end():
+    sales = np.where(np.arange(210) % 30 == 29, np.nan, noise(210))
+    assert series({"date": DAYS, "sales": sales, "heat": noise(210, 1)}).coding.drivers == 0
+
+
 def test_a_plan_may_come_after_training():
     promo = (np.random.default_rng(0).random(210) < 0.3) * 1.0
     truth = 100 + 80 * promo
@@ -147,7 +167,7 @@ def test_a_plan_may_come_after_training():
 
 @pytest.mark.parametrize(("column", "row"), [("sales", 0), ("sales", 50), ("sales", 180), ("sales", 199), ("heat", 70)])
 def test_one_wild_value_is_named_and_does_no_harm(column, row):
-    truth = 100 + np.arange(210) + 30 * (DAYS.dayofweek == 5)
+    truth = 100 + np.arange(210) + 30 * (DAYS.day_of_week == 5)
     table = pd.DataFrame({"date": DAYS, "sales": truth + noise(210), "heat": 20 + noise(210, 1)})[:200]
     table.loc[row, column] *= 10
     with pytest.warns(ReverieWarning, match=f"(row {row + 1}|line {row + 2}), column '{column}'"):
@@ -180,7 +200,7 @@ def test_real_spikes_shifts_and_growth_are_kept(name):
 
 @pytest.mark.parametrize("preset", SMALL)
 def test_several_targets_give_several_outputs(preset):
-    truth = np.column_stack([500 + 2.0 * np.arange(210), 40 * (DAYS.dayofweek == 5) - 20])
+    truth = np.column_stack([500 + 2.0 * np.arange(210), 40 * (DAYS.day_of_week == 5) - 20])
     a, b = (truth + noise(420).reshape(-1, 2) / 10)[:200].T
     table = {"date": DAYS[:200], "other": noise(200, 1), "a": a, "b": b}
     run = train(preset, table, settings=SMALL[preset] | {"data.roles.a": "target", "data.roles.b": "target"})
