@@ -14,15 +14,18 @@ from reverie.engine.data import dates, numbers
 from reverie.engine.data.dataset import Array
 from reverie.engine.data.features import Texts
 from reverie.engine.data.fields import MOST_LEVELS
-from reverie.engine.data.gaps import NO_NUMBER, refuse_evident_code
+from reverie.engine.data.gaps import NO_CODE, NO_NUMBER, NOT, na_as_label, refuse_evident_code, spellings_for
+from reverie.engine.data.letter_case import case_notes, choose_case
 from reverie.engine.data.table import Table
 from reverie.engine.data.values import Hints, extremes, fold, in_threads
 from reverie.engine.errors import InputError
-from reverie.engine.settings.data import DataSettings, Role
+from reverie.engine.settings.data import Case, DataSettings, Role
 
 FREE_TEXT, CONSTANT, ROW_NUMBER = "free text", "constant", "counts the rows"
 MIXED = "mixing numbers with text such as"
 _SAMPLE = 2000
+_RESAVED = 3
+"""New data has another decimal mark than training's if this many cells show it. Fewer are slips."""
 _NUMBER_LIKE = re.compile(rf"(?im)^([^\w\n]*\d|({NO_NUMBER})$)")
 _CLOCK_LIKE = re.compile(r"(?m)^\d\d?(:\d\d|\.\d\d\.\d\d$)")
 _NAMED_AS_MEASURE = re.compile(
@@ -56,6 +59,8 @@ class Column:
     """From `data.missing`."""
     unit: str = ""
     """What followed its numbers in training, such as kg."""
+    case: Case = "merge"
+    """Whether letter case tells its labels apart."""
     local: bool = False
     """Its times are read on the file's own clock, and not in UTC."""
 
@@ -66,7 +71,7 @@ class Column:
         """
         name = table.require(self.name, "as in training")
         if self.kind == "category":
-            return table.labels(name, self.spellings)
+            return table.labels(name, self.spellings, self.case)
         if self.kind == "text":
             return Texts(table.text(name).fill_null("").to_list())
         values, strays = self._numbers(table, name) if self.kind == "number" else self._dates(table, name)
@@ -77,8 +82,27 @@ class Column:
             notes.append(f"{_cell(table, strays[0], name)} is not a {self.kind}, and is taken as missing.{more}")
         return values
 
+    def settle_labels(self, table: Table, case: Case) -> None:
+        """Decide how its cells are read as labels. `case` is `data.case`."""
+        if isinstance(table.cells[self.name], pl.Series):
+            self.spellings = [*self.spellings, *na_as_label(table.distinct(self.name).to_list(), self.spellings)]
+            self.case = _case_of(table, self.name, case)
+
+    def label_notes(self, table: Table) -> list[str]:
+        """What was decided about spellings that might have been meant otherwise."""
+        if self.kind != "category":
+            return []
+        labels = self.read(table)
+        notes = case_notes(self.name, labels, is_id=bool(NAMED_AS_ID.search(self.name)))
+        for label in (spelling.removeprefix(NOT) for spelling in self.spellings if spelling.startswith(NOT)):
+            if label in labels.names:
+                notes.append(f"In {self.name!r}, {label} is a label. If it means missing, set data.missing={label}.")
+        return notes
+
     def _numbers(self, table: Table, name: str) -> tuple[Array, Array]:
         parsed = numbers.parse(table, name, self.spellings)
+        if self.unit and len(parsed.strays):
+            parsed = numbers.parse(table, name, self.spellings, self.unit)
         mark = self.style or parsed.mark
         if parsed.unsure is not None and not mark:
             raise InputError(
@@ -141,27 +165,38 @@ def named_targets(table: Table, settings: DataSettings) -> list[str]:
 def type_columns(table: Table, settings: DataSettings) -> list[Column]:
     """Every column's role, as found or as `data.roles` says. The target is not singled out yet."""
     given = given_roles(table, settings)
-    guessed = in_threads(lambda name: _guess(table, name, settings.missing), table.cells, len(table) * 32)
+    missing = {name: spellings_for(name, settings.missing, table.find) for name in table.cells}
+    guessed = in_threads(lambda name: _guess(table, name, missing[name], settings.case), table.cells, len(table) * 32)
     columns = []
     for name, column in zip(table.cells, guessed, strict=True):
         role = given.get(name, "target")
         if role not in ("target", column.role):
             column = Column(name, role, "set by data.roles", "" if role == "ignored" else role)
-        columns.append(replace(column, spellings=list(settings.missing), key=column.key or role == "date"))
+        columns.append(replace(column, spellings=missing[name], key=column.key or role == "date"))
+        if column.kind == "category":
+            columns[-1].settle_labels(table, settings.case)
     settle_marks(table, columns, settings.decimal)
     _settle_dates(table, columns, "" if settings.dates == "auto" else settings.dates)
     return columns
 
 
+def _case_of(table: Table, name: str, given: Case) -> Case:
+    return "keep" if NAMED_AS_ID.search(name) else choose_case(table.distinct(name).to_list(), given)
+
+
 def settle_marks(table: Table, columns: Sequence[Column], given: str = "", usual: str = "") -> None:
-    """A column that does not show its own decimal mark takes its neighbours'. `given` is `data.decimal`."""
-    given, usual = given.replace("auto", ""), table.decimal or usual
-    numeric = {name: each for each in columns if each.kind == "number" and (name := table.find(each.name))}
-    missing = columns[0].spellings
-    shared = given or numbers.shown_mark(table, list(numeric), missing)
-    for name, column in numeric.items():
-        parsed = numbers.parse(table, name, missing)
-        column.style, column.unit = given or parsed.mark or shared or column.style or usual, column.unit or parsed.unit
+    """A column that does not show its own decimal mark takes its neighbours'. `given` is `data.decimal`.
+
+    One that has a mark from training keeps it, unless the whole file is plainly written with the other.
+    """
+    given = given.replace("auto", "")
+    numeric = [(name, each) for each in columns if each.kind == "number" and (name := table.find(each.name))]
+    found = [numbers.parse(table, name, column.spellings) for name, column in numeric]
+    plain, shared = numbers.shown_mark(table, found, _RESAVED), numbers.shown_mark(table, found)
+    for (_, column), parsed in zip(numeric, found, strict=True):
+        trained = column.style and (plain or column.style)
+        column.style = given or trained or parsed.mark or shared or table.decimal or usual
+        column.unit = column.unit or parsed.unit
 
 
 def hints_for(columns: Sequence[Column]) -> Hints:
@@ -184,14 +219,15 @@ def _settle_dates(table: Table, columns: Sequence[Column], given: str) -> None:
                 day.time, clock.kind, clock.reason = clock.name, "", f"the time of {day.name!r}"
 
 
-def check_missing_codes(table: Table, columns: Sequence[Column]) -> None:
-    """Refuse an evident missing-value code among the columns that are read as numbers."""
-    numeric = {column.name: column.read(table) for column in columns if column.kind == "number"}
+def check_missing_codes(table: Table, columns: Sequence[Column], missing: Sequence[str] = ()) -> None:
+    """Refuse an evident missing-value code among the columns that are read as numbers. `missing` is `data.missing`."""
+    doubtful = (each for each in columns if each.kind == "number" and NO_CODE not in map(str.lower, each.spellings))
+    numeric = {column.name: column.read(table) for column in doubtful}
     ends = [table.parsed.get(("ends", name)) or extremes(values) for name, values in numeric.items()]
-    refuse_evident_code(numeric, columns[0].spellings if columns else (), table.name, ends)
+    refuse_evident_code(numeric, missing, table.name, ends)
 
 
-def _guess(table: Table, name: str, missing: Sequence[str]) -> Column:
+def _guess(table: Table, name: str, missing: Sequence[str], case: Case) -> Column:
     cells = table.cells[name]
     if isinstance(cells, np.ndarray):
         return _guess_number(table, name, missing) or _guess_text(table, name, missing)
@@ -203,7 +239,7 @@ def _guess(table: Table, name: str, missing: Sequence[str]) -> Column:
         return Column(name, "date", kind="date", key=True)
     lines = "\n".join(set(text.to_list()))
     if lines and not _NUMBER_LIKE.search(lines) and not dates.DATE_LIKE.search(lines):
-        return _guess_text(table, name, missing, text)
+        return _guess_text(table, name, missing, text, case)
     if _CLOCK_LIKE.search(lines) and _are_clocks(text):
         return Column(name, "date", "a time of day", "date", dates.CLOCK, key=True)
     sample = numbers.parse(few, name, missing)
@@ -215,7 +251,7 @@ def _guess(table: Table, name: str, missing: Sequence[str]) -> Column:
         unread = np.count_nonzero(np.isnat(dates.parse_dates(text).values))
         if unread <= max(0.1 * len(text), len(text) > 4):
             return Column(name, "date", kind="date", key=True)
-    column = _guess_text(table, name, missing, text)
+    column = _guess_text(table, name, missing, text, case)
     if not column.key and 0 < len(sample.strays) < np.count_nonzero(~np.isnan(sample.point)):
         column.reason += f", {MIXED} {few.text(name)[int(sample.strays[0])][:20]!r}"
     return column
@@ -293,12 +329,14 @@ def _numbers_are_dates(table: Table, name: str, missing: Sequence[str], low: flo
     return (named or len(text) >= 5) and not np.isnat(dates.parse_dates(text).values).any()
 
 
-def _guess_text(table: Table, name: str, missing: Sequence[str], sample: pl.Series | None = None) -> Column:
+def _guess_text(
+    table: Table, name: str, missing: Sequence[str], sample: pl.Series | None = None, case: Case = "auto"
+) -> Column:
     if sample is not None and sample.n_unique() > 4 * MOST_LEVELS:  # Too many to be worth merging their spellings.
         text = table.present(name, missing).drop_nulls()
         distinct, present = text.n_unique(), len(text)
     else:
-        labels = table.labels(name, missing)
+        labels = table.labels(name, missing, "merge" if sample is None else _case_of(table, name, case))
         distinct, present = len(labels.names), int(np.count_nonzero(labels.codes >= 0))
     named = bool(NAMED_AS_ID.search(name))
     if distinct == 0:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from reverie.engine.data.download import Progress
 from reverie.engine.data.features import Texts
 from reverie.engine.data.schema import WHOLE, ArraySchema
+from reverie.engine.data.screening import screen
 from reverie.engine.data.sources import Sources, load
 from reverie.engine.data.target import labelled
 from reverie.engine.data.values import Arrays, Labels
@@ -56,6 +57,8 @@ def describe(settings: DataSettings, *, source: Any = None, progress: Progress |
 
 def _of_arrays(data: Arrays, settings: DataSettings) -> Description:
     schema, values = ArraySchema.fit(data, settings, _ANY_MODEL)
+    if settings.wild == "omit":
+        screen(values, schema, with_target=True)
     x = values.inputs[WHOLE]
     what = f"pictures of {'x'.join(map(str, schema.picture))}" if schema.picture else f"{x.shape[1]:,} values a row"
     letters = x.dtype.kind == "U"
@@ -77,6 +80,7 @@ def _of_table(table: Table, settings: DataSettings, usual: str) -> Description:
         with _noting(problems):
             if column.kind:
                 what, missing = _facts(column.read(table, notes))
+                notes += column.label_notes(table)
         if missing is None:
             missing = table.present(column.name, column.spellings).null_count()
         reason = what if column.kind == "category" and column.reason.endswith((" labels", "classes")) else ""
@@ -84,7 +88,11 @@ def _of_table(table: Table, settings: DataSettings, usual: str) -> Description:
         columns.append(ColumnFacts(column.name, column.role, reason, missing))
     with _noting(problems):
         if not schema.picture:
-            check_missing_codes(table, schema.columns)
+            check_missing_codes(table, schema.columns, schema.missing)
+    if settings.wild == "omit" and not problems:
+        with _noting(problems):
+            values = replace(schema.values(table, schema.columns, keys=False), notes=notes)
+            screen(values, schema, with_target=True)
     head = table.head(PREVIEW_ROWS)
     preview = zip(*(head.written(name).tolist() for name in head.cells), strict=True)
     return Description(table.name, len(table), tuple(columns), tuple(preview), tuple(notes), tuple(problems))

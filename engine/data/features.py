@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -13,6 +13,7 @@ import numpy as np
 
 from reverie.engine.data.dataset import Array
 from reverie.engine.data.fields import Coded, Field
+from reverie.engine.data.novelty import EMPTY, UNSEEN, Novelty, empty_numbers, far_numbers, novelties
 from reverie.engine.errors import InputError
 
 DAY = 86_400.0
@@ -26,6 +27,11 @@ def seconds(dates: Array) -> Array:
     return elapsed
 
 
+def spell_date(elapsed: float) -> str:
+    """Seconds since 1970 as a day."""
+    return str(np.datetime64(int(elapsed // DAY), "D"))
+
+
 @dataclass
 class Dates(Field):
     """Time itself, and the place in each cycle that the training rows both resolve and cover."""
@@ -34,6 +40,8 @@ class Dates(Field):
     scale: float
     cycles: list[str]
     unit: bool
+    ends: list[float] = field(default_factory=list)
+    """The first and last time in training, which format 1 did not store."""
 
     @classmethod
     def fit(cls, name: str, values: Array, rows: Array, unit: bool) -> Dates:
@@ -44,7 +52,12 @@ class Dates(Field):
         step, span = np.diff(times).min(), times[-1] - times[0]
         cycles = [cycle for cycle, period in CYCLES.items() if 2 * step < period < 1.1 * span]
         origin, scale = (times[0], span) if unit else (times.mean(), times.std())
-        return cls([name], float(origin), float(scale), cycles, unit)
+        return cls([name], float(origin), float(scale), cycles, unit, times[[0, -1]].tolist())
+
+    def check(self, values: Array) -> Iterator[Novelty]:
+        times = seconds(values)
+        yield from empty_numbers(self.names, times)
+        yield from far_numbers(self.names, times, self.ends[:1], self.ends[1:], spell_date)
 
     @property
     def width(self) -> int:
@@ -108,6 +121,13 @@ class Words(Field):
     @property
     def width(self) -> int:
         return len(self.vocabulary)
+
+    def check(self, values: Texts) -> Iterator[Novelty]:
+        """A document is unseen if none of its words is known."""
+        empty = np.array([[not document.strip()] for document in values.documents])
+        unknown = np.array([[self._places.keys().isdisjoint(words_of(document))] for document in values.documents])
+        yield from novelties(EMPTY, self.names, empty)
+        yield from novelties(UNSEEN, self.names, unknown & ~empty, lambda row, _: repr(values.documents[row][:30]))
 
     def encode(self, values: Texts) -> Coded:
         counts = np.zeros((len(values), self.width))

@@ -8,14 +8,16 @@ from __future__ import annotations
 
 import zlib
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from reverie.engine.data.dataset import Array
-from reverie.engine.data.values import Labels, blocks, in_threads, native, spell
+from reverie.engine.data.novelty import EMPTY, UNSEEN, Novelty, empty_numbers, far_numbers, novelties
+from reverie.engine.data.values import Labels, blocks, extremes, in_threads, native, spell
 from reverie.engine.errors import InputError
 
 Coded = tuple[Array, Array | None]
@@ -43,6 +45,10 @@ class Field(ABC):
     @abstractmethod
     def decode(self, x: Array) -> Array:
         """[rows, columns] in the user's own coding."""
+
+    def check(self, values: Any) -> Iterator[Novelty]:
+        """What in new values is unlike the training data."""
+        return empty_numbers(self.names, values)
 
     def in_range(self, values: Any) -> Any:
         """A look at all the new rows together, before they are coded block by block."""
@@ -115,6 +121,13 @@ def moments(values: Array, rows: Array) -> tuple[Array, Array, Array]:
     return origin + mean, np.sqrt(np.maximum(square - mean**2, 0)), count
 
 
+def value_range(values: Array, rows: Array) -> tuple[list[float], list[float]]:
+    """The least and the greatest value of each column over `rows`, or 0 if it has none."""
+    pieces = [np.array(extremes(values.take(rows[block], axis=0))) for block in blocks(len(rows), values.shape[1])]
+    low, high = np.nan_to_num(np.array(extremes(np.concatenate(pieces)), np.float64))
+    return low.tolist(), high.tolist()
+
+
 @dataclass
 class Numbers(Field):
     """(value - offset) / scale, with gaps filled by the mean and, for the `flagged` columns, marked."""
@@ -124,16 +137,18 @@ class Numbers(Field):
     fill: list[float]
     flagged: list[int]
     scaling: str = "standard"
+    low: list[float] = field(default_factory=list)
+    high: list[float] = field(default_factory=list)
+    """The training range, which format 1 did not store."""
 
     @classmethod
     def fit(cls, names: list[str], values: Array, rows: Array, scaling: str, flags: bool) -> Numbers:
         """`scaling` is a value of `data.normalize`, or "unit" or "counts"."""
         mean, spread, count = moments(values, rows)
+        low, high = value_range(values, rows)
         offset, scale = mean, spread
         if scaling == "unit":
-            seen = values[rows]
-            offset = np.nan_to_num(np.fmin.reduce(seen).astype(np.float64))
-            scale = np.nan_to_num(np.fmax.reduce(seen) - offset)
+            offset, scale = np.array(low), np.subtract(high, low)
             if offset.min() >= 0 and (offset + scale).max() <= 1:
                 offset, scale = np.zeros_like(mean), np.ones_like(mean)
         if scaling in ("none", "counts"):
@@ -143,7 +158,12 @@ class Numbers(Field):
         scale = np.where(scale > 1e-14 * np.abs(mean), scale, 1.0)
         fill = np.zeros_like(mean) if scaling == "counts" else mean
         flagged = np.flatnonzero(count < len(rows)).tolist() if flags else []
-        return cls(names, offset.tolist(), scale.tolist(), fill.tolist(), flagged, scaling)
+        return cls(names, offset.tolist(), scale.tolist(), fill.tolist(), flagged, scaling, low, high)
+
+    def check(self, values: Array) -> Iterator[Novelty]:
+        yield from super().check(values)
+        if self.scaling != "counts":  # A longer document has larger counts.
+            yield from far_numbers(self.names, values, self.low, self.high)
 
     @cached_property
     def _terms(self) -> Array:
@@ -212,6 +232,14 @@ class Pixels(Field):
 
     def centre(self, values: Array, rows: Array) -> None:
         self.mean = ((moments(values, rows)[0] - self.black) / (self.white - self.black)).tolist()
+
+    def check(self, values: Array) -> Iterator[Novelty]:
+        """A picture counts once, by its pixel that is farthest from mid-grey."""
+        pixels = self.in_range(values)
+        darkest, lightest = np.fmin.reduce(pixels, axis=1), np.fmax.reduce(pixels, axis=1)
+        farthest = np.where(self.black - darkest > lightest - self.white, darkest, lightest)
+        yield from empty_numbers(["picture"], pixels.max(axis=1, keepdims=True))
+        yield from far_numbers(["picture"], farthest[:, None], [self.black], [self.white])
 
     def in_range(self, values: Array) -> Array:
         """New pictures on the training scale: 0 to 1 and 0 to 255 are both in common use."""
@@ -311,6 +339,12 @@ class States(Field):
     def width(self) -> int:
         return len(self.fill) * len(self.levels)
 
+    def check(self, values: Array) -> Iterator[Novelty]:
+        empty = values == "" if values.dtype.kind == "U" else np.isnan(values)
+        unseen = ~empty & ~np.isin(values, self.levels)
+        yield from novelties(EMPTY, self.names, empty)
+        yield from novelties(UNSEEN, self.names, unseen, lambda row, column: spell(values[row, column]))
+
     def encode(self, values: Array) -> Coded:
         levels = np.array(self.levels)
         if (levels.dtype.kind == "U") != (values.dtype.kind == "U"):
@@ -358,6 +392,11 @@ class Categories(Field):
     @property
     def width(self) -> int:
         return len(self.levels) - self.single + self.flagged
+
+    def check(self, values: Labels) -> Iterator[Novelty]:
+        places = values.among(self.levels)[:, None]
+        yield from novelties(EMPTY, self.names, places == -1)
+        yield from novelties(UNSEEN, self.names, places == -2, lambda row, _: repr(values.names[values.codes[row]]))
 
     def encode(self, values: Labels) -> Coded:
         places = values.among(self.levels)

@@ -1,6 +1,9 @@
 """Missing values: their usual spellings, and numbers that stand for them."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import json
+import re
+import shlex
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -16,7 +19,48 @@ NO_NUMBER = r"[-–—*.]+|none|nil|missing|unknown|n\.[ad]\.?|#\w+[!?]"
 """Also missing, in a column of numbers."""
 NO_CODE = "none"
 """In `data.missing`, says that far-off repeated values are real."""
+NOT = "not "
+"""In `data.missing`, makes a label of the usual spelling that follows it."""
 _SAMPLE = 4000
+_CODE_OF_COLUMN = re.compile(r"([^\W\d].*):[+-]?[\d.]+")
+_CODES_LIKE = {"NA": re.compile(r"[A-Z][A-Z0-9]{0,4}"), "Na": re.compile(r"[A-Z][a-z]?")}
+"""North America or Namibia among such codes, and sodium among the elements."""
+_WORDS = {"YES", "NO", "TRUE", "FALSE", "MALE", "LOW", "HIGH", "POS", "NEG", "GOOD", "BAD", "PASS", "FAIL"}
+
+
+def missing_spellings(missing: Sequence[str]) -> list[str]:
+    """The usual spellings and those of `data.missing`, less any that it makes labels."""
+    given = [spelling.strip().lower() for spelling in missing]
+    return [spelling for spelling in SPELLINGS if NOT + spelling not in given] + given
+
+
+def spellings_for(column: str, missing: Iterable[str], find: Callable[[str], str | None]) -> list[str]:
+    """The entries of `data.missing` for one column: those for any column, and those written COLUMN:SPELLING.
+
+    `find` gives the column that a name stands for, if there is one.
+    """
+    own = []
+    for entry in missing:
+        cuts = ((find(entry[: colon.start()]), entry[colon.end() :]) for colon in re.finditer(":", entry))
+        named, spelling = next((cut for cut in cuts if cut[0]), (None, entry))
+        if named is None and (meant := _CODE_OF_COLUMN.fullmatch(entry)):
+            raise InputError(f"data.missing gives a code for the column {meant[1]!r}, but there is no such column.")
+        if named in (None, column):
+            own.append(spelling)
+    return own
+
+
+def na_as_label(cells: Iterable[str], missing: Sequence[str]) -> list[str]:
+    """The entry of `data.missing` that makes NA a label, if a column's distinct `cells` are short codes like it."""
+    cells = {cell.strip() for cell in cells}
+    absent = missing_spellings(missing)
+    others = {cell for cell in cells if cell.lower() not in absent}
+    if "na" in map(str.lower, missing) or 2 * len(others & _WORDS) >= len(others):
+        return []
+    if all(len(cell) == 1 for cell in others):  # Beside M and F, it is how R writes a missing value.
+        return []
+    alike = (spelling for spelling, form in _CODES_LIKE.items() if all(map(form.fullmatch, others)))
+    return [NOT + spelling for spelling in alike if spelling in cells][:1]
 
 
 def numeric_codes(missing: Iterable[str]) -> list[float]:
@@ -38,11 +82,11 @@ def blank_codes(values: Array, missing: Iterable[str]) -> Array:
 
 
 def refuse_evident_code(
-    columns: Mapping[str, Array], missing: Iterable[str], source: str, ends: Iterable[tuple[Any, Any]] | None = None
+    columns: Mapping[str, Array], missing: Sequence[str], source: str, ends: Iterable[tuple[Any, Any]] | None = None
 ) -> None:
     """Stop at a value that recurs far outside the rest of several columns, as -200 or 9999 often does.
 
-    `ends` are each column's extremes, if they are already known.
+    `missing` is `data.missing`, and `ends` are each column's extremes, if they are already known.
     """
     if NO_CODE in (spelling.lower() for spelling in missing):
         return
@@ -59,9 +103,23 @@ def refuse_evident_code(
             repeats = sum(np.count_nonzero(values == code) for values in columns.values())
             raise InputError(
                 f"In {source}, {spell(code)} appears {repeats:,} times far from every other value "
-                f"(in {listed(list(map(repr, names)), 4)}), so it looks like a code for a missing value. If it is, add "
-                f"--set data.missing={spell(code)}. If it is real, add --set data.missing={NO_CODE}."
+                f"(in {listed(list(map(repr, names)), 4)}), so it looks like a code for a missing value. "
+                f"{_advice(code, names, columns, missing)} If it is real, add {_setting([*missing, NO_CODE])}."
             )
+
+
+def _advice(code: float, names: Sequence[str], columns: Mapping[str, Array], missing: Sequence[str]) -> str:
+    """A code for every column would also take the real values of those where it is not far off."""
+    spelt = spell(code)
+    elsewhere = any((values == code).any() for name, values in columns.items() if name not in names)
+    if len(names) == 1 or (elsewhere and len(names) <= 4):
+        return f"If it is, add {_setting([*missing, *(f'{name}:{spelt}' for name in names)])}."
+    return f"If it is, add {_setting([*missing, spelt])}, or for one column alone, {names[0]}:{spelt}."
+
+
+def _setting(entries: Sequence[str]) -> str:
+    value = entries[0] if len(entries) == 1 else json.dumps(entries, ensure_ascii=False)
+    return f"--set {shlex.quote(f'data.missing={value}')}"
 
 
 def _far_values(values: Array, ends: tuple[Any, Any]) -> Iterator[float]:

@@ -35,44 +35,48 @@ class Parsed:
     """The first row, such as 1,234, that depends on the mark."""
     unit: str = ""
     """What follows the numbers, such as kg."""
+    witnesses: int = 0
+    """How many cells can be read with `mark` alone."""
 
     def values(self, mark: str, missing: Sequence[str] = ()) -> Array:
         """Float64, with NaN for missing and stray cells."""
         return blank_codes(self.comma if mark == COMMA else self.point, missing)
 
 
-def parse(table: Table, name: str, missing: Sequence[str] = ()) -> Parsed:
-    key = ("numbers", name, *missing)
+def parse(table: Table, name: str, missing: Sequence[str] = (), unit: str = "") -> Parsed:
+    """`unit` is one that any cell may end in, whatever the others do."""
+    key = ("numbers", name, unit, *missing)
     if key not in table.parsed:
         cells = table.cells[name]
-        table.parsed[key] = _plain(cells) if isinstance(cells, np.ndarray) else _spelt(table, name, missing)
+        table.parsed[key] = _plain(cells) if isinstance(cells, np.ndarray) else _spelt(table, name, missing, unit)
     parsed: Parsed = table.parsed[key]
     return parsed
 
 
-def shown_mark(table: Table, names: Sequence[str], missing: Sequence[str] = ()) -> str:
-    """The decimal mark that these columns show, if any does and none disagrees."""
-    marks = {table.shown, *(parse(table, name, missing).mark for name in names)} - {""}
-    return marks.pop() if len(marks) == 1 else ""
+def shown_mark(table: Table, columns: Sequence[Parsed], fewest: int = 0) -> str:
+    """The decimal mark that these columns show, if none disagrees and at least `fewest` cells bear it out."""
+    marks = {table.shown, *(parsed.mark for parsed in columns)} - {""}
+    sure = table.shown or sum(parsed.witnesses for parsed in columns) >= fewest
+    return marks.pop() if len(marks) == 1 and sure else ""
 
 
-def _plain(values: Array, mark: str = "") -> Parsed:
+def _plain(values: Array, points: int = 0) -> Parsed:
     infinite = np.flatnonzero(np.isinf(values))
     if len(infinite):
         values = np.where(np.isinf(values), np.nan, values)
-    return Parsed(values, values, infinite, mark)
+    return Parsed(values, values, infinite, POINT if points else "", witnesses=points)
 
 
-def _spelt(table: Table, name: str, missing: Sequence[str]) -> Parsed:
+def _spelt(table: Table, name: str, missing: Sequence[str], unit: str) -> Parsed:
     written = table.text(name)
     quick = written.cast(pl.Float64, strict=False)
     if quick.null_count() == written.null_count() and not quick.is_nan().any():
         dotted = written.filter(written.str.contains(".", literal=True))
         if not len(dotted) or not dotted.head(200).str.contains(_EITHER).all():
-            return _plain(quick.to_numpy(), POINT if len(dotted) else "")
+            return _plain(quick.to_numpy(), len(dotted))
 
     present = table.present(name, missing)
-    text, unit = _tidy(present)
+    text, unit = _tidy(present.str.replace(rf"(?i)(\d)\s*{pl.escape_regex(unit)}$", "${1}") if unit else present)
     point, comma = _with_mark(text, POINT), _with_mark(text, COMMA)
     only_point, only_comma = np.isnan(comma) & ~np.isnan(point), np.isnan(point) & ~np.isnan(comma)
     point, comma = np.where(only_comma, comma, point), np.where(only_point, point, comma)
@@ -85,7 +89,8 @@ def _spelt(table: Table, name: str, missing: Sequence[str]) -> Parsed:
             mark = COMMA if "." in text[int(unsure[0])] else POINT
     blank = present.str.contains(f"(?i)^({NO_NUMBER})$").fill_null(True).to_numpy()
     strays = np.flatnonzero(np.isnan(point) & ~blank)
-    return Parsed(point, comma, strays, mark, unsure[0] if len(unsure) else None, unit)
+    witnesses = int(max(only_point.sum(), only_comma.sum()))
+    return Parsed(point, comma, strays, mark, unsure[0] if len(unsure) else None, unit, witnesses)
 
 
 def _with_mark(text: pl.Series, mark: str) -> Array:

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import math
+import re
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from reverie.engine.data.dataset import Array
-from reverie.engine.data.gaps import blank_codes, refuse_evident_code
+from reverie.engine.data.gaps import blank_codes, refuse_evident_code, spellings_for
+from reverie.engine.data.letter_case import case_notes, choose_case
 from reverie.engine.data.sources import read
 from reverie.engine.data.target import are_classes
 from reverie.engine.data.values import Arrays, Hints, Labels, blocks, extremes
 from reverie.engine.errors import InputError, unknown
-from reverie.engine.settings.data import DataSettings, Needs, Role
+from reverie.engine.settings.data import Case, DataSettings, Needs, Role
 
 WHOLE = ""
 """The name under which an array's columns are held, all together."""
@@ -32,6 +35,8 @@ class Values:
     weight: Array | None = None
     keys: dict[str, Array] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    lines: Array | None = None
+    """Each row's line in its file."""
 
 
 @dataclass
@@ -43,10 +48,16 @@ class Schema(ABC):
     classify: bool
     weight: str
     missing: list[str]
+    wild: list[int] = field(default_factory=list, kw_only=True)
+    """The rows of the training source that were left out for a wild value."""
 
     @abstractmethod
     def read(self, source: Any) -> Values:
         """Parse new data as the training data was parsed."""
+
+    @abstractmethod
+    def keep_case(self, name: str) -> None:
+        """From now on, let case tell the labels of this column apart."""
 
     def roles(self) -> dict[str, Role]:
         return {}
@@ -59,6 +70,8 @@ class Schema(ABC):
 class ArraySchema(Schema):
     shape: list[int]
     """Of one row as the user gave it."""
+    case: Case = "merge"
+    """Of the target's labels."""
 
     @classmethod
     def fit(cls, data: Arrays, settings: DataSettings, needs: Needs) -> tuple[ArraySchema, Values]:
@@ -77,20 +90,43 @@ class ArraySchema(Schema):
             )
         classify = y is not None and y.ndim == 1 and role != "number"
         if classify and y is not None and y.dtype.kind in "iuf" and role != "category":
-            numbers = blank_codes(y, settings.missing)
+            numbers = blank_codes(y, spellings_for(name, settings.missing, partial(_find, name)))
             classify = are_classes(numbers, numbered=y.dtype.kind != "f", wanted=needs.target == "classes")
         shape = list(data.x.shape[1:])
         picture = list(settings.picture or (_picture(shape) if data.x.dtype.kind != "U" else ()))
         targets = [] if y is None or role == "ignored" else [name]
         schema = cls(picture, targets, classify, settings.weight, list(settings.missing), shape)
+        from_folders = "file" in data.keys
+        if y is not None and y.dtype.kind == "U":
+            schema.case = "keep" if from_folders else choose_case(np.unique(y).tolist(), settings.case)
         values = schema.read(data)
+        if isinstance(values.target, Labels):
+            values.notes += case_notes(name, values.target, is_id=from_folders)
         x = values.inputs[WHOLE]
         if x.dtype.kind == "f" and np.isnan(x[0]).all() and np.isnan(x).all():
             raise InputError(f"Every value of {data.name} is missing.")
         if not picture and x.dtype.kind in "if" and x.shape[1] <= 256 and "counts" not in needs.inputs:
-            columns = {f"column {place + 1}": column for place, column in enumerate(x.T)}
+            columns = {f"column_{place + 1}": column for place, column in enumerate(x.T)}
             refuse_evident_code(columns, settings.missing, data.name, zip(*extremes(x), strict=True))
         return schema, values
+
+    def keep_case(self, name: str) -> None:
+        self.case = "keep"
+
+    def _blanked(self, x: Array) -> Array:
+        """With NaN for the codes of `data.missing`."""
+        x = blank_codes(x, self.missing)
+        for name in filter(None, (_find("", entry.partition(":")[0]) for entry in self.missing if ":" in entry)):
+            place = int(name.removeprefix("column_")) - 1
+            if not 0 <= place < x.shape[1]:
+                raise InputError(f"data.missing gives a code for {name}, but there are {x.shape[1]:,} columns.")
+            column = blank_codes(x[:, place], self._spellings(name))
+            x = x.astype(np.result_type(x, column))
+            x[:, place] = column
+        return x
+
+    def _spellings(self, name: str) -> list[str]:
+        return spellings_for(name, self.missing, partial(_find, self.targets[0] if self.targets else "y"))
 
     def read(self, source: Any) -> Values:
         data = read(source, Hints(picture=self.picture))
@@ -98,16 +134,16 @@ class ArraySchema(Schema):
             from reverie.engine.data.readers.frames import to_arrays
 
             data = to_arrays(data, math.prod(self.shape), self.targets[0] if self.targets else "y")
-        x = blank_codes(self._flat(data), self.missing)
+        x = self._blanked(self._flat(data))
         if x.dtype.kind == "f" and any(np.isinf(x[block]).any() for block in blocks(*x.shape)):
             row, column = np.argwhere(np.isinf(x))[0] + 1
             raise InputError(f"In {data.name}, row {row:,}, column {column:,} is infinite.")
         values = Values(len(x), {WHOLE: x}, keys=dict(data.keys), notes=list(data.notes))
         y = _targets(data, self.targets[0]) if self.targets else None
         if y is not None and len(y) == len(x):
-            y = blank_codes(y, self.missing)
+            y = blank_codes(y, self._spellings(self.targets[0]))
             if self.classify and y.ndim == 1:
-                values.target = Labels.of(y)
+                values.target = Labels.of(y, self.case)
             elif self.classify or y.dtype.kind == "U" or np.isinf(y).any():
                 raise InputError(f"In {data.name}, the targets are neither one label a row nor finite numbers.")
             else:
@@ -130,6 +166,13 @@ class ArraySchema(Schema):
         if _colour_first(self.shape):
             return np.moveaxis(x.reshape(len(x), *self.shape[1:], 3), -1, 1)
         return x.reshape(len(x), *self.shape)
+
+
+def _find(target: str, name: str) -> str | None:
+    """The column of an array that `name` stands for: the target, or one counted from 1."""
+    if number := re.fullmatch(r"(?:column[_ ])?(\d+)", name):
+        return f"column_{int(number[1])}"
+    return target if name == target else None
 
 
 def _targets(data: Arrays, name: str) -> Array | None:

@@ -13,9 +13,10 @@ import numpy as np
 import polars as pl
 
 from reverie.engine.data.dataset import Array
-from reverie.engine.data.gaps import SPELLINGS, blank_codes, numeric_codes
-from reverie.engine.data.values import Labels, fold
+from reverie.engine.data.gaps import blank_codes, missing_spellings, numeric_codes
+from reverie.engine.data.values import Labels, fold, place_of
 from reverie.engine.errors import InputError, unknown
+from reverie.engine.settings.data import Case
 
 Cells = Array | pl.Series
 """Float64 with NaN for an empty cell, if the reader knows them to be plain numbers. Otherwise text."""
@@ -55,8 +56,7 @@ class Table:
         return replace(self, cells=cells, parsed={})
 
     def where(self, row: int, column: str) -> str:
-        place = f"row {row + 1}" if self.lines is None else f"line {self.lines[row]}"
-        return f"{self.name}, {place}, column {column!r}"
+        return f"{self.name}, {place_of(row, self.lines)}, column {column!r}"
 
     @cached_property
     def _loose_names(self) -> list[dict[str, str]]:
@@ -85,7 +85,7 @@ class Table:
 
     def written(self, name: str) -> Array:
         """A column as written, as an array of strings."""
-        labels = self.parsed.get(("labels", name))
+        labels = self.parsed.get(("labels", "keep", name))
         if labels and isinstance(self.cells[name], np.ndarray):  # Ids recur, so few strings need be made.
             spelt: Array = np.array([*labels.names, ""], object)[labels.codes]
             return spelt
@@ -99,12 +99,32 @@ class Table:
         text: pl.Series = self.parsed[key]
         return text
 
-    def labels(self, name: str, missing: Sequence[str] = ()) -> Labels:
-        key = ("labels", name, *missing)
+    def distinct(self, name: str) -> pl.Series:
+        """Each different cell of a column as written, in order of appearance."""
+        if ("distinct", name) not in self.parsed:
+            self.parsed["distinct", name] = self.text(name).fill_null("").unique(maintain_order=True)
+        cells: pl.Series = self.parsed["distinct", name]
+        return cells
+
+    def labels(self, name: str, missing: Sequence[str] = (), case: Case = "auto") -> Labels:
+        key = ("labels", case, name, *missing)
         if key not in self.parsed:
-            self.parsed[key] = _labels(self.cells[name], missing)
+            self.parsed[key] = self._labels(name, missing, case)
         labels: Labels = self.parsed[key]
         return labels
+
+    def _labels(self, name: str, missing: Sequence[str], case: Case) -> Labels:
+        """Only the distinct cells are ever handled as text."""
+        cells = self.cells[name]
+        if isinstance(cells, np.ndarray):
+            return Labels.of(blank_codes(cells, missing), case)
+        distinct = self.distinct(name)
+        if ("codes", name) not in self.parsed:
+            self.parsed["codes", name] = cells.fill_null("").cast(pl.Enum(distinct)).to_physical().to_numpy()
+        spellings: dict[str, int] = {}
+        stripped = _present(distinct, missing).to_list()
+        places = [-1 if cell is None else spellings.setdefault(cell, len(spellings)) for cell in stripped]
+        return Labels.merge(np.array(places)[self.parsed["codes", name]], list(spellings), case)
 
 
 def _present(text: pl.Series, missing: Sequence[str]) -> pl.Series:
@@ -113,25 +133,12 @@ def _present(text: pl.Series, missing: Sequence[str]) -> pl.Series:
 
 @lru_cache
 def _presence(missing: tuple[str, ...]) -> pl.Expr:
-    spellings = "|".join(pl.escape_regex(word.strip()) for word in (*SPELLINGS, *missing))
+    spellings = "|".join(map(pl.escape_regex, missing_spellings(missing)))
     cell = pl.first().str.strip_chars(" \t\r\n\0\xa0")
     absent = cell.str.contains(f"^(?i:{spellings})$")
     if codes := numeric_codes(missing):
         absent |= cell.cast(pl.Float64, strict=False).is_in(codes).fill_null(False)
     return pl.when(~absent).then(cell)
-
-
-def _labels(cells: Cells, missing: Sequence[str]) -> Labels:
-    """Only the distinct cells are ever handled as text."""
-    if isinstance(cells, np.ndarray):
-        return Labels.of(blank_codes(cells, missing))
-    cells = cells.fill_null("") if cells.has_nulls() else cells
-    distinct = cells.unique(maintain_order=True)
-    codes = cells.cast(pl.Enum(distinct)).to_physical().to_numpy()
-    spellings: dict[str, int] = {}
-    stripped = _present(distinct, missing).to_list()
-    places = [-1 if cell is None else spellings.setdefault(cell, len(spellings)) for cell in stripped]
-    return Labels.merge(np.array(places)[codes], list(spellings))
 
 
 def as_text(numbers: Array) -> pl.Series:

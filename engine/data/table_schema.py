@@ -59,6 +59,8 @@ class TableSchema(Schema):
             targets = _pattern_names(table, [column for name, column in columns.items() if name not in given])
         for name in targets:
             _make_target(table, columns[name], given.get(name), needs, alone=len(targets) == 1)
+            if columns[name].kind == "category":
+                columns[name].settle_labels(table, settings.case)
         weight = settings.weight and table.require(settings.weight, "data.weight")
         if weight in targets:
             raise InputError(f"The column {weight!r} cannot be both the target and data.weight.")
@@ -120,13 +122,17 @@ class TableSchema(Schema):
         if not schema._inputs():
             raise InputError(f"{table.name} has no column to learn from. {' '.join(schema.summary())}".strip())
         if not schema.picture and not ("counts" in needs.inputs and _whole(table, schema._inputs())):
-            check_missing_codes(table, schema.columns)
-        values = schema._values(table, schema.columns, keys=False)
+            check_missing_codes(table, schema.columns, schema.missing)
+        values = schema.values(table, schema.columns, keys=False)
+        values.notes += [note for column in schema.columns for note in column.label_notes(table)]
         values.notes += schema.summary()
         return schema, values
 
     def _inputs(self) -> list[Column]:
         return [column for column in self.columns if column.kind and column.role not in ("target", "ignored")]
+
+    def keep_case(self, name: str) -> None:
+        self.columns = [replace(each, case="keep") if each.name == name else each for each in self.columns]
 
     def input_names(self) -> list[str]:
         return [column.name for column in self._inputs()]
@@ -162,7 +168,7 @@ class TableSchema(Schema):
             raise InputError(f"{table.name} lacks what the model was trained on. Missing columns: {names}.")
         columns = [replace(column) for column in self.columns]
         settle_marks(table, columns, usual=numbers.POINT)
-        return self._values(table, columns, keys=True)
+        return self.values(table, columns, keys=True)
 
     def _by_position(self, table: Table) -> Table:
         """Columns without names are in the training order: all, all but the target, or the inputs alone."""
@@ -177,8 +183,8 @@ class TableSchema(Schema):
             f"where the training data had {len(names):,}."
         )
 
-    def _values(self, table: Table, columns: Sequence[Column], keys: bool) -> Values:
-        values = Values(len(table), {}, notes=list(table.notes))
+    def values(self, table: Table, columns: Sequence[Column], keys: bool) -> Values:
+        values = Values(len(table), {}, notes=list(table.notes), lines=table.lines)
         inputs, targets = set(self.input_names()), {}
         for column in columns:
             name = table.find(column.name)

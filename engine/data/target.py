@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from reverie.engine.data.dataset import Array
-from reverie.engine.data.fields import moments, unscale
+from reverie.engine.data.fields import moments, unscale, value_range
+from reverie.engine.data.novelty import Novelty, far_numbers
 from reverie.engine.data.values import Labels, listed
 from reverie.engine.errors import InputError
 
@@ -42,13 +44,22 @@ class Target:
     classes: list[str]
     mean: list[float]
     scale: list[float]
+    low: list[float] = field(default_factory=list)
+    high: list[float] = field(default_factory=list)
+    """The training range, which format 1 did not store."""
 
     @classmethod
     def fit(cls, names: list[str], values: Labels | Array, rows: Array) -> Target:
         if isinstance(values, Labels):
             return cls(names, [values.names[place] for place in np.flatnonzero(values.counts()).tolist()], [], [])
         mean, spread, _ = moments(values, rows)
-        return cls(names, [], mean.tolist(), np.where(spread > 0, spread, 1.0).tolist())
+        return cls(names, [], mean.tolist(), np.where(spread > 0, spread, 1.0).tolist(), *value_range(values, rows))
+
+    def check(self, values: Labels | Array | None) -> Iterator[Novelty]:
+        """The real targets of new data that are far outside the training range."""
+        if isinstance(values, np.ndarray) and values.shape[1] == len(self.mean):
+            names = self.names if len(self.names) == len(self.mean) else self.names * len(self.mean)
+            yield from far_numbers(names, values, self.low, self.high)
 
     def encode(self, values: Labels | Array, dtype: str) -> Array:
         if isinstance(values, Labels):

@@ -10,19 +10,24 @@ import unicodedata
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Any, TypeVar
 
 import numpy as np
 
 from reverie.engine.data.dataset import Array
+from reverie.engine.settings.data import Case
 
 T = TypeVar("T")
 U = TypeVar("U")
 _WORKER = "data-worker"
 """Names the threads of `in_threads`, which start no more of their own."""
 _DECIMAL = re.compile(r"[+-]?(0|[1-9]\d*)([.,]\d{1,2}|\.\d+)?")
+FORMULA = r"\s*[=+\-@＝＋－＠]"
+"""How a cell begins if a spreadsheet would run it. In the files that are written, an apostrophe goes before it."""
+_APOSTROPHE = re.compile(rf"^'(?={FORMULA})")
+_SHORT_LABEL = 2
 
 
 @dataclass(frozen=True)
@@ -70,34 +75,39 @@ NO_HINTS = Hints()
 
 @dataclass(frozen=True)
 class Labels:
-    """A column of categories. Spellings that differ only in case or spacing are one label."""
+    """A column of categories. Spellings that differ only in spacing, or as `case` allows in case, are one label."""
 
     codes: Array
     """[rows]: places in `names`, with -1 for a missing cell."""
     names: Sequence[str]
+    case: Case = "merge"
+    merged: Sequence[str] = ()
+    """The other spellings that were found of the labels in `names`."""
 
     def __len__(self) -> int:
         return len(self.codes)
 
     def __getitem__(self, rows: Any) -> Labels:
-        return Labels(self.codes[rows], self.names)
+        return replace(self, codes=self.codes[rows])
 
     @classmethod
-    def merge(cls, codes: Array, spellings: Sequence[str]) -> Labels:
+    def merge(cls, codes: Array, spellings: Sequence[str], case: Case = "merge") -> Labels:
         """Join the spellings of one label under the most common of them, in sorted order."""
         counts = np.bincount(codes + 1, minlength=len(spellings) + 1)[1:]
-        folded = [fold(spelling) for spelling in spellings]
-        if all(len(spelling) == 1 for spelling in spellings) and _case_matters(folded, counts):
-            folded = list(spellings)
+        keys = [_label_key(spelling, case) for spelling in spellings]
         best: dict[str, str] = {}
+        merged = []
         for place in np.argsort(-counts, kind="stable"):
-            best.setdefault(folded[place], " ".join(spellings[place].split()))
-        order = sorted(best, key=_natural_order)
+            name = " ".join(_APOSTROPHE.sub("", spellings[place]).split())
+            if best.setdefault(keys[place], name) != name:
+                merged.append(name)
+        caseless = len(set(map(str.casefold, best))) == len(best)
+        order = sorted(best, key=lambda key: _natural_order(key.casefold() if caseless else key))
         places = {key: place for place, key in enumerate(order)}
-        return cls(np.array([*(places[key] for key in folded), -1])[codes], [best[key] for key in order])
+        return cls(np.array([*(places[key] for key in keys), -1])[codes], [best[key] for key in order], case, merged)
 
     @classmethod
-    def of(cls, values: Array) -> Labels:
+    def of(cls, values: Array, case: Case = "merge") -> Labels:
         """The labels in an array of numbers, booleans or strings."""
         present = ~np.isnan(values) if values.dtype.kind == "f" else np.ones(len(values), bool)
         if values.dtype.kind == "U":
@@ -107,18 +117,22 @@ class Labels:
         codes[present] = places
         if distinct.dtype.kind in "iu":  # They are in order, and have one spelling each.
             return cls(codes, list(map(str, distinct.tolist())))
-        return cls.merge(codes, [spell(value) for value in distinct])
+        return cls.merge(codes, [spell(value) for value in distinct], case)
 
     def counts(self) -> Array:
         return np.bincount(self.codes + 1, minlength=len(self.names) + 1)[1:]
 
     def among(self, names: Sequence[str]) -> Array:
-        """Each row's place in `names`: -1 where it is missing, and -2 where it is not among them."""
+        """Each row's place in `names`: -1 where it is missing, and -2 where it is not among them.
+
+        If no two of `names` differ in case alone, case tells nothing apart, and counts only where it is to be kept.
+        """
         exact = dict(zip(names, count()))
         found = [exact.get(name, -2) for name in self.names]
         if -2 in found:
-            loose = dict(zip(map(fold, names), count()))
-            found = [loose.get(fold(name), -2) if at < 0 else at for name, at in zip(self.names, found, strict=True)]
+            case = "merge" if self.case == "auto" and not case_variants(names) else self.case
+            loose = {_label_key(name, case): place for place, name in enumerate(names)}
+            found = [exact.get(name, loose.get(_label_key(name, case), -2)) for name in self.names]
         places: Array = np.array([*found, -1])[self.codes]
         return places
 
@@ -138,23 +152,30 @@ def _distinct(values: Array) -> tuple[Array, Array]:
     return np.unique(values, return_inverse=True)
 
 
-def _case_matters(folded: Sequence[str], counts: Array) -> bool:
-    """Single letters that mostly come in both cases, and about as often, are an alphabet and not typos."""
-    pairs: dict[str, list[int]] = {}
-    for key, times in zip(folded, counts.tolist(), strict=True):
-        pairs.setdefault(key, []).append(times)
-    return sum(len(pair) == 2 and 3 * min(pair) >= max(pair) for pair in pairs.values()) >= 5
+def case_variants(spellings: Iterable[str]) -> list[list[str]]:
+    """Each group of spellings that differ in case alone."""
+    groups: dict[str, list[str]] = {}
+    for spelling in spellings:
+        groups.setdefault(spelling.casefold(), []).append(spelling)
+    return [sorted(group) for group in groups.values() if len(group) > 1]
+
+
+def _label_key(spelling: str, case: Case) -> str:
+    """What the spellings of one label share."""
+    key = fold(spelling, keep_case=True)
+    return key if case == "keep" or (case == "auto" and len(key) <= _SHORT_LABEL) else key.casefold()
 
 
 def _natural_order(key: str) -> tuple[float, str]:
     return (float(key) if _DECIMAL.fullmatch(key) else float("inf"), key)
 
 
-def fold(text: str) -> str:
+def fold(text: str, *, keep_case: bool = False) -> str:
     """The form in which names and labels are compared: case, spacing, a full stop and 1.0 against 1 do not count."""
     if text.isascii() and text.isalnum():
-        return text.lower()
-    text = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+        return text if keep_case else text.lower()
+    text = unicodedata.normalize("NFKC", _APOSTROPHE.sub("", text))
+    text = " ".join((text if keep_case else text.casefold()).split())
     if _DECIMAL.fullmatch(text) and not text.lstrip("+-").isdigit():
         return text.replace(",", ".").rstrip("0").rstrip(".")
     return text[:-1] if text.endswith(".") and text[-2:-1].isalpha() else text
@@ -168,6 +189,11 @@ def spell(value: Any) -> str:
 
 def listed(names: Sequence[str], most: int) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def place_of(row: int, lines: Array | None) -> str:
+    """Where the user will find a row: by its line, if it came from a file of lines."""
+    return f"row {row + 1}" if lines is None else f"line {lines[row]}"
 
 
 def native(names: Sequence[str]) -> list[Any]:

@@ -6,22 +6,21 @@ from reverie.engine.data.dataset import Array
 from reverie.engine.data.values import extremes
 
 _FEWEST_VALUES = 10
-_MOST_WILD = 10
 _LEAST_JUMP, _MOST_JUMP = 4, 30
 _SAMPLE = 1000
 
 
-def wild_cells(values: Array) -> Array:
+def wild_cells(values: Array, strictness: float = 1) -> Array:
     """The row and column [cells, 2] of each wild value among numbers [rows, columns]. NaN is a missing value."""
-    cells = [(row, column) for column in _suspects(values) for row in wild_rows(values[:, column])]
+    cells = [(row, column) for column in _suspects(values) for row in wild_rows(values[:, column], strictness)]
     return np.array(cells, np.int64).reshape(-1, 2)
 
 
-def wild_rows(column: Array) -> Array:
+def wild_rows(column: Array, strictness: float = 1) -> Array:
     """The places of the wild values in one column of numbers. NaN is a missing value.
 
     Values are ranked by their distance from the median. The farthest few are wild if they are many times as far as
-    the next one. The heavier the rest of the tail, the greater that jump must be.
+    the next one. The heavier the rest of the tail, the greater that jump must be. `strictness` multiplies it.
     """
     present = np.flatnonzero(~np.isnan(column))
     if len(present) < _FEWEST_VALUES:
@@ -29,23 +28,23 @@ def wild_rows(column: Array) -> Array:
     values = column[present].astype(np.float64) / 2  # The distance between any two halves is finite.
     distances = np.abs(values - np.quantile(values, 0.5, method="lower"))
     apart = distances[distances > 0]
-    most = min(_most_wild(len(values)), len(apart) // 4)  # A rare flag has nothing to be compared with.
+    most = min(most_wild(len(values)), len(apart) // 4)  # A rare flag has nothing to be compared with.
     if most < 1:
         return present[:0]
     tail = min(int(np.clip(len(values) // 10, 5, 20)), len(apart) - most - 1)
     farthest = -np.sort(np.partition(-apart, most + tail)[: most + tail + 1])
     mostly_one_value = 2 * len(apart) <= len(values)
-    for count in range(most, 0, -1):
+    for count in np.flatnonzero(farthest[:most] / _LEAST_JUMP > farthest[1 : most + 1])[::-1] + 1:
         jump = _MOST_JUMP if mostly_one_value else _surprising_jump(farthest[count : count + tail + 1])
         # The least distance allows for rounding, so that a 5 among counts of 1 and 2 is no great jump.
-        if farthest[count - 1] / jump > farthest[count] + apart.min():
+        if farthest[count - 1] / jump / strictness > farthest[count] + apart.min():
             return present[distances > farthest[count]]
     return present[:0]
 
 
-def _most_wild(values: int) -> int:
+def most_wild(values: int) -> int:
     """More than this are a group of their own, and no accident."""
-    return int(np.clip(values // 50, 1, _MOST_WILD))
+    return min(1 + values // 50, 10 + values // 1000)
 
 
 def _surprising_jump(tail: Array) -> float:
@@ -56,7 +55,7 @@ def _surprising_jump(tail: Array) -> float:
 
 def _suspects(values: Array) -> Array:
     """The columns whose extremes are far enough from a sample of rows to be worth ranking."""
-    most = _most_wild(len(values))
+    most = min(most_wild(len(values)), 15)
     sample = np.sort(values[:: max(1, len(values) // _SAMPLE)].astype(np.float64), axis=0) / 2
     last = np.count_nonzero(~np.isnan(sample), axis=0) - 1
     inner = np.minimum(most, last // 2)

@@ -12,14 +12,14 @@ import numpy as np
 
 from reverie.engine.data.dataset import MOST_PICTURES, Array
 from reverie.engine.data.files import replacing
-from reverie.engine.data.values import blocks
+from reverie.engine.data.values import FORMULA, blocks
 from reverie.engine.errors import InputError
 
 if TYPE_CHECKING:
     import polars as pl
 
 FORMATS = (".csv", ".npy", ".png", ".txt")
-_FORMULA = r"^(\s*[=+\-@＝＋－＠]|\t)"
+_FORMULA = rf"^({FORMULA}|\t)"
 _HARMLESS = r"^([+-]+|[=@]|[+-]([0-9][0-9,]*\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?%?)$"
 
 

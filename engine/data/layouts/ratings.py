@@ -9,19 +9,23 @@ from typing import Any, Self
 
 import numpy as np
 
+from reverie.engine.caveats import Caveat
 from reverie.engine.data.columns import Column, check_missing_codes, given_roles, settle_marks
 from reverie.engine.data.copies import row_hashes
 from reverie.engine.data.dataset import Array, Coding, Dataset, Part, require_within
 from reverie.engine.data.fields import moments
+from reverie.engine.data.gaps import NOT, na_as_label, spellings_for
 from reverie.engine.data.holdout import new_test_rows
 from reverie.engine.data.readers.frames import from_arrays
+from reverie.engine.data.screening import WildCell, wild_notes
 from reverie.engine.data.seen import SeenRows
 from reverie.engine.data.sources import Sources, load, read
 from reverie.engine.data.splits import split
 from reverie.engine.data.table import Table
-from reverie.engine.data.values import Arrays, Hints, Labels, fingerprint
+from reverie.engine.data.values import Arrays, Hints, Labels, case_variants, fingerprint
+from reverie.engine.data.wild import wild_rows
 from reverie.engine.errors import InputError
-from reverie.engine.settings.data import DataSettings, Needs
+from reverie.engine.settings.data import Case, DataSettings, Needs
 
 USER, ITEM, RATING = range(3)
 ROLES = ("user", "item", "rating")
@@ -73,6 +77,7 @@ class RatingCoding(Coding):
     """Who rated what [ratings, 2], the `trained` ones first. Answers need it, so it goes into checkpoints."""
     values: Array
     """Their ratings, coded."""
+    case: Case = "keep"
 
     def __post_init__(self) -> None:
         self.inputs, self.features, self.outputs = "states", 2, 1
@@ -100,7 +105,7 @@ class RatingCoding(Coding):
                 raise InputError(
                     f"{table.name} has no {ROLES[role]} column; in training it was {self.headings[role]!r}."
                 )
-        return _parse(table, found, self.missing, self.decimal)
+        return _parse(table, found, self.missing, self.decimal, self)
 
     def number(self, side: int, labels: Labels) -> Array:
         places = labels.among(self.names[side])
@@ -114,7 +119,8 @@ class RatingCoding(Coding):
         x, notes = np.column_stack([self.number(USER, rows.users), self.number(ITEM, rows.items)]), list(rows.notes)
         for side in (USER, ITEM):
             if strangers := np.count_nonzero(x[:, side] == len(self.names[side])):
-                notes.append(f"Rows whose {ROLES[side]} is new or missing, and is taken as typical: {strangers:,}.")
+                note = f"Rows whose {ROLES[side]} is new or missing, and is taken as typical: {strangers:,}."
+                notes.append(Caveat(note))
         y = None if rows.values is None else self.code(rows.values)[:, None]
         return Part(x, y, index=np.arange(len(x)), keys=rows.keys, notes=tuple(notes))
 
@@ -143,7 +149,7 @@ class RatingCoding(Coding):
             raise TypeError("its ratings and their pairs differ in number")
         require_within("pairs", pairs, 0, [len(names) + 1 for names in facts["names"]])
         require_within("trained", facts["trained"], 1, len(pairs) + 1)
-        return cls(**facts, pairs=pairs, values=values)
+        return cls(**{"case": "merge", **facts}, pairs=pairs, values=values)
 
 
 CODING = RatingCoding
@@ -155,15 +161,21 @@ def prepare(settings: DataSettings, needs: Needs, dtype: str, sources: Sources, 
     if settings.group or settings.split in ("group", "time"):
         raise InputError("Ratings are held out at random, so data.split and data.group do not apply to them.")
     loaded = load(settings, sources)
-    table, missing = _as_table(loaded.data), list(settings.missing)
+    table = _as_table(loaded.data)
     decimal = settings.decimal
     headings = stored.headings if stored else _choose_columns(table, settings)
-    rows = _parse(table, headings, missing, decimal)
+    missing = spellings_for(headings[RATING], settings.missing, table.find)
+    rows = _parse(table, headings, missing, decimal, stored)
     assert rows.users is not None and rows.items is not None and rows.values is not None
-    check_missing_codes(table, [_rating_column(table, headings[RATING], missing, decimal)])
+    check_missing_codes(table, [_rating_column(table, headings[RATING], missing, decimal)], settings.missing)
     names = stored.names if stored else [list(rows.users.names), list(rows.items.names)]
     pairs = np.column_stack([rows.users.among(names[USER]), rows.items.among(names[ITEM])])
     usable = _usable(pairs, rows.values, table.name, headings, rows.notes)
+    if settings.wild == "omit":
+        wild = usable[wild_rows(rows.values[usable])]
+        cells = [WildCell(row, repr(headings[RATING]), f"{rows.values[row]:.10g}") for row in wild.tolist()]
+        rows.notes.extend(wild_notes(cells, table.lines))
+        usable = usable[~np.isin(usable, wild)]
     train, validation, test = (usable[part] for part in split(len(usable), settings, own_test=loaded.test is not None))
 
     mean, scale = (float(each[0]) for each in moments(rows.values[:, None], train)[:2])
@@ -258,11 +270,23 @@ def _rating_column(table: Table, name: str, missing: list[str], decimal: str) ->
     return column
 
 
-def _parse(table: Table, found: Sequence[str | None], missing: list[str], decimal: str) -> Ratings:
+def _ids(table: Table, name: str, side: int, trained: RatingCoding | None) -> Labels:
+    """`data.missing` is for ratings: a 0 or -1 that means "unrated" is still somebody's id."""
+    if trained is None:
+        worded = not isinstance(table.cells[name], np.ndarray)
+        return table.labels(name, na_as_label(table.distinct(name).to_list(), ()) if worded else (), "keep")
+    known = trained.names[side]
+    spellings = [NOT + code for code in ("NA", "Na") if code in known]
+    return table.labels(name, spellings, "keep" if trained.case == "keep" or case_variants(known) else "merge")
+
+
+def _parse(
+    table: Table, found: Sequence[str | None], missing: list[str], decimal: str, trained: RatingCoding | None
+) -> Ratings:
     user, item, rating = found
     notes = list(table.notes)
-    # `data.missing` is for ratings: a 0 or -1 that means "unrated" is still somebody's id.
-    users, items = (table.labels(name) if name else None for name in (user, item))
+    users = _ids(table, user, USER, trained) if user else None
+    items = _ids(table, item, ITEM, trained) if item else None
     values = _rating_column(table, rating, missing, decimal).read(table, notes) if rating else None
     return Ratings(users, items, values, {name: table.written(name) for name in (user, item) if name}, notes)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import accumulate
 from math import prod
@@ -10,6 +10,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
+from reverie.engine.caveats import Caveat, about
 from reverie.engine.data.choose import fit_fields
 from reverie.engine.data.copies import Repeats, find_repeats, row_hashes
 from reverie.engine.data.dataset import Array, Coding, Dataset, Part
@@ -18,12 +19,14 @@ from reverie.engine.data.fields import Bits, Categories, Field, Numbers, Pixels,
 from reverie.engine.data.giveaways import giveaway_caveats
 from reverie.engine.data.holdout import Columns, Holdout, choose_holdout, group_rows, new_test_rows, split_rows
 from reverie.engine.data.memory import require_memory
+from reverie.engine.data.novelty import novelty_notes
 from reverie.engine.data.rotation import Rotation
 from reverie.engine.data.schema import WHOLE, ArraySchema, Schema, Values
+from reverie.engine.data.screening import screen, tame
 from reverie.engine.data.seen import SeenRows
 from reverie.engine.data.sources import Loaded, Sources, load
 from reverie.engine.data.target import Target, labelled
-from reverie.engine.data.values import Arrays, Labels, blocks, fingerprint, in_threads, native
+from reverie.engine.data.values import Arrays, Labels, blocks, case_variants, fingerprint, in_threads, native
 from reverie.engine.errors import InputError
 from reverie.engine.settings.data import DataSettings, Inputs, Needs
 
@@ -73,6 +76,14 @@ class RowCoding(Coding):
         stops = accumulate(field.width for field in self.fields)
         return ((field, slice(stop - field.width, stop)) for field, stop in zip(self.fields, stops, strict=True))
 
+    def check(self, values: Values) -> list[str]:
+        """How many new values are unseen, empty or far outside the training range, by column."""
+        columns = ((field, values.inputs[field.names[0] if field.names else WHOLE]) for field in self.fields)
+        found = [novelty for field, column in columns for novelty in field.check(column)]
+        if self.target:
+            found += self.target.check(values.target)
+        return novelty_notes(found, values.rows, empty_is_routine=self.target is None)
+
     def encode(self, values: Values) -> Part:
         """Every row. Each column of `values` is released once coded, which halves the peak of memory."""
         size = values.rows * self.features * np.dtype(self.dtype).itemsize
@@ -121,7 +132,9 @@ class RowCoding(Coding):
     def apply(self, source: Any) -> Part:
         if self._is_coded(source):
             return Part(source.reshape(len(source), -1), index=np.arange(len(source)))
-        part = self.encode(self.schema.read(source))
+        values = self.schema.read(source)
+        values.notes += self.check(values)
+        part = self.encode(values)
         return replace(_take(part, np.arange(len(part))), keys=part.keys, notes=part.notes)
 
     def row_hashes(self, source: Any, needs: Needs) -> Array:
@@ -162,6 +175,8 @@ class RowCoding(Coding):
             schema = TableSchema.restore(facts["table"])
         fields = [_FIELDS[kind](**fitted) for kind, fitted in facts["fields"]]
         target = facts["target"] and Target(**facts["target"])
+        if "case" not in (facts.get("array") or facts["table"]["columns"][0]):
+            _keep_alphabets(schema, fields, target)
         rotation = Rotation(**arrays) if arrays else None
         coding = cls(schema, facts["inputs"], fields, target, facts["dtype"], rotation)
         coding.holdout = Holdout(**facts.get("holdout", {}))
@@ -169,6 +184,16 @@ class RowCoding(Coding):
 
 
 CODING = RowCoding
+
+
+def _keep_alphabets(schema: Schema, fields: list[Field], target: Target | None) -> None:
+    """Format 1 stored no rule for case. It merged the labels of any column but an alphabet, as the labels show."""
+    labels = {field.names[0]: field.levels for field in fields if isinstance(field, Categories)}
+    if target:
+        labels[target.names[0]] = target.classes
+    for name, levels in labels.items():
+        if case_variants(levels):
+            schema.keep_case(name)
 
 
 @dataclass(frozen=True)
@@ -185,8 +210,12 @@ class _Parsed:
 
 def prepare(settings: DataSettings, needs: Needs, dtype: str, sources: Sources, stored: RowCoding | None) -> Dataset:
     parsed = _parse(load(settings, sources), settings, needs, stored)
-    values, tested, holdout = parsed.values, parsed.tested, parsed.holdout
-    usable = _usable(values, needs, "")
+    schema, values, tested, holdout = parsed.schema, parsed.values, parsed.tested, parsed.holdout
+    if not stored and settings.wild == "omit":
+        schema.wild = screen(values, schema, with_target=needs.target != "unused")
+    wild = [row for row in schema.wild if 0 <= row < values.rows]  # Stored rows meet the data before it is verified.
+    tame(values, wild)
+    usable = _usable(values, needs, "", wild)
     classes = values.target.codes[usable] if isinstance(values.target, Labels) else None
     (train, validation, test), notes = split_rows(holdout, parsed.groups, usable, settings, tested is not None, classes)
     seen = SeenRows.of(parsed.repeats.hashes, parsed.repeats.chance, train, validation)
@@ -195,13 +224,14 @@ def prepare(settings: DataSettings, needs: Needs, dtype: str, sources: Sources, 
         coding, whole = stored, stored.encode(values)
     else:
         notes += _giveaways(parsed, train, needs)
-        coding, whole = _fit(parsed.schema, values, train, len(usable), settings, needs, dtype)
+        coding, whole = _fit(schema, values, train, len(usable), settings, needs, dtype)
         coding.holdout = holdout
 
     notes = [*whole.notes, *notes]
     parts = [_identified(whole, rows, parsed.fingerprints[0]) for rows in (validation, test)]
     if tested is not None:
         rows, hashes = _usable(tested, needs, "test "), _hashes(tested, needs)
+        tested.notes += about("Test data", coding.check(tested))
         coded = coding.encode(tested)
         if coding.classes and coded.y is not None and needs.target in ("required", "classes"):
             rows = rows[coded.y[rows] >= 0]
@@ -285,7 +315,7 @@ def _fit_schema(loaded: Loaded, settings: DataSettings, needs: Needs) -> tuple[S
     return TableSchema.fit(data, settings, needs, loaded.target)
 
 
-def _usable(values: Values, needs: Needs, part: str) -> Array:
+def _usable(values: Values, needs: Needs, part: str, wild: Sequence[int] = ()) -> Array:
     """The rows that can be learnt from or measured on."""
     keep = np.ones(values.rows, bool)
     if needs.target in ("required", "classes"):
@@ -301,6 +331,7 @@ def _usable(values: Values, needs: Needs, part: str) -> Array:
             values.notes.append(f"Left out {part}rows of weight 0: {np.count_nonzero(weightless):,}.")
         if not (keep := keep & ~weightless).any():
             raise InputError(f"Every {part}row has the weight 0.")
+    keep[list(wild)] = False
     return np.flatnonzero(keep)
 
 
@@ -321,7 +352,8 @@ def _unseen_classes(target: Labels | Array, y: Array) -> list[str]:
     if not isinstance(target, Labels) or not len(unseen := target.codes[(y < 0) & (target.codes >= 0)]):
         return []
     example = target.names[unseen[0]]
-    return [f"Rows whose label was not seen in training, such as {example!r}, cannot be measured: {len(unseen):,}."]
+    note = f"Rows whose label was not seen in training, such as {example!r}, cannot be measured: {len(unseen):,}."
+    return [Caveat(note)]
 
 
 def _take(part: Part, rows: Array) -> Part:
