@@ -143,7 +143,7 @@ def test_unseen_labels_and_slips_are_fine_and_a_missing_column_is_named(people):
     start, stop = coding.groups[0]
     assert (part.x[:, start:stop].tolist(), part.y.tolist()) == ([[0, 0, 0], [0, 1, 0]], [-1, 1])
     assert "row 2, column 'fare': 'free'" in part.notes[0]
-    assert "'maybe'" in part.notes[1]
+    assert "'maybe'" in part.notes[-1]
     with pytest.raises(InputError, match="Missing columns: 'age', 'fare'"):
         coding.apply(people.drop(columns=["age", "fare"]))
 
