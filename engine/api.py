@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from reverie.engine.backend import devices
-from reverie.engine.caveats import Caveat, warn
+from reverie.engine.caveats import Caveat, about, warn
 from reverie.engine.data.dataset import Array
 from reverie.engine.errors import TrainingError
 from reverie.engine.isolation import exclusive, isolated
@@ -105,15 +105,19 @@ def sweep(
     base = _resolved(preset, data, test_data, settings, {"target": target}, trust)
     space, folder = Space(grid or {}, random, seeds, folds, bags), Path(out) if out else None
     with _interruptible() as control:
-        return run_sweep(
+        board = run_sweep(
             Sweep(base, space, folder, rank, gpus, cluster, _in_memory(data), _in_memory(test_data)), control
         )
+    warn(map(Caveat, board.best_summary.caveats if board.best_summary else ()))
+    return board
 
 
 @exclusive
 def ensemble(runs: Sequence[str | Path | Predictor], out: str | Path | None = None, *, trust: bool = False) -> Ensemble:
     """Average the predictions of runs into a new run."""
-    return make_ensemble([run.path if isinstance(run, Predictor) else run for run in runs], out, trust=trust)
+    made = make_ensemble([run.path if isinstance(run, Predictor) else run for run in runs], out, trust=trust)
+    warn(map(Caveat, made.summary.caveats))
+    return made
 
 
 @exclusive
@@ -128,8 +132,9 @@ def compare(
 @exclusive
 def posterior(runs: Sequence[str | Path | Run], data: Any, priors: Sequence[float] = ()) -> Array:
     """Each model's posterior probability given each row of `data`, as [rows, runs]."""
-    answer = posteriors([Run(run) if isinstance(run, str | Path) else run for run in runs], data, priors)
-    warn(answer.notes)
+    opened = [Run(run) if isinstance(run, str | Path) else run for run in runs]
+    answer = posteriors(opened, data, priors)
+    warn([*answer.notes, *(verdict for run in opened for verdict in about(run.path.name, run.verdicts))])
     return answer.values
 
 

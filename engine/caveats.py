@@ -13,6 +13,12 @@ class Caveat(str):
     __slots__ = ()
 
 
+class Verdict(Caveat):
+    """A caveat about a trained model itself, which is repeated with every answer that it gives."""
+
+    __slots__ = ()
+
+
 class ReverieWarning(UserWarning):
     """A caveat, as a Python caller gets it."""
 

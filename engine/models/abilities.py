@@ -11,6 +11,7 @@ from typing import Literal, Protocol, runtime_checkable
 from torch import Tensor
 
 from reverie.engine.data.dataset import Array, Part
+from reverie.engine.models.batch import Batch
 from reverie.engine.results.outcome import Outcome
 
 
@@ -42,6 +43,20 @@ class PredictsInOrder(Protocol):
 class MeasuresInOrder(Protocol):
     def row_figures(self, part: Part) -> tuple[dict[str, Array], Array]:
         """Figures for each sequence or passage of a part, and their weights."""
+
+
+@runtime_checkable
+class MeasuresSome(Protocol):
+    def measured_rows(self, part: Part) -> Array | slice:
+        """The rows of a part that its figures are of."""
+
+
+@runtime_checkable
+class HasBaseline(Protocol):
+    """For a model of rows whose main metric is not a likelihood."""
+
+    def mean_row_figure(self, train: Batch, part: Batch) -> Tensor:
+        """That metric on a whole part, for a model whose every output is the mean training row."""
 
 
 @runtime_checkable

@@ -99,7 +99,7 @@ def score(model: Model[Any], data: Any) -> Answer:
     part = model.coding.apply(data)
     scores = by_pieces(model, part, _asking(scorer.score)) + model.coding.log_jacobian
     notes = [*part.notes, f"log_probability is {scorer.score_kind}."]
-    if part.known is not None and not _minds_gaps(scorer.score):
+    if part.known is not None and not minds_gaps(scorer.score):
         notes.append(f"Rows with gaps are scored with the gaps filled in: {np.count_nonzero(~part.known.all(1)):,}.")
     return Answer(scores, {"log_probability": scores}, part.keys, notes=tuple(notes))
 
@@ -163,11 +163,11 @@ def as_inputs(x: Array, coding: Coding, part: Part | None = None) -> Answer:
 
 
 def _asking(ability: Callable[..., A]) -> Callable[[Batch], A]:
-    minds = _minds_gaps(ability)
+    minds = minds_gaps(ability)
     return lambda batch: ability(batch.x, known=batch.known) if minds else ability(batch.x)
 
 
-def _minds_gaps(ability: Callable[..., Any]) -> bool:
+def minds_gaps(ability: Callable[..., Any]) -> bool:
     return "known" in inspect.signature(ability).parameters
 
 

@@ -14,6 +14,7 @@ from reverie.engine.data.dataset import Array
 from reverie.engine.data.layouts.series import SeriesCoding, Stretch
 from reverie.engine.data.values import listed
 from reverie.engine.errors import InputError
+from reverie.engine.intervals import Z95
 from reverie.engine.models.base import Model, finish
 from reverie.engine.models.batch import Batch, to_array
 from reverie.engine.models.sequence.series import Series
@@ -104,7 +105,7 @@ def _margins(task: Series, past: Batch, held: int, steps: int) -> tuple[Tensor, 
     first = max(len(past) - held, int(past.known[:, 0].int().argmax()) + 1)
     reach = min(steps, (len(past) - first) // 2, _LONGEST_BACKTEST)
     if len(past) - first < 6:
-        margin = 1.96 * task.scales * ahead.sqrt().where(task.differenced, 1)
+        margin = Z95 * task.scales * ahead.sqrt().where(task.differenced, 1)
         return margin, "It is too short to backtest, so the 95% interval is that of a naive forecast."
     strayed, at = finish(task.departures(past, evenly(first, len(past) - reach, _ORIGINS, past.x), reach))
     known = past.known[at][..., task.targets]
@@ -117,4 +118,4 @@ def _margins(task: Series, past: Batch, held: int, steps: int) -> tuple[Tensor, 
     separate = (past.known[first:, task.targets].sum(0) / ahead.clamp(max=reach)).clamp(2, _ORIGINS)
     how = f"The 95% interval comes from backtests over the last {len(past) - first:,} steps"
     how += f", and is extrapolated beyond {reach:,} ahead." if reach < steps else "."
-    return torch.cat([spread, further]) * (1.96 + 3 / separate), how
+    return torch.cat([spread, further]) * (Z95 + 3 / separate), how

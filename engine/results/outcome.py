@@ -10,6 +10,8 @@ from reverie.engine.data.dataset import Array
 from reverie.engine.data.values import Labels, spell
 from reverie.engine.errors import InputError
 
+TRAINING_MEAN = "always the training mean"
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -23,6 +25,8 @@ class Outcome:
     weight: Array | None = None
     keys: Mapping[str, Array] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    baselines: Mapping[str, Array] = field(default_factory=dict)
+    """What trivial models of a series predict, by their names."""
 
     @property
     def weights(self) -> Array:
@@ -37,7 +41,8 @@ class Outcome:
 
     def rows(self, chosen: Array) -> "Outcome":
         truth, weight = (None if array is None else array[chosen] for array in (self.truth, self.weight))
-        return Outcome(self.value[chosen], self.classes, truth=truth, weight=weight)
+        baselines = {name: values[chosen] for name, values in self.baselines.items()}
+        return Outcome(self.value[chosen], self.classes, truth=truth, weight=weight, baselines=baselines)
 
     def errors(self) -> Array:
         """For each row, whether its class is wrong, or its squared error."""

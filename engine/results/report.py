@@ -7,14 +7,17 @@ import numpy as np
 
 from reverie.engine.data.dataset import Array, Coding, Part
 from reverie.engine.data.values import spell
-from reverie.engine.results.outcome import Outcome, places_of
-
-Z95 = 1.959964
-"""Standard deviations in a 95% interval."""
+from reverie.engine.intervals import effective_rows, loss_interval, share_interval
+from reverie.engine.results.outcome import TRAINING_MEAN, Outcome, places_of
 
 
 def has_target(y: Array, coding: Coding) -> Array:
     return np.asarray(y >= 0 if coding.classes else np.isfinite(y.reshape(len(y), -1)).all(1))
+
+
+def rows_of(part: Part, rows: Array | slice) -> Part:
+    y, weight, known = (None if array is None else array[rows] for array in (part.y, part.weight, part.known))
+    return Part(part.x[rows], y, weight, known)
 
 
 def trivial_answer(train: Part, coding: Coding) -> Any:
@@ -30,36 +33,29 @@ def trivial_answer(train: Part, coding: Coding) -> Any:
     return coding.restore_target(np.average(y.reshape(len(y), -1), 0, weights)[None]).ravel().tolist()
 
 
-def report(outcome: Outcome, part: str, trivial: Any) -> dict[str, Any]:
-    """Empty if no row has a target."""
+def brief_report(outcome: Outcome, part: str, trivial: Any) -> dict[str, Any]:
+    """The main metric, its interval and the baseline. Empty if no row has a target."""
     outcome = outcome.rows(outcome.measurable)
-    if not len(outcome.value) or trivial is None:
+    if not len(outcome.value) or (trivial is None and not outcome.baselines):
         return {}
     describe = _classification if outcome.classes else _regression
     return {"part": part, "rows": len(outcome.value)} | describe(outcome, trivial)
 
 
-def mean_and_margin(values: Array, weights: Array) -> tuple[float, float]:
-    """The mean, and half the width of its 95% interval by the normal approximation."""
-    mean = float(np.average(values, weights=weights))
-    variance = np.average((values - mean) ** 2, weights=weights)
-    return mean, Z95 * math.sqrt(variance / max(_effective_rows(weights) - 1, 1e-9))
+def report(outcome: Outcome, part: str, trivial: Any) -> dict[str, Any]:
+    """The brief report and, for classes, the AUC, the confusion matrix and each class's recall."""
+    brief = brief_report(outcome, part, trivial)
+    return brief | _by_class(outcome.rows(outcome.measurable)) if brief and outcome.classes else brief
 
 
-def _classification(outcome: Outcome, commonest: str) -> dict[str, Any]:
+def _by_class(outcome: Outcome) -> dict[str, Any]:
     truth, weights, count = outcome.truth, outcome.weights, len(outcome.classes)
     assert truth is not None
     chosen = outcome.value.argmax(1)
     totals, right = np.bincount(truth, weights, count), np.bincount(truth, weights * (chosen == truth), count)
-    accuracy, present = float(right.sum() / totals.sum()), np.flatnonzero(totals)
+    present = np.flatnonzero(totals)
     areas = [_area_under_roc(outcome.value[:, c], truth == c, weights) for c in present] if len(present) > 1 else []
-    (always,) = places_of([commonest], outcome.classes)
     return {
-        "metric": "accuracy",
-        "value": accuracy,
-        "interval": _wilson(accuracy, _effective_rows(weights)),
-        "baseline": float(totals[always] / totals.sum()),
-        "baseline_answer": f"always {commonest}",
         "auc": float(np.mean(areas)) if areas else None,
         "classes": [str(label) for label in outcome.classes],
         "confusion": np.bincount(truth * count + chosen, minlength=count**2).reshape(count, count).tolist(),
@@ -67,15 +63,32 @@ def _classification(outcome: Outcome, commonest: str) -> dict[str, Any]:
     }
 
 
-def _regression(outcome: Outcome, means: list[float]) -> dict[str, Any]:
-    assert outcome.truth is not None
-    squared, margin = mean_and_margin(outcome.errors(), outcome.weights)
+def _classification(outcome: Outcome, commonest: str) -> dict[str, Any]:
+    accuracy = float(np.average(~outcome.errors(), weights=outcome.weights))
+    (always,) = places_of([commonest], outcome.classes)
+    return {
+        "metric": "accuracy",
+        "value": accuracy,
+        "interval": share_interval(accuracy, effective_rows(outcome.weights)),
+        "baseline": float(np.average(outcome.truth == always, weights=outcome.weights)),
+        "baseline_answer": f"always {commonest}",
+    }
+
+
+def _regression(outcome: Outcome, means: list[float] | None) -> dict[str, Any]:
+    """Of several trivial models, the one that does best on these rows is the baseline."""
+
+    def rmse(predicted: Any) -> float:
+        return math.sqrt(np.average(np.square(outcome.truth - predicted).mean(1), weights=outcome.weights))
+
+    baselines = {name: rmse(values) for name, values in (outcome.baselines or {TRAINING_MEAN: means}).items()}
+    best = min(baselines, key=baselines.__getitem__)
     return {
         "metric": "rmse",
-        "value": math.sqrt(squared),
-        "interval": [math.sqrt(max(0.0, squared - margin)), math.sqrt(squared + margin)],
-        "baseline": math.sqrt(np.average(np.square(outcome.truth - means).mean(1), weights=outcome.weights)),
-        "baseline_answer": "always the training mean",
+        "value": rmse(outcome.value),
+        "interval": [math.sqrt(end) for end in loss_interval(outcome.errors(), outcome.weights)],
+        "baseline": baselines[best],
+        "baseline_answer": best,
     }
 
 
@@ -84,14 +97,3 @@ def _area_under_roc(scores: Array, positive: Array, weights: Array) -> float:
     _, level = np.unique(scores, return_inverse=True)
     yes, no = np.bincount(level, weights * positive), np.bincount(level, weights * ~positive)
     return float(yes @ (no.cumsum() - no / 2) / (yes.sum() * no.sum()))
-
-
-def _wilson(share: float, rows: float) -> list[float]:
-    """A 95% interval that stays sensible near 0 and 1."""
-    pull = Z95**2 / rows
-    margin = Z95 * math.sqrt(share * (1 - share) / rows + pull / (4 * rows))
-    return [min(1.0, max(0.0, (share + pull / 2 + side * margin) / (1 + pull))) for side in (-1, 1)]
-
-
-def _effective_rows(weights: Array) -> float:
-    return float(weights.sum() ** 2 / np.square(weights).sum())

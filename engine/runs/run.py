@@ -4,17 +4,19 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from reverie.engine.backend import devices
-from reverie.engine.caveats import warn
+from reverie.engine.caveats import Verdict, warn
 from reverie.engine.data.dataset import Array, Dataset
+from reverie.engine.errors import InputError
 from reverie.engine.isolation import exclusive
 from reverie.engine.models.abilities import Predicts, PredictsInOrder
 from reverie.engine.models.base import Model
-from reverie.engine.results import answers, evaluation, forecast, weights
+from reverie.engine.results import answers, evaluation, forecast, weights, worth
 from reverie.engine.results.outcome import Outcome
 from reverie.engine.runs import checkpoints
 from reverie.engine.runs.folder import RunFolder
@@ -36,6 +38,11 @@ class Predictor(ABC):
     @property
     def summary(self) -> Summary:
         return self.folder.summary()
+
+    @cached_property
+    def verdicts(self) -> list[Verdict]:
+        """What the user should hear with every answer, such as that the model is no better than the baseline."""
+        return [Verdict(verdict) for verdict in self.summary.verdicts]
 
     @property
     def metrics(self) -> Mapping[str, Mapping[str, float]]:
@@ -59,7 +66,7 @@ class Predictor(ABC):
         return {**answer.keys, **answer.columns}
 
     def _warned(self, answer: answers.Answer) -> answers.Answer:
-        warn(answer.notes)
+        warn([*answer.notes, *self.verdicts])
         return answer
 
     @property
@@ -136,8 +143,7 @@ class Run(Predictor):
 
     @property
     def predicts_a_target(self) -> bool:
-        baseline = self.checkpoint.facts["baseline"]
-        return isinstance(self.model, PredictsInOrder) or evaluation.predicts_a_target(self.model, baseline)
+        return worth.predicts_a_target(self.model, self.checkpoint.facts["baseline"])
 
     @exclusive
     def outcome(self, data: Any) -> Outcome:
@@ -192,7 +198,11 @@ class Run(Predictor):
         if data is None and self.refitted:
             return self.backtest.evaluate()
         parts = self.attach_data().parts() if data is None else {"test": self.model.coding.apply(data)}
-        found = evaluation.evaluate(self.model, parts, self.checkpoint.facts["baseline"])
+        train = None
+        if not self.predicts_a_target:
+            with suppress(InputError):  # New data can be measured without the old, though with no baseline.
+                train = self._load_data().train
+        found = evaluation.evaluate(self.model, parts, self.checkpoint.facts["baseline"], train)
         warn(found.remarks)
         return found
 

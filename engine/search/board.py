@@ -71,6 +71,10 @@ class Board:
         leader = self.candidates[0]
         return None if math.isnan(leader.mean) else leader.entries[0].path
 
+    @property
+    def best_summary(self) -> Summary | None:
+        return self.candidates[0].entries[0].summary if self.best else None
+
     def as_dict(self) -> dict[str, Any]:
         trials = [
             {
@@ -88,7 +92,9 @@ class Board:
         ]
         best = self.best and str(self.best)
         head = {"sweep": str(self.path), "best": best, "train_seconds": self.train_seconds, "metric": self.metric}
-        return head | {"trials": trials, "ranking": ranking}
+        summary = self.best_summary
+        worth = {"baseline": summary.baseline if summary else None, "remarks": summary.caveats if summary else []}
+        return head | worth | {"trials": trials, "ranking": ranking}
 
 
 def is_sweep(path: Path) -> bool:

@@ -9,11 +9,10 @@ import numpy as np
 
 from reverie.engine.data.dataset import Array
 from reverie.engine.errors import InputError
-from reverie.engine.models.abilities import MeasuresInOrder, Scores
-from reverie.engine.models.base import EVALUATION, PIECE
-from reverie.engine.models.batch import Batch, to_array
+from reverie.engine.intervals import paired_test
+from reverie.engine.models.abilities import MeasuresInOrder
 from reverie.engine.results.outcome import aligned
-from reverie.engine.results.report import Z95, mean_and_margin
+from reverie.engine.results.worth import row_figures
 from reverie.engine.runs.run import Run
 from reverie.engine.search.ensemble import Ensemble, read_once, require_one_target
 from reverie.engine.settings.settings import CLOCK
@@ -86,31 +85,20 @@ def _row_figures(run: Run, data: Any) -> tuple[dict[str, Array], Array]:
     run = run.backtest if data is None else run
     model = run.model
     part = run.attach_data().parts()["test"] if data is None else model.coding.apply(data)
-    if isinstance(model, MeasuresInOrder):
-        return model.row_figures(part)
-    pieces = []
-    with model.random.aside(EVALUATION):
-        for batch in Batch.of(part, model.device, model.dtype).pieces(PIECE):
-            figures = {}
-            if isinstance(model, Scores) and model.score_kind != "unnormalised":
-                figures["log_likelihood"] = model.score(batch.x) + model.coding.log_jacobian
-            pieces.append(figures | {k: v for k, v in model.measure(batch).items() if k not in figures})
-    rows = {name: np.concatenate([to_array(piece[name]).ravel() for piece in pieces]) for name in pieces[0]}
-    return rows, np.ones(len(part)) if part.weight is None else part.weight
+    return row_figures(model, part)
 
 
 def _paired(name: str, first: Array, second: Array, weights: Array) -> dict[str, Any]:
-    difference, margin = mean_and_margin(first.astype(np.float64) - second, weights)
-    p_value = math.erfc(abs(difference) / (margin / Z95) / math.sqrt(2)) if margin else float(difference == 0)
+    difference = paired_test(first.astype(np.float64) - second, weights.astype(np.float64))
     return {
         "rows": len(first),
         "metric": name,
         "means": [float(np.average(values, weights=weights)) for values in (first, second)],
-        "difference": difference,
-        "interval": [difference - margin, difference + margin],
+        "difference": difference.mean,
+        "interval": difference.interval,
         "only_first_wrong": None,
         "only_second_wrong": None,
-        "p_value": p_value,
+        "p_value": difference.p_value,
     }
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from reverie.engine.backend import devices
-from reverie.engine.caveats import warn
+from reverie.engine.caveats import Caveat, Verdict, warn
 from reverie.engine.data.dataset import Array
 from reverie.engine.data.sources import is_stream, keep
 from reverie.engine.errors import InputError
@@ -20,6 +20,7 @@ from reverie.engine.models.base import Model
 from reverie.engine.results.evaluation import Evaluation
 from reverie.engine.results.outcome import Outcome, averaged
 from reverie.engine.results.report import report
+from reverie.engine.results.worth import verdicts
 from reverie.engine.runs import checkpoints
 from reverie.engine.runs.files import replace_file
 from reverie.engine.runs.folder import MEMBERS, RunFolder
@@ -58,6 +59,11 @@ class Ensemble(Predictor):
         return averaged([member.outcome_on(part) for member in self.members])
 
     def evaluate(self, data: Any = None) -> Evaluation:
+        found = self.measured(data)
+        warn(found.remarks)
+        return found
+
+    def measured(self, data: Any = None) -> Evaluation:
         found = (
             {name: self.outcome_on(name) for name in self.held_out()} if data is None else {"test": self.outcome(data)}
         )
@@ -69,8 +75,7 @@ class Ensemble(Predictor):
         metrics = {part: _figures(outcome.rows(outcome.measurable)) for part, outcome in found.items()}
         first = self.members[0].backtest if data is None else self.members[0]
         described = report(last, name, first.checkpoint.facts["baseline"])
-        warn(last.notes)
-        return Evaluation(metrics, int(last.measurable.sum()), described, last.notes)
+        return Evaluation(metrics, int(last.measurable.sum()), described, (*last.notes, *verdicts(described)))
 
 
 def open_run(path: str | Path, *, at: int | None = None, trust: bool = False, device: str = "cpu") -> Run | Ensemble:
@@ -100,11 +105,10 @@ def make_ensemble(paths: Sequence[str | Path], out: str | Path | None = None, *,
         shared = ensemble.held_out()
         remarks = [f"The average of {len(runs)} runs."]
         remarks += [] if "test" in shared else ["They were not tested on the same rows: measure it with `eval --data`."]
-        metrics = ensemble.evaluate().metrics if shared else {}
-        summary = Summary(
-            "", "finished", "ensemble", "cpu", metrics=metrics, data=runs[0].summary.data, remarks=remarks
-        )
-        folder.write_summary(summary)
+        remarks += _shared_caveats(runs)
+        found = ensemble.measured() if shared else Evaluation({}, 0)
+        summary = Summary("", "finished", "ensemble", "cpu", metrics=found.metrics, data=runs[0].summary.data)
+        folder.write_summary(summary.concluded([*remarks, *found.remarks], found.report))
     folder.unlock()
     return ensemble
 
@@ -120,6 +124,14 @@ def require_one_target(runs: Sequence[Run]) -> None:
 def read_once(data: Any, scratch: Path) -> Any:
     """A stream becomes a file, so that several runs can read it."""
     return keep(data, scratch) if isinstance(data, str) and is_stream(data) else data
+
+
+def _shared_caveats(runs: Sequence[Run]) -> list[Caveat]:
+    """Those of every member, which are about their data. The ensemble is set beside the baseline afresh."""
+    first, *others = (run.summary for run in runs)
+    shared = [caveat for caveat in first.caveats if all(caveat in other.caveats for other in others)]
+    own = verdicts(first.report)
+    return [(Verdict if caveat in first.verdicts else Caveat)(caveat) for caveat in shared if caveat not in own]
 
 
 def _runs_in(path: Path, trust: bool) -> list[Run]:

@@ -12,16 +12,21 @@ from typing import Any
 from reverie.engine.caveats import caveats_in
 from reverie.engine.data import dump_coding
 from reverie.engine.data.dataset import Array, Dataset
-from reverie.engine.models.base import Stage
+from reverie.engine.models.base import Model, Stage
 from reverie.engine.results.report import trivial_answer
+from reverie.engine.results.worth import verdicts, worth
 from reverie.engine.runs import checkpoints
 from reverie.engine.runs.checkpoints import Checkpoint
 from reverie.engine.runs.folder import RunFolder
 from reverie.engine.runs.log import MetricLog
+from reverie.engine.runs.state import revive
 from reverie.engine.runs.summary import Summary
 from reverie.engine.settings import Settings, TrainSettings
 from reverie.engine.training import refit
 from reverie.engine.training.position import Position
+
+Metrics = Mapping[str, Mapping[str, float]]
+"""By part, then by name."""
 
 
 @dataclass
@@ -79,6 +84,7 @@ class Lane:
             "held_out": {name: part.identity for name, part in data.parts().items() if name != "train"},
             "baseline": trivial_answer(data.train, coding),
         }
+        self._parts = data.parts()
         self._written_settings: Settings | None = None
         self._unsaved_best: Checkpoint | None = None
         self._saved_best: int | None = None
@@ -118,13 +124,23 @@ class Lane:
         checkpoints.prune(self.folder, {self.stopping.best_step, self._saved_best})
         self._saved_best = self.stopping.best_step
 
-    def finish(self, metrics: Mapping[str, Mapping[str, float]], remarks: Sequence[str]) -> None:
+    def worth(self, model: Model[Any], metrics: Metrics) -> dict[str, Any]:
+        """The result beside the trivial baseline, on the most held-out part that was measured."""
+        if not metrics or not self.settings.data.hold_out:  # A refit is judged by its backtest.
+            return {}
+        if model.replicas > 1:  # Only the first of a stack gives answers.
+            model = revive(self.settings, self.result(), model.device)
+        name = list(metrics)[-1]
+        return worth(model, name, self._parts[name], metrics[name], self._facts["baseline"], self._parts["train"])
+
+    def finish(self, metrics: Metrics, report: Mapping[str, Any], remarks: Sequence[str]) -> None:
         preset = self.settings.preset
         part, _, name = preset.reference_metric.partition(".")
         ours = f" This run's {part} {name}: {metrics[part][name]:.5g}." if name in metrics.get(part, {}) else ""
-        told = [*self.summary.remarks, self.stopping.reason, *remarks]
+        told = [*self.summary.remarks, self.stopping.reason, *remarks, *verdicts(report)]
         told += [preset.reference and f"Reference: {preset.reference}{ours}"]
-        self.report(status="finished", metrics=metrics, remarks=list(filter(None, told)), caveats=caveats_in(told))
+        self.summary = self.summary.concluded(list(filter(None, told)), report)
+        self.report(status="finished", metrics=metrics)
 
     def report(self, **changes: Any) -> None:
         self.summary = dataclasses.replace(self.summary, **changes)

@@ -4,7 +4,6 @@ Every decision that shapes the numbers is tied to a step, so how steps fall into
 """
 
 import math
-import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -19,7 +18,7 @@ from reverie.engine.runs.folder import RunFolder
 from reverie.engine.runs.state import capture, restore
 from reverie.engine.runs.summary import RunStatus, Summary
 from reverie.engine.settings.settings import CLOCK, Settings
-from reverie.engine.training import divergence, refit
+from reverie.engine.training import clock, divergence, refit
 from reverie.engine.training.course import Course
 from reverie.engine.training.lane import Lane
 from reverie.engine.training.position import Position
@@ -73,12 +72,12 @@ class Trainer:
     def advance(self, seconds: float = CHUNK_SECONDS, steps: float = math.inf) -> None:
         """Work for about this long, or for this many steps, and checkpoint if one is due."""
         self._asked = self.position.step + steps
-        deadline = time.perf_counter() + seconds
+        deadline = clock.now() + seconds
         with self.on_the_clock():
             for phase in self._loop:
                 self.phase = phase
                 counted = self.position.step >= self._asked and not self._mid_step
-                if counted or self.evaluating or time.perf_counter() >= deadline:
+                if counted or self.evaluating or clock.now() >= deadline:
                     break
             # Saving would finish a step that is being walked by phase.
             if self._save_is_due() and not (self._mid_step and steps == 1):
@@ -90,7 +89,7 @@ class Trainer:
     def on_the_clock(self) -> Iterator[None]:
         """What is done within counts as training time, until the final evaluation begins."""
         self._tick()
-        self._ticked = None if self.evaluating else time.perf_counter()
+        self._ticked = None if self.evaluating else clock.now()
         yield
         self._tick()
         self._ticked = None
@@ -123,11 +122,11 @@ class Trainer:
         self._finish_step()
         if self.ended:
             return
-        began = time.perf_counter()
+        began = clock.now()
         for replica, lane in self._active():
             self._save(replica, lane, self.position)
             lane.report()
-        self._saved_at, self._save_cost = self.position.seconds, time.perf_counter() - began
+        self._saved_at, self._save_cost = self.position.seconds, clock.now() - began
 
     def stop(self) -> None:
         """Checkpoint, and end every run that has not ended."""
@@ -269,8 +268,10 @@ class Trainer:
             remarks = self.model.remarks()
         figures = {name: as_floats(part, self.model.replicas) for name, part in parts.items()}
         for replica, lane in finished:
+            metrics = {name: part[replica] for name, part in figures.items()}
+            report = lane.worth(self.model, metrics)
             refitted = [(yield from self._refit(lane))] if lane.refits else []
-            lane.finish({name: part[replica] for name, part in figures.items()}, [*remarks, *refitted])
+            lane.finish(metrics, report, [*remarks, *refitted])
 
     def _refit(self, lane: Lane) -> Work[str]:
         """Drive the lane's refit to its end, and say how it went. The run is not finished until then."""
@@ -294,13 +295,13 @@ class Trainer:
         return refit.settings_for(lane.settings.after(result.events), self.model.choices(), epochs, train.max_seconds)
 
     def _warm_up(self) -> None:
-        """Take a step and undo it, so that compiling kernels is not counted as training."""
+        """Take a step and undo it, so that what only a first step does, such as loading GPU code, is not timed."""
         if self.model.parameters and self.course.stage.capturable and not self.position.at_end:
             self._tick()
             with undone(self.model.state.values()):
                 for _ in self.course.stage.step(self.course.feed.batch(self.position.stage_step)):
                     pass
-            self._ticked = self._ticked and time.perf_counter()
+            self._ticked = self._ticked and clock.now()
 
     # Checkpoints and endings.
 
@@ -363,6 +364,6 @@ class Trainer:
 
     def _tick(self) -> None:
         if self._ticked is not None:
-            now = time.perf_counter()
+            now = clock.now()
             self.position.seconds += now - self._ticked
             self._ticked = now

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from reverie.tui.commands import options as o
-from reverie.tui.commands.output import number, print_json, print_metrics, print_table, printable
+from reverie.tui.commands.output import beside_baseline, number, print_json, print_metrics, print_table, printable
 
 
 def ensemble(
@@ -26,14 +26,14 @@ def ensemble(
         return
     print(printable("\n".join(summary.remarks)))
     print_metrics(summary.metrics)
-    print(printable(f"Run: {summary.run}"))
+    print(printable("\n".join([*beside_baseline(summary.report), f"Run: {summary.run}"])))
 
 
 def compare(
     first: o.RunPath, second: o.RunPath, data: o.Data = None, as_json: o.Json = False, trust: o.Trust = False
 ) -> None:
     """Test whether two runs really differ, on the same rows."""
-    runs = [o.open_predictor(path, None, trust) for path in (first, second)]
+    runs = [o.open_predictor(path, None, trust, answers=False) for path in (first, second)]
     from reverie.engine.search.compare import compare
 
     found = compare(runs[0], runs[1], data)

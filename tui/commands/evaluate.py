@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from reverie.tui.commands import options as o
-from reverie.tui.commands.output import number, print_json, print_metrics, print_table, printable
+from reverie.tui.commands.output import beside_baseline, number, print_json, print_metrics, print_table, printable
 
 _WIDEST_MATRIX = 20
 
@@ -18,15 +18,14 @@ def evaluate(
     trust: o.Trust = False,
 ) -> None:
     """Measure a run on its own parts, or on new data."""
-    run = o.open_predictor(path, at, trust, device)
+    run = o.open_predictor(path, at, trust, device, answers=False)
     found = run.evaluate(data)
     step = getattr(run, "step", 0)
     if as_json:
-        summary = run.summary.as_dict()
+        summary = run.summary.concluded(found.remarks, found.report).as_dict()
         if data is not None:
             summary["data"] = summary["data"] | {"rows": found.rows}
-        measured = {"metrics": found.metrics, "report": found.report, "remarks": found.remarks}
-        print_json(summary | measured | {"result_step": step})
+        print_json(summary | {"metrics": found.metrics, "result_step": step})
         return
     print(printable("\n".join([run.summary.preset + (f" at step {step:,}" if step else ""), *found.remarks])))
     print_metrics(found.metrics)
@@ -35,12 +34,7 @@ def evaluate(
 
 
 def _print_report(report: Mapping[str, Any]) -> None:
-    low, high = map(number, report["interval"])
-    result = f"{report['metric']} {number(report['value'])}"
-    lines = [
-        f"\nOn {report['rows']:,} {report['part']} rows: {result} (95% interval {low} to {high})",
-        f"Baseline, {report['baseline_answer']}: {number(report['baseline'])}",
-    ]
+    lines = ["", *beside_baseline(report)]
     if report.get("auc") is not None:
         lines.append(f"AUC: {number(report['auc'])}")
     print(printable("\n".join(lines)))

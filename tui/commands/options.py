@@ -54,9 +54,9 @@ def open_run(path: Path, at: int | None, trust: bool, device: str | None = None,
 
 
 def open_predictor(
-    path: Path, at: int | None, trust: bool, device: str | None = None, out: Path | None = None
+    path: Path, at: int | None, trust: bool, device: str | None = None, out: Path | None = None, *, answers: bool = True
 ) -> Run | Ensemble:
-    """A run or an ensemble, whose answers are to be written to `out`."""
+    """A run or an ensemble, whose answers are to be written to `out`. One that is only to be measured gives none."""
     from reverie.engine.runs.folder import RunFolder
 
     RunFolder.open(path).protect(out)
@@ -64,7 +64,7 @@ def open_predictor(
     from reverie.engine.search import ensemble
 
     run = ensemble.open_run(path, at=at, trust=trust, device=device or "cpu")
-    for warning in run.warnings:
+    for warning in [*run.warnings, *(run.verdicts if answers else ())]:
         say(warning)
     if isinstance(run, Run) and at not in (None, run.step):
         say(f"Using the checkpoint at step {run.step:,}. The run has: {', '.join(map(str, run.checkpoints))}.")

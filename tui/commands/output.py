@@ -42,6 +42,16 @@ def number(value: float | None) -> str:
     return "nan" if value is None else f"{value:,.2f}" if 100 <= abs(value) < 1e9 else f"{value:.4g}"
 
 
+def beside_baseline(report: Mapping[str, Any]) -> list[str]:
+    """A result with its interval, and the baseline on the same rows."""
+    if not report:
+        return []
+    result = f"On {report['rows']:,} {report['part']} rows: {report['metric']} {number(report['value'])}"
+    if report["interval"]:
+        result += f" (95% interval {' to '.join(map(number, report['interval']))})"
+    return [result, f"Baseline, {report['baseline_answer']}: {number(report['baseline'])}"]
+
+
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], *, numbers_from: int | None = None) -> None:
     from rich.table import Table
 

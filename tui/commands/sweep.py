@@ -15,7 +15,7 @@ import typer
 from reverie.engine.training.control import Abandoned, Control
 from reverie.tui.commands import options as o
 from reverie.tui.commands.background import in_background
-from reverie.tui.commands.output import complain, number, print_json, print_table, printable, say
+from reverie.tui.commands.output import beside_baseline, complain, number, print_json, print_table, printable, say
 
 if TYPE_CHECKING:
     from reverie.engine.search.board import Board
@@ -145,8 +145,8 @@ def _print_board(board: Board) -> None:
     faults = [entry for entry in board.trials if entry.status in ("failed", "diverged")]
     lines += [f"{entry.path.name}: {entry.summary.message}" for entry in faults[:3] if entry.summary]
     lines.append(f"{len(board.trials):,} trials in {board.train_seconds:.1f} s.")
-    if board.best:
-        lines.append(f"Best: {board.best}")
+    if best := board.best_summary:
+        lines += [f"Best: {board.best}", *beside_baseline(best.report), *best.caveats]
     elif done := [entry.summary for entry in board.trials if entry.summary and entry.status == "finished"]:
         names = ", ".join(done[0].metrics.get("validation", ()))
         if not names:

@@ -1,5 +1,7 @@
 """`run`, `resume` and `stop`: training without the app."""
 
+import sys
+from collections.abc import Sequence
 from contextlib import closing
 
 import typer
@@ -11,7 +13,7 @@ from reverie.engine.training.control import Control, Snapshot
 from reverie.engine.training.job import Job
 from reverie.tui.commands import options as o
 from reverie.tui.commands.background import in_background
-from reverie.tui.commands.output import complain, print_json, print_metrics, printable, say
+from reverie.tui.commands.output import beside_baseline, complain, print_json, print_metrics, printable, say
 from reverie.tui.commands.progress import Progress
 from reverie.tui.link import HANG_UP
 
@@ -108,14 +110,14 @@ def _train(job: Job, detach: bool, as_json: bool) -> None:
     if summary and as_json:
         print_json(summary.as_dict())
     elif summary:
-        _print_summary(summary)
+        _print_summary(summary, on_screen=last.notes if sys.stdout.isatty() else ())
     if last.message and last.status != "stopped":
         complain(last.message)
     failure = last.error.exit_status if last.error else int(last.status == "diverged")
     raise typer.Exit(128 + caught if caught else failure)
 
 
-def _print_summary(summary: Summary) -> None:
+def _print_summary(summary: Summary, on_screen: Sequence[str]) -> None:
     if summary.status == "running":
         print(
             printable(
@@ -125,11 +127,12 @@ def _print_summary(summary: Summary) -> None:
         return
     epochs = f"{summary.epochs:g} epoch{'s' * (summary.epochs != 1)}"
     length = f"{epochs} ({summary.steps:,} steps) in {summary.train_seconds:.1f} s"
-    lines = [f"{summary.preset} {summary.status} after {length} on {summary.device}.", *summary.remarks]
+    lines = [f"{summary.preset} {summary.status} after {length} on {summary.device}."]
+    lines += [remark for remark in summary.remarks if remark not in on_screen]
     if summary.status == "finished" and summary.result_step != summary.steps:
         lines.append(f"Results come from the best step, {summary.result_step:,}.")
     print(printable("\n".join(lines)))
     if summary.status in ("finished", "stopped"):
         print_metrics(summary.metrics)
     advice = "Continue with: reverie resume" if summary.status == "stopped" else "Run:"
-    print(printable(f"{advice} {summary.run}"))
+    print(printable("\n".join([*beside_baseline(summary.report), f"{advice} {summary.run}"])))

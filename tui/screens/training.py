@@ -15,6 +15,7 @@ from reverie.engine.settings import Field, Settings, parse_value, resolve
 from reverie.engine.training.control import ENDED
 from reverie.engine.training.job import Job
 from reverie.engine.views import Curve, Line, ViewInfo
+from reverie.tui.commands.output import beside_baseline
 from reverie.tui.conductor import Session
 from reverie.tui.panes.menu import Item, Paragraph
 from reverie.tui.panes.pane import Pane
@@ -298,7 +299,7 @@ class Training(Watching):
                 "Run": [str(now.path)] if now.path else [],
                 "Data": [settings.data.source, *now.notes],
                 "Diagnosis": self.checkup.diagnoses if self.checkup else (),
-                "Result": now.summary.remarks if now.summary else (),
+                "Result": [*beside_baseline(now.summary.report), *now.summary.remarks] if now.summary else (),
                 "Fault": [now.message] if now.message and now.status != "loading" else [],
             }
             facts = [Paragraph("\n".join(texts), label=label) for label, texts in labelled.items() if texts]

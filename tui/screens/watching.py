@@ -12,6 +12,7 @@ from textual.message import Message
 
 from reverie.engine.training.control import ENDED, Snapshot, Subject
 from reverie.engine.views import Curve
+from reverie.tui.commands.output import beside_baseline
 from reverie.tui.conductor import Session
 from reverie.tui.drawing.look import Tone
 from reverie.tui.drawing.words import wrap
@@ -203,10 +204,12 @@ class Watching(Base):
             return now.message, "bad"
         if settings and (captions := settings.preset.captions):
             return captions[min(int((now.progress or 0.0) * len(captions)), len(captions) - 1)], "bright"
+        if now.summary and now.summary.caveats:
+            return " ".join(now.summary.caveats), "warning"
         if self.checkup and self.checkup.diagnoses:
             return self.checkup.diagnoses[0], "warning"
-        if now.summary and now.summary.remarks:
-            return " ".join(now.summary.remarks), "text"
+        if now.summary and (result := [*beside_baseline(now.summary.report), *now.summary.remarks]):
+            return " ".join(f"{line.removesuffix('.')}." for line in result), "text"
         return settings.preset.watch if settings else "", "text"
 
     def _examine(self, now: Snapshot) -> None:

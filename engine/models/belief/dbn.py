@@ -29,6 +29,7 @@ from reverie.engine.models.energy.contrastive import Contrastive
 from reverie.engine.models.energy.units import Binary, Gaussian, units_for
 from reverie.engine.models.supervised.outputs import output_for
 from reverie.engine.models.supervised.predictor import Predictor
+from reverie.engine.models.trivial import mean_of, mean_row
 from reverie.engine.optim.optimizer import Optimizer
 
 _LEAST_LABELLED = 0.2
@@ -252,12 +253,16 @@ class DeepBeliefNet(Predictor[DBNSettings]):
 
     def measure(self, batch: Batch) -> Figures:
         x = self.present(batch.x[None])
-        misses = (
-            self.generative.visible.mean(self._input_from(self.encode(batch.x)), x[:, None])[:, 0]
-            .sub_(x)
-            .div_(self.gain)
-        )
-        return {"squared_error": (misses if batch.known is None else misses * batch.known).square_().sum(-1)}
+        redrawn = self.generative.visible.mean(self._input_from(self.encode(batch.x)), x[:, None])[:, 0]
+        return {"squared_error": self._squared_error(redrawn.sub_(x), batch.known)}
+
+    def mean_row_figure(self, train: Batch, part: Batch) -> Tensor:
+        mean = mean_row(train, self.present)
+        return mean_of(lambda rows: self._squared_error(mean - self.present(rows.x[None]), rows.known), part)
+
+    def _squared_error(self, misses: Tensor, known: Tensor | None) -> Tensor:
+        misses.div_(self.gain)
+        return (misses if known is None else misses * known).square_().sum(-1)
 
     def measure_answers(self, batch: Batch) -> Figures:
         figures = self.judge(self.predict(batch.x), batch.target)

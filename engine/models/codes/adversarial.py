@@ -24,6 +24,7 @@ from reverie.engine.models.density.seeds import spread_at
 from reverie.engine.models.plane import POINTS, Plane
 from reverie.engine.models.showing import TILES, rows_view
 from reverie.engine.models.taped import taped
+from reverie.engine.models.trivial import mean_row
 from reverie.engine.optim.optimizer import Optimizer
 from reverie.engine.optim.parameters import Parameters
 from reverie.engine.settings import GradientSettings
@@ -147,6 +148,9 @@ class Adversarial(Model[A]):
             results[name] = {"distance": distance, "modes": coverage.covered(shares), "realistic": shares.sum()}
             yield "evaluating"
         return results
+
+    def mean_row_figure(self, train: Batch, part: Batch) -> Tensor:
+        return self.slices.distance(mean_row(train)[None], self.slices.quantiles(part.spread(4 * _SAMPLES), _SAMPLES))
 
     def remarks(self) -> Sequence[str]:
         if not self.data:

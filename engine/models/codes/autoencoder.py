@@ -17,6 +17,7 @@ from reverie.engine.models.codes.settings import AutoencoderSettings
 from reverie.engine.models.dense import DenseNet
 from reverie.engine.models.showing import filters_view, histogram
 from reverie.engine.models.taped import taped
+from reverie.engine.models.trivial import mean_of, mean_row
 from reverie.engine.optim.optimizer import Optimizer
 
 
@@ -101,6 +102,11 @@ class Autoencoder(Coder[AutoencoderSettings]):
         x = self.replicate(batch.x)
         losses, misses = self.errors(self.decoder(self._codes_of(x)), x, batch.known)
         return {"loss": losses, "squared_error": misses.square_().sum(-1)}
+
+    def mean_row_figure(self, train: Batch, part: Batch) -> Tensor:
+        mean = mean_row(train, self.present)
+        z = {"linear": mean, "logistic": mean.logit(1e-6), "softmax": mean.clamp(min=1e-6).log()}[self.config.output]
+        return mean_of(lambda rows: self.errors(z.expand(1, *rows.x.shape), rows.x[None], rows.known)[0], part)
 
     def encode(self, x: Tensor) -> Tensor:
         return self._codes_of(self.replicate(x))[0]

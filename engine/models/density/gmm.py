@@ -50,8 +50,6 @@ class GMM(Clustering[GMMSettings]):
         self._set_floor(train, within[-1])
         for fit, means, variances in zip(self.fits, starts, within, strict=True):
             fit.start(means, variances.maximum(self.floor))
-        few = train.x[:1].to(self.precision)  # Compiling the kernels now keeps that out of the training time.
-        self.best.gather(few, self.best.expect(few)[1])
 
     def _set_floor(self, train: Batch, within: Tensor) -> None:
         """Without a floor, a Gaussian that shrinks onto one value has an infinite likelihood."""

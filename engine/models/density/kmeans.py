@@ -15,6 +15,7 @@ from reverie.engine.models.batch import Batch
 from reverie.engine.models.density.clustering import Clustering, Update
 from reverie.engine.models.density.seeds import Seeds, assign, means_of
 from reverie.engine.models.density.settings import KMeansSettings
+from reverie.engine.models.trivial import mean_of, mean_row
 
 _NO_ERROR = 1e-300
 
@@ -59,6 +60,10 @@ class KMeans(Clustering[KMeansSettings]):
 
     def measure(self, batch: Batch) -> Figures:
         return {"squared_error": assign(batch.x, self.means)[0]}
+
+    def mean_row_figure(self, train: Batch, part: Batch) -> Tensor:
+        mean = mean_row(train)
+        return mean_of(lambda rows: (rows.x - mean).square_().sum(1), part)
 
     @property
     def means(self) -> Tensor:

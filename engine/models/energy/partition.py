@@ -10,6 +10,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
+from reverie.engine.intervals import Z95
 from reverie.engine.models.base import Work
 from reverie.engine.models.energy.restricted import Restricted
 from reverie.engine.models.energy.tempering import Path
@@ -130,4 +131,4 @@ def _averaged(log_weights: Tensor, temperatures: int) -> Normaliser:
     chains = log_weights.shape[-1]
     without_each = (1 - log_weights.softmax(-1)).clamp(min=1e-16).log()
     error = (without_each.var(-1, correction=0) * (chains - 1)).sqrt()
-    return Normaliser(log_weights.logsumexp(-1) - math.log(chains), 1.96 * error, temperatures)
+    return Normaliser(log_weights.logsumexp(-1) - math.log(chains), Z95 * error, temperatures)

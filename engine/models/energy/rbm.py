@@ -11,6 +11,8 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from reverie.engine.caveats import Caveat
+from reverie.engine.data.dataset import Array, Part
 from reverie.engine.errors import InputError
 from reverie.engine.models.base import Figures, Model, Phases, Setup, Showing, Stage, Work, average, finish
 from reverie.engine.models.batch import Batch
@@ -189,13 +191,16 @@ class RBM(Model[RBMSettings]):
     def _distinct_lengths(self, *rows: Tensor) -> Tensor | None:
         return None if self.lengths is None else torch.cat([x.sum(1) for x in rows]).double().unique()
 
+    def measured_rows(self, part: Part) -> Array | slice:
+        return slice(None) if part.known is None or not (whole := part.known.all(1)).any() else whole
+
     def _complete(self, part: Batch) -> Batch:
         """The rows with no gaps: a filled-in value is more likely than a real one, and would flatter the model."""
         if part.known is None:
             return part
         whole = part.known.all(1)
         if not whole.any():
-            self._remarks.append("Every row has missing values, so the figures are of rows with those filled in.")
+            self._remarks.append(Caveat("Every row has missing values, so the figures are with those filled in."))
             return part
         self._remarks.append("The figures leave out rows with missing values.")
         return dataclasses.replace(part[whole], known=None)
@@ -207,7 +212,10 @@ class RBM(Model[RBMSettings]):
         )
         if margin > 1:
             self._remarks.append(
-                "The chains disagree, so it may be too high. Raise model.ais_temperatures or model.ais_chains."
+                Caveat(
+                    "The chains disagree, so log_likelihood may be too high. "
+                    "Raise model.ais_temperatures or model.ais_chains."
+                )
             )
 
     # Answers.

@@ -13,13 +13,14 @@ import torch
 from torch import Tensor
 
 from reverie.engine.backend.feedback import Bounded
-from reverie.engine.data.dataset import Part
+from reverie.engine.caveats import Verdict
+from reverie.engine.data.dataset import Array, Part
 from reverie.engine.data.layouts.series import SeriesCoding, Stretch
 from reverie.engine.errors import InputError
 from reverie.engine.models.base import Figures, Showing, Work, finish
 from reverie.engine.models.batch import Batch, to_array, to_tensor
 from reverie.engine.models.sequence.tasks import Episodes, Stream, evenly, means, steps_until
-from reverie.engine.results.outcome import Outcome
+from reverie.engine.results.outcome import TRAINING_MEAN, Outcome
 from reverie.engine.views import Curve, Line, View
 
 if TYPE_CHECKING:
@@ -129,7 +130,22 @@ class Series(Stream):
         for z, _, steps in self.one_step(part, first) if first < len(part) else ():
             found[to_array(steps[steps >= first])] = to_array(self.next_levels(part, z, steps)[steps >= first])
         value = self.coding.restore_target(found[rows])
-        return Outcome(value, truth=truth[rows], keys=given.keys, notes=given.notes)
+        baselines = {name: values[rows] for name, values in self._trivial_forecasts(truth, first).items()}
+        return Outcome(value, truth=truth[rows], keys=given.keys, notes=given.notes, baselines=baselines)
+
+    def _trivial_forecasts(self, truth: Array, first: int) -> dict[str, Array]:
+        """Of each step from `first` on, given the steps before it. A gap stands for the last value before it."""
+        steps = np.arange(len(truth))[:, None]
+        latest = np.maximum.accumulate(np.where(np.isnan(truth), 0, steps))
+        filled = np.take_along_axis(truth, latest, 0)
+        mean = np.broadcast_to(self.coding.centre, truth.shape)
+        filled = np.where(np.isnan(filled), mean, filled)
+        forecasts = {_BASELINES["persistence"]: np.roll(filled, 1, 0)}
+        if 0 < self.coding.season <= first:
+            forecasts[_BASELINES["seasonal_naive"]] = np.roll(filled, self.coding.season, 0)
+        if not self._logged.any():  # A series that grows in proportion is not centred.
+            forecasts[TRAINING_MEAN] = mean
+        return forecasts
 
     def backtest(self, part: Batch, count: int) -> Work[tuple[dict[str, Tensor], Tensor]]:
         """Squared errors [horizon, origins, targets] of the model and the baselines, and where the truth is known."""
@@ -190,7 +206,7 @@ class Series(Stream):
             f"RMSE {own:.4g}, against {beside}."
         ]
         if better := [words for words, value in others.items() if value <= own]:
-            remarks.append(f"The model does no better than {' or '.join(better)}.")
+            remarks.append(Verdict(f"The model does no better than {' or '.join(better)} in the backtest."))
         return remarks
 
     def views(self) -> Sequence[Showing]:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from reverie.engine.errors import InputError
+from reverie.engine.intervals import Z95
 from reverie.engine.models.abilities import Prediction
 from reverie.engine.models.base import Figures, Setup
 from reverie.engine.models.supervised.outputs import output_for
@@ -20,7 +21,6 @@ from reverie.engine.optim.parameters import is_bias, pack
 S = TypeVar("S", bound=BayesSettings)
 NOISE_SHAPE, NOISE_RATE = 1.0, 0.01
 """An inferred noise's precision has this Gamma prior: it is worth two cases, each off by a tenth of the spread."""
-_Z = 1.959964
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class Bayesian(Predictor[S]):
             square += torch.tensordot(shares, answers.square_(), 1)
         if self.coding.classes:
             return Prediction(mean.to(self.dtype))
-        margin = _Z * ((square - mean.square()).clamp(min=0) + posterior.noise).sqrt()
+        margin = Z95 * ((square - mean.square()).clamp(min=0) + posterior.noise).sqrt()
         return Prediction(mean.to(self.dtype), (mean - margin).to(self.dtype), (mean + margin).to(self.dtype))
 
     def judge(self, found: Prediction, target: Tensor) -> Figures:
