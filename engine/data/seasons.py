@@ -8,6 +8,7 @@ import numpy as np
 
 from reverie.engine.data.dataset import Array
 from reverie.engine.data.fields import moments
+from reverie.engine.data.shifts import jumps, recent_shift
 from reverie.engine.data.timeline import Timeline
 
 _BLOCKS = 6
@@ -25,25 +26,33 @@ class Adjustment:
     differenced: bool = False
     profiles: dict[str, list[float]] = field(default_factory=dict)
     """For each cycle of the calendar, what each part of it adds."""
+    shifts: list[list[float]] = field(default_factory=list)
+    """The tick, the new value and the size of each abrupt level shift. It is left out of the changes."""
     offset: float = 0.0
     scale: float = 1.0
     usual: float | None = None
     """What fills a gap, less the season, in place of the last value before it."""
 
     @classmethod
-    def fit(cls, values: Array, ticks: Array, timeline: Timeline, trend: str, seasonal: bool) -> Adjustment:
-        """`values` has NaN for gaps, and `trend` is a value of `data.trend`."""
+    def fit(
+        cls, values: Array, ticks: Array, timeline: Timeline, trend: str, seasonal: bool, driven: bool = False
+    ) -> Adjustment:
+        """`values` has NaN for gaps, and `trend` is a value of `data.trend`.
+
+        The jumps of a column that is `driven` by inputs are kept, as the inputs may explain them.
+        """
         known = ~np.isnan(values)
         if not known.any():
             return cls()
         moments(values[:, None], np.flatnonzero(known))  # Refuses numbers too large to square.
         fitted = cls(log=trend == "exponential")
-        rest = np.log(values) if fitted.log else values
-        for name, period in timeline.cycles.items() if seasonal else ():
-            if (profile := _profile(*_all_year(rest, ticks, timeline), period, timeline.step)).any():
-                fitted.profiles[name] = profile.tolist()
-                rest = rest - profile[_bins(ticks, period, len(profile)) % len(profile)]
+        levels = np.log(values) if fitted.log else values
+        rest = fitted._fit_seasons(levels, ticks, timeline) if seasonal else levels
         fitted.differenced = _wanders(rest[known]) if trend == "auto" else trend != "none"
+        if fitted.differenced and not driven and (found := jumps(rest[known])):
+            fitted.shifts = [[ticks[known][at], values[known][at], size] for at, size in found.items()]
+            levels = levels - fitted._shifted(values, ticks)
+            rest = fitted._fit_seasons(levels, ticks, timeline) if seasonal else levels
         steady = np.diff(rest) if fitted.differenced else rest
         if len(steady := steady[~np.isnan(steady)]):
             # Rounding is all that varies in a straight line's changes, and must not be blown up.
@@ -53,7 +62,7 @@ class Adjustment:
 
     def apply(self, values: Array, ticks: Array, timeline: Timeline) -> tuple[Array, Array]:
         """The coded column, and the column in its own units with each gap filled from the last value before it."""
-        season = np.zeros(len(ticks))
+        season = self._shifted(values, ticks)
         for name, profile in self.profiles.items():
             season += np.array(profile)[_bins(ticks, timeline.cycles[name], len(profile)) % len(profile)]
         rest = (np.log(values) if self.log else values) - season
@@ -73,9 +82,27 @@ class Adjustment:
         lasts = coded[1:] @ coded[:-1] > (0.95 if is_flag else 0.5) * (coded @ coded)
         return self if lasts else replace(self, usual=float(np.median(coded)) * self.scale + self.offset)
 
+    def _fit_seasons(self, rest: Array, ticks: Array, timeline: Timeline) -> Array:
+        """Find the profiles, and give what is left without them."""
+        self.profiles = {}
+        for name, period in timeline.cycles.items():
+            if (profile := _profile(*_all_year(rest, ticks, timeline), period, timeline.step)).any():
+                self.profiles[name] = profile.tolist()
+                rest = rest - profile[_bins(ticks, period, len(profile)) % len(profile)]
+        return rest
+
+    def _shifted(self, values: Array, ticks: Array) -> Array:
+        """What the level shifts so far add to each step. A series with other values there has none."""
+        added = np.zeros(len(ticks))
+        for tick, value, size in self.shifts:
+            added[(ticks == tick) & (values == value)] = size
+        return added.cumsum()
+
     def summary(self) -> str:
         changes = "the changes of its logarithm" if self.log else "its changes"
         parts = [f"less its pattern over the {' and the '.join(self.profiles)}"] if self.profiles else []
+        if self.shifts:
+            parts.append(f"leaving out level shifts ({len(self.shifts)})")
         return ", ".join([f"by {changes}"] * self.differenced + parts)
 
 
@@ -85,7 +112,10 @@ def grows_in_proportion(values: Array) -> bool:
     if len(values) < 4 * _BLOCKS or not _wanders(np.log(values)):
         return False
     blocks = np.array_split(values, _BLOCKS)
-    level, movement = np.array([(block.mean(), np.abs(np.diff(block)).mean()) for block in blocks]).T
+    if recent := recent_shift(np.log(values)):
+        blocks = [values[: -2 * recent], values[-max(recent // 2, 3) :]]
+    # The greatest move in each is left out, as it may be a level shift.
+    level, movement = np.array([(block.mean(), np.sort(np.abs(np.diff(block)))[:-1].mean()) for block in blocks]).T
     if level.max() < 1.5 * level.min() or not movement.all():
         return False
     return bool(np.polyfit(np.log(level), np.log(movement), 1)[0] > 0.6)
@@ -107,12 +137,12 @@ def find_season(coded: Array) -> int:
 
 
 def _wanders(values: Array) -> bool:
-    """Whether the mean differs much from stretch to stretch, or moves one way throughout."""
+    """Whether the mean differs much from stretch to stretch, moves one way throughout, or has lately shifted."""
     if len(values) < 2 * _BLOCKS or not values.var():
         return False
     means = np.array([block.mean() for block in np.array_split(values, _BLOCKS)])
     share, one_way = means.var() / values.var(), abs(np.sign(np.diff(means)).sum()) == _BLOCKS - 1
-    return bool(share > 0.25 + 10 / len(values) or (one_way and share > 0.02))
+    return bool(share > 0.25 + 10 / len(values) or (one_way and share > 0.02) or recent_shift(values))
 
 
 def _all_year(values: Array, ticks: Array, timeline: Timeline) -> tuple[Array, Array]:

@@ -76,7 +76,9 @@ class SeriesCoding(Coding):
             if trend == "exponential" and (column <= 0).any():
                 self._refuse_logarithm(place, column, strictly=place in self.targets)
                 trend = "linear"
-            fitted = Adjustment.fit(past, history.ticks[:steps], self.timeline, trend, settings.season != 1)
+            fitted = Adjustment.fit(
+                past, history.ticks[:steps], self.timeline, trend, settings.season != 1, self.drivers > 0
+            )
             if is_driver and self.table:
                 fitted = fitted.lapsing(past, history.ticks[:steps], self.timeline)
             self.adjustments.append(fitted)

@@ -1,0 +1,47 @@
+"""Level shifts: where a series moves to a new level, and stays there. No value given here is missing."""
+
+import numpy as np
+
+from reverie.engine.data.dataset import Array
+
+_SHORTEST = 3
+"""Values at a new level that show it to be no outlier."""
+_FEWEST_BLOCKS = 8
+_WINDOW = 7
+_LEAST_JUMP = 6
+"""As a multiple of the mean change from one step to the next."""
+_MOST_JUMPS = 4
+"""More than this are how the series behaves, and are left for the model to learn."""
+
+
+def recent_shift(values: Array) -> int:
+    """About how many of the last values lie at a level far from any before; 0 if none do."""
+    last = values[-_SHORTEST:]
+    found, length = 0, _SHORTEST
+    while (count := len(values) // length) >= _FEWEST_BLOCKS + 2:
+        levels = np.median(values[-count * length :].reshape(count, length), axis=1)
+        old, new = np.median(levels[:-2]), levels[-1]  # The shift may have begun in the last block but one.
+        spread = max(np.abs(levels[:-2] - old).max(), values[: -2 * length].std())
+        if abs(new - old) > 2 * spread and (np.abs(last - new) < np.abs(last - old)).all():
+            found = length
+        length *= 2
+    return found
+
+
+def jumps(values: Array) -> dict[int, float]:
+    """The size of each abrupt level shift, by the place of the first value at the new level."""
+    if len(values) < 2 * _WINDOW:
+        return {}
+    drift = np.median(np.diff(values))
+    changes, level = np.diff(values) - drift, values - drift * np.arange(len(values))
+    usual = np.abs(changes).mean() + 1e-12 * np.abs(values).max()  # Rounding is no change.
+    places = np.flatnonzero(np.abs(changes) > _LEAST_JUMP * usual) + 1
+    places = places[(places >= _SHORTEST) & (places <= len(values) - _SHORTEST)]
+    found = {}
+    for place in places.tolist():
+        before, after = level[max(0, place - _WINDOW) : place], level[place : place + _WINDOW]
+        if (np.median(after) - np.median(before)) / changes[place - 1] > 0.5:
+            found[place] = float(changes[place - 1])
+        if len(found) > _MOST_JUMPS:
+            return {}
+    return found
