@@ -9,7 +9,8 @@ import numpy as np
 
 from reverie.engine.caveats import Caveat
 from reverie.engine.data.dataset import Array
-from reverie.engine.data.gaps import blank_codes
+from reverie.engine.data.gaps import blank_codes, spellings_for
+from reverie.engine.data.novelty import Novelty
 from reverie.engine.data.spikes import stray_times, wild_steps
 from reverie.engine.data.timeline import Timeline, finest_gap
 from reverie.engine.data.values import Arrays, spell
@@ -43,6 +44,8 @@ class Records:
     notes: list[str] = field(default_factory=list)
     targets: list[int] = field(default_factory=lambda: [0])
     """The columns that are answered for."""
+    unseen: list[Novelty] = field(default_factory=list)
+    """Labels that training did not have. They count as none of its labels."""
 
 
 @dataclass(frozen=True)
@@ -90,6 +93,9 @@ def from_arrays(data: Arrays, target: int, missing: list[str]) -> Records:
     if data.y is None and data.x.shape[0] == 1:
         arrays = [data.x.T]
     values = np.column_stack([blank_codes(array, missing) for array in arrays]).astype(np.float64)
+    for place in range(values.shape[1]):
+        own = spellings_for(str(place + 1), missing, lambda name: name if name.isdigit() else None)
+        values[:, place] = blank_codes(values[:, place], own)
     if np.isinf(values).any():
         raise InputError(f"In {data.name}, row {np.argwhere(np.isinf(values))[0, 0] + 1:,} is infinite.")
     order = sorted(range(values.shape[1]), key=lambda place: place != target)

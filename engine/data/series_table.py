@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from reverie.engine.caveats import Caveat
 from reverie.engine.data.columns import (
     CONSTANT,
     ROW_NUMBER,
@@ -22,6 +21,7 @@ from reverie.engine.data.columns import (
 )
 from reverie.engine.data.dataset import Array
 from reverie.engine.data.history import Records
+from reverie.engine.data.novelty import UNSEEN, Novelty, novelties
 from reverie.engine.data.sources import read
 from reverie.engine.data.table import Table
 from reverie.engine.data.time_columns import as_time, dates_from_parts, find_time, month_number, read_times
@@ -131,7 +131,8 @@ class SeriesTable:
 
     def _records(self, table: Table, columns: Mapping[str, Column]) -> Records:
         notes = list(table.notes)
-        values = np.column_stack([self._read_values(table, columns[name], notes) for name in self.values])
+        unseen: list[Novelty] = []
+        values = np.column_stack([self._read_values(table, columns[name], notes, unseen) for name in self.values])
         sources = [name for name in self.values for _ in self._coded_names(name)]
 
         def cell(row: int, column: int | None) -> str:
@@ -152,17 +153,16 @@ class SeriesTable:
             return Records(table.name, values.reshape(-1, 1), cell, times, {"date": times}, notes)
         keys = {name: table.written(name) for c in columns.values() if c.key and (name := table.find(c.name))}
         row_times = read_times(table, columns, self.time, notes) if self.time else None
-        return Records(table.name, values, cell, row_times, keys, notes, self.targets)
+        return Records(table.name, values, cell, row_times, keys, notes, self.targets, unseen)
 
-    def _read_values(self, table: Table, column: Column, notes: list[str]) -> Array:
+    def _read_values(self, table: Table, column: Column, notes: list[str], unseen: list[Novelty]) -> Array:
         if column.name not in self.labels:
             values: Array = column.read(table, notes)
             return values
         known, found = self.labels[column.name], column.read(table)
-        places = found.among(known)
-        if unseen := np.count_nonzero((places < 0) & (found.codes >= 0)):
-            notes.append(Caveat(f"Labels in {column.name!r} that training did not have, taken as none: {unseen:,}."))
-        return (places[:, None] == np.arange(len(known))).astype(np.float64)
+        places = found.among(known)[:, None]
+        unseen += novelties(UNSEEN, [column.name], places == -2, lambda row, _: repr(found.names[found.codes[row]]))
+        return np.asarray(places == np.arange(len(known)), np.float64)
 
     def _summary(self, chosen: bool) -> list[str]:
         notes = ["Each row is a year and each column a month, so they are read as one monthly series."] * self.by_month

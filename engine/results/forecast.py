@@ -72,7 +72,8 @@ def _about_inputs(coding: SeriesCoding, future: Array) -> list[str]:
     if unplanned := np.count_nonzero(~given[:, fed_back:].all(1)):
         assumed = "usual or last" if coding.table else "last"
         remedy = "add rows with an empty target" if coding.table else "carry x on with NaN in y"
-        notes.append(f"For {unplanned:,} steps the inputs are held at their {assumed} values. To give them, {remedy}.")
+        told = f"For {unplanned:,} steps the inputs are held at their {assumed} values, as if those were known."
+        notes.append(f"{told} To give them, {remedy}.")
     if unused := [repr(coding.names[place]) for place in np.flatnonzero(given[:, :fed_back].any(0))]:
         told = f"The values given for the steps to come in {listed(unused, 20)} are not used: this run forecasts them."
         notes.append(Caveat(f"{told} To use them, train with data.known_ahead." if coding.table else told))

@@ -11,16 +11,19 @@ from typing import Any, Self
 
 import numpy as np
 
+from reverie.engine.caveats import Caveat
 from reverie.engine.data.copies import find_repeats, row_hashes
 from reverie.engine.data.dataset import Array, Coding, Dataset, Part
 from reverie.engine.data.fields import Numbers
 from reverie.engine.data.gaps import blank_codes
 from reverie.engine.data.holdout import Holdout, choose_holdout, group_rows, new_test_rows, split_rows
 from reverie.engine.data.memory import require_memory
+from reverie.engine.data.novelty import novelty_notes
 from reverie.engine.data.seen import SeenRows
 from reverie.engine.data.sources import Loaded, read
 from reverie.engine.data.target import Target, are_classes
-from reverie.engine.data.values import Arrays, Labels, fingerprint, native
+from reverie.engine.data.values import Arrays, Labels, fingerprint, listed, native, spell
+from reverie.engine.data.wild import wild_cells
 from reverie.engine.errors import InputError
 from reverie.engine.settings.data import DataSettings, Needs
 
@@ -34,6 +37,8 @@ class CaseCoding(Coding):
     missing: list[str]
     dtype: str
     holdout: Holdout
+    wild: str = "keep"
+    """`data.wild`, for the run's own data."""
 
     def __post_init__(self) -> None:
         self.inputs, self.features, self.columns = "real", self.numbers.width, {}
@@ -56,11 +61,14 @@ class CaseCoding(Coding):
             # Shorter sequences are padded with NaN. The padding moves to the front, so that all end together.
             padding = np.isnan(x[:, ::-1]).min(2).argmin(1)
             coded = coded[np.arange(len(x))[:, None], np.arange(x.shape[1]) - padding[:, None]]
+        steps = x.reshape(-1, self.features)
+        padded = np.isnan(steps).all(1)
+        notes = tuple(novelty_notes(list(self.numbers.check(steps[~padded])), np.count_nonzero(~padded)))
         if data.y is None or len(data.y) != len(x):
-            return Part(coded, keys=data.keys)
+            return Part(coded, keys=data.keys, notes=notes)
         found = _targets(data, self.each_step, bool(self.target.classes), self.missing)
         y = self.target.encode(found, self.dtype)
-        return Part(coded, y.reshape(len(x), -1, *y.shape[1:]) if self.each_step else y, keys=data.keys)
+        return Part(coded, y.reshape(len(x), -1, *y.shape[1:]) if self.each_step else y, keys=data.keys, notes=notes)
 
     def row_hashes(self, source: Any, needs: Needs) -> Array:
         data = read(source)
@@ -102,13 +110,20 @@ def from_loaded(loaded: Loaded, settings: DataSettings, dtype: str, stored: Case
     classify = y[0].size == (x.shape[1] if each_step else 1) and role != "number"
     if classify and y.dtype.kind in "iuf" and role != "category":
         classify = are_classes(y.ravel().astype(np.float64), numbered=y.dtype.kind != "f")
+    repeats = find_repeats([x])
+    wild, wild_notes = stored.wild if stored else settings.wild, []
+    if wild == "omit":
+        x, wild_notes = _without_wild(x, "x", data.name)
+        if not classify and y.dtype.kind in "iuf" and not np.isinf(y).any():
+            y, more = _without_wild(y if y.ndim > (2 if each_step else 1) else y[..., None], "y", data.name)
+            y, wild_notes = y.reshape(data.y.shape), wild_notes + more
+        data = replace(data, x=x, y=y)
     targets = _targets(data, each_step, classify, missing)
     present = targets.codes >= 0 if isinstance(targets, Labels) else ~np.isnan(targets)
     usable = np.flatnonzero(present.reshape(len(x), -1).any(1))
     if not len(usable):
         raise InputError(f"No sequence in {data.name} has a target.")
     strata = targets.codes[usable] if isinstance(targets, Labels) and not each_step else None
-    repeats = find_repeats([x])
     holdout = stored.holdout if stored else choose_holdout(settings, repeats)
     groups = group_rows(holdout, repeats.hashes)
     rows, split_notes = split_rows(holdout, groups, usable, settings, loaded.test is not None, strata)
@@ -120,7 +135,7 @@ def from_loaded(loaded: Loaded, settings: DataSettings, dtype: str, stored: Case
         trained = (rows[0][:, None] * x.shape[1] + np.arange(x.shape[1])).ravel()
         numbers = Numbers.fit([], x.reshape(-1, x.shape[2]), trained, "standard", flags=False)
         target = Target.fit(["y"], targets, trained if each_step else rows[0])
-        coding = CaseCoding(numbers, target, each_step, x.shape[1], missing, dtype, holdout)
+        coding = CaseCoding(numbers, target, each_step, x.shape[1], missing, dtype, holdout, wild)
     whole = coding.apply(data)
     assert whole.y is not None
     hashes = loaded.fingerprints()
@@ -138,8 +153,21 @@ def from_loaded(loaded: Loaded, settings: DataSettings, dtype: str, stored: Case
     when = "at every step" if each_step else "at the end"
     notes = [f"{len(usable):,} sequences of {x.shape[1]:,} steps, each with a target {when}.", coding.target.summary()]
     notes += [f"Left out sequences with no target: {len(x) - len(usable):,}."] * (len(usable) < len(x))
-    notes += split_notes
+    notes += [*wild_notes, *split_notes]
     return Dataset(train, validation, test, coding, len(usable), fingerprint(hashes), tuple(notes), holdout.split, seen)
+
+
+def _without_wild(values: Array, name: str, source: str) -> tuple[Array, list[str]]:
+    """An array whose last axis is its columns, with NaN for each wild value, and a note that names them."""
+    rows, columns = wild_cells(values.reshape(-1, values.shape[-1])).T
+    if not len(rows):
+        return values, []
+    cells = np.unravel_index(rows * values.shape[-1] + columns, values.shape)
+    named = [f"{spell(values[tuple(cell)])} at {name}{cell.tolist()}" for cell in np.transpose(cells)]
+    blanked = values.astype(np.float64)
+    blanked[cells] = np.nan
+    told = f"In {source}, far from every other value and taken as missing: {listed(named, 5)}."
+    return blanked, [Caveat(f"{told} If that is real, add --set data.wild=keep.")]
 
 
 def _inputs(data: Arrays, missing: list[str]) -> Array:

@@ -13,10 +13,12 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from reverie.engine.data.dataset import Array, Coding, Dataset, Part
+from reverie.engine.data.fields import value_range
 from reverie.engine.data.gaps import refuse_evident_code
 from reverie.engine.data.history import History, Records, Rules, from_arrays, in_order
 from reverie.engine.data.layouts import cases
 from reverie.engine.data.memory import require_memory
+from reverie.engine.data.novelty import EMPTY, far_numbers, novelties, novelty_notes
 from reverie.engine.data.seasons import Adjustment, find_season, grows_in_proportion
 from reverie.engine.data.sources import Sources, load, read
 from reverie.engine.data.splits import split
@@ -60,6 +62,9 @@ class SeriesCoding(Coding):
     targets: list[int] = field(default_factory=lambda: [0])
     """The columns that are answered for."""
     rules: Rules = field(default_factory=Rules)
+    low: list[float] = field(default_factory=list)
+    high: list[float] = field(default_factory=list)
+    """Each column's training range, which format 1 did not store."""
 
     def __post_init__(self) -> None:
         self.inputs, self.features = "real", len(self.names)
@@ -87,6 +92,7 @@ class SeriesCoding(Coding):
             lowest = np.nanmin(target)
             self.centre.append(0.0 if fitted.log else float(np.nanmean(target)))
             self.positive.append(bool(lowest == 0 or (lowest > 0 and not fitted.differenced)))
+        self.low, self.high = value_range(history.values, np.arange(steps))
         self.first_tick = float(history.ticks[0])
         season = settings.season or next((each for each in self.timeline.seasons if 2 * each <= steps), 0)
         season = season or find_season(self.encode(history.until(steps)).x[:, 0])
@@ -125,7 +131,16 @@ class SeriesCoding(Coding):
     def apply(self, source: Any) -> Stretch:
         """On even steps in time order. `history.places` leads back to the source's rows."""
         records = self.read(source)
-        return replace(self.encode(self.ordered(records)), keys=records.keys, notes=tuple(records.notes))
+        history = self.ordered(records)
+        notes = (*records.notes, *self._check(records, history))
+        return replace(self.encode(history), keys=records.keys, notes=notes)
+
+    def _check(self, records: Records, history: History) -> list[str]:
+        """How the values are unlike training's. A planned row is meant to be empty in the columns that are forecast."""
+        empty = np.isnan(records.values) & (history.places >= 0)[:, None]
+        empty[history.places >= history.end, : self.features - self.drivers] = False
+        far = far_numbers(self.names, records.values, self.low, self.high)
+        return novelty_notes([*records.unseen, *novelties(EMPTY, self.names, empty), *far], len(empty))
 
     def ordered(self, records: Records) -> History:
         return _with_target(in_order(records, self.timeline.name, self.rules, self.timeline), records, self.names[0])

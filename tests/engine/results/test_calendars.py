@@ -216,3 +216,37 @@ def test_every_column_of_y_is_a_target():
     run = train("esn", (x, np.where(np.arange(305)[:, None] < 300, y, np.nan)), settings=SMALL["esn"])
     np.testing.assert_allclose(run.forecast(5), y[300:], atol=0.3)
     assert run.predict((x, y)).shape == (305, 2)
+
+
+def test_new_data_is_checked_by_column():
+    kind = np.random.default_rng(0).choice(["plain", "sale"], 210).astype(object)
+    table = pd.DataFrame({"date": DAYS, "sales": 100 + noise(210), "heat": 20 + noise(210, 1), "kind": kind})
+    table.loc[200:, ["sales", "heat"]] = np.nan
+    coding = series(table).coding
+    assert not caveats_in(coding.apply(table).notes)
+    table["heat"] = 32 + 1.8 * table["heat"]
+    table.loc[[3, 4, 5], "sales"] = np.nan
+    table.loc[205, "kind"] = "fair"
+    unseen, empty, far = caveats_in(coding.apply(table).notes)
+    assert "unseen in training: 1 of 210 in 'kind' (such as 'fair')" in unseen
+    assert "empty: 3 of 210 in 'sales'." in empty
+    assert "range: 200 of 210 in 'heat'" in far
+
+
+def test_a_code_is_missing_in_one_column_of_an_array():
+    values = np.column_stack([np.arange(100.0), 50 + noise(100)])
+    values[7, 1] = 49
+    assert np.argwhere(np.isnan(series(values, missing=("2:49",)).train.history.values)).tolist() == [[7, 1]]
+
+
+def test_separate_sequences_lose_their_wild_values_and_check_new_ones():
+    x = noise(2400).reshape(200, 6, 2)
+    y = x.sum((1, 2))
+    x[5, 2, 1] = y[9] = 999_999
+    data = series((x, y))
+    assert max(data.coding.numbers.scale) < 1.1 and data.coding.target.scale[0] < 4
+    assert [note.split(": ")[1].split(".")[0] for note in caveats_in(data.notes)] == [
+        "999999 at x[5, 2, 1]",
+        "999999 at y[9, 0]",
+    ]
+    assert "1 of 1,200 in column 2" in data.coding.apply((x, y)).notes[0]
