@@ -14,7 +14,7 @@ from reverie.engine.settings import Settings
 BUDGET_SHARE = 0.5
 """Of a time budget, for each of the backtest and the refit."""
 _STALE = "so it answers without having learned from its latest rows"
-MISSING = Caveat(f"This run has no finished refit, {_STALE}. `reverie resume` takes it up.")
+MISSING = Caveat(f"This run has no finished refit, {_STALE}. If it was stopped, `reverie resume` finishes it.")
 
 
 def is_due(settings: Settings, data: Dataset) -> bool:

@@ -70,6 +70,14 @@ def test_a_jump_that_an_input_explains_is_learned():
     np.testing.assert_allclose(run.forecast(3), truth[120:123], atol=15)
 
 
+def test_a_table_in_date_order_learns_from_its_latest_rows():
+    shop = np.where(T < 110, "old", "new")
+    table = pd.DataFrame(daily(10 * NOISE + 100 * (shop == "new")) | {"shop": shop, "price": NOISE})
+    run = train("linear", table[:130], target="sales")
+    np.testing.assert_allclose(run.predict(table[130:]), table.sales[130:], atol=1)
+    assert run.metrics["test"]["rmse"] > 50
+
+
 def test_errors_and_intervals_are_those_of_the_backtest(sales):
     run, plain = (train("autoregressive", sales, settings={"data.refit": refit}) for refit in (True, False))
     assert run.refitted and not plain.refitted
