@@ -23,7 +23,7 @@ NOT = "not "
 """In `data.missing`, makes a label of the usual spelling that follows it."""
 _SAMPLE = 4000
 _CODE_OF_COLUMN = re.compile(r"([^\W\d].*):[+-]?[\d.]+")
-_CODES_LIKE = {"NA": re.compile(r"[A-Z][A-Z0-9]{0,4}"), "Na": re.compile(r"[A-Z][a-z]?")}
+_CODES_LIKE = {"NA": re.compile(r"[A-Z]{1,5}"), "Na": re.compile(r"[A-Z][a-z]?")}
 """North America or Namibia among such codes, and sodium among the elements."""
 _WORDS = {"YES", "NO", "TRUE", "FALSE", "MALE", "LOW", "HIGH", "POS", "NEG", "GOOD", "BAD", "PASS", "FAIL"}
 
@@ -55,9 +55,10 @@ def na_as_label(cells: Iterable[str], missing: Sequence[str]) -> list[str]:
     cells = {cell.strip() for cell in cells}
     absent = missing_spellings(missing)
     others = {cell for cell in cells if cell.lower() not in absent}
-    if "na" in map(str.lower, missing) or 2 * len(others & _WORDS) >= len(others):
-        return []
-    if all(len(cell) == 1 for cell in others):  # Beside M and F, it is how R writes a missing value.
+    settled = any(spelling.lower() in ("na", f"{NOT}na") for spelling in missing)
+    # Beside M and F, or YES and NO, it is how R writes a missing value.
+    answers = [cell for cell in others if len(cell) == 1 or cell in _WORDS]
+    if settled or 2 * len(answers) > len(others) or not others:
         return []
     alike = (spelling for spelling, form in _CODES_LIKE.items() if all(map(form.fullmatch, others)))
     return [NOT + spelling for spelling in alike if spelling in cells][:1]
@@ -100,7 +101,6 @@ def refuse_evident_code(
         # Among thousands of columns of counts, a few share their largest by chance.
         shared = len(names) > 1 and repeats >= 4 and (repeats >= 3 * len(names) or 10 * len(names) >= len(columns))
         if shared or (nines and repeats > 1):
-            repeats = sum(np.count_nonzero(values == code) for values in columns.values())
             raise InputError(
                 f"In {source}, {spell(code)} appears {repeats:,} times far from every other value "
                 f"(in {listed(list(map(repr, names)), 4)}), so it looks like a code for a missing value. "

@@ -24,7 +24,8 @@ def choose_case(spellings: Sequence[str], given: Case) -> Case:
 
 
 def _is_mixed(spelling: str) -> bool:
-    return spelling not in (spelling.lower(), spelling.upper(), spelling.title(), spelling.capitalize())
+    """Whether it is one word, in none of the cases that people type."""
+    return spelling.isalnum() and spelling not in (spelling.lower(), spelling.upper(), spelling.title())
 
 
 def case_notes(column: str, labels: Labels, is_id: bool = False) -> list[str]:

@@ -132,6 +132,8 @@ class Labels:
         if -2 in found:
             case = "merge" if self.case == "auto" and not case_variants(names) else self.case
             loose = {_label_key(name, case): place for place, name in enumerate(names)}
+            if set(names) == {"False", "True"}:  # An array of results holds them as numbers.
+                loose |= {"0": exact["False"], "1": exact["True"]}
             found = [exact.get(name, loose.get(_label_key(name, case), -2)) for name in self.names]
         places: Array = np.array([*found, -1])[self.codes]
         return places

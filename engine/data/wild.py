@@ -36,6 +36,7 @@ def wild_rows(column: Array, strictness: float = 1) -> Array:
     mostly_one_value = 2 * len(apart) <= len(values)
     for count in np.flatnonzero(farthest[:most] / _LEAST_JUMP > farthest[1 : most + 1])[::-1] + 1:
         jump = _MOST_JUMP if mostly_one_value else _surprising_jump(farthest[count : count + tail + 1])
+        jump = max(jump, _LEAST_JUMP * 50 / len(values))  # Fewer than 50 values say little of a tail.
         # The least distance allows for rounding, so that a 5 among counts of 1 and 2 is no great jump.
         if farthest[count - 1] / jump / strictness > farthest[count] + apart.min():
             return present[distances > farthest[count]]
