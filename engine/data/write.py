@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from reverie.engine.data.dataset import MOST_PICTURES, Array
-from reverie.engine.data.files import replacing
+from reverie.engine.data.files import format_of, replacing, require_writable, would_change
+from reverie.engine.data.named import files_of
 from reverie.engine.data.values import FORMULA, blocks
 from reverie.engine.errors import InputError
 
@@ -25,13 +26,10 @@ _HARMLESS = r"^([+-]+|[=@]|[+-]([0-9][0-9,]*\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)
 
 def check_out(path: Path, *inputs: object) -> None:
     """Refuse, before any work is done, a file that cannot be written or that is one of the `inputs`."""
-    if path.suffix.lower() not in FORMATS:
-        raise InputError(f"--out must end in {', '.join(FORMATS[:-1])} or {FORMATS[-1]}; got {path.name!r}.")
-    folder = next(parent for parent in path.absolute().parents if os.path.exists(parent))  # noqa: PTH110
-    if not (folder.is_dir() and os.access(folder, os.W_OK)) or os.path.isdir(path):  # noqa: PTH112
-        raise InputError(f"Cannot write {path}: it is a folder, or {folder} is not a folder that takes new files.")
-    for source in inputs:
-        if isinstance(source, str | Path) and os.path.realpath(source) == os.path.realpath(path):
+    format_of(path, FORMATS)
+    require_writable(path)
+    for source in (each for each in inputs if isinstance(each, str | Path)):
+        if any(would_change(path, file) for file in (source, *files_of(str(source)))):
             raise InputError(f"--out would overwrite the data, {path}. Choose another file.")
 
 
@@ -47,8 +45,7 @@ def write(
     A .csv holds `keys` and then `columns` (or `values`); an .npy or .txt holds `values` alone; and a .png
     holds `pictures`, which are [rows, height, width(, 3)] in [0, 1].
     """
-    check_out(path)
-    suffix = path.suffix.lower()
+    suffix = format_of(path, FORMATS)
     if suffix == ".png" and pictures is None:
         raise InputError("These results are not pictures. Give --out a .csv, .npy or .txt file.")
     if suffix == ".png" and pictures is not None and len(pictures) > MOST_PICTURES:
@@ -79,7 +76,7 @@ def csv_text(
     cells = pl.DataFrame([_cells(np.asarray(column)).alias(str(place)) for place, column in enumerate(named.values())])
     # An empty line would be skipped by most readers, and the rows would no longer match the input's.
     options: dict[str, Any] = {"include_header": False, "null_value": '""' * (len(named) == 1)}
-    yield pl.DataFrame([[name] for name in _defused(pl.Series(list(named)))]).write_csv(**options)
+    yield pl.DataFrame([[name] for name in _defused(_text(list(named)))]).write_csv(**options)
     for block in blocks(*cells.shape, 1 << 20):
         yield cells[block].write_csv(**options)
 
@@ -115,7 +112,16 @@ def _cells(column: Array) -> pl.Series:
     cells = column.tolist()
     if kind != "U" and set(map(type, cells)) != {str}:
         cells = ["" if cell is None else str(cell) for cell in cells]
-    return _defused(pl.Series(cells, dtype=pl.String))
+    return _defused(_text(cells))
+
+
+def _text(cells: list[str]) -> pl.Series:
+    import polars as pl
+
+    try:
+        return pl.Series(cells, dtype=pl.String)
+    except UnicodeEncodeError:  # A file's name need not be UTF-8.
+        return pl.Series([os.fsencode(cell).decode(errors="backslashreplace") for cell in cells])
 
 
 def sheet(pictures: Array) -> Array:

@@ -1,6 +1,7 @@
 """What a trained model can do. Commands and keys follow from these.
 
 All take and give coded rows [rows, ...] with no replica axis, a piece at a time, and draw from `model.random`.
+A row's answer must not depend on the other rows: see `Random.shared_by`.
 Gaps arrive filled in. A `predict`, `encode` or `score` that can sum them out instead also takes `known`.
 """
 
@@ -93,7 +94,10 @@ class Scores(Protocol):
 @runtime_checkable
 class Recalls(Protocol):
     def recall(self, x: Tensor, known: Tensor | None) -> Tensor:
-        """Complete each row, holding what is `known`. With no mask, clean up the whole row."""
+        """Complete each row, holding what is `known`. With no mask, clean up the whole row.
+
+        The `recall` command asks for that only if the model `cleans`.
+        """
 
 
 @runtime_checkable

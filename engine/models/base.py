@@ -187,6 +187,11 @@ class Model(ABC, Generic[S]):
         """Whether a GPU would replay its steps as graphs, and so be worth using for smaller ones."""
         return all(stage.capturable for stage in self.stages())
 
+    @property
+    def cleans(self) -> bool:
+        """Whether `recall` may change a complete row, as a memory, a denoiser or a user's own model may."""
+        return self.coding.inputs == "bits" or bool(self.config.class_)
+
     def zeros(self, *shape: int, dtype: torch.dtype | None = None) -> Tensor:
         """Allocate on the model's device, refusing at once a model that the machine cannot hold."""
         dtype = dtype or self.dtype

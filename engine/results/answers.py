@@ -1,6 +1,8 @@
 """A model's abilities applied to the user's data, with answers in the user's own labels and units."""
 
 import inspect
+import math
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
@@ -10,6 +12,7 @@ import torch
 from torch import Tensor
 
 from reverie.engine.data.dataset import MOST_PICTURES, Array, Coding, Part
+from reverie.engine.data.given import Given
 from reverie.engine.data.memory import require_memory
 from reverie.engine.errors import InputError, unknown
 from reverie.engine.models.abilities import Comments, Encodes, Predicts, PredictsInOrder, Recalls, Samples, Scores
@@ -21,6 +24,7 @@ A = TypeVar("A")
 ABILITIES = {"predict": Predicts, "encode": Encodes, "score": Scores, "recall": Recalls, "sample": Samples}
 _ANSWERING = 5
 """The random stream that answers draw from."""
+_MOST_STEPS = 10_000_000
 
 
 @dataclass(frozen=True)
@@ -96,21 +100,52 @@ def encode(model: Model[Any], data: Any) -> Answer:
 
 def score(model: Model[Any], data: Any) -> Answer:
     scorer = able(model, "score", Scores)
-    part = model.coding.apply(data)
+    given = Given(model.coding, data)
+    part, unseen = _with_least_likely_states(model, given, _asking(scorer.score))
     scores = by_pieces(model, part, _asking(scorer.score)) + model.coding.log_jacobian
+    # Having been in none of N training rows makes a state N + 1 times less likely again.
+    scores -= unseen * math.log(model.rows + 1)
     notes = [*part.notes, f"log_probability is {scorer.score_kind}."]
-    if part.known is not None and not minds_gaps(scorer.score):
-        notes.append(f"Rows with gaps are scored with the gaps filled in: {np.count_nonzero(~part.known.all(1)):,}.")
+    if unseen.any():
+        notes.append(f"Rows with an unseen state are scored below every known state: {np.count_nonzero(unseen):,}.")
+    if (filled := np.count_nonzero(~_complete(part))) and not minds_gaps(scorer.score):
+        notes.append(f"Rows with gaps are scored with the gaps filled in: {filled:,}.")
     return Answer(scores, {"log_probability": scores}, part.keys, notes=tuple(notes))
+
+
+def _with_least_likely_states(model: Model[Any], given: Given, score: Callable[[Batch], Tensor]) -> tuple[Part, Array]:
+    """The rows with each unseen state replaced by the known one that scores lowest there, and how many each had."""
+    part, counts = given.part, np.zeros(len(given.part), int)
+    for column in given.unseen():
+        counts[column.rows] += 1
+        if part.known is not None:
+            part.known[column.rows, column.features] = True
+        rows = _rows_of(part, column.rows)
+        scores = [
+            by_pieces(model, replace(rows, x=given.with_state(rows.x, column.features, state)), score)
+            for state in column.states
+        ]
+        part.x[column.rows] = given.with_state(rows.x, column.features, column.states[np.argmin(scores, axis=0)])
+    return part, counts
 
 
 def recall(model: Model[Any], data: Any, *, seed: int = 0) -> Answer:
     memory = able(model, "recall", Recalls)
-    part = model.coding.apply(data)
-    recalled = by_pieces(model, part, lambda batch: memory.recall(batch.x.clone(), batch.known), seed)
-    answer = as_inputs(recalled, model.coding, part)
-    comments = model.comment(to_tensor(recalled, model.device, model.dtype)) if isinstance(model, Comments) else ()
-    return replace(answer, notes=(*answer.notes, *comments))
+    given = Given(model.coding, data)
+    part = given.part
+
+    def answer(batch: Batch) -> Tensor:
+        return batch.x if batch.known is None and not model.cleans else memory.recall(batch.x.clone(), batch.known)
+
+    recalled = by_pieces(model, part, answer, seed)
+    held = ~_complete(part) if model.cleans else np.ones(len(part), bool)
+    found = _as_inputs(recalled, model.coding, given.restore(recalled, held))
+    notes = list(part.notes)
+    if isinstance(model, Comments):
+        notes += model.comment(to_tensor(recalled, model.device, model.dtype))
+    if part.known is None and not model.cleans:
+        notes.append(f"The {model.config.kind} model only fills in missing values, and keeps the rest as they are.")
+    return replace(found, keys=part.keys, notes=tuple(notes))
 
 
 def sample(model: Model[Any], count: int | None = None, *, seed: int = 0, **options: Any) -> Answer:
@@ -119,8 +154,8 @@ def sample(model: Model[Any], count: int | None = None, *, seed: int = 0, **opti
     is_prose = model.config.needs().layout == "text"
     if count is None:
         count = 1 if is_prose else 64
-    if count < 1:
-        raise InputError(f"The number of samples must be at least 1; got {count}.")
+    if not 1 <= count <= sys.maxsize:
+        raise InputError(f"The number of samples must be at least 1, and few enough to fit in memory; got {count}.")
     require_memory(count * coding.features * 16, f"{count:,} samples")
     options = {name: value for name, value in options.items() if value is not None}
     taken = set(list(inspect.signature(sampler.sample).parameters)[1:])
@@ -128,6 +163,8 @@ def sample(model: Model[Any], count: int | None = None, *, seed: int = 0, **opti
     for name in options.keys() - taken:
         offered = ", ".join(sorted(taken)) or "no options"
         raise InputError(f"The {model.config.kind} model's samples take no {name}. They take: {offered}.")
+    if options.get("steps", 0) + options.get("thin", 0) * (count - 1) > _MOST_STEPS and not is_prose:
+        raise InputError(f"A chain runs for at most {_MOST_STEPS:,} steps. Give fewer steps, or a lower thin.")
     if "label" in options:
         (place,) = places_of([options["label"]], coding.classes).tolist()
         if place < 0:
@@ -147,19 +184,18 @@ def sample(model: Model[Any], count: int | None = None, *, seed: int = 0, **opti
         drawn = sampler.sample(count, **options).detach().cpu()
     # Tidying float32's last digits is slow, and matters only in a table, or for a value that the user gave.
     bare = coding.inputs == "real" and not (coding.feature_names or coding.picture or "start" in options or is_prose)
-    return replace(as_inputs(drawn.numpy().astype(np.float64) if bare else to_array(drawn), coding), is_prose=is_prose)
+    x = drawn.numpy().astype(np.float64) if bare else to_array(drawn)
+    return replace(_as_inputs(x, coding, coding.restore_inputs(x)), is_prose=is_prose)
 
 
-def as_inputs(x: Array, coding: Coding, part: Part | None = None) -> Answer:
-    """Coded rows as an answer in the coding of the user's own data."""
-    restored = coding.restore_inputs(x)
-    keys, notes = (part.keys, part.notes) if part else ({}, ())
+def _as_inputs(x: Array, coding: Coding, restored: Array | Mapping[str, Array]) -> Answer:
+    """Coded rows as an answer, given the same rows `restored` to the coding of the user's own data."""
     pictures = coding.pictures(x[: MOST_PICTURES + 1]) if coding.picture else None
     if not isinstance(restored, Mapping):
-        return Answer(restored, {}, keys, pictures, notes)
+        return Answer(restored, pictures=pictures)
     numeric = all(column.dtype.kind in "biuf" for column in restored.values())
     values = np.stack([column if numeric else column.astype(object) for column in restored.values()], 1)
-    return Answer(values, restored, keys, pictures, notes)
+    return Answer(values, restored, pictures=pictures)
 
 
 def _asking(ability: Callable[..., A]) -> Callable[[Batch], A]:
@@ -176,8 +212,26 @@ def _batch(model: Model[Any], part: Part) -> Batch:
 
 
 def by_pieces(model: Model[Any], part: Part, answer: Callable[[Batch], Tensor], seed: int = 0) -> Array:
-    with model.random.aside(_ANSWERING, _checked(seed)):
-        return np.concatenate([to_array(answer(batch)) for batch in _batch(model, part).pieces(PIECE)])
+    """Complete rows are answered apart from the others, and so just as they would be alone."""
+
+    def answered(rows: Part) -> Array:
+        with model.random.aside(_ANSWERING, _checked(seed)):
+            return np.concatenate([to_array(answer(batch)) for batch in _batch(model, rows).pieces(PIECE)])
+
+    complete = _complete(part)
+    if complete.all():
+        return answered(replace(part, known=None))
+    groups = [rows for rows in (np.flatnonzero(complete), np.flatnonzero(~complete)) if len(rows)]
+    return np.concatenate([answered(_rows_of(part, rows)) for rows in groups])[np.argsort(np.concatenate(groups))]
+
+
+def _complete(part: Part) -> Array:
+    return np.ones(len(part), bool) if part.known is None else np.asarray(part.known.all(1))
+
+
+def _rows_of(part: Part, rows: Array) -> Part:
+    known = None if part.known is None else part.known[rows]
+    return Part(part.x[rows], known=None if known is None or known.all() else known)
 
 
 def _numbered(name: str, values: Array) -> dict[str, Array]:

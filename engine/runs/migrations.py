@@ -9,6 +9,7 @@ FORMAT_1_SETTINGS: dict[str, Any] = {
     "data.absent": "gap",
     "data.known_ahead": ["none"],
     "data.refit": False,
+    "model.shared_draws": False,
     "data.split": "random",
     "data.drop_overlap": False,
 }

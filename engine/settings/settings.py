@@ -1,6 +1,7 @@
 """A run's complete, validated and frozen settings, to and from TOML."""
 
 import dataclasses
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -117,7 +118,10 @@ class Settings:
             section, _, name = key.partition(".")
             tables[section][name] = value
         blocks = [tomli_w.dumps(tables, multiline_strings=True)]
-        return "\n".join(blocks + [f"[[events]]\n{tomli_w.dumps(event)}" for event in events])
+        text = "\n".join(blocks + [f"[[events]]\n{tomli_w.dumps(event)}" for event in events])
+        if line := re.search(r"^.*[\ud800-\udfff].*", text, re.MULTILINE):
+            raise InputError(f"A name that is not UTF-8 cannot be kept in a run's settings: {line[0]}. Rename it.")
+        return text
 
 
 def flatten(tables: Mapping[str, Any]) -> dict[str, Any]:

@@ -39,7 +39,10 @@ def test_it_answers_as_it_did(copy, version, name):
     run = load(copy / name)
     found = answers(run)
     assert run.summary.status == "finished" and not run.warnings
-    for question, values in RECORDED[version][name].items():
+    recorded = dict(RECORDED[version][name])
+    if name in ("gmm", "autoencoder"):  # Their recall used to rewrite known values.
+        recorded["recall"] = np.loadtxt(copy / "data/table.csv", delimiter=",", skiprows=1, usecols=(0, 1))[-3:].ravel()
+    for question, values in recorded.items():
         assert found[question] == (values if isinstance(values[0], str) else near(values)), question
 
 

@@ -3,9 +3,12 @@
 import atexit
 import gc
 import io
+import os
 import sys
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 
 import typer
 
@@ -68,11 +71,42 @@ for name, command in COMMANDS.items():
 def main() -> None:
     gc.set_threshold(50_000)  # Importing torch makes a million lasting objects, which need not be searched again.
     atexit.register(gc.freeze)  # Nor at exit.
+    if sys.stdout is None:  # It was closed.
+        sys.stdout = Path(os.devnull).open("w")  # noqa: SIM115
     if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
-        sys.stdout.reconfigure(encoding="utf-8")  # Presets and CSV files are UTF-8, whatever the locale.
+        # Presets and CSV files are UTF-8, whatever the locale. A file's name keeps its own bytes.
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
+    try:
+        _run_command()
+    except ReverieError as error:
+        _fail(str(error), error.exit_status)
+    except BrokenPipeError:  # The reader has had enough, as `head` does.
+        sys.exit(1)
+    except OSError as error:
+        place = f"use {error.filename}" if error.filename else "write the output"
+        _fail(f"Cannot {place}: {error.strerror or error}.", 1)
+    except MemoryError:
+        _fail("Out of memory.", 1)
+
+
+def _run_command() -> None:
     try:
         with warnings.catch_warnings(action="ignore", category=ReverieWarning):  # Commands print their caveats.
             cli(prog_name="reverie")
-    except ReverieError as error:
-        complain(str(error))
-        sys.exit(error.exit_status)
+    finally:
+        _flush_output()
+
+
+def _flush_output() -> None:
+    """What cannot be written is dropped, or Python would try again as it exits, and print an error of its own."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise
+
+
+def _fail(message: str, status: int) -> None:
+    with suppress(OSError):  # Standard error may be full too.
+        complain(message)
+    sys.exit(status)

@@ -6,7 +6,6 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from reverie.engine.errors import InputError
 from reverie.tui.commands import options as o
 from reverie.tui.commands.output import printable, say
 
@@ -122,16 +121,10 @@ def _answer(
 
 def check_out(out: Path | None, *inputs: object) -> None:
     """Refuse a hopeless `--out` before the work is done."""
-    from reverie.engine.data import named, write
-    from reverie.engine.data.files import format_of, require_writable, would_change
+    from reverie.engine.data import write
 
-    if not out:
-        return
-    format_of(out, write.FORMATS)
-    require_writable(out)
-    for source in (each for each in inputs if isinstance(each, str)):
-        if any(would_change(out, file) for file in (source, *named.files_of(source))):
-            raise InputError(f"--out would overwrite the data, {out}. Choose another file.")
+    if out:
+        write.check_out(out, *inputs)
 
 
 def deliver(answer: Answer, out: Path | None) -> None:

@@ -56,14 +56,14 @@ class RowCoding(Coding):
             self.log_jacobian -= float(np.log(rotation.scale).sum())
         else:
             self.feature_names = tuple(name for field in fields for name in field.feature_names())
-            self.bits = tuple(span.start + bit for field, span in self._spans() for bit in field.bits())
+            self.bits = tuple(span.start + bit for field, span in self.spans() for bit in field.bits())
             # Pixels coded as one-hot states no longer lie as a picture.
             self.picture = tuple(schema.picture) if schema.picture and prod(schema.picture) == self.features else None
             if isinstance(fields[0], Pixels) and fields[0].mean:
                 self.mean_picture = np.array(fields[0].mean, np.float32)
             self.groups = tuple(
                 (span.start + start, span.start + stop)
-                for field, span in self._spans()
+                for field, span in self.spans()
                 for start, stop in field.groups()
             )
         if target:
@@ -72,7 +72,7 @@ class RowCoding(Coding):
             self.outputs = len(target.classes or target.mean)
             self.target_scale = np.array(target.scale or [1.0] * self.outputs)
 
-    def _spans(self) -> Iterator[tuple[Field, slice]]:
+    def spans(self) -> Iterator[tuple[Field, slice]]:
         stops = accumulate(field.width for field in self.fields)
         return ((field, slice(stop - field.width, stop)) for field, stop in zip(self.fields, stops, strict=True))
 
@@ -104,7 +104,7 @@ class RowCoding(Coding):
 
             return any(in_threads(code_rows, blocks(values.rows, field.width), x.size))
 
-        gaps = any(in_threads(lambda each: code(*each), self._spans(), x.size))
+        gaps = any(in_threads(lambda each: code(*each), self.spans(), x.size))
         known = np.logical_not(filled, out=filled) if gaps else None
         part = Part(x, None, values.weight, known, np.arange(values.rows), values.keys, tuple(values.notes))
         if self.target and values.target is not None:
@@ -129,11 +129,14 @@ class RowCoding(Coding):
         pieces = [source[block] for block in blocks(len(source), self.features)]
         return self.fields[0].keeps(pieces[0]) and all(in_threads(self.fields[0].keeps, pieces[1:], source.size // 8))
 
-    def apply(self, source: Any) -> Part:
+    def apply(self, source: Any, inputs: dict[str, Any] | None = None) -> Part:
+        """`inputs`, if given, is filled with the columns as they were read."""
         if self._is_coded(source):
             return Part(source.reshape(len(source), -1), index=np.arange(len(source)))
         values = self.schema.read(source)
         values.notes += self.check(values)
+        if inputs is not None:
+            inputs |= values.inputs
         part = self.encode(values)
         return replace(_take(part, np.arange(len(part))), keys=part.keys, notes=part.notes)
 
@@ -141,13 +144,18 @@ class RowCoding(Coding):
         return _hashes(self.schema.read(source), needs)
 
     def restore_inputs(self, x: Array) -> Array | Mapping[str, Array]:
+        return self.arranged(self.decode(x))
+
+    def decode(self, x: Array) -> list[Array]:
+        """Each field's [rows, columns] in the user's own coding."""
         x = self.rotation.undo(x) if self.rotation else np.asarray(x)
+        return [field.decode(x[:, span]) for field, span in self.spans()]
+
+    def arranged(self, decoded: list[Array]) -> Array | Mapping[str, Array]:
         if isinstance(self.schema, ArraySchema):
-            return self.schema.unflatten(self.fields[0].decode(x))
-        decoded = (
-            (field.names or self.schema.input_names(), field.decode(x[:, span])) for field, span in self._spans()
-        )
-        return {name: column for names, each in decoded for name, column in zip(names, each.T, strict=True)}
+            return self.schema.unflatten(decoded[0])
+        names = [name for field in self.fields for name in field.names or self.schema.input_names()]
+        return dict(zip(names, (column for each in decoded for column in each.T), strict=True))
 
     def restore_target(self, y: Array) -> Array:
         if self.target is None:

@@ -6,6 +6,7 @@ p(x) = Σ_h p(x, h) ≈ (1/K) Σ_k p(x, h_k) / q(h_k | x),    with each h_k draw
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Literal, TypeVar
 
@@ -84,7 +85,8 @@ class BeliefNet(Model[S]):
 
     def weigh(self, x: Tensor, known: Tensor | None, samples: int) -> Iterator[tuple[Tensor, Tensor]]:
         """A few explanations at a time: their log-weights, which sum to p(x), and the input that each gives x."""
-        at_once = max(1, _VALUES // (x.shape[2] * max(x.shape[3], *self.hidden)))
+        rows = max(x.shape[2], self.piece(samples)) if self.config.shared_draws else x.shape[2]
+        at_once = max(1, _VALUES // (rows * max(x.shape[3], *self.hidden)))
         if self.exact:
             _, *hidden = self.configurations(x)
             pieces = zip(*(level.split(at_once, 1) for level in hidden), strict=True)
@@ -134,13 +136,23 @@ class BeliefNet(Model[S]):
 
     def score(self, x: Tensor, known: Tensor | None = None) -> Tensor:
         samples = self.config.importance_samples
-        pieces = Batch(x, known=known).pieces(self.piece(samples))
-        scores = torch.cat([self.log_likelihood(rows, samples)["log_likelihood"][0] for rows in pieces])
+        scores = self._by_pieces(x, known, lambda rows: self.log_likelihood(rows, samples)["log_likelihood"][0])
         return scores - self.coding.log_jacobian
+
+    def _by_pieces(self, x: Tensor, known: Tensor | None, answer: Callable[[Batch], Tensor]) -> Tensor:
+        answers = []
+        for rows in Batch(x, known=known).pieces(self.piece(self.config.importance_samples)):
+            with self._drawing_for(len(rows)):
+                answers.append(answer(rows))
+        return torch.cat(answers)
+
+    def _drawing_for(self, rows: int) -> AbstractContextManager[None]:
+        return self.random.shared_by(rows, axis=2) if self.config.shared_draws else nullcontext()
 
     def encode(self, x: Tensor) -> Tensor:
         """The chances of the first hidden layer: the direct causes of the data."""
-        return self.explain(self.replicate(x[None]))[0][0, 0]
+        with self._drawing_for(len(x)):
+            return self.explain(self.replicate(x[None]))[0][0, 0]
 
     def decode(self, codes: Tensor) -> Tensor:
         return self.net.visible.mean(self.net.input(0, self.replicate(codes[None])), self.typical)[0, 0]
@@ -155,13 +167,17 @@ class BeliefNet(Model[S]):
 
     def recall(self, x: Tensor, known: Tensor | None) -> Tensor:
         """The mean of the data over the posterior, given what is known."""
-        level, mask = self.levelled(Batch(x, known=known))
+        mean = self._by_pieces(x, known, self._expected)
+        return mean if known is None else torch.where(known, x, mean)
+
+    def _expected(self, rows: Batch) -> Tensor:
+        level, mask = self.levelled(rows)
         mean, total = torch.zeros_like(level), torch.full_like(level[..., 0], -math.inf)
         for weights, z in self.weigh(level, mask, self.config.importance_samples):
             before, total = total, torch.logaddexp(total, weights.logsumexp(1, keepdim=True))
             added = ((weights - total).exp()[..., None] * self.net.visible.mean(z, level)).sum(1, keepdim=True)
             mean = mean * (before - total).exp()[..., None] + added
-        return mean[0, 0] if known is None else torch.where(known, x, mean[0, 0])
+        return mean[0, 0]
 
     # Views.
 

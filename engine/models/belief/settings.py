@@ -40,6 +40,9 @@ class DirectedSettings(ModelSettings):
     importance_samples: int = setting(
         100, "Samples a row in the final estimate of the likelihood, and in score", low=1, high=1_000_000
     )
+    shared_draws: bool = setting(
+        True, "Answer every row with the same random numbers, so that other rows never matter; off, errors average out"
+    )
     weights: tuple[tuple[float, ...], ...] = setting((), "First generative weights: a row for each first-layer cause")
     visible_bias: tuple[float, ...] = setting((), "First visible biases; by default they suit the data")
     prior_bias: tuple[float, ...] = setting((), "First biases of the top layer; by default they suit its size")

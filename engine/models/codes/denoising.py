@@ -15,6 +15,8 @@ from reverie.engine.views import View
 class DenoisingAutoencoder(Autoencoder):
     schema = DenoisingSettings
 
+    cleans = True
+
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         self.corruption, self.noise = cast(DenoisingSettings, self.config).corruption, self.live("model.noise")

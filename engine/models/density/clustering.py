@@ -23,13 +23,14 @@ _HORIZON = 200
 class Clustering(Model[S]):
     """An epoch is one iteration of every restart that is still moving. Answers come from the leader."""
 
-    def __init__(self, setup: Setup, fits: int) -> None:
+    def __init__(self, setup: Setup, fits: int, clusters: int) -> None:
         super().__init__(setup)
         self.merits = self.keep("merits", self.zeros(fits, dtype=torch.float64))
         """Of each fit at its last E step. Higher is better."""
         self.moving = self.keep("moving", self.zeros(fits, dtype=torch.bool))
         self._shown = slice(None, None, -(-self.rows // POINTS))
-        self.colours = self.keep("colours", self.zeros(fits, len(range(self.rows)[self._shown]), dtype=torch.int32))
+        shown = len(range(self.rows)[self._shown])
+        self.colours = self.keep("colours", self.zeros(fits, shown, dtype=torch.int32), within=(-1, clusters))
         """The cluster that each fit's last E step gave each of the rows that are drawn."""
 
     @abstractmethod

@@ -34,7 +34,7 @@ class GMM(Clustering[GMMSettings]):
         assert isinstance(config, GMMSettings)
         self.sizes = config.sizes(setup.rows)
         counts = [count for count in self.sizes for _ in range(config.restarts if count > 1 else 1)]
-        super().__init__(setup, len(counts))
+        super().__init__(setup, len(counts), max(counts))
         self.fits = [Mixture(self, f"fit{i}", count, config.covariance) for i, count in enumerate(counts)]
         self.floor = self.keep("floor", self.zeros(self.coding.features, dtype=torch.float64))
         """The least variance of each feature."""

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from reverie.engine.models.base import Figures, Setup, Showing
+from reverie.engine.models.base import COUNT, Figures, Setup, Showing
 from reverie.engine.models.batch import Batch
 from reverie.engine.models.density.columns import resolution
 from reverie.engine.models.density.drawing import density_view, samples_view
@@ -52,8 +52,8 @@ class HistogramDensity(Smoother[HistogramSettings]):
             for name in ("low", "span", "most_bins", "mean", "deviation")
         )
         self.varies = self.keep("varies", self.zeros(features, dtype=torch.bool))
-        self.places = self.keep("places", self.zeros(0, features, dtype=torch.int32), grows=True)
-        self.keys = self.keep("keys", self.zeros(0, dtype=torch.int64), grows=True)
+        self.places = self.keep("places", self.zeros(0, features, dtype=torch.int32), grows=True, within=COUNT)
+        self.keys = self.keep("keys", self.zeros(0, dtype=torch.int64), grows=True, within=(-math.inf, math.inf))
         self.counts = self.keep("counts", self.zeros(0, dtype=torch.float64), grows=True)
         self._counted: dict[float, Cells] = {}
 

@@ -26,7 +26,7 @@ class KMeans(Clustering[KMeansSettings]):
     def __init__(self, setup: Setup) -> None:
         config = setup.settings[0].model
         assert isinstance(config, KMeansSettings)
-        super().__init__(setup, config.restarts)
+        super().__init__(setup, config.restarts, config.components)
         shape = (config.restarts, config.components)
         self.centres = self.keep("centres", self.zeros(*shape, self.coding.features, dtype=torch.float64))
         self.shares = self.keep("shares", self.zeros(*shape, dtype=torch.float64))

@@ -40,7 +40,10 @@ class KNN(Smoother[KNNSettings]):
         super().__init__(setup)
         coding = self.coding
         self.x = self.keep("rows", self.zeros(0, coding.features), grows=True)
-        self.y = self.keep("targets", self.zeros(0, dtype=torch.int64 if coding.classes else None), grows=True)
+        if coding.classes:
+            self.y = self.keep("targets", self.zeros(0, dtype=torch.int64), grows=True, within=(0, coding.outputs))
+        else:
+            self.y = self.keep("targets", self.zeros(0), grows=True)
         self.weight = self.keep("weights", self.zeros(0), grows=True)
         self.least_radius = self.keep("least_radius", self.zeros(1))
         """Half the finest rounding. Copies of a row would otherwise have a ball of no volume."""

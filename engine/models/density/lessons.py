@@ -93,7 +93,7 @@ class NeighbourLesson(Model[NeighbourLessonSettings]):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         self.x = self.keep("rows", self.zeros(self.rows, 2))
-        self.y = self.keep("classes", self.zeros(self.rows, dtype=torch.int64))
+        self.y = self.keep("classes", self.zeros(self.rows, dtype=torch.int64), within=(0, self.coding.outputs))
         self.history = self.keep("history", self.zeros(0, len(self.RULES)), grows=True)
         """The held-out error of each rule after each step."""
 

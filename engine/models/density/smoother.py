@@ -51,7 +51,8 @@ class Smoother(Model[S]):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         self.given: float = getattr(self.config, self.knob)
-        self.search = self.keep("search", self.zeros(3, dtype=torch.float64))
+        bounds = (1, math.inf) if self.whole else None
+        self.search = self.keep("search", self.zeros(3, dtype=torch.float64), within=bounds)
         """A rule of thumb for the value, then its least and its greatest."""
         self.tried = self.keep("tried", self.zeros(0, 2, dtype=torch.float64), grows=True)
         """Each value tried, with its held-out figure."""
@@ -83,7 +84,7 @@ class Smoother(Model[S]):
         """The best so far; of equals, the greatest."""
         sign = 1 if self.maximize else -1
         ranked = [(sign * figure, value) for value, figure in self.tried.tolist()]
-        return max(ranked)[1] if ranked else self._allowed(float(self.search[0]))
+        return self._allowed(max(ranked)[1] if ranked else float(self.search[0]))
 
     def stages(self) -> Sequence[Stage]:
         return [

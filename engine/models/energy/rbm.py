@@ -254,18 +254,27 @@ class RBM(Model[RBMSettings]):
         """Each gap gets its mean given the known values. With no gaps, bits are redrawn from the hidden units."""
         if known is None:
             return self.decode(self.encode(x)) if self.coding.inputs == "bits" else x
-        machine, filled, gaps = self.machine, x.clone(), ~known.all(1)
-        if rows := int(gaps.sum()):
-            # Where it is cheap, each row has many chains, which may find different modes.
-            copies = max(1, min(64, _PIECE_VALUES // 4 // (rows * sum(machine.weights.shape[1:]))))
-            like, held = self.units(x[gaps].repeat(copies, 1)), known[gaps].repeat(copies, 1)
-            (_, h), total = machine.fill(like, held, _SETTLING), torch.zeros_like(like)
+        units = sum(self.machine.weights.shape[1:])
+        chains = min(32, max(4, 2048 // units))  # They may find different modes.
+        # Words are not drawn row by row, so each document is taken alone.
+        rows = max(1, _PIECE_VALUES // (chains * units)) if self.lengths is None else 1
+        filled = torch.cat([self._expected(piece, chains) for piece in Batch(x, known=known).pieces(rows)])
+        return torch.where(known, x, filled if self.lengths is None else filled.round())
+
+    def _expected(self, rows: Batch, chains: int) -> Tensor:
+        """The mean of each value given the known ones, over this many Gibbs chains for each row."""
+        assert rows.known is not None
+        machine = self.machine
+        like = self.units(rows.x.repeat(chains, 1))
+        held = rows.known.repeat(chains, 1)
+        total = torch.zeros_like(like)
+        with self.random.shared_by(len(rows), axis=1):
+            _, h = machine.fill(like, held, _SETTLING)
             for _ in range(_AVERAGED):
                 mean = machine.down(machine.draw_hidden(h), like=like)
                 h = machine.up(torch.where(held, like, machine.draw_visible(mean)))
                 total += mean
-            filled[gaps] = self.scale.from_units(total / _AVERAGED)[0].unflatten(0, (copies, -1)).mean(0)
-        return torch.where(known, x, filled if self.lengths is None else filled.round())
+        return self.scale.from_units(total / _AVERAGED)[0].unflatten(0, (chains, -1)).mean(0)
 
     def starts(self, count: int) -> tuple[Tensor, Tensor | None]:
         """Hidden means from which to run this many chains, and the lengths of their documents, if any.

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from reverie.engine.data.dataset import Array
 from reverie.engine.errors import InputError
-from reverie.engine.models.base import Figures, Model, Phases, Setup, Showing, Stage, Work
+from reverie.engine.models.base import COUNT, Figures, Model, Phases, Setup, Showing, Stage, Work
 from reverie.engine.models.batch import Batch, to_array
 from reverie.engine.models.memories.settings import CapacitySettings
 from reverie.engine.models.memories.trials import RECALLED, corrupt, recalled, stored_by
@@ -29,7 +29,7 @@ class Capacity(Model[CapacitySettings]):
             raise InputError(f"The last of model.loads needs {self.counts[-1]:,} patterns; there are {self.rows:,}.")
         shape = len(self.config.rules), len(self.counts)
         self.total, self.trials = (self.keep(name, self.zeros(*shape)) for name in ("total", "trials"))
-        self.turn = self.keep("turn", self.zeros(dtype=torch.int64))
+        self.turn = self.keep("turn", self.zeros(dtype=torch.int64), within=COUNT)
 
     def stages(self) -> Sequence[Stage]:
         return [

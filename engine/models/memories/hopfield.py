@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import torch
 from torch import Tensor
 
-from reverie.engine.models.base import Figures, Model, Phases, Setup, Showing, Stage, Work, average, finish
+from reverie.engine.models.base import COUNT, Figures, Model, Phases, Setup, Showing, Stage, Work, average, finish
 from reverie.engine.models.batch import Batch, to_array
 from reverie.engine.models.memories.minima import Minimum, census, identify
 from reverie.engine.models.memories.network import Network
@@ -37,10 +37,16 @@ class Hopfield(Model[HopfieldSettings]):
             for name in ("patterns", "targets", "probes", "settling", "inputs")
         )
         """`inputs` are those of the units that are `settling`, kept up to date during recall."""
-        self.origins = self.keep("origins", self.zeros(0, 2, dtype=torch.int64), grows=True)
+        self.origins = self.keep(
+            "origins",
+            self.zeros(0, 2, dtype=torch.int64),
+            grows=True,
+            within=(-1, (COUNT[1], len(self.coding.classes))),
+        )
         """Each pattern's row in the data, and its class or -1."""
-        self.order = self.keep("order", self.zeros(units, dtype=torch.int64))
-        self.given, self.turns = (self.keep(name, self.zeros(dtype=torch.int64)) for name in ("given", "turns"))
+        self.order = self.keep("order", self.zeros(units, dtype=torch.int64), within=(0, units))
+        self.given = self.keep("given", self.zeros(dtype=torch.int64), within=COUNT)
+        self.turns = self.keep("turns", self.zeros(dtype=torch.int64), within=COUNT)
         self._turns_a_sweep = units if self.config.updates == "asynchronous" else 1
         self._fixed: Network | None = None
 
@@ -159,7 +165,8 @@ class Hopfield(Model[HopfieldSettings]):
             net.update(s, self.random.permutation(self.units)[0], self.random, temperature, held)
 
     def recall(self, x: Tensor, known: Tensor | None) -> Tensor:
-        s = self._settle(*_cue(x, known))
+        with self.random.shared_by(len(x), axis=0):
+            s = self._settle(*_cue(x, known))
         return self.net.to_bits(s).where(s != 0, x)  # An unknown unit with no input at all is still undecided.
 
     def settle(self, x: Tensor, known: Tensor | None) -> Iterator[Tensor]:

@@ -117,7 +117,8 @@ class Machine(Model[S]):
         return "exact" if self.small else "an estimate"
 
     def score(self, x: Tensor, known: Tensor | None = None) -> Tensor:
-        return finish(self._log_sums(Batch(x, known=known))) - finish(self._log_z())
+        with self.random.shared_by(len(x), axis=0):
+            return finish(self._log_sums(Batch(x, known=known))) - finish(self._log_z())
 
     def _log_sums(self, rows: Batch) -> Work[Tensor]:
         """log Σ exp(-E) over the hidden units, and over any visible ones that are not known."""
@@ -216,10 +217,11 @@ class Machine(Model[S]):
         return self.net.to_bits(s[:, : self.visible])
 
     def recall(self, x: Tensor, known: Tensor | None) -> Tensor:
-        """Each gap gets its likelier value. With no gaps anywhere, rows roll downhill to the nearest minimum."""
+        """Each gap gets its likelier value. Complete rows roll downhill to the nearest minimum."""
         if known is None:
             s = torch.cat([self.net.from_bits(x), self.net.from_bits(self.encode(x))], 1)
-            return self.net.to_bits(self.net.settle(s, self.random)[:, : self.visible])
+            with self.random.shared_by(len(x), axis=0):
+                return self.net.to_bits(self.net.settle(s, self.random)[:, : self.visible])
         return (self._posterior_means(x, known)[:, : self.visible] > 0.5).to(self.dtype).where(~known, x)
 
     def encode(self, x: Tensor) -> Tensor:
@@ -232,10 +234,12 @@ class Machine(Model[S]):
         return p @ self.net.to_bits(self._every(slice(self.visible, None)))
 
     def _posterior_means(self, x: Tensor, known: Tensor | None) -> Tensor:
-        s = self._clamp(x, known, _SETTLING)
-        held, total = self._held(torch.ones_like(x, dtype=torch.bool) if known is None else known), 0 * s
-        for _ in range(2 * _SETTLING):
-            total += self.net.gaps(self.net.sweep(s, self.random, held=held)).sigmoid_()
+        held = self._held(torch.ones_like(x, dtype=torch.bool) if known is None else known)
+        with self.random.shared_by(len(x), axis=0):
+            s = self._clamp(x, known, _SETTLING)
+            total = torch.zeros_like(s)
+            for _ in range(2 * _SETTLING):
+                total += self.net.gaps(self.net.sweep(s, self.random, held=held)).sigmoid_()
         return total / (2 * _SETTLING)
 
     def chain_states(self) -> Tensor:

@@ -15,7 +15,7 @@ from torch.nn.functional import pad
 
 from reverie.engine.backend.regressions import regress, row_size
 from reverie.engine.data.layouts.ratings import ITEM, ROLES, USER
-from reverie.engine.models.base import Figures, Phases, Setup, Showing, Stage
+from reverie.engine.models.base import COUNT, Figures, Phases, Setup, Showing, Stage
 from reverie.engine.models.batch import Batch, to_array
 from reverie.engine.models.ratings.rater import Given, Rater
 from reverie.engine.models.ratings.settings import FactorizationSettings
@@ -51,7 +51,7 @@ class Factorization(Rater[FactorizationSettings]):
         """For each side, the prior's mean as a straight line in popularity."""
         self.variances = self.keep("variances", self.zeros(2, width))
         self.noise = self.keep("noise", self.zeros())
-        self.turns = self.keep("turns", self.zeros(dtype=torch.int64))
+        self.turns = self.keep("turns", self.zeros(dtype=torch.int64), within=COUNT)
 
     def start(self, train: Batch) -> None:
         self.variances.fill_(_FIRST_VARIANCE)

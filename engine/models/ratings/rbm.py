@@ -19,7 +19,7 @@ from torch import Tensor
 
 from reverie.engine.backend import tastes
 from reverie.engine.data.layouts.ratings import ITEM, USER
-from reverie.engine.models.base import Figures, Phases, Setup, Showing, Stage
+from reverie.engine.models.base import COUNT, Figures, Phases, Setup, Showing, Stage
 from reverie.engine.models.batch import Batch
 from reverie.engine.models.ratings.rater import Given, Rater
 from reverie.engine.models.ratings.settings import RatingRBMSettings
@@ -61,7 +61,7 @@ class RatingRBM(Rater[RatingRBMSettings]):
         self._precision, self._evidence = self._weigh_priors()
         popularities = self.cases.popularity, self.units.popularity
         self._facts = self.cases.starts, self.cases.others, self._level_of(self.cases.values), *popularities
-        self.updates = self.keep("updates", self.zeros(dtype=torch.int64))
+        self.updates = self.keep("updates", self.zeros(dtype=torch.int64), within=COUNT)
         self._codes: tuple[int, Tensor] | None = None
 
     def start(self, train: Batch) -> None:

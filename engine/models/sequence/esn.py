@@ -32,7 +32,9 @@ class EchoStateNet(Readout[ESNSettings]):
         self.heard = slice(0 if config.feedback else task.fed_back, task.inputs)
         if self.heard.start == self.heard.stop:
             raise InputError("With model.feedback=0 the reservoir hears nothing, as this series has no other input.")
-        self.shifts = self.keep("reservoir.shifts", self.zeros(connections, dtype=torch.int64))
+        self.shifts = self.keep(
+            "reservoir.shifts", self.zeros(connections, dtype=torch.int64), within=(0, config.units)
+        )
         self.recurrent = self.keep("reservoir.weights", self.zeros(connections, config.units))
         self.input = self.keep("input.weights", self.zeros(task.inputs, config.units))
         self.unit_bias = self.keep("reservoir.bias", self.zeros(config.units))

@@ -15,7 +15,7 @@ from torch import Tensor
 from reverie.engine.backend.recurrence import add_gram
 from reverie.engine.data.memory import require_memory
 from reverie.engine.errors import InputError
-from reverie.engine.models.base import Phases, Setup, Showing, Stage
+from reverie.engine.models.base import COUNT, Phases, Setup, Showing, Stage
 from reverie.engine.models.batch import Batch, to_array
 from reverie.engine.models.sequence.base import SequenceModel
 from reverie.engine.models.sequence.settings import ReadoutSettings
@@ -36,7 +36,7 @@ class Readout(SequenceModel[S]):
         self.carry = self.keep("carry", self.zeros(1, carried))
         self.moments = self.keep("moments", self.zeros(0, dtype=torch.float64), grows=True)
         """The sums of products of [features, targets, 1]. It is large, so it exists only while it is needed."""
-        self.done = self.keep("done", self.zeros(2, dtype=torch.int64))
+        self.done = self.keep("done", self.zeros(2, dtype=torch.int64), within=COUNT)
         """Pieces gathered, and ridges tried."""
         self.badness = self.keep("badness", self.zeros(len(self.ridges), dtype=torch.float64).fill_(math.inf))
 

@@ -41,10 +41,10 @@ class BayesGrid(Bayesian[GridSettings]):
         self.values = torch.linspace(-config.reach, config.reach, config.values, dtype=self.dtype, device=self.device)
         self.errors = self.keep("errors", self.zeros(self.points, dtype=torch.float64))
         """Each point's error, summed over the cases seen so far."""
-        self.seen = self.keep("seen", self.zeros(1, dtype=torch.int64))
+        self.seen = self.keep("seen", self.zeros(1, dtype=torch.int64), within=(0, self.rows + 1))
         self.cases = self.keep("cases", self.zeros(1, dtype=torch.float64))
         """The cases seen, and their total weight."""
-        self.order = self.keep("order", self.zeros(self.rows, dtype=torch.int64))
+        self.order = self.keep("order", self.zeros(self.rows, dtype=torch.int64), within=(0, self.rows))
         self._at_a_time = max(1, min(self.rows // 50, _STEP_WORK // self.points))
         self._rounded: tuple[int, Posterior] | None = None
 

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from reverie.engine.models.abilities import Prediction
-from reverie.engine.models.base import Figures, Phases, Setup, Showing, Stage, Work
+from reverie.engine.models.base import COUNT, Figures, Phases, Setup, Showing, Stage, Work
 from reverie.engine.models.batch import Batch, to_array
 from reverie.engine.models.showing import histogram
 from reverie.engine.models.supervised import mixing
@@ -46,7 +46,7 @@ class BayesMCMC(Bayesian[MCMCSettings]):
         self.error = self.keep("error", self.zeros(chains, 1, dtype=torch.float64))
         """The error summed over the cases, which has the gradient `slope`. U holds it times `precision`."""
         self.precision, self.step_size = (self.keep(name, self.zeros(chains, 1)) for name in ("precision", "step_size"))
-        self.steps = self.keep("steps", self.zeros(1, dtype=torch.int64))
+        self.steps = self.keep("steps", self.zeros(1, dtype=torch.int64), within=COUNT)
         self.samples = Trail(self, "samples", self.config.samples, chains, count + 1)
         """Each holds a chain's weights, and then its noise's variance."""
         self.tallies = {name: self.keep(name, self.zeros(1)) for name in ("loss", "acceptance")[: 1 + self.exact]}

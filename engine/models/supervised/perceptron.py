@@ -12,7 +12,7 @@ from reverie.engine.backend.kernels import kernel
 from reverie.engine.data.dataset import Array
 from reverie.engine.data.memory import require_memory
 from reverie.engine.models.abilities import Prediction
-from reverie.engine.models.base import PIECE, Figures, Phases, Setup, Showing, Stage
+from reverie.engine.models.base import COUNT, PIECE, Figures, Phases, Setup, Showing, Stage
 from reverie.engine.models.batch import Batch
 from reverie.engine.models.showing import histogram
 from reverie.engine.models.supervised.gallery import Gallery
@@ -69,7 +69,7 @@ class Perceptron(Predictor[PerceptronSettings]):
         self.w = self.keep("weights", self.zeros(1 if classes == 2 else classes, width))
         """The last of a unit's weights is its bias."""
         self.lag = self.keep("lag", self.zeros(*self.w.shape, dtype=torch.float64))
-        self.counts = self.keep("counts", self.zeros(2, dtype=torch.int64))
+        self.counts = self.keep("counts", self.zeros(2, dtype=torch.int64), within=COUNT)
         """Cases seen, and cases right since the last mistake."""
         self.separated = self.keep("separated", self.zeros(1, dtype=torch.bool))
         if self.config.features == "random":

@@ -29,7 +29,7 @@ class Entrant:
         self.net = MLP(setup)
         (self.stage,) = self.net.stages()
         for key, tensor in self.net.state.items():
-            race.keep(f"{name}.{key}", tensor)
+            race.keep(f"{name}.{key}", tensor, within=self.net.bounds.get(key))
         race.parameters += self.net.parameters
         race.schedulers += self.net.schedulers
         self.whitening = None

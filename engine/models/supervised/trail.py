@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from reverie.engine.models.base import Model
+from reverie.engine.models.base import COUNT, Model
 
 
 class Trail:
@@ -14,7 +14,7 @@ class Trail:
     def __init__(self, model: Model[Any], name: str, slots: int, *shape: int) -> None:
         self._slots = slots + slots % 2
         self._entries = model.keep(f"{name}.entries", model.zeros(model.replicas, self._slots, *shape))
-        self._offered = model.keep(f"{name}.offered", model.zeros(model.replicas).long())
+        self._offered = model.keep(f"{name}.offered", model.zeros(model.replicas).long(), within=COUNT)
 
     @property
     def offered(self) -> int:
