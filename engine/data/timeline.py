@@ -19,7 +19,8 @@ Roll = Literal["", "forward", "backward"]
 _WEEKDAYS = [day * DAY for day in (0, 1, 4, 5, 6)]
 """1970 began on a Thursday."""
 _SPANS = {"week": WEEK, "day": DAY, "hour": 3_600_000, "minute": 60_000, "second": 1000, "millisecond": 1}
-_ROLLS: tuple[Roll, ...] = ("", "forward", "backward")
+_ROLLS: tuple[Roll, ...] = ("forward", "backward")
+_WORKING_DAYS = "Mon Tue Wed Thu Fri"
 _STEPS_PER_ROW, _STEPS_PER_COUNT = 5, 100
 """The most steps for each row, in any series, and in one whose absent rows may be zeros."""
 
@@ -34,7 +35,11 @@ class Timeline:
     day: int = 1
     """Of the month, on which monthly rows fall. 31 is the last."""
     roll: Roll = ""
-    """The way that a monthly row moves off a weekend."""
+    """The way that a monthly row moves, to reach a day in `weekmask`."""
+    weekmask: str = _WORKING_DAYS
+    """The days of the week that it may move to."""
+    later_days: list[int] = field(default_factory=list)
+    """The other days of each month that have rows, as the 15th may after the 1st. A step is then part of a tick."""
     slots: list[int] = field(default_factory=list)
     """The times of the week that have rows, in milliseconds from Thursday. Each is one tick."""
     closures: list[list[int]] = field(default_factory=list)
@@ -66,6 +71,8 @@ class Timeline:
         line = cls.plain(name, times)
         if line.unit == "month":
             line = line._on_usual_day(times)
+        elif line.unit == "millisecond" and (days := _days_of_every_month(times)):
+            return cls(name, "month", 1 / len(days), days[0], later_days=days[1:])
         elif line.unit != "number" and (slots := weekly_slots(times.astype(np.int64))):
             weekly = cls(name, "slot", slots=slots)
             line = weekly if finest_gap(weekly.distinct_ticks(times), sparse) < 1.5 else line
@@ -79,11 +86,19 @@ class Timeline:
     def _on_usual_day(self, times: Array) -> Timeline:
         """The rule, such as the last weekday of the month, that gives the most of these dates."""
         ticks, days = self.ticks(times), times.astype("M8[D]")
-        rules = [replace(self, day=day, roll=roll) for roll, day in product(_ROLLS, range(31, 0, -1))]
+        if np.mean(self.times(ticks) == days) > 0.9:
+            return self
+        rules = [replace(self, day=day) for day in range(1, 32)]
+        for weekmask, roll, day in product([_WORKING_DAYS, *_WORKING_DAYS.split(), "Sat", "Sun"], _ROLLS, range(1, 32)):
+            rules.append(replace(self, day=day, roll=roll, weekmask=weekmask))
         return max([self, *rules], key=lambda rule: max(np.mean(rule.times(ticks) == days), 0.8))
 
     def ticks(self, times: Array) -> Array:
         """NaN for a time that falls in none of the slots."""
+        if self.later_days:
+            months = times.astype("M8[M]")
+            passed = np.sum([times >= _on_day(months, day) for day in self.later_days], axis=0)
+            return np.asarray(months.astype(np.float64) + passed * self.step)
         if self.unit != "slot":
             return (times.astype("M8[M]") if self.unit == "month" else times).astype(np.float64)
         early = self._interval // 10  # A clock may be a little fast.
@@ -96,7 +111,7 @@ class Timeline:
 
     def distinct_ticks(self, times: Array) -> Array:
         ticks = np.unique(self.ticks(times))
-        return ticks[~np.isnan(ticks)]
+        return np.asarray(ticks[~np.isnan(ticks)])
 
     def times(self, ticks: Array) -> Array:
         """Ticks as dates, or as the numbers that the user wrote."""
@@ -109,11 +124,10 @@ class Timeline:
             slots = np.array(self.slots)
             dates: Array = (whole // len(slots) * WEEK + slots[whole % len(slots)]).astype("M8[ms]")
             return dates if (slots % DAY).any() else dates.astype("M8[D]")
-        months = whole.astype("M8[M]")
-        dates = np.minimum(months.astype("M8[D]") + self.day - 1, (months + 1).astype("M8[D]") - 1)
-        if self.roll:
-            dates = np.busday_offset(dates, 0, self.roll)
-        return dates
+        days = np.array([self.day, *self.later_days])
+        months, part = np.divmod(np.rint(ticks * len(days)).astype(np.int64), len(days))
+        dates = _on_day(months.astype("M8[M]"), days[part])
+        return np.asarray(np.busday_offset(dates, 0, self.roll, self.weekmask)) if self.roll else dates
 
     def steps(self, ticks: Array, source: str, sparse: bool = False) -> tuple[Array, Array]:
         """The tick of every step that these distinct, ordered ticks span, and the step of each of them."""
@@ -174,6 +188,8 @@ class Timeline:
             return f"{self.step:.6g}"
         if self.slots == _WEEKDAYS:
             return "1 weekday"
+        if self.later_days:
+            return f"1/{len(self.later_days) + 1} month"
         count, unit = self._interval if self.slots else self.step, "month"
         if self.unit != "month":
             unit = next((name for name, span in _SPANS.items() if count % span == 0), "millisecond")
@@ -207,6 +223,22 @@ class Timeline:
     @property
     def _open_share(self) -> float:
         return 1 - sum(length / YEAR - self.step / self._periods["year"] for _, length in self.closures)
+
+
+def _on_day(months: Array, day: Array | int) -> Array:
+    """That day of each month, or its last if it has fewer."""
+    dates: Array = np.minimum(months.astype("M8[D]") + day - 1, (months + 1).astype("M8[D]") - 1)
+    return dates
+
+
+def _days_of_every_month(times: Array) -> list[int]:
+    """The two to four days of the month on which all the rows fall, if there are such. 31 is the last."""
+    months = times.astype("M8[M]")
+    spanned = int((months[-1] - months[0]).astype(int)) + 1
+    if spanned < 4 or len(times) > 4 * spanned:
+        return []
+    days = np.unique(np.where(times == _on_day(months, 31), 31, day_of_year(times) % 31 + 1))
+    return days.tolist() if 2 <= len(days) <= 4 and len(times) > 0.7 * len(days) * spanned else []
 
 
 def finest_gap(ticks: Array, sparse: bool = False) -> float:

@@ -63,7 +63,7 @@ class CaseCoding(Coding):
             coded = coded[np.arange(len(x))[:, None], np.arange(x.shape[1]) - padding[:, None]]
         steps = x.reshape(-1, self.features)
         padded = np.isnan(steps).all(1)
-        notes = tuple(novelty_notes(list(self.numbers.check(steps[~padded])), np.count_nonzero(~padded)))
+        notes = tuple(novelty_notes(list(self.numbers.check(steps[~padded])), int(np.count_nonzero(~padded))))
         if data.y is None or len(data.y) != len(x):
             return Part(coded, keys=data.keys, notes=notes)
         found = _targets(data, self.each_step, bool(self.target.classes), self.missing)
@@ -111,7 +111,8 @@ def from_loaded(loaded: Loaded, settings: DataSettings, dtype: str, stored: Case
     if classify and y.dtype.kind in "iuf" and role != "category":
         classify = are_classes(y.ravel().astype(np.float64), numbered=y.dtype.kind != "f")
     repeats = find_repeats([x])
-    wild, wild_notes = stored.wild if stored else settings.wild, []
+    wild = stored.wild if stored else settings.wild
+    wild_notes: list[str] = []
     if wild == "omit":
         x, wild_notes = _without_wild(x, "x", data.name)
         if not classify and y.dtype.kind in "iuf" and not np.isinf(y).any():

@@ -149,7 +149,7 @@ class SeriesCoding(Coding):
         raise InputError("A series' values depend on its past. Use forecast or predict.")
 
     def restore_target(self, y: Array) -> Array:
-        return y.astype(np.float64) + np.array(self.centre)
+        return np.asarray(y.astype(np.float64) + self.centre)
 
     def dump(self) -> tuple[dict[str, Any], dict[str, Array]]:
         return asdict(self), {}
