@@ -38,7 +38,7 @@ def loss_interval(losses: Array, weights: Array) -> list[float]:
     spread = float(np.square(shares * (relative - 1)).sum())
     # Squared Gaussians have a relative variance of 2. A few rows say little of theirs, so one such row is added.
     variance = spread + 2 / rows**2
-    heaviness = (rows * spread / 2) ** 2
+    heaviness = (rows * spread / 2) ** 3
     unseen = float((shares * relative).max()) * max(1.0, min(heaviness, 50 / math.sqrt(rows)))
     return [mean * _gamma_quantile(1.0, variance, -Z95), mean * _gamma_quantile(1 + unseen, variance + unseen**2, Z95)]
 
