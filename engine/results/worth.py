@@ -10,7 +10,7 @@ from torch import Tensor
 
 from reverie.engine.caveats import Verdict
 from reverie.engine.data.dataset import Array, Part
-from reverie.engine.intervals import loss_interval, share_interval
+from reverie.engine.intervals import loss_interval, paired_test, share_interval
 from reverie.engine.models.abilities import (
     HasBaseline,
     MeasuresInOrder,
@@ -31,6 +31,8 @@ from reverie.engine.runs.summary import main_metric
 _MAXIMIZED = ("accuracy", "log_likelihood")
 _SPREAD_ROWS = 500
 """Enough to tell how much a figure varies from row to row, where measuring a row may be dear."""
+_LEAST_LEAD = 1e-3
+"""In nats a feature. A smaller lead may come from rounding, or from an estimated normaliser."""
 
 
 def worth(
@@ -53,12 +55,16 @@ def worth(
         part = rows_of(part, model.measured_rows(part))
     if predicts_a_target(model, trivial):
         return describe(outcome(model, part), name, trivial)
+    if train is None:
+        return {}
     with model.random.aside(EVALUATION):
-        if train is None or not (found := _baseline(model, metric, train, part)):
-            return {}
-        interval = _interval(model, metric, figures[metric], part)
-    result = {"part": name, "rows": len(part), "metric": metric, "value": figures[metric], "interval": interval}
-    return result | {"baseline": found[0], "baseline_answer": found[1]}
+        if metric == "log_likelihood":
+            found = _beside_independent(model, figures, train, part)
+        elif isinstance(model, HasBaseline):
+            found = _beside_mean_row(model, metric, figures[metric], train, part)
+        else:
+            found = _beside_constant_steps(model, metric, figures[metric], train, part)
+    return found and {"part": name, "rows": len(part), "metric": metric, "value": figures[metric]} | found
 
 
 def verdicts(report: Mapping[str, Any]) -> list[Verdict]:
@@ -98,57 +104,83 @@ def row_figures(model: Model[Any], part: Part) -> tuple[dict[str, Array], Array]
     return rows, np.ones(len(part)) if part.weight is None else part.weight
 
 
-def _baseline(model: Model[Any], metric: str, train: Part, part: Part) -> tuple[float, str] | None:
-    if metric == "log_likelihood" and isinstance(model, Scores):
-        return _independent_likelihood(model, _batch(model, train), _batch(model, part)), "independent features"
-    if isinstance(model, HasBaseline):
-        return float(model.mean_row_figure(_batch(model, train), _batch(model, part))), "always the mean row"
-    if not isinstance(model, MeasuresInOrder):
-        return None
-    # Each step of a sequence has a target, and a text's is its next character.
-    seen, given = (train.x, part.x[1:]) if part.y is None or train.y is None else (train.y, part.y)
-    if metric == "accuracy":
-        commonest = np.bincount(seen[seen >= 0]).argmax()
-        kind = "character" if part.y is None else "class"
-        return float(np.mean(given[given >= 0] == commonest)), f"always the commonest {kind}"
-    errors = (given - np.nanmean(seen, (0, 1))) * model.coding.target_scale
-    return math.sqrt(np.nanmean(np.square(errors))), TRAINING_MEAN
+def _beside_independent(model: Model[Any], figures: Mapping[str, float], train: Part, part: Part) -> dict[str, Any]:
+    """The interval is that of the lead over the baseline, since a rare row is unlikely under both."""
+    if not isinstance(model, Scores):
+        return {}
+    trivial, value = _independent_scores(model, _batch(model, train)), figures["log_likelihood"]
+    some = _sample(part)
+    rows, weights = row_figures(model, some)
+    leads = rows["log_likelihood"] - to_array(trivial(_batch(model, some)))
+    low, high = paired_test(leads, weights).interval
+    margin = (high - low) / 2 * math.sqrt(len(some) / len(part))
+    margin += max(figures.get("log_likelihood_upper", value) - value, _LEAST_LEAD * model.coding.features)
+    return {
+        "interval": [value - margin, value + margin] if math.isfinite(margin) else None,
+        "paired": True,
+        "baseline": float(mean_of(trivial, _batch(model, part))),
+        "baseline_answer": "independent features",
+    }
 
 
-def _independent_likelihood(model: Model[Any], train: Batch, part: Batch) -> float:
+def _independent_scores(model: Model[Any], train: Batch) -> Callable[[Batch], Tensor]:
     """In the model's own terms: a density over every feature if it takes only real values, and gaps as it has them."""
-    assert isinstance(model, Scores)
     coding, discrete = model.coding, model.config.needs().inputs != ("real",)
     trivial = Independent(train, coding, discrete=discrete)
-    sums_out_gaps = minds_gaps(model.score)
+    sums_out_gaps = isinstance(model, Scores) and minds_gaps(model.score)
 
-    def log_likelihoods(rows: Batch) -> Tensor:
+    def scores(rows: Batch) -> Tensor:
         terms = trivial.log_densities(rows.x)
         if rows.known is not None and sums_out_gaps:
             # A mixture's density is converted to the user's units only where there is a value.
             terms = torch.where(rows.known, terms, 0 if discrete else -terms.new_tensor(log_jacobians(coding)))
-        return terms.sum(1)
+        return terms.sum(1) + coding.log_jacobian
 
-    return float(mean_of(log_likelihoods, part)) + coding.log_jacobian
+    return scores
 
 
-def _interval(model: Model[Any], metric: str, value: float, part: Part) -> list[float] | None:
-    """None for a figure of the whole part, which single rows do not have."""
+def _beside_mean_row(model: Model[Any], metric: str, value: float, train: Part, part: Part) -> dict[str, Any]:
+    assert isinstance(model, HasBaseline)
+    return {
+        "interval": _loss_interval(model, metric, value, part),
+        "baseline": float(model.mean_row_figure(_batch(model, train), _batch(model, part))),
+        "baseline_answer": "always the mean row",
+    }
+
+
+def _beside_constant_steps(model: Model[Any], metric: str, value: float, train: Part, part: Part) -> dict[str, Any]:
+    """For sequences with a target at every step. A text's is its next character."""
+    if not isinstance(model, MeasuresInOrder):
+        return {}
+    seen, given = (train.x, part.x[1:]) if part.y is None or train.y is None else (train.y, part.y)
     if metric == "accuracy":
-        return share_interval(value, len(part))
-    some = rows_of(part, slice(0, None, math.ceil(len(part) / _SPREAD_ROWS)))
-    figures, weights = row_figures(model, some)
-    values = figures.get("squared_error" if metric == "rmse" else metric)
-    if values is None or not np.isfinite(values).all():
+        commonest = np.bincount(seen[seen >= 0]).argmax()
+        return {
+            "interval": share_interval(value, len(part)),
+            "baseline": float(np.mean(given[given >= 0] == commonest)),
+            "baseline_answer": f"always the commonest {'character' if part.y is None else 'class'}",
+        }
+    errors = (given - np.nanmean(seen, (0, 1))) * model.coding.target_scale
+    squares = _loss_interval(model, "squared_error", value**2, part)
+    return {
+        "interval": squares and [math.sqrt(end) for end in squares],
+        "baseline": math.sqrt(np.nanmean(np.square(errors))),
+        "baseline_answer": TRAINING_MEAN,
+    }
+
+
+def _loss_interval(model: Model[Any], name: str, value: float, part: Part) -> list[float] | None:
+    """Around `value`, for the figure with this name. None for a figure of the whole part, which rows do not have."""
+    some = _sample(part)
+    rows, weights = row_figures(model, some)
+    if name not in rows or (mean := float(np.average(rows[name], weights=weights))) <= 0:
         return None
-    losses = (values.max() - values if metric in _MAXIMIZED else values - min(values.min(), 0)).astype(np.float64)
-    mean = np.average(losses, weights=weights)
-    offsets = (np.array(loss_interval(losses, weights)) - mean) * math.sqrt(len(some) / len(part))
-    if metric == "rmse":
-        ends = value * np.sqrt(1 + offsets / (mean or 1))
-    else:
-        ends = value - offsets[::-1] if metric in _MAXIMIZED else value + offsets
-    return [float(end) for end in ends]
+    narrowing = math.sqrt(len(some) / len(part))
+    return [value * (1 + (end / mean - 1) * narrowing) for end in loss_interval(rows[name].astype(np.float64), weights)]
+
+
+def _sample(part: Part) -> Part:
+    return rows_of(part, slice(0, None, math.ceil(len(part) / _SPREAD_ROWS)))
 
 
 def _batch(model: Model[Any], part: Part) -> Batch:
