@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from reverie.engine.caveats import Caveat
 from reverie.engine.data import dates, numbers
 from reverie.engine.data.dataset import Array
 from reverie.engine.data.features import Texts
@@ -79,7 +80,9 @@ class Column:
             raise InputError(f"{_cell(table, strays[0], name)} is not a {self.kind}, nor is any other cell there.")
         if len(strays) and notes is not None:
             more = f" So are {len(strays) - 1:,} more cells there." if len(strays) > 1 else ""
-            notes.append(f"{_cell(table, strays[0], name)} is not a {self.kind}, and is taken as missing.{more}")
+            notes.append(
+                Caveat(f"{_cell(table, strays[0], name)} is not a {self.kind}, and is taken as missing.{more}")
+            )
         return values
 
     def settle_labels(self, table: Table, case: Case) -> None:

@@ -121,7 +121,7 @@ def _usable_times(records: Records, name: str, rules: Rules) -> Array:
     times = records.times
     assert times is not None
     if lost := np.count_nonzero(np.isnan(times) & ~np.isnan(records.values).all(1)):
-        records.notes.append(f"Left out rows with no {name!r}: {lost:,}.")
+        records.notes.append(Caveat(f"Left out rows with no {name!r}: {lost:,}."))
     if rules.wild == "keep":
         return times
     stray = stray_times(times)
@@ -154,7 +154,9 @@ def _on_timeline(records: Records, times: Array, name: str, rules: Rules, traine
         notes.append(f"The rows were put in order of {name!r}.")
     every, steps = timeline.steps(ticks, records.name, sparse)
     if np.count_nonzero(np.abs((np.diff(ticks) / timeline.step + 0.5).clip(1) % 1 - 0.5) > 0.25) > 0.1 * len(ticks[1:]):
-        notes.append(f"The times are uneven. Each gap is taken as a whole number of steps of {timeline.spacing}.")
+        notes.append(
+            Caveat(f"The times are uneven. Each gap is taken as a whole number of steps of {timeline.spacing}.")
+        )
         suspect = False
     placed = np.full((len(every), values.shape[1]), np.nan)
     placed[steps[which]] = values[dated]
@@ -235,7 +237,9 @@ def _merged(records: Records, values: Array, which: Array, counts: Array, exampl
             f"{counts.max():,}. A series has one row for each time. Total or average the rows of each time, or "
             "give each series a column of its own."
         )
-    records.notes.append(f"Times that repeat, such as {example}, have their rows averaged: {(counts > 1).sum():,}.")
+    records.notes.append(
+        Caveat(f"Times that repeat, such as {example}, have their rows averaged: {(counts > 1).sum():,}.")
+    )
     with np.errstate(invalid="ignore"):
         mean: Array = np.add.reduceat(np.nan_to_num(ordered), starts) / np.add.reduceat(~np.isnan(ordered) * 1, starts)
     return mean

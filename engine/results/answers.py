@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from reverie.engine.caveats import Caveat
 from reverie.engine.data.dataset import MOST_PICTURES, Array, Coding, Part
 from reverie.engine.data.given import Given
 from reverie.engine.data.memory import require_memory
@@ -109,7 +110,7 @@ def score(model: Model[Any], data: Any) -> Answer:
     if unseen.any():
         notes.append(f"Rows with an unseen state are scored below every known state: {np.count_nonzero(unseen):,}.")
     if (filled := np.count_nonzero(~_complete(part))) and not minds_gaps(scorer.score):
-        notes.append(f"Rows with gaps are scored with the gaps filled in: {filled:,}.")
+        notes.append(Caveat(f"Rows with gaps are scored with the gaps filled in: {filled:,}."))
     return Answer(scores, {"log_probability": scores}, part.keys, notes=tuple(notes))
 
 

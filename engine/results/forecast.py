@@ -59,7 +59,9 @@ def forecast(run: Run, steps: int, data: Any = None, *, interval: bool = True) -
     last = history.timeline.spell(history.ticks[end - 1 : end])[0]
     notes = [*given.notes, f"{listed(list(map(repr, coding.target_names)), 20)}, on from {last}. {how}"]
     if end < min(task.model.memory, 20):
-        notes.append(f"The model looks back over {task.model.memory:,} steps, and this series has only {end:,}.")
+        notes.append(
+            Caveat(f"The model looks back over {task.model.memory:,} steps, and this series has only {end:,}.")
+        )
     notes += _about_inputs(coding, history.values[end:])
     keys = {history.timeline.name: history.timeline.times(history.ticks[end:])}
     return predicted(replace(found, keys=keys, notes=tuple(notes)))
@@ -73,7 +75,7 @@ def _about_inputs(coding: SeriesCoding, future: Array) -> list[str]:
         assumed = "usual or last" if coding.table else "last"
         remedy = "add rows with an empty target" if coding.table else "carry x on with NaN in y"
         told = f"For {unplanned:,} steps the inputs are held at their {assumed} values, as if those were known."
-        notes.append(f"{told} To give them, {remedy}.")
+        notes.append(Caveat(f"{told} To give them, {remedy}."))
     if unused := [repr(coding.names[place]) for place in np.flatnonzero(given[:, :fed_back].any(0))]:
         told = f"The values given for the steps to come in {listed(unused, 20)} are not used: this run forecasts them."
         notes.append(Caveat(f"{told} To use them, train with data.known_ahead." if coding.table else told))

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from reverie.engine.caveats import Caveat
 from reverie.engine.data.dataset import Array
 from reverie.engine.data.layouts.ratings import ITEM, RATING, USER, RatingCoding, Ratings, latest
 from reverie.engine.data.values import Labels, native, spell
@@ -75,7 +76,9 @@ def _from_ratings(model: Rater[Any], rows: Ratings, notes: list[str]) -> Iterato
         scale = " to ".join(f"{end:.4g}" for end in coding.restore_target(np.array(coding.ends)))
         raise InputError(f"The rating {rows.values[outside][0]:g} is off the scale that the run learned, {scale}.")
     if not usable.all():
-        notes.append(f"Left out rows with no rating, or an item that the run does not know: {(~usable).sum():,}.")
+        notes.append(
+            Caveat(f"Left out rows with no rating, or an item that the run does not know: {(~usable).sum():,}.")
+        )
     users = rows.users or Labels(np.zeros(len(items), int), [""])
     if (users.codes < 0).any():
         raise InputError(f"Row {np.argmax(users.codes < 0) + 1:,} names no user.")

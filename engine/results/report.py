@@ -81,7 +81,7 @@ def _regression(outcome: Outcome, means: list[float] | None) -> dict[str, Any]:
     def rmse(predicted: Any) -> float:
         return math.sqrt(np.average(np.square(outcome.truth - predicted).mean(1), weights=outcome.weights))
 
-    baselines = {name: rmse(values) for name, values in (outcome.baselines or {TRAINING_MEAN: means}).items()}
+    baselines = {name: rmse(values) for name, values in outcome.baselines.items()} or {TRAINING_MEAN: rmse(means)}
     best = min(baselines, key=baselines.__getitem__)
     return {
         "metric": "rmse",

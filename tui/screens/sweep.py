@@ -79,6 +79,9 @@ class Sweep(Base):
         self._ranked = sorted(scored, key=lambda pair: math.inf if math.isnan(pair[1]) else sign * pair[1])
         done = sum(entry.status in ("finished", "diverged", "failed") for entry in board.trials)
         self.banner.text = f"sweep of {board.preset}  {'▶' if live else '■'} {done} of {len(board.trials)} trials done"
+        if (best := board.best_summary) and best.report:
+            result = f"{best.report['part']} {best.report['metric']} {number(best.report['value'], 4)}"
+            self.banner.text += f"  best: {result}, baseline {number(best.report['baseline'], 4)}"
         self.menu.styles.height = max(min(len(scored) + 2, self.app.size.height // 2 - 1), 3)
         self._list()
         maps = _heat_maps([(candidate.choice, score) for candidate, score in self._ranked], board.maximize)

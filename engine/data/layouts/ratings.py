@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from reverie.engine.caveats import Caveat
+from reverie.engine.caveats import Caveat, about
 from reverie.engine.data.columns import Column, check_missing_codes, given_roles, settle_marks
 from reverie.engine.data.copies import row_hashes
 from reverie.engine.data.dataset import Array, Coding, Dataset, Part, require_within
@@ -212,7 +212,7 @@ def prepare(settings: DataSettings, needs: Needs, dtype: str, sources: Sources, 
         if np.isnan(tested.y).all():
             raise InputError("No test row has a rating.")
         held = part(tested.x, tested.y, np.flatnonzero(~np.isnan(tested.y)), hashes[1])
-        notes += [f"Test data: {note}" for note in tested.notes]
+        notes += about("Test data", tested.notes)
         held, overlap = new_test_rows(held, row_hashes([held.x]), seen, settings)
         notes += overlap
     steering = part(pairs, y, validation, hashes[0]) if len(validation) else None
@@ -308,7 +308,7 @@ def _usable(pairs: Array, values: Array, source: str, headings: Sequence[str], n
             "look like users and items. Name the two, user first, with --set data.roles.COLUMN=category."
         )
     if len(whole) < len(pairs):
-        notes.append(f"Left out rows that lack a user, an item or a rating: {len(pairs) - len(whole):,}.")
+        notes.append(Caveat(f"Left out rows that lack a user, an item or a rating: {len(pairs) - len(whole):,}."))
     if len(usable) < len(whole):
         notes.append(f"Left out ratings that a later row replaces: {len(whole) - len(usable):,}.")
     return usable

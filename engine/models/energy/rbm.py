@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Literal
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -192,7 +193,8 @@ class RBM(Model[RBMSettings]):
         return None if self.lengths is None else torch.cat([x.sum(1) for x in rows]).double().unique()
 
     def measured_rows(self, part: Part) -> Array | slice:
-        return slice(None) if part.known is None or not (whole := part.known.all(1)).any() else whole
+        whole = np.zeros(0, int) if part.known is None else np.flatnonzero(part.known.all(1))
+        return whole if len(whole) else slice(None)
 
     def _complete(self, part: Batch) -> Batch:
         """The rows with no gaps: a filled-in value is more likely than a real one, and would flatter the model."""

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import torch
 from torch import Tensor
 
+from reverie.engine.caveats import Caveat
 from reverie.engine.models.base import COUNT, Figures, Model, Phases, Setup, Showing, Stage, Work, average, finish
 from reverie.engine.models.batch import Batch, to_array
 from reverie.engine.models.memories.minima import Minimum, census, identify
@@ -252,8 +253,10 @@ class Hopfield(Model[HopfieldSettings]):
         if count < given:
             beyond = f"Capacity exceeded: no rule can store {given:,} patterns in {self.units:,} units. "
             remarks.append(
-                f"{beyond if given > MOST_LOAD * self.units else ''}Only {count:,} of the {given:,} were stored, "
-                "evenly spaced; model.patterns sets how many."
+                Caveat(
+                    f"{beyond if given > MOST_LOAD * self.units else ''}Only {count:,} of the {given:,} were stored, "
+                    "evenly spaced; model.patterns sets how many."
+                )
             )
         remarks.append(
             f"Stored {count:,} pattern{'s' * (count != 1)} in {self.units:,} units by {rule.title}: "
@@ -264,8 +267,10 @@ class Hopfield(Model[HopfieldSettings]):
         if stable < count:
             remedy = "" if self.config.rule == "gardner" else ", or try model.rule=gardner"
             remarks.append(
-                f"Capacity exceeded: {count - stable:,} of the {count:,} patterns are not minima, so they cannot be "
-                f"recalled exactly. Patterns that are alike use it up sooner. Store fewer{remedy}."
+                Caveat(
+                    f"Capacity exceeded: {count - stable:,} of the {count:,} patterns are not minima, so they cannot be "
+                    f"recalled exactly. Patterns that are alike use it up sooner. Store fewer{remedy}."
+                )
             )
         if astray := census(self._identify(self.settling)):
             remarks.append(f"Of the {len(self.settling)} probes shown, some ended in no memory: {astray}.")

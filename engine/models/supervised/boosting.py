@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from reverie.engine.caveats import Caveat
 from reverie.engine.models.abilities import Prediction
 from reverie.engine.models.base import PIECE, Figures, Phases, Setup, Showing, Stage, Work, finish
 from reverie.engine.models.batch import Batch, to_array
@@ -113,7 +114,11 @@ class Boosting(Predictor[BoostingSettings]):
         return {name: rows.mean() for name, rows in figures.items() if name != "rmse"}
 
     def remarks(self) -> Sequence[str]:
-        return () if len(self.says) else ["No member did better than chance. Try more model.hidden or model.steps."]
+        return (
+            ()
+            if len(self.says)
+            else [Caveat("No member did better than chance. Try more model.hidden or model.steps.")]
+        )
 
     def export(self) -> dict[str, Tensor]:
         return unpack(self.members, self.population.layout) | {"says": self.says}

@@ -11,6 +11,7 @@ from operator import itemgetter
 import torch
 from torch import Tensor
 
+from reverie.engine.caveats import Caveat
 from reverie.engine.models.abilities import Prediction
 from reverie.engine.models.base import COUNT, Figures, Phases, Setup, Showing, Stage, Work
 from reverie.engine.models.batch import Batch, to_array
@@ -221,8 +222,10 @@ class BayesMCMC(Bayesian[MCMCSettings]):
         if r_hat <= _MIXED:
             return ()
         return [
-            f"The chains have not mixed: R-hat is {r_hat:.2f}, and should be under {_MIXED}. Predictions still average "
-            "over them, but their uncertainty is rough. More epochs would help."
+            Caveat(
+                f"The chains have not mixed: R-hat is {r_hat:.2f}, and should be under {_MIXED}. Predictions still "
+                "average over them, but their uncertainty is rough. More epochs would help."
+            )
         ]
 
     def chain_states(self) -> Tensor:
