@@ -268,8 +268,8 @@ class Hopfield(Model[HopfieldSettings]):
             remedy = "" if self.config.rule == "gardner" else ", or try model.rule=gardner"
             remarks.append(
                 Caveat(
-                    f"Capacity exceeded: {count - stable:,} of the {count:,} patterns are not minima, so they cannot be "
-                    f"recalled exactly. Patterns that are alike use it up sooner. Store fewer{remedy}."
+                    f"Capacity exceeded: {count - stable:,} of the {count:,} patterns are not minima, so they cannot "
+                    f"be recalled exactly. Patterns that are alike use it up sooner. Store fewer{remedy}."
                 )
             )
         if astray := census(self._identify(self.settling)):
