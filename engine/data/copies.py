@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -137,13 +138,15 @@ def _are_few_valued(inputs: Sequence[Any], hashes: Array, sample: Array) -> bool
     kinds, firsts, counts = np.unique(hashes, return_index=True, return_counts=True)
     single, stands_for = _some_columns(inputs)
     matches = [_match_by_chance(cells[sample]) for cells, _ in single]
-    if len(kinds) < 10 or (len(hashes) > 12 * len(kinds) and min(matches) > 2 / len(kinds)):
+    often_drawn = len(hashes) > 12 * len(kinds) and np.ptp(counts) > 1
+    if len(kinds) < 10 or (often_drawn and min(matches) > 2 / len(kinds)):
         return True  # A few patterns, met again and again.
+    # Real columns are not independent, so there is a wide allowance for the pairs of equal rows.
+    pairs_by_chance = math.comb(len(hashes), 2) * _independent_match(inputs, sample)
+    if counts @ (counts - 1) / 2 < 5 * pairs_by_chance + 3 * math.sqrt(pairs_by_chance):
+        return True
 
     repeated = _spread(np.flatnonzero(counts > 1), _SAMPLE_ROWS)
-    twins = counts[repeated] - 1
-    if len(hashes) * len(single) * _independent_match(inputs, sample) > np.median(twins):
-        return True
     expected = np.zeros(len(repeated))
     for (cells, factor), match in zip(single, matches, strict=True):
         without = hashes - _cell_bits(cells) * factor
@@ -151,4 +154,4 @@ def _are_few_valued(inputs: Sequence[Any], hashes: Array, sample: Array) -> bool
         without.sort()
         neighbours = without.searchsorted(wanted, "right") - without.searchsorted(wanted) - counts[repeated]
         expected += neighbours * min(1.0, 2 * match) * stands_for
-    return bool(np.mean(expected > twins / 2) > 0.5)
+    return bool(np.mean(expected > 0.7 * (counts[repeated] - 1)) > 0.5)
