@@ -10,7 +10,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from reverie.engine.data.seen import SeenRows
+from reverie.engine.data.seen import SPLITS, SeenRows
 from reverie.engine.errors import InputError
 from reverie.engine.settings.data import Inputs, Needs, Role
 
@@ -48,6 +48,14 @@ class Part:
         if weight is not None and weight.any():
             weight = weight / weight.mean()
         return Part(self.x[chosen], y, weight, known, index)
+
+    def by_split(self, splits: Array) -> dict[str, Part]:
+        """Its rows under the names of their splits, as `SeenRows.splits_of` numbers them."""
+        return {SPLITS[split]: self.rows(splits == split) for split in np.unique(splits)}
+
+    def for_source_rows(self, values: Array) -> Array:
+        """A value for each of its rows, as one for each row of its source."""
+        return values
 
 
 def require_within(name: str, stored: ArrayLike, least: ArrayLike, stop: ArrayLike) -> None:

@@ -123,8 +123,8 @@ def split_rows(
 def new_test_rows(test: Part, hashes: Array, seen: SeenRows, settings: DataSettings) -> tuple[Part | None, list[str]]:
     """Separate test data without the rows that the run learns from, and a count of those."""
     splits = seen.splits_of(hashes)
-    new = np.flatnonzero(splits == NEW)
-    if len(new) == len(test) or not settings.drop_overlap:
+    if (splits == NEW).all() or not settings.drop_overlap:
         return test, seen_caveats(splits, "of the test data", "The test score is too good, as it includes them.")
-    kept = replace(test.rows(new), identity=fingerprint([test.identity, new])) if len(new) else None
+    new = test.by_split(splits).get("test")
+    kept = None if new is None else replace(new, identity=fingerprint([test.identity, splits == NEW]))
     return kept, seen_caveats(splits, "of the test data", "They are left out of the test.")

@@ -5,13 +5,18 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from reverie.engine.backend import devices
-from reverie.engine.caveats import Verdict, warn
-from reverie.engine.data.dataset import Array, Dataset
+from reverie.engine.caveats import Caveat, Verdict, warn
+from reverie.engine.data.dataset import Array, Dataset, Part
+from reverie.engine.data.seen import NEW, SeenRows
+from reverie.engine.data.streams import rereadable
 from reverie.engine.errors import InputError
 from reverie.engine.isolation import exclusive
 from reverie.engine.models.abilities import Predicts, PredictsInOrder
@@ -197,14 +202,33 @@ class Run(Predictor):
     def evaluate(self, data: Any = None) -> evaluation.Evaluation:
         if data is None and self.refitted:
             return self.backtest.evaluate()
-        parts = self.attach_data().parts() if data is None else {"test": self.model.coding.apply(data)}
         train = None
         if not self.predicts_a_target:
             with suppress(InputError):  # New data can be measured without the old, though with no baseline.
                 train = self._load_data().train
-        found = evaluation.evaluate(self.model, parts, self.checkpoint.facts["baseline"], train)
+        trivial = self.checkpoint.facts["baseline"]
+        if data is None:
+            found = evaluation.evaluate(self.model, self.attach_data().parts(), trivial, train)
+        else:
+            found = evaluation.evaluate_given(self.model, *self.recognise(data), trivial, train)
         warn(found.remarks)
         return found
+
+    @exclusive
+    def recognise(self, data: Any) -> tuple[Part, Array]:
+        """The data, coded, and for each row whether it trained this run, validated it, or is new."""
+        coding, stored = self.model.coding, self.checkpoint.facts.get("seen")
+        with rereadable(data) as source:
+            part, hashes = coding.apply(source), coding.row_hashes(source, self.settings.model.needs())
+        all_new = np.full(len(part), NEW)
+        if hashes is None:
+            return part, all_new
+        try:
+            seen = SeenRows.restore(stored) if stored else self._load_data().seen
+        except InputError as error:
+            unsure = Caveat(f"Any rows that were trained on go uncounted. {error}")
+            return replace(part, notes=(*part.notes, unsure)), all_new
+        return part, seen.splits_of(hashes) if seen else all_new
 
     @exclusive
     def export(self, out: str | Path | None = None) -> dict[str, Array]:

@@ -1,20 +1,21 @@
 """Whether one run is really better than another, judged row by row on the same test rows."""
 
 import math
-import tempfile
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from reverie.engine.caveats import warn
 from reverie.engine.data.dataset import Array
+from reverie.engine.data.seen import NEW, SPLITS, TRAIN, seen_caveats
+from reverie.engine.data.streams import rereadable
 from reverie.engine.errors import InputError
 from reverie.engine.intervals import paired_test
 from reverie.engine.models.abilities import MeasuresInOrder
 from reverie.engine.results.outcome import aligned
 from reverie.engine.results.worth import row_figures
 from reverie.engine.runs.run import Run
-from reverie.engine.search.ensemble import Ensemble, read_once, require_one_target
+from reverie.engine.search.ensemble import Ensemble, require_one_target, seen_by_any
 from reverie.engine.settings.settings import CLOCK
 
 
@@ -32,16 +33,26 @@ def compare(first: Run | Ensemble, second: Run | Ensemble, data: Any = None) -> 
             raise InputError(
                 "These runs were not tested on the same rows. Give --data, with rows that neither trained on."
             )
-    with tempfile.TemporaryDirectory() as scratch:
-        data = read_once(data, Path(scratch))
-        if all(member.predicts_a_target for member in members):
+    with rereadable(data) as source:
+        predict = all(member.predicts_a_target for member in members)
+        if predict:
             require_one_target(members)
-            result = _by_predictions(first, second, data)
+        splits, remarks = (np.full(1, NEW), []) if source is None else seen_by_any(members, source)
+        if predict:
+            result = _by_predictions(first, second, source, splits)
         elif isinstance(first, Run) and isinstance(second, Run):
-            result = _by_figures(first, second, data)
+            result = _by_figures(first, second, source, splits)
         else:
             raise InputError("An ensemble can be compared only with a run that predicts a target.")
-    return {"first": str(first.path), "second": str(second.path)} | result | {"settings": _differences(first, second)}
+    part = SPLITS[splits.max()]
+    if part != "test":
+        result |= {key: None for key in ("interval", "p_value") if key in result}
+    fate = "They are left out." if part == "test" else "They cannot show which run is better."
+    remarks += seen_caveats(splits, "given", fate)
+    warn(remarks)
+    counted = {"part": part, "trained_rows": int(np.count_nonzero(splits == TRAIN)), "remarks": remarks}
+    paths = {"first": str(first.path), "second": str(second.path)}
+    return paths | result | counted | {"settings": _differences(first, second)}
 
 
 def mcnemar(only_first_wrong: int, only_second_wrong: int) -> float:
@@ -52,9 +63,9 @@ def mcnemar(only_first_wrong: int, only_second_wrong: int) -> float:
     return min(1.0, 2 * math.exp(log_largest) * float(1 + np.cumprod(k / (count - k + 1)).sum()))
 
 
-def _by_predictions(first: Run | Ensemble, second: Run | Ensemble, data: Any) -> dict[str, Any]:
+def _by_predictions(first: Run | Ensemble, second: Run | Ensemble, data: Any, splits: Array) -> dict[str, Any]:
     found = aligned([run.outcome_on("test") if data is None else run.outcome(data) for run in (first, second)])
-    one, other = (outcome.rows(outcome.measurable) for outcome in found)
+    one, other = (outcome.rows(outcome.measurable & (splits == splits.max())) for outcome in found)
     if not len(one.value):
         raise InputError("The data has no target that these runs know, so there is nothing to compare.")
     if not one.classes:
@@ -69,23 +80,22 @@ def _by_predictions(first: Run | Ensemble, second: Run | Ensemble, data: Any) ->
     )
 
 
-def _by_figures(first: Run, second: Run, data: Any) -> dict[str, Any]:
+def _by_figures(first: Run, second: Run, data: Any, splits: Array) -> dict[str, Any]:
     if first.model.coding.inputs != second.model.coding.inputs:
         raise InputError(
             "These runs code the data differently (bits and real values, say), so their figures do not compare."
         )
-    (one, weights), (other, _) = _row_figures(first, data), _row_figures(second, data)
+    (one, weights), (other, _) = _row_figures(first, data, splits), _row_figures(second, data, splits)
     shared = [name for name in one if name in other and one[name].shape == other[name].shape == weights.shape]
     if not shared:
         raise InputError("These runs have no figure in common to compare them by.")
     return _paired(shared[0], one[shared[0]], other[shared[0]], weights)
 
 
-def _row_figures(run: Run, data: Any) -> tuple[dict[str, Array], Array]:
-    run = run.backtest if data is None else run
-    model = run.model
-    part = run.attach_data().parts()["test"] if data is None else model.coding.apply(data)
-    return row_figures(model, part)
+def _row_figures(run: Run, data: Any, splits: Array) -> tuple[dict[str, Array], Array]:
+    if data is None:
+        return row_figures(run.backtest.model, run.backtest.attach_data().parts()["test"])
+    return row_figures(run.model, run.model.coding.apply(data).by_split(splits)[SPLITS[splits.max()]])
 
 
 def _paired(name: str, first: Array, second: Array, weights: Array) -> dict[str, Any]:

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import shutil
-import tempfile
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from reverie.engine.backend import devices
-from reverie.engine.caveats import Caveat, Verdict, warn
+from reverie.engine.caveats import warn
 from reverie.engine.data.dataset import Array
-from reverie.engine.data.sources import is_stream, keep
+from reverie.engine.data.seen import SPLITS
+from reverie.engine.data.streams import rereadable
 from reverie.engine.errors import InputError
 from reverie.engine.isolation import exclusive
 from reverie.engine.models.base import Model
@@ -42,9 +43,8 @@ class Ensemble(Predictor):
 
     @exclusive
     def outcome(self, data: Any) -> Outcome:
-        with tempfile.TemporaryDirectory() as scratch:
-            data = read_once(data, Path(scratch))
-            return averaged([member.outcome(data) for member in self.members])
+        with rereadable(data) as source:
+            return averaged([member.outcome(source) for member in self.members])
 
     @property
     def models(self) -> list[Model[Any]]:
@@ -64,18 +64,36 @@ class Ensemble(Predictor):
         return found
 
     def measured(self, data: Any = None) -> Evaluation:
-        found = (
-            {name: self.outcome_on(name) for name in self.held_out()} if data is None else {"test": self.outcome(data)}
-        )
-        if not found:
-            raise InputError("The members hold out different rows, so the ensemble has no test part. Give --data.")
-        name, last = list(found.items())[-1]
-        if not last.measurable.any():
-            raise InputError("The data has no target that this run knows, so there is nothing to measure against.")
-        metrics = {part: _figures(outcome.rows(outcome.measurable)) for part, outcome in found.items()}
-        first = self.members[0].backtest if data is None else self.members[0]
-        described = report(last, name, first.checkpoint.facts["baseline"])
-        return Evaluation(metrics, int(last.measurable.sum()), described, (*last.notes, *verdicts(described)))
+        if data is None:
+            if not self.held_out():
+                raise InputError("The members hold out different rows, so the ensemble has no test part. Give --data.")
+            return _evaluation({name: self.outcome_on(name) for name in self.held_out()}, self.members[0].backtest)
+        with rereadable(data) as source:
+            outcome = self.outcome(source)
+            splits, notes = seen_by_any(self.members, source)
+        parts = {SPLITS[split]: outcome.rows(splits == split) for split in np.unique(splits)}
+        found = _evaluation(parts, self.members[0]).counting(splits)
+        return replace(found, remarks=tuple(dict.fromkeys([*outcome.notes, *notes, *found.remarks])))
+
+
+def _evaluation(outcomes: Mapping[str, Outcome], member: Run) -> Evaluation:
+    measurable = {name: each.rows(each.measurable) for name, each in outcomes.items() if each.measurable.any()}
+    if not measurable:
+        raise InputError("The data has no target that this run knows, so there is nothing to measure against.")
+    name, last = list(measurable.items())[-1]
+    described = report(last, name, member.checkpoint.facts["baseline"])
+    metrics = {part: _figures(outcome) for part, outcome in measurable.items()}
+    return Evaluation(metrics, len(last.value), described, tuple(verdicts(described)))
+
+
+def seen_by_any(runs: Sequence[Run], source: Any) -> tuple[Array, list[str]]:
+    """For each row of the source, whether it trained any of the runs, validated any, or is new. With notes."""
+    splits, notes = [], []
+    for run in runs:
+        part, found = run.recognise(source)
+        splits.append(part.for_source_rows(found))
+        notes += part.notes
+    return np.minimum.reduce(splits), list(dict.fromkeys(notes))
 
 
 def open_run(path: str | Path, *, at: int | None = None, trust: bool = False, device: str = "cpu") -> Run | Ensemble:
@@ -119,11 +137,6 @@ def require_one_target(runs: Sequence[Run]) -> None:
     if len(targets) > 1:
         named = sorted(f"{', '.join(names)} as {'classes' if classes else 'numbers'}" for names, classes in targets)
         raise InputError(f"These runs predict different things: {'; '.join(named)}.")
-
-
-def read_once(data: Any, scratch: Path) -> Any:
-    """A stream becomes a file, so that several runs can read it."""
-    return keep(data, scratch) if isinstance(data, str) and is_stream(data) else data
 
 
 def _shared_caveats(runs: Sequence[Run]) -> list[Caveat]:

@@ -83,6 +83,7 @@ class Lane:
             "refits": self.refits,
             "held_out": {name: part.identity for name, part in data.parts().items() if name != "train"},
             "baseline": trivial_answer(data.train, coding),
+            "seen": data.seen and data.seen.dump(),
         }
         self._parts = data.parts()
         self._written_settings: Settings | None = None

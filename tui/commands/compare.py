@@ -40,11 +40,15 @@ def compare(
     if as_json:
         print_json(found)
         return
+    for remark in found["remarks"]:
+        print(printable(remark))
     rows = [["run", first, second], [found["metric"], *map(number, found["means"])]]
     print_table(
-        [f"On {found['rows']:,} rows", "first", "second"],
+        [f"On {found['rows']:,} {found['part']} rows", "first", "second"],
         [*rows, *([key, *pair] for key, pair in found["settings"].items())],
     )
+    if found["p_value"] is None:
+        return
     print()
     if "both_right" in found:
         right = ["first right", found["both_right"], found["only_second_wrong"]]

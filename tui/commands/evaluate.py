@@ -25,7 +25,7 @@ def evaluate(
         summary = run.summary.concluded(found.remarks, found.report).as_dict()
         if data is not None:
             summary["data"] = summary["data"] | {"rows": found.rows}
-        print_json(summary | {"metrics": found.metrics, "result_step": step})
+        print_json(summary | {"metrics": found.metrics, "result_step": step, "trained_rows": found.trained_rows})
         return
     print(printable("\n".join([run.summary.preset + (f" at step {step:,}" if step else ""), *found.remarks])))
     print_metrics(found.metrics)
