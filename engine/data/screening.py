@@ -55,6 +55,8 @@ def tame(values: Values, rows: Sequence[int]) -> None:
         if rows and isinstance(column, np.ndarray):
             values.inputs[name] = column.copy()  # It may be the user's own array.
             values.inputs[name][rows] = column[ordinary]
+    if rows and isinstance(values.target, np.ndarray):
+        values.target[rows] = 0  # A huge one would overflow when coded.
 
 
 def _numbers(values: Values, schema: Schema, with_target: bool) -> Iterator[tuple[list[str], Array]]:

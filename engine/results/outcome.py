@@ -65,7 +65,8 @@ class Outcome:
 
 def places_of(labels: Sequence[Any], classes: Sequence[Any]) -> Array:
     """Each label's place among `classes`, or a negative number. Case counts only where it tells classes apart."""
-    return Labels(np.arange(len(labels)), [spell(label) for label in labels]).among([spell(each) for each in classes])
+    given = Labels(np.arange(len(labels)), [spell(label) for label in labels], "auto")
+    return given.among([spell(each) for each in classes])
 
 
 def aligned(outcomes: Sequence[Outcome]) -> list[Outcome]:

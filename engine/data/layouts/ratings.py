@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -108,7 +108,7 @@ class RatingCoding(Coding):
         return _parse(table, found, self.missing, self.decimal, self)
 
     def number(self, side: int, labels: Labels) -> Array:
-        places = labels.among(self.names[side])
+        places = replace(labels, case=self.case).among(self.names[side])
         return np.where(places < 0, len(self.names[side]), places)
 
     def code(self, ratings: Array) -> Array:

@@ -5,9 +5,11 @@ from collections.abc import Mapping, Sequence
 from operator import itemgetter
 from typing import Any, Protocol, TypeVar, cast
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from reverie.engine.data.values import Labels, spell
 from reverie.engine.errors import unknown
 from reverie.engine.models.abilities import Prediction
 from reverie.engine.models.base import Figures, Phases, Setup, Showing, Stage, Work, finish
@@ -170,11 +172,12 @@ class Network(Predictor[S]):
         """Scaled to average 1 over the training rows, so that the same rate still suits."""
         counts = torch.bincount(train.target, train.weight, self.coding.outputs).to(self.dtype)
         weights = torch.where(counts > 0, 1 / counts, 0) if self.config.balance else torch.ones_like(counts)
-        numbers = {str(label).casefold(): number for number, label in enumerate(self.coding.classes)}
-        for label, weight in self.config.class_weights.items():
-            if label.casefold() not in numbers:
+        given = self.config.class_weights
+        places = Labels(np.arange(len(given)), list(given), "auto").among(list(map(spell, self.coding.classes)))
+        for place, (label, weight) in zip(places.tolist(), given.items(), strict=True):
+            if place < 0:
                 raise unknown("class in model.class_weights:", label, map(str, self.coding.classes))
-            weights[numbers[label.casefold()]] *= weight
+            weights[place] *= weight
         return weights * counts.sum() / (weights * counts).sum()
 
     def measure(self, batch: Batch) -> Figures:

@@ -5,6 +5,7 @@ import polars as pl
 import pytest
 from PIL import Image
 
+from reverie.engine.api import train
 from reverie.engine.caveats import caveats_in
 from reverie.engine.data import describe, dump_coding, prepare, restore_coding
 from reverie.engine.data.wild import wild_cells
@@ -140,6 +141,12 @@ def test_short_labels_keep_their_case_and_longer_ones_merge(labels, case, count,
     assert len(np.unique(together, axis=0)) == count
     for label, row in zip(labels, together, strict=True):
         np.testing.assert_array_equal(coding.apply({"area": [99], "kind": [label]}).x[0], row)
+
+
+def test_a_class_weight_goes_to_the_label_in_its_own_case(tmp_path):
+    table = with_labels(["A", "a"])
+    run = train("mlp", table, settings={"model.class_weights.A": 50}, epochs=30, out=tmp_path / "run")
+    assert set(run.predict(table)) == {"A"}
 
 
 def test_ids_and_folder_names_are_never_folded(tmp_path):
