@@ -38,16 +38,18 @@ class Part:
     """What `Coding.apply` had to settle, such as cells that it could not read, in sentences for the user."""
     identity: str = ""
     """For a held-out part, a hash of its source and row numbers: equal for runs measured on the same rows."""
+    group: Array | None = None
+    """[rows], in a part that was held out by groups: equal for rows that are one case, such as a patient's."""
 
     def __len__(self) -> int:
         return len(self.x)
 
-    def rows(self, chosen: Array) -> Part:
-        arrays = (self.y, self.weight, self.known, self.index)
-        y, weight, known, index = (None if array is None else array[chosen] for array in arrays)
+    def rows(self, chosen: Array | slice) -> Part:
+        arrays = (self.y, self.weight, self.known, self.index, self.group)
+        y, weight, known, index, group = (None if array is None else array[chosen] for array in arrays)
         if weight is not None and weight.any():
             weight = weight / weight.mean()
-        return Part(self.x[chosen], y, weight, known, index)
+        return Part(self.x[chosen], y, weight, known, index, group=group)
 
     def by_split(self, splits: Array) -> dict[str, Part]:
         """Its rows under the names of their splits, as `SeenRows.splits_of` numbers them."""

@@ -63,7 +63,7 @@ def outcome(model: Model[Any], part: Part) -> Outcome:
     if not (finite := np.isfinite(value)).all():  # Of NaN, the first class would be the most probable.
         row = np.argwhere(~finite)[0, 0] + 1
         raise InputError(f"The model gives no finite answer for row {row:,}: it diverged, or a value there is huge.")
-    told = Outcome(value, weight=part.weight, keys=part.keys, notes=part.notes)
+    told = Outcome(value, weight=part.weight, keys=part.keys, notes=part.notes, group=part.group)
     if pieces[0].clusters:
         return replace(told, classes=tuple(range(value.shape[1])))
     if coding.classes:

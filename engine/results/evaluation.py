@@ -12,7 +12,7 @@ from reverie.engine.data.seen import NEW, TRAIN, seen_caveats
 from reverie.engine.errors import InputError
 from reverie.engine.models.base import EVALUATION, Model, as_floats, finish
 from reverie.engine.models.batch import Batch
-from reverie.engine.results.report import has_target, report, rows_of
+from reverie.engine.results.report import has_target, report
 from reverie.engine.results.worth import verdicts, worth
 
 
@@ -72,4 +72,4 @@ def _labelled(part: Part, coding: Coding) -> Part:
     if part.y is None:
         return Part(part.x[:0])
     rows = has_target(part.y, coding)
-    return part if rows.all() else rows_of(part, rows)
+    return part if rows.all() else part.rows(rows)

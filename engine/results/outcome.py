@@ -27,6 +27,8 @@ class Outcome:
     notes: tuple[str, ...] = ()
     baselines: Mapping[str, Array] = field(default_factory=dict)
     """What trivial models of a series predict, by their names."""
+    group: Array | None = None
+    """Equal for rows that are one case."""
 
     @property
     def weights(self) -> Array:
@@ -40,9 +42,10 @@ class Outcome:
         return np.asarray(self.truth >= 0 if self.classes else np.isfinite(self.truth + self.value).all(1))
 
     def rows(self, chosen: Array) -> "Outcome":
-        truth, weight = (None if array is None else array[chosen] for array in (self.truth, self.weight))
+        arrays = (self.truth, self.weight, self.group)
+        truth, weight, group = (None if array is None else array[chosen] for array in arrays)
         baselines = {name: values[chosen] for name, values in self.baselines.items()}
-        return Outcome(self.value[chosen], self.classes, truth=truth, weight=weight, baselines=baselines)
+        return Outcome(self.value[chosen], self.classes, truth=truth, weight=weight, baselines=baselines, group=group)
 
     def errors(self) -> Array:
         """For each row, whether its class is wrong, or its squared error."""
@@ -51,6 +54,14 @@ class Outcome:
             self.value.argmax(1) != self.truth if self.classes else np.square(self.value - self.truth).mean(1)
         )
         return errors
+
+    def by_case(self, values: Array) -> tuple[Array, Array]:
+        """A figure of each row as one of each independent case, and the weights of those."""
+        if self.group is None:
+            return values, self.weights
+        case = np.unique(self.group, return_inverse=True)[1]
+        weights = np.bincount(case, self.weights)
+        return np.bincount(case, self.weights * values) / np.where(weights > 0, weights, 1), weights
 
     def over(self, classes: Sequence[Any]) -> "Outcome":
         """The same, with its columns in the order of a list that holds all its classes."""

@@ -7,17 +7,12 @@ import numpy as np
 
 from reverie.engine.data.dataset import Array, Coding, Part
 from reverie.engine.data.values import spell
-from reverie.engine.intervals import effective_rows, loss_interval, share_interval
+from reverie.engine.intervals import Z95, effective_rows, loss_interval, paired_test, share_interval
 from reverie.engine.results.outcome import TRAINING_MEAN, Outcome, places_of
 
 
 def has_target(y: Array, coding: Coding) -> Array:
     return np.asarray(y >= 0 if coding.classes else np.isfinite(y.reshape(len(y), -1)).all(1))
-
-
-def rows_of(part: Part, rows: Array | slice) -> Part:
-    y, weight, known = (None if array is None else array[rows] for array in (part.y, part.weight, part.known))
-    return Part(part.x[rows], y, weight, known)
 
 
 def trivial_answer(train: Part, coding: Coding) -> Any:
@@ -69,10 +64,23 @@ def _classification(outcome: Outcome, commonest: str) -> dict[str, Any]:
     return {
         "metric": "accuracy",
         "value": accuracy,
-        "interval": share_interval(accuracy, effective_rows(outcome.weights)),
+        "interval": share_interval(accuracy, _independent_rows(outcome, accuracy)),
         "baseline": float(np.average(outcome.truth == always, weights=outcome.weights)),
         "baseline_answer": f"always {commonest}",
     }
+
+
+def _independent_rows(outcome: Outcome, accuracy: float) -> float:
+    """How many would tell as much. The more a group's rows are right or wrong together, the more they count as one."""
+    rows = effective_rows(outcome.weights)
+    if outcome.group is None:
+        return rows
+    errors, weights = outcome.by_case(outcome.errors())
+    low, high = paired_test(errors, weights).interval
+    cases = effective_rows(weights)
+    if high == low:
+        return cases
+    return min(rows, max(cases, accuracy * (1 - accuracy) * (2 * Z95 / (high - low)) ** 2))
 
 
 def _regression(outcome: Outcome, means: list[float] | None) -> dict[str, Any]:
@@ -86,7 +94,7 @@ def _regression(outcome: Outcome, means: list[float] | None) -> dict[str, Any]:
     return {
         "metric": "rmse",
         "value": rmse(outcome.value),
-        "interval": [math.sqrt(end) for end in loss_interval(outcome.errors(), outcome.weights)],
+        "interval": [math.sqrt(end) for end in loss_interval(*outcome.by_case(outcome.errors()))],
         "baseline": baselines[best],
         "baseline_answer": best,
     }

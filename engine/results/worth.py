@@ -25,7 +25,7 @@ from reverie.engine.models.density.columns import log_jacobians
 from reverie.engine.models.trivial import Independent, mean_of
 from reverie.engine.results.answers import minds_gaps, outcome
 from reverie.engine.results.outcome import TRAINING_MEAN, Outcome
-from reverie.engine.results.report import brief_report, rows_of
+from reverie.engine.results.report import brief_report
 from reverie.engine.runs.summary import main_metric
 
 _MAXIMIZED = ("accuracy", "log_likelihood")
@@ -52,7 +52,7 @@ def worth(
     if not math.isfinite(figures.get(metric, math.nan)):
         return {}
     if isinstance(model, MeasuresSome):
-        part = rows_of(part, model.measured_rows(part))
+        part = part.rows(model.measured_rows(part))
     if predicts_a_target(model, trivial):
         return describe(outcome(model, part), name, trivial)
     if train is None:
@@ -180,7 +180,7 @@ def _loss_interval(model: Model[Any], name: str, value: float, part: Part) -> li
 
 
 def _sample(part: Part) -> Part:
-    return rows_of(part, slice(0, None, math.ceil(len(part) / _SPREAD_ROWS)))
+    return part.rows(slice(0, None, math.ceil(len(part) / _SPREAD_ROWS)))
 
 
 def _batch(model: Model[Any], part: Part) -> Batch:

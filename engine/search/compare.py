@@ -69,15 +69,15 @@ def _by_predictions(first: Run | Ensemble, second: Run | Ensemble, data: Any, sp
     if not len(one.value):
         raise InputError("The data has no target that these runs know, so there is nothing to compare.")
     if not one.classes:
-        return _paired("squared_error", one.errors(), other.errors(), one.weights)
+        (errors, weights), (other_errors, _) = (one.by_case(each.errors()) for each in (one, other))
+        return _paired("squared_error", errors, other_errors, weights) | {"rows": len(one.value)}
     table = np.bincount(2 * one.errors() + other.errors(), minlength=4).tolist()
     counts = dict(zip(("both_right", "only_second_wrong", "only_first_wrong", "both_wrong"), table, strict=True))
     means = [1 - float(outcome.errors().mean()) for outcome in (one, other)]
-    return (
-        {"rows": len(one.value), "metric": "accuracy", "means": means}
-        | counts
-        | {"p_value": mcnemar(table[2], table[1])}
-    )
+    p_value = mcnemar(table[2], table[1])
+    if one.group is not None:  # McNemar's test takes each row for a case of its own.
+        p_value = max(p_value, paired_test(*one.by_case(one.errors().astype(float) - other.errors())).p_value)
+    return {"rows": len(one.value), "metric": "accuracy", "means": means} | counts | {"p_value": p_value}
 
 
 def _by_figures(first: Run, second: Run, data: Any, splits: Array) -> dict[str, Any]:

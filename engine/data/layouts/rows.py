@@ -236,7 +236,8 @@ def prepare(settings: DataSettings, needs: Needs, dtype: str, sources: Sources, 
         coding.holdout = holdout
 
     notes = [*whole.notes, *notes]
-    parts = [_identified(whole, rows, parsed.fingerprints[0]) for rows in (validation, test)]
+    groups = parsed.groups if holdout.split == "group" else None
+    parts = [_identified(whole, rows, parsed.fingerprints[0], groups) for rows in (validation, test)]
     if tested is not None:
         rows, hashes = _usable(tested, needs, "test "), _hashes(tested, needs)
         tested.notes += about("Test data", coding.check(tested))
@@ -294,8 +295,11 @@ def _fit(
     return coding, replace(whole, notes=(*whole.notes, *notes))
 
 
-def _identified(whole: Part, rows: Array, source: str) -> Part | None:
-    return replace(_take(whole, rows), identity=fingerprint([source, rows.astype(np.int64)])) if len(rows) else None
+def _identified(whole: Part, rows: Array, source: str, groups: Array | None = None) -> Part | None:
+    if not len(rows):
+        return None
+    identity = fingerprint([source, rows.astype(np.int64)])
+    return replace(_take(whole, rows), identity=identity, group=None if groups is None else groups[rows])
 
 
 def _parse(loaded: Loaded, settings: DataSettings, needs: Needs, stored: RowCoding | None) -> _Parsed:

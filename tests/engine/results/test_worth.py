@@ -83,6 +83,19 @@ def test_the_baseline_of_a_series_is_the_best_naive_forecast_of_the_same_steps(v
     assert summary.baseline == pytest.approx(np.sqrt(np.mean(errors**2)))
 
 
+def test_the_rows_of_one_group_count_as_one_case_where_they_go_together():
+    def widths(split):
+        table = {"patient": np.repeat(np.arange(100), 10), "x": np.repeat(X[:100, 0], 10)}
+        table["state"] = np.where(np.repeat(NOISE[:100], 10) > 0, "ill", "well")
+        run = train("logistic", table, target="state", settings={"data.test": 0.2} | split, epochs=2)
+        assert run.summary.report["rows"] == 200
+        return np.diff(run.summary.report["interval"])[0]
+
+    by_patient = widths({"data.group": "patient", "data.roles.patient": "ignored"})
+    assert by_patient == pytest.approx(np.diff(stats.binomtest(10, 20).proportion_ci(method="wilson"))[0], abs=0.03)
+    assert widths({"data.split": "random", "data.roles.patient": "ignored"}) < by_patient / 2
+
+
 def test_each_trial_of_a_stack_is_judged_on_its_own():
     grid = {"train.learning_rate": [1e-9, 0.05]}
     board = sweep("mlp", grid, (X, X.sum(1) + NOISE / 2), settings=SMALL | {"train.epochs": 30})
