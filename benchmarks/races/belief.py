@@ -153,7 +153,7 @@ def dreams(chains, hidden):
 def our_autoencoder(x, test, hidden, flops=0):
     settings = ALL_ROWS | {"model.hidden": hidden, "train.pretrain_epochs": 1}
     run = fitted("deep-autoencoder", x.reshape(-1, 28, 28), settings=settings, epochs=1)
-    redrawn = run.recall(test.reshape(-1, 28, 28)).reshape(test.shape)
+    redrawn = run.recall(test.reshape(-1, 28, 28), clean=True).reshape(test.shape)
     return Timing(run.summary.train_seconds, squared_error(test, redrawn), flops)
 
 

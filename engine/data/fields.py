@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from reverie.engine.data.dataset import Array
+from reverie.engine.data.dataset import Array, require_within
 from reverie.engine.data.novelty import EMPTY, UNSEEN, Novelty, empty_numbers, far_numbers, novelties
 from reverie.engine.data.values import Labels, blocks, extremes, in_threads, native, spell
 from reverie.engine.errors import InputError
@@ -140,6 +140,9 @@ class Numbers(Field):
     low: list[float] = field(default_factory=list)
     high: list[float] = field(default_factory=list)
     """The training range, which format 1 did not store."""
+
+    def __post_init__(self) -> None:
+        require_within("flagged", self.flagged, 0, len(self.offset))
 
     @classmethod
     def fit(cls, names: list[str], values: Array, rows: Array, scaling: str, flags: bool) -> Numbers:
@@ -328,6 +331,9 @@ class States(Field):
     fill: list[int]
     dtype: str
 
+    def __post_init__(self) -> None:
+        require_within("fill", self.fill, 0, len(self.levels))
+
     @classmethod
     def fit(cls, names: list[str], values: Array, rows: Array, levels: Array) -> States:
         seen = values[rows]
@@ -377,6 +383,9 @@ class Categories(Field):
     fill: int
     single: bool
     flagged: bool
+
+    def __post_init__(self) -> None:
+        require_within("fill", self.fill, -1, len(self.levels))
 
     @classmethod
     def fit(cls, name: str, labels: Labels, rows: Array, *, pairs: bool, flags: bool) -> Categories:

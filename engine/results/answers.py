@@ -130,22 +130,24 @@ def _with_least_likely_states(model: Model[Any], given: Given, score: Callable[[
     return part, counts
 
 
-def recall(model: Model[Any], data: Any, *, seed: int = 0) -> Answer:
+def recall(model: Model[Any], data: Any, *, seed: int = 0, clean: bool = False) -> Answer:
+    """Known values stay. Only a complete row is redrawn, and only if `clean` is asked for or the model `cleans`."""
     memory = able(model, "recall", Recalls)
+    cleans = clean or model.cleans
     given = Given(model.coding, data)
     part = given.part
 
     def answer(batch: Batch) -> Tensor:
-        return batch.x if batch.known is None and not model.cleans else memory.recall(batch.x.clone(), batch.known)
+        return batch.x if batch.known is None and not cleans else memory.recall(batch.x.clone(), batch.known)
 
     recalled = by_pieces(model, part, answer, seed)
-    held = ~_complete(part) if model.cleans else np.ones(len(part), bool)
+    held = ~_complete(part) if cleans else np.ones(len(part), bool)
     found = _as_inputs(recalled, model.coding, given.restore(recalled, held))
     notes = list(part.notes)
     if isinstance(model, Comments):
         notes += model.comment(to_tensor(recalled, model.device, model.dtype))
-    if part.known is None and not model.cleans:
-        notes.append(f"The {model.config.kind} model only fills in missing values, and keeps the rest as they are.")
+    if part.known is None and not cleans:
+        notes.append("Known values stay as they are. To have the model redraw complete rows, add --clean.")
     return replace(found, keys=part.keys, notes=tuple(notes))
 
 

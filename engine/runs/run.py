@@ -172,8 +172,8 @@ class Run(Predictor):
         return self._warned(answers.score(self.model, data)).values
 
     @exclusive
-    def recall(self, data: Any, *, seed: int = 0) -> Array:
-        return self._warned(answers.recall(self.model, data, seed=seed)).values
+    def recall(self, data: Any, *, seed: int = 0, clean: bool = False) -> Array:
+        return self._warned(answers.recall(self.model, data, seed=seed, clean=clean)).values
 
     @exclusive
     def sample(self, count: int | None = None, *, seed: int = 0, **options: Any) -> Array:

@@ -46,6 +46,7 @@ def revive(settings: Settings, checkpoint: Checkpoint, device: torch.device) -> 
     then = settings.after(facts["position"]["events"])
     model: Model[Any] = model_class(settings.model)(Setup([then], coding, facts["train_rows"], device))
     restore(model, checkpoint.state)
+    require_within("stage", facts["position"]["stage"], 0, len(model.stages()))
     model.stage = facts["position"]["stage"]
     return model
 

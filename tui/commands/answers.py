@@ -6,6 +6,8 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
+import typer
+
 from reverie.tui.commands import options as o
 from reverie.tui.commands.output import printable, say
 
@@ -60,12 +62,13 @@ def recall(
     data: Rows,
     out: o.OutFile = None,
     seed: o.Seed = None,
+    clean: Annotated[bool, typer.Option("--clean", help="Redraw complete rows, as memories and denoisers do")] = False,
     at: o.At = None,
     device: o.Device = None,
     trust: o.Trust = False,
 ) -> None:
     """Complete or clean up each row."""
-    _answer("recall", path, data, out, at, device, trust, seed=seed or 0)
+    _answer("recall", path, data, out, at, device, trust, seed=seed or 0, clean=clean)
 
 
 def sample(

@@ -117,8 +117,11 @@ class Machine(Model[S]):
         return "exact" if self.small else "an estimate"
 
     def score(self, x: Tensor, known: Tensor | None = None) -> Tensor:
+        is_annealed = not self.small and (known is not None or self.config.hidden > _MOST_HIDDEN)
+        chains = min(32, max(1, 512 // len(self.net.weights))) if is_annealed else 1
         with self.random.shared_by(len(x), axis=0):
-            return finish(self._log_sums(Batch(x, known=known))) - finish(self._log_z())
+            sums = finish(self._log_sums(Batch(x, known=known).map(lambda rows: rows.repeat(chains, 1))))
+        return partition.log_mean(sums.view(chains, -1)) - finish(self._log_z())
 
     def _log_sums(self, rows: Batch) -> Work[Tensor]:
         """log Σ exp(-E) over the hidden units, and over any visible ones that are not known."""

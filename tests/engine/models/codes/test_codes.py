@@ -24,7 +24,7 @@ def test_pca_matches_scikit_learn(shape):
     np.testing.assert_allclose(run.export()["components"], peer.components_, atol=1e-5)
     np.testing.assert_allclose(run.export()["variances"], peer.explained_variance_, rtol=1e-5)
     np.testing.assert_allclose(run.encode(x), peer.transform(x), atol=1e-4)
-    np.testing.assert_allclose(run.recall(x), peer.inverse_transform(peer.transform(x)), atol=1e-4)
+    np.testing.assert_allclose(run.recall(x, clean=True), peer.inverse_transform(peer.transform(x)), atol=1e-4)
     if len(x) > x.shape[1]:
         np.testing.assert_allclose(run.score(x), peer.score_samples(x), atol=1e-3)
         np.testing.assert_allclose(np.cov(run.sample(50_000).T), peer.get_covariance(), atol=0.05)
