@@ -131,7 +131,12 @@ class Random:
 
     def bernoulli(self, chances: Tensor) -> Tensor:
         """1 with each chance, and otherwise 0."""
-        if self._compiled and not self._sharing and chances.is_cpu and chances.dtype is torch.float32:
+        if self._sharing:
+            rows, axis = self._sharing
+            by_row = chances.unflatten(axis, (-1, rows))
+            drawn = self._uniform(*by_row.shape[: axis + 1], 1, *by_row.shape[axis + 2 :])
+            return torch.lt(drawn, by_row, out=chances.new_empty(by_row.shape)).view(chances.shape)
+        if self._compiled and chances.is_cpu and chances.dtype is torch.float32:
             chances = chances.contiguous()
             return self._filled(torch.empty_like(chances), chances.data_ptr())
         return (self.uniform(*chances.shape) < chances).to(chances.dtype)

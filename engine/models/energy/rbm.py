@@ -257,7 +257,7 @@ class RBM(Model[RBMSettings]):
         if known is None:
             return self.decode(self.encode(x)) if self.coding.inputs == "bits" else x
         units = sum(self.machine.weights.shape[1:])
-        chains = min(32, max(4, 2048 // units))  # They may find different modes.
+        chains = min(32, max(2, 512 // units))  # They may find different modes.
         # Words are not drawn row by row, so each document is taken alone.
         rows = max(1, _PIECE_VALUES // (chains * units)) if self.lengths is None else 1
         filled = torch.cat([self._expected(piece, chains) for piece in Batch(x, known=known).pieces(rows)])

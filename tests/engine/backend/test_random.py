@@ -72,3 +72,13 @@ def test_a_draw_stays_on_its_device_whatever_the_default():
     random = stream(0)
     with torch.device("meta"):
         assert random.uniform(5).is_cpu
+
+
+def test_rows_that_share_the_stream_each_draw_what_one_would_alone():
+    random = Random([0], torch.device("cpu"), torch.float32)
+
+    def draws(rows):
+        with random.shared_by(rows, axis=1):
+            return torch.cat([random.normal(1, 2 * rows, 9), random.bernoulli(torch.full((1, 2 * rows, 9), 0.5))])
+
+    assert torch.equal(draws(3), draws(1).repeat_interleave(3, 1))
