@@ -142,7 +142,7 @@ def recall(model: Model[Any], data: Any, *, seed: int = 0, clean: bool = False) 
 
     recalled = by_pieces(model, part, answer, seed)
     held = ~_complete(part) if cleans else np.ones(len(part), bool)
-    found = _as_inputs(recalled, model.coding, given.restore(recalled, held))
+    found = as_inputs(recalled, model.coding, given.restore(recalled, held))
     notes = list(part.notes)
     if isinstance(model, Comments):
         notes += model.comment(to_tensor(recalled, model.device, model.dtype))
@@ -188,11 +188,13 @@ def sample(model: Model[Any], count: int | None = None, *, seed: int = 0, **opti
     # Tidying float32's last digits is slow, and matters only in a table, or for a value that the user gave.
     bare = coding.inputs == "real" and not (coding.feature_names or coding.picture or "start" in options or is_prose)
     x = drawn.numpy().astype(np.float64) if bare else to_array(drawn)
-    return replace(_as_inputs(x, coding, coding.restore_inputs(x)), is_prose=is_prose)
+    return replace(as_inputs(x, coding), is_prose=is_prose)
 
 
-def _as_inputs(x: Array, coding: Coding, restored: Array | Mapping[str, Array]) -> Answer:
-    """Coded rows as an answer, given the same rows `restored` to the coding of the user's own data."""
+def as_inputs(x: Array, coding: Coding, restored: Array | Mapping[str, Array] | None = None) -> Answer:
+    """Coded rows as an answer in the coding of the user's own data, to which they may be `restored` already."""
+    if restored is None:
+        restored = coding.restore_inputs(x)
     pictures = coding.pictures(x[: MOST_PICTURES + 1]) if coding.picture else None
     if not isinstance(restored, Mapping):
         return Answer(restored, pictures=pictures)

@@ -276,7 +276,7 @@ class RBM(Model[RBMSettings]):
                 mean = machine.down(machine.draw_hidden(h), like=like)
                 h = machine.up(torch.where(held, like, machine.draw_visible(mean)))
                 total += mean
-        return self.scale.from_units(total / _AVERAGED)[0].unflatten(0, (chains, -1)).mean(0)
+        return self.scale.from_units(total / _AVERAGED)[0].reshape(chains, len(rows), -1).mean(0)
 
     def starts(self, count: int) -> tuple[Tensor, Tensor | None]:
         """Hidden means from which to run this many chains, and the lengths of their documents, if any.

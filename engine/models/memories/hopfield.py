@@ -3,6 +3,7 @@
 It computes with units of ±1. The same net with units of 0 and 1 is a change of variables, made for showing.
 """
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 
 import torch
@@ -42,7 +43,7 @@ class Hopfield(Model[HopfieldSettings]):
             "origins",
             self.zeros(0, 2, dtype=torch.int64),
             grows=True,
-            within=(-1, (COUNT[1], len(self.coding.classes))),
+            within=(-1, (math.inf, len(self.coding.classes))),
         )
         """Each pattern's row in the data, and its class or -1."""
         self.order = self.keep("order", self.zeros(units, dtype=torch.int64), within=(0, units))

@@ -11,7 +11,7 @@ from reverie.engine.data import describe, dump_coding, prepare, restore_coding
 from reverie.engine.data.wild import wild_cells
 from reverie.engine.data.write import write
 from reverie.engine.errors import InputError
-from reverie. import as_inputs
+from reverie.engine.results.answers import as_inputs
 from reverie.engine.settings.data import DataSettings, Needs
 
 ROWS = 200
