@@ -276,6 +276,7 @@ class Trainer:
     def _refit(self, lane: Lane) -> Work[str]:
         """Drive the lane's refit to its end, and say how it went. The run is not finished until then."""
         self.refitting = True
+        lane.report()
         yield "refitting"
         try:
             summary = yield from self._open_refit(lane.folder, self._refit_settings(lane)).as_work()

@@ -124,7 +124,7 @@ def test_a_run_that_ends_in_mid_refit_says_so_and_resumes(sales, killed, monkeyp
     path = "killed" if killed else "cut"
     with pytest.warns(UserWarning, match="no finished refit"):
         cut = load(path)
-    assert cut.summary.status == "stopped"
+    assert (cut.summary.status, cut.summary.epochs) == ("stopped", 12)
     assert_same_weights(cut, whole.backtest)
     assert_same_weights(resume(path), whole)
 

@@ -145,3 +145,11 @@ def test_the_header_gives_the_pace_of_the_stage(use):
         await user.until(" 0.5 steps/s")
 
     use(script, Job(resolve("hopfield", {"preset.pace": 10})))
+
+
+def test_a_series_is_refitted_before_its_run_is_finished(use):
+    async def script(user):
+        await user.until("✓ finished")
+
+    use(script, Job(resolve("autoregressive"), Path("run")))
+    assert load("run").refitted
