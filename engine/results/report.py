@@ -43,6 +43,14 @@ def report(outcome: Outcome, part: str, trivial: Any) -> dict[str, Any]:
     return brief | _by_class(outcome.rows(outcome.measurable)) if brief and outcome.classes else brief
 
 
+def rmse_interval(outcome: Outcome, trained: Outcome | None = None) -> list[float]:
+    """The errors on the `trained` rows are too small on the whole, but they show any large ones that these lack."""
+    errors, missed = outcome.errors(), 0.0
+    if trained is not None and len(trained.value):
+        missed = float(np.average(trained.errors() * (trained.errors() > errors.max()), weights=trained.weights))
+    return [math.sqrt(end) for end in loss_interval(*outcome.by_case(errors), missed)]
+
+
 def _by_class(outcome: Outcome) -> dict[str, Any]:
     truth, weights, count = outcome.truth, outcome.weights, len(outcome.classes)
     assert truth is not None
@@ -94,7 +102,7 @@ def _regression(outcome: Outcome, means: list[float] | None) -> dict[str, Any]:
     return {
         "metric": "rmse",
         "value": rmse(outcome.value),
-        "interval": [math.sqrt(end) for end in loss_interval(*outcome.by_case(outcome.errors()))],
+        "interval": rmse_interval(outcome),
         "baseline": baselines[best],
         "baseline_answer": best,
     }

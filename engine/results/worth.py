@@ -25,7 +25,7 @@ from reverie.engine.models.density.columns import log_jacobians
 from reverie.engine.models.trivial import Independent, mean_of
 from reverie.engine.results.answers import minds_gaps, outcome
 from reverie.engine.results.outcome import TRAINING_MEAN, Outcome
-from reverie.engine.results.report import brief_report
+from reverie.engine.results.report import brief_report, rmse_interval
 from reverie.engine.runs.summary import main_metric
 
 _MAXIMIZED = ("accuracy", "log_likelihood")
@@ -54,7 +54,12 @@ def worth(
     if isinstance(model, MeasuresSome):
         part = part.rows(model.measured_rows(part))
     if predicts_a_target(model, trivial):
-        return describe(outcome(model, part), name, trivial)
+        tested = outcome(model, part)
+        found = describe(tested, name, trivial)
+        if found.get("metric") == "rmse" and train and isinstance(model, Predicts) and len(part) < _SPREAD_ROWS:
+            trained = outcome(model, _sample(train, 10 * _SPREAD_ROWS))
+            found["interval"] = rmse_interval(tested.rows(tested.measurable), trained.rows(trained.measurable))
+        return found
     if train is None:
         return {}
     with model.random.aside(EVALUATION):
@@ -179,8 +184,8 @@ def _loss_interval(model: Model[Any], name: str, value: float, part: Part) -> li
     return [value * (1 + (end / mean - 1) * narrowing) for end in loss_interval(rows[name].astype(np.float64), weights)]
 
 
-def _sample(part: Part) -> Part:
-    return part.rows(slice(0, None, math.ceil(len(part) / _SPREAD_ROWS)))
+def _sample(part: Part, most: int = _SPREAD_ROWS) -> Part:
+    return part.rows(slice(0, None, math.ceil(len(part) / most)))
 
 
 def _batch(model: Model[Any], part: Part) -> Batch:

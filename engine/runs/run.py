@@ -202,8 +202,8 @@ class Run(Predictor):
     def evaluate(self, data: Any = None) -> evaluation.Evaluation:
         if data is None and self.refitted:
             return self.backtest.evaluate()
-        train = None
-        if not self.predicts_a_target:
+        train = self.attach_data().train if data is None else None
+        if train is None and not self.predicts_a_target:
             with suppress(InputError):  # New data can be measured without the old, though with no baseline.
                 train = self._load_data().train
         trivial = self.checkpoint.facts["baseline"]

@@ -96,6 +96,15 @@ def test_the_rows_of_one_group_count_as_one_case_where_they_go_together():
     assert widths({"data.split": "random", "data.roles.patient": "ignored"}) < by_patient / 2
 
 
+def test_the_interval_allows_for_large_errors_that_only_the_training_rows_show():
+    y = X[:, 0] + NOISE + np.where(STEPS % 100 == 0, 30, 0)
+    settings = {"data.validation": 0, "data.wild": "keep"}
+    run = train("linear", (X[:-50], y[:-50]), test_data=(X[-50:], y[-50:]), settings=settings)
+    overall = np.sqrt(np.mean((run.predict(X) - y) ** 2))
+    assert 2 * run.summary.report["value"] < overall < run.summary.report["interval"][1]
+    assert run.evaluate().report["interval"] == pytest.approx(run.summary.report["interval"])
+
+
 def test_each_trial_of_a_stack_is_judged_on_its_own():
     grid = {"train.learning_rate": [1e-9, 0.05]}
     board = sweep("mlp", grid, (X, X.sum(1) + NOISE / 2), settings=SMALL | {"train.epochs": 30})
