@@ -5,13 +5,14 @@ from __future__ import annotations
 import hashlib
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from reverie.engine.data.dataset import Array
 from reverie.engine.data.features import Texts, seconds
+from reverie.engine.data.seen import SeenRows
 from reverie.engine.data.values import Labels, blocks, fold, in_threads
 
 _SAMPLE_ROWS = 2000
@@ -57,6 +58,24 @@ def row_hashes(columns: Sequence[Any], start: int = 0) -> Array:
 
         in_threads(add, blocks(*numbers.shape, cells=1 << 15), numbers.size)
     return total
+
+
+def window_hashes(sequence: Array, window: int) -> Array:
+    """A hash of each step of a sequence with the steps before it, `window` in all, which is a power of 2."""
+    hashes = row_hashes([sequence]) + np.uint64(1)  # So that a 0 differs from what lies before the start.
+    for power in range(window.bit_length() - 1):
+        shift = 1 << power
+        hashes[shift:] += hashes[:-shift] * _factors(-shift, 1)
+    return hashes
+
+
+def seen_steps(sequence: Array, window: int, train: Array, validation: Array) -> SeenRows:
+    """One value says little, so a step of a sequence is known by the window that it ends."""
+    hashes = window_hashes(sequence, window)
+    counts = np.unique(hashes, return_counts=True)[1]
+    independent = len(counts) * _agreement(_spread(sequence, _SAMPLE_ROWS)) ** window
+    chance = min(1.0, max(counts[counts > 1].sum() / len(hashes), independent))
+    return replace(SeenRows.of(hashes, float(chance), train[window - 1 :], validation), window=window)
 
 
 def _as_numbers(column: Any) -> Array:

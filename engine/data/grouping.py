@@ -16,7 +16,7 @@ from reverie.engine.data.values import Labels
 from reverie.engine.errors import InputError
 
 _SAMPLE = 30_000
-_NAMED_AS_CASE = re.compile(
+NAMED_AS_CASE = re.compile(
     r"(?i)(subj(ect)?|patient|participant|person|individual|speaker|user|customer|client|animal|household|family)"
     r"[\W_]*(#|number|num|no\.?|nr|code|name|id)?|[a-z]?id"
 )
@@ -45,10 +45,13 @@ def find_group(table: Table, columns: list[Column], target: Labels | Array, hash
     for column in columns:
         if column.role in ("target", "date") or column.reason in (CONSTANT, ROW_NUMBER):
             continue
-        named = bool(NAMED_AS_ID.search(column.name) or _NAMED_AS_CASE.fullmatch(column.name))
+        named = bool(NAMED_AS_ID.search(column.name) or NAMED_AS_CASE.fullmatch(column.name))
         chosen = rows if named else distinct
         ids = _ids(table, column, chosen)
-        if ids is None or not _fixes(ids, outcomes[chosen], is_measure=column.kind == "number" and not named):
+        if ids is None:
+            continue
+        is_measure = column.kind == "number" and not named and not _numbers_blocks(column.read(table))
+        if not _fixes(ids, outcomes[chosen], is_measure):
             continue
         sizes = np.bincount(group_numbers(table, column))[: len(table)]
         sizes = sizes[sizes > 0]
@@ -66,6 +69,11 @@ def _ids(table: Table, column: Column, rows: Array) -> Array | None:
         return None if (cells[rows[:200]] % 1 > 0).any() else cells[rows]
     sample = Table(table.name, {column.name: cells.gather(rows)})
     return sample.present(column.name, column.spellings).rank("dense").cast(float).to_numpy()
+
+
+def _numbers_blocks(values: Array) -> bool:
+    """Whether it goes 1, 1, 1, 2, 2, 2 and so on down the file, as when subjects are numbered in turn."""
+    return bool(values[0] in (0, 1) and np.isin(np.diff(values[:_SAMPLE]), (0, 1)).all())
 
 
 def _fixes(ids: Array, outcomes: Array, is_measure: bool) -> bool:

@@ -29,6 +29,8 @@ class SeenRows:
     """The sum over every row of the source, by which the source is known in any order."""
     chance: float
     """The probability that a new case is the same as a row of the source."""
+    window: int = 1
+    """In a sequence, how many steps up to its own each hash covers."""
 
     @classmethod
     def of(cls, hashes: NDArray[Any], chance: float, train: NDArray[Any], validation: NDArray[Any]) -> SeenRows:
@@ -42,13 +44,16 @@ class SeenRows:
         ordered = hashes[order]
         in_train, in_validation = (_occurrences(ordered, seen) for seen in (self.train, self.validation))
         in_either = in_train + in_validation
-        splits = np.full(len(hashes), NEW)
+        splits = np.full(len(hashes), NEW, np.int8)
         if int(hashes.sum()) != self.total and not self._beyond_chance(np.count_nonzero(in_either), len(hashes)):
             return splits
         # Where cases repeat by chance, each row that was seen accounts for one of these rows, and no more.
-        earlier = np.arange(len(ordered)) - ordered.searchsorted(ordered) if self.chance > 0.01 else 0
+        may_recur = self.chance > 0.01 or self.window > 1
+        earlier = np.arange(len(ordered)) - ordered.searchsorted(ordered) if may_recur else 0
         splits[order[earlier < in_either]] = VALIDATION
         splits[order[earlier < in_train]] = TRAIN
+        for _ in range(self.window - 1):  # A window that was seen vouches for all its steps.
+            splits[:-1] = np.minimum(splits[:-1], splits[1:])
         return splits
 
     def _beyond_chance(self, matches: int, rows: int) -> bool:
@@ -59,20 +64,21 @@ class SeenRows:
         divergence = share * math.log(share / self.chance)
         if share < 1:
             divergence += (1 - share) * math.log((1 - share) / (1 - self.chance))
-        # The chance is itself estimated, from the training rows.
-        return divergence / (1 / rows + 2 / len(self.train)) > math.log(1000)
+        # The chance is itself estimated, from the training rows, and windows overlap.
+        evidence = divergence / (1 / rows + 2 / max(len(self.train), 1)) / math.sqrt(self.window)
+        return evidence > math.log(1000)
 
     def dump(self) -> dict[str, Any] | None:
         """As JSON values, unless there are too many rows."""
         if len(self.train) + len(self.validation) > _MOST_STORED:
             return None
         packed = [base64.b64encode(each.astype("<u8").tobytes()).decode() for each in (self.train, self.validation)]
-        return {"rows": packed, "total": self.total, "chance": self.chance}
+        return {"rows": packed, "total": self.total, "chance": self.chance, "window": self.window}
 
     @classmethod
     def restore(cls, facts: Mapping[str, Any]) -> SeenRows:
         train, validation = (np.frombuffer(base64.b64decode(each), "<u8") for each in facts["rows"])
-        return cls(train, validation, facts["total"], facts["chance"])
+        return cls(train, validation, facts["total"], facts["chance"], facts["window"])
 
 
 def _occurrences(hashes: NDArray[Any], among: NDArray[Any]) -> NDArray[Any]:

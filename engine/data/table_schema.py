@@ -25,6 +25,7 @@ from reverie.engine.data.columns import (
     type_columns,
 )
 from reverie.engine.data.gaps import NO_NUMBER
+from reverie.engine.data.grouping import NAMED_AS_CASE
 from reverie.engine.data.readers.frames import PAIRED, from_arrays
 from reverie.engine.data.schema import WHOLE, Schema, Values
 from reverie.engine.data.sources import read
@@ -79,7 +80,9 @@ class TableSchema(Schema):
     def _ignore_id(self, group: Column) -> None:
         """No held-out row has a group's id that was trained on, so there is nothing to learn from it."""
         inputs = self._inputs()
-        if NAMED_AS_ID.search(group.name) and group in inputs and len(inputs) > 1:
+        named = NAMED_AS_ID.search(group.name) or group.name.lower().endswith("id")
+        numbered = group.kind == "number" and NAMED_AS_CASE.fullmatch(group.name)
+        if (named or numbered) and group in inputs and len(inputs) > 1:
             group.role, group.kind, group.reason, group.key = "ignored", "", "the id of a group", True
 
     def _suit(self, table: Table, needs: Needs, free: Sequence[Column]) -> None:

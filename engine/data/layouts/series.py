@@ -8,18 +8,22 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from reverie.engine.data.copies import seen_steps, window_hashes
 from reverie.engine.data.dataset import Array, Coding, Dataset, Part
 from reverie.engine.data.fields import value_range
 from reverie.engine.data.gaps import refuse_evident_code
 from reverie.engine.data.history import History, Records, Rules, from_arrays, in_order
+from reverie.engine.data.holdout import new_test_rows
 from reverie.engine.data.layouts import cases
 from reverie.engine.data.memory import require_memory
 from reverie.engine.data.novelty import EMPTY, far_numbers, novelties, novelty_notes
 from reverie.engine.data.seasons import Adjustment, find_season, grows_in_proportion
+from reverie.engine.data.seen import SPLITS
 from reverie.engine.data.sources import Sources, load, read
 from reverie.engine.data.splits import split
 from reverie.engine.data.timeline import Timeline
@@ -39,6 +43,17 @@ class Stretch(Part):
     """`y` [steps(, targets)] is in the user's units less `centre`, with gaps filled. `known` is never None."""
 
     history: History
+
+    def by_split(self, splits: Array) -> dict[str, Part]:
+        """Each split is a stretch that ends at its last step, so that no step is new if a later one was seen."""
+        stops = np.bincount(np.minimum.accumulate(splits[::-1]), minlength=len(SPLITS)).cumsum().tolist()
+        parts = (_part(self, start, stop) for start, stop in pairwise([0, *stops]))
+        return {name: part for name, part in zip(SPLITS, parts, strict=True) if part is not None}
+
+    def for_source_rows(self, values: Array) -> Array:
+        places = self.history.places
+        found: Array = values[places[places < len(self)]]
+        return found
 
 
 @dataclass
@@ -142,6 +157,9 @@ class SeriesCoding(Coding):
         far = far_numbers(self.names, records.values, self.low, self.high)
         return novelty_notes([*records.unseen, *novelties(EMPTY, self.names, empty), *far], len(empty))
 
+    def row_hashes(self, source: Any, needs: Needs) -> Array:
+        return window_hashes(self.ordered(self.read(source)).values[:, 0], FEWEST_STEPS)
+
     def ordered(self, records: Records) -> History:
         return _with_target(in_order(records, self.timeline.name, self.rules, self.timeline), records, self.names[0])
 
@@ -179,7 +197,7 @@ CODING = SeriesCoding
 def prepare(
     settings: DataSettings, needs: Needs, dtype: str, sources: Sources, stored: SeriesCoding | cases.CaseCoding | None
 ) -> Dataset:
-    for key in ("weight", "normalize", "picture"):
+    for key in ("weight", "normalize", "picture", "group"):
         if getattr(settings, key) != getattr(DataSettings(), key):
             raise InputError(f"data.{key} does not apply to sequences.")
     loaded = load(settings, sources)
@@ -216,11 +234,18 @@ def prepare(
     notes = [*records.notes, *_summary(coding, history)]
 
     whole = coding.encode(history)
-    train, validation, test = (_part(whole, steps[0], steps[-1] + 1) if len(steps) else None for steps in parts)
+    train, validation, latest = (_part(whole, steps[0], steps[-1] + 1) if len(steps) else None for steps in parts)
+    seen = seen_steps(history.values[:, 0], FEWEST_STEPS, parts[0], parts[1])
+    test: Part | None = latest
     if separate is not None:
-        test = _separate_test(coding, history, coding.apply(separate), notes)
+        test = given = _separate_test(coding, history, coding.apply(separate), notes)
+        if given.weight is None:  # It stands alone, so it may overlap the rest.
+            hashes = window_hashes(given.history.values[:, 0], FEWEST_STEPS)
+            test, overlap = new_test_rows(given, hashes, seen, settings)
+            notes += overlap
     assert train is not None
-    return Dataset(train, validation, test, coding, rows, fingerprint(loaded.fingerprints()), tuple(notes), "time")
+    identity = fingerprint(loaded.fingerprints())
+    return Dataset(train, validation, test, coding, rows, identity, tuple(notes), "time", seen)
 
 
 def _from_arrays(data: Arrays, settings: DataSettings, dtype: str) -> tuple[SeriesCoding, Records]:

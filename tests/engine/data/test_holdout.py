@@ -1,0 +1,196 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from reverie.engine import load, train
+from reverie.engine.caveats import caveats_in
+from reverie.engine.data import prepare
+from reverie.engine.data.splits import split
+from reverie.engine.errors import InputError
+from reverie.engine.settings.data import DataSettings, Needs
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+def prepared(source, layout="rows", **settings):
+    return prepare(DataSettings(**settings), Needs(target="required", layout=layout), source=source)
+
+
+def cases(rng, rows):
+    frame = pd.DataFrame(rng.normal(size=(rows, 4)).round(2), columns=list("abcd"))
+    return frame.assign(target=rng.choice(["ill", "well"], rows))
+
+
+def visits(rng, ids):
+    """Eight visits each, with the same label and much the same measures."""
+    frame = cases(rng, len(ids)).assign(key=ids).loc[np.repeat(np.arange(len(ids)), 8)].reset_index(drop=True)
+    frame[list("abcd")] += rng.normal(0, 0.05, (len(frame), 4))
+    return frame
+
+
+def are_apart(dataset, groups):
+    held = [set(np.asarray(groups)[part.index]) for part in dataset.parts().values()]
+    return len(held) == 3 and sum(map(len, held)) == len(set.union(*held))
+
+
+@pytest.mark.parametrize("settings", [{}, {"folds": 4, "fold": 2}, {"bag": 1}])
+@pytest.mark.parametrize("kind", ["table", "pictures", "sequences"])
+def test_copies_stay_in_one_split(rng, kind, settings):
+    origin = rng.permutation(300) % 60
+    if kind == "table":
+        source = cases(rng, 60).loc[origin].assign(ticket=np.arange(5001, 5301))
+    else:
+        source = rng.integers(0, 256, (60, 6, 6), np.uint8)[origin], origin % 2
+    dataset = prepared(source, "series" if kind == "sequences" else "rows", **settings)
+    assert are_apart(dataset, origin)
+    assert len(dataset.test) == 30
+    assert any("240 of the 300 rows" in note for note in dataset.notes)
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda rng: rng.integers(0, 2, (500, 3)),
+        lambda rng: rng.integers(0, 2, (500, 14)),
+        lambda rng: rng.integers(18, 90, (500, 1)),
+        lambda rng: rng.normal(size=(500, 2)).round(1),
+        lambda rng: np.rint(rng.normal(size=(500, 1)) + rng.normal(0, 0.5, (500, 8))).clip(-2, 2),
+        lambda rng: rng.choice([-1, 1], (500, 1)) * rng.choice([1, -1], (500, 40), p=[0.95, 0.05]),
+    ],
+)
+def test_the_repeats_of_few_valued_data_are_not_copies(rng, draw):
+    x = draw(rng)
+    assert len(np.unique(x, axis=0)) < len(x)
+    assert prepared((x, x[:, 0] > 0.5 + x[:, 0].min())).split == "random"
+
+
+def test_one_outsize_group_trains():
+    groups = np.append(np.zeros(300), np.arange(1, 701))
+    for seed in range(20):
+        assert len(split(1000, DataSettings(seed=seed), groups=groups)[2]) == 100
+
+
+@pytest.mark.parametrize("real", [False, True])
+@pytest.mark.parametrize(
+    ("name", "ids", "role"),
+    [
+        ("patient_id", [f"P{n}" for n in range(60)], "ignored"),
+        ("subject", list(range(100, 160)), "ignored"),
+        ("farm", [f"F{n}" for n in range(60)], "category"),
+        ("tag", list(range(100, 280, 3)), "number"),
+    ],
+)
+def test_an_id_that_fixes_the_target_is_a_group(rng, name, ids, role, real):
+    frame = visits(rng, ids)
+    if real:
+        frame["target"] = np.repeat(rng.normal(size=60), 8)
+    frame = frame.rename(columns={"key": name}).sample(frac=1, random_state=0)
+    dataset = prepared(frame)
+    assert are_apart(dataset, frame[name])
+    assert dataset.coding.columns[name] == role
+
+
+def test_a_column_that_only_predicts_well_is_no_group(rng):
+    product, age = rng.integers(0, 40, 600), rng.integers(20, 70, 600)
+    frame = cases(rng, 600).assign(product_id=product, target=(product % 2 == 0) ^ (rng.random(600) < 0.05))
+    dataset = prepared(frame)
+    assert (dataset.split, dataset.coding.columns["product_id"]) == ("random", "category")
+    assert prepared(cases(rng, 600).assign(age=age, target=age > 50)).split == "random"
+
+
+def test_groups_that_share_a_copied_row_are_joined(rng):
+    frame = visits(rng, np.arange(30)).rename(columns={"key": "patient_id"})
+    twice = pd.concat([frame, frame.assign(patient_id=frame.patient_id + 30)])
+    assert are_apart(prepared(twice), twice.patient_id % 30)
+
+
+def test_settings_overrule_what_is_found(rng):
+    frame = visits(rng, [f"P{n}" for n in range(60)]).assign(site=rng.integers(0, 12, 480))
+    plain = split(480, DataSettings(), classes=(frame.target == "well").to_numpy())
+    assert prepared(frame, split="random").test.index.tolist() == plain[2].tolist()
+    assert are_apart(prepared(frame, group="site"), frame.site)
+    assert prepared(frame, split="time").test.index.tolist() == list(range(432, 480))
+    assert set(frame.site[prepared(frame, split="time", group="site").test.index]) == {11}
+    for bad in ({"split": "group"}, {"group": "nothing"}):
+        with pytest.raises(InputError, match=r"data\.group"):
+            prepared(cases(rng, 100), **bad)
+
+
+@pytest.mark.filterwarnings("ignore::reverie.engine.caveats.ReverieWarning")
+def test_coin_tosses_score_as_chance_and_the_run_keeps_its_split(rng):
+    frame = visits(rng, [f"P{n}" for n in range(60)])
+    run = train("knn", frame.rename(columns={"key": "patient_id"}), settings={"data.test": 0.4})
+    assert run.metrics["test"]["accuracy"] < 0.75
+    assert are_apart(load(run.path).attach_data(), frame.key)
+
+
+DAYS = pd.date_range("2023-01-01", periods=200)
+
+
+@pytest.mark.parametrize(
+    "dates",
+    [
+        DAYS,
+        DAYS[::-1],
+        DAYS[:50].repeat(4),
+        np.tile(DAYS[:50], 4),
+        pd.bdate_range("2023-01-02", periods=200),
+        pd.date_range("2000-01-31", periods=200, freq="ME"),
+        np.arange(1820, 2020),
+    ],
+)
+def test_a_table_in_date_order_is_tested_on_its_latest_rows(rng, dates):
+    dataset = prepared(cases(rng, 200).assign(year=dates))
+    trained, validated, tested = (np.asarray(dates)[part.index] for part in dataset.parts().values())
+    assert (dataset.split, len(tested)) == ("time", 20)
+    assert trained.max() < validated.min() <= validated.max() < tested.min()
+
+
+def test_dates_out_of_order_or_at_uneven_steps_are_no_series(rng):
+    uneven = DAYS[0] + pd.to_timedelta(rng.integers(1, 9, 200).cumsum(), "D")
+    for dates in (rng.permutation(DAYS), uneven):
+        frame = cases(rng, 200).assign(joined=dates)
+        assert prepared(frame).split == "random"
+        assert np.asarray(dates)[prepared(frame, split="time").test.index].min() == np.sort(dates)[-20]
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "role"),
+    [
+        ("ticket", np.arange(1001, 1101), "ignored"),
+        ("ticket", np.arange(5100, 5000, -1), "ignored"),
+        ("day", np.arange(1, 101), "number"),
+        ("season", np.arange(1901, 2001), "number"),
+    ],
+)
+def test_a_counter_is_ignored_unless_it_is_a_time_or_the_only_input(rng, name, values, role):
+    frame = cases(rng, 100).assign(**{name: values})
+    assert prepared(frame).coding.columns[name] == role
+    assert prepared(frame[[name, "target"]]).coding.columns[name] == "number"
+
+
+def test_a_column_that_gives_the_target_away_is_named(rng):
+    frame, amount = cases(rng, 200), rng.lognormal(3, 1, 200)
+    ill = frame.target == "ill"
+    for leaky in (
+        frame.assign(leak=np.where(ill, rng.choice(["flu", "cold"], 200), None)),
+        frame.assign(leak=np.where(ill, amount, np.nan)),
+        frame.assign(leak=np.where(ill, amount, 0)),
+        frame.assign(leak=amount, target=amount > 20),
+        frame.assign(leak=(1.2 * amount + 5).round(2), target=amount),
+        frame.assign(leak=np.log(amount), target=amount),
+    ):
+        (caveat,) = caveats_in(prepared(leaky).notes)
+        assert "'leak' alone" in caveat
+
+
+@pytest.mark.parametrize("name", ["iris", "wine", "breast_cancer", "diabetes"])
+def test_clean_tables_are_split_at_random_without_a_remark(name):
+    from sklearn import datasets
+
+    dataset = prepared(getattr(datasets, f"load_{name}")(as_frame=True).frame)
+    assert dataset.split == "random"
+    assert not caveats_in(dataset.notes)

@@ -1,0 +1,116 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from reverie.engine import compare, ensemble, load, train
+from reverie.engine.caveats import ReverieWarning
+from reverie.engine.data import seen
+
+pytestmark = pytest.mark.filterwarnings("ignore::reverie.engine.caveats.ReverieWarning")
+SMALL = {"model.hidden": [4], "train.epochs": 2}
+
+
+def table(rows, seed):
+    rng = np.random.default_rng(seed)
+    frame = pd.DataFrame(rng.normal(size=(rows, 3)), columns=["a", "b", "c"])
+    return frame.assign(town=rng.choice(["north", "south", "west"], rows), label=rng.choice(["no", "yes"], rows))
+
+
+@pytest.fixture
+def old(tmp_path):
+    table(200, 0).to_csv(tmp_path / "old.csv", index=False)
+    return table(200, 0)
+
+
+def test_the_training_file_falls_into_the_runs_own_splits(old, reverie):
+    run = train("mlp", "old.csv", settings=SMALL)
+    with pytest.warns(ReverieWarning, match="160 were trained on"):
+        found = run.evaluate("old.csv")
+    assert (found.trained_rows, found.report["rows"]) == (160, 20)
+    for name, figures in run.metrics.items():
+        assert found.metrics[name]["accuracy"] == pytest.approx(figures["accuracy"])
+    assert reverie("eval", run.path, "--data", "old.csv", "--json").json["trained_rows"] == 160
+
+
+@pytest.mark.parametrize("normalize", ["standard", "whiten"])
+def test_old_rows_are_known_when_saved_again_and_the_file_is_gone(old, tmp_path, reverie, normalize):
+    run = train("mlp", "old.csv", settings=SMALL | {"data.normalize": normalize})
+    trained = old.iloc[run.attach_data().train.index[:30]]
+    (tmp_path / "old.csv").unlink()
+    mixed = pd.concat([trained, table(50, 1)]).sample(frac=1, random_state=0)
+    mixed = mixed.assign(town=mixed.town.str.upper()).iloc[:, ::-1]
+    mixed.to_csv("mixed.csv", sep=";", decimal=",", float_format="%.15g")
+    found = reverie("eval", run.path, "--data", "mixed.csv", "--json").json
+    assert (found["trained_rows"], found["report"]["part"], found["report"]["rows"]) == (30, "test", 50)
+    trained.to_csv("trained.csv")
+    text = reverie("eval", run.path, "--data", "trained.csv").out
+    assert "On 30 train rows" in text
+    assert "95% interval" not in text
+
+
+def test_a_large_run_reads_its_data_again(old, tmp_path, monkeypatch):
+    monkeypatch.setattr(seen, "_MOST_STORED", 100)
+    run = train("mlp", "old.csv", settings=SMALL)
+    assert run.evaluate(old).trained_rows == 160
+    (tmp_path / "old.csv").unlink()
+    assert any("uncounted" in remark for remark in load(run.path).evaluate(old).remarks)
+
+
+@pytest.mark.parametrize("bits", [3, 8, 14])
+def test_few_valued_rows_are_not_accused(bits):
+    x = np.random.default_rng(0).integers(0, 2, (900, bits + 1))
+    run = train("mlp", (x[:400, 1:], x[:400, 0]), settings=SMALL)
+    assert run.evaluate((x[400:, 1:], x[400:, 0])).trained_rows == 0
+    assert run.evaluate((x[399::-1, 1:], x[399::-1, 0])).trained_rows == 320
+
+
+def test_compare_and_an_ensemble_leave_out_what_either_run_has_seen(old, reverie):
+    runs = [train("mlp", "old.csv", settings=SMALL | {"data.seed": seed, "data.validation": 0}) for seed in (0, 1)]
+    trained = np.union1d(*(run.attach_data().train.index for run in runs))
+    mixed = pd.concat([old.iloc[trained], table(40, 1)])
+    found = compare(*runs, mixed)
+    assert (found["rows"], found["part"], found["trained_rows"]) == (40, "test", len(trained))
+    assert found["p_value"] == compare(*runs, table(40, 1))["p_value"]
+    assert ensemble(runs).evaluate(mixed).report["rows"] == 40
+    old.iloc[trained].to_csv("trained.csv")
+    text = reverie("compare", runs[0].path, runs[1].path, "--data", "trained.csv").out
+    assert f"{len(trained)} were trained on" in text
+    assert "p =" not in text
+
+
+def test_a_model_without_a_target_counts_them_too():
+    x = np.random.default_rng(0).normal(size=(100, 3))
+    runs = [train("gmm", x, settings={"model.components": count}) for count in (1, 2)]
+    assert runs[0].evaluate(x).trained_rows == 80
+    assert compare(*runs, x)["rows"] == 10
+
+
+def test_a_refitted_run_has_trained_on_every_row(old):
+    dated = old.assign(day=pd.date_range("2024-01-01", periods=200))
+    found = train("mlp", dated, settings=SMALL).evaluate(dated)
+    assert (found.trained_rows, list(found.metrics), found.report["interval"]) == (200, ["train"], None)
+
+
+def test_separate_test_data_loses_the_rows_that_were_trained_on(old):
+    run = train("mlp", old, test_data=pd.concat([old, table(30, 1)]), settings=SMALL)
+    assert run.summary.report["rows"] == 30
+    assert any("180 were trained on" in remark for remark in run.summary.remarks)
+    assert "test" not in train("mlp", old, test_data=old, settings=SMALL).metrics
+
+
+def test_a_series_is_tested_on_the_steps_after_those_it_has_seen():
+    series = np.random.default_rng(0).poisson(20, 260).astype(float)
+    run, other = (train("autoregressive", series[:200], seed=seed) for seed in (0, 1))
+    found = run.evaluate(series)
+    assert (found.trained_rows, found.report["part"], found.report["rows"]) == (200, "test", 60)
+    assert list(run.evaluate(series[50:150]).metrics) == ["train"]
+    assert run.evaluate(series[200:]).trained_rows == 0
+    assert compare(run, other, series)["rows"] == 60
+    assert train("autoregressive", series[:200], test_data=series).summary.report["rows"] == 60
+
+
+def test_ratings_are_known_by_their_user_and_item():
+    pairs = np.random.default_rng(0).permutation(600)
+    ratings = pd.DataFrame({"user": pairs // 20, "item": pairs % 20, "rating": pairs % 5 + 1})
+    found = train("matrix-factorization", ratings[:400], epochs=1, settings={"data.validation": 0.1}).evaluate(ratings)
+    assert (found.trained_rows, found.report["rows"]) == (320, 240)
