@@ -50,6 +50,13 @@ def test_a_steered_run_is_repeated_exactly_by_its_command(use, tiny, reverie):
     assert Image.open("loss.png").format == "PNG"
 
 
+def test_a_finished_run_is_set_beside_the_baseline(use, tiny):
+    async def script(user):
+        await user.until("than the baseline (always")
+
+    use(script, tiny({"train.learning_rate": 1e-9}))
+
+
 def test_branching_keeps_the_old_curve_and_leaves_the_old_run(use, tiny):
     async def script(user):
         await user.until("✓ finished")
