@@ -23,6 +23,7 @@ NOT = "not "
 """In `data.missing`, makes a label of the usual spelling that follows it."""
 _SAMPLE = 4000
 _CODE_OF_COLUMN = re.compile(r"([^\W\d].*):[+-]?[\d.]+")
+_CODE_OF_PLACE = re.compile(r"(?:column[_ ])?(\d+):(.+)")
 _CODES_LIKE = {"NA": re.compile(r"[A-Z]{1,5}"), "Na": re.compile(r"[A-Z][a-z]?")}
 """North America or Namibia among such codes, and sodium among the elements."""
 _WORDS = {"YES", "NO", "TRUE", "FALSE", "MALE", "LOW", "HIGH", "POS", "NEG", "GOOD", "BAD", "PASS", "FAIL"}
@@ -80,6 +81,25 @@ def blank_codes(values: Array, missing: Iterable[str]) -> Array:
     codes += [float(np.float32(code)) for code in codes if abs(code) < 1e38]  # As a file of float32 holds them.
     coded = np.isin(values, np.array(codes, values.dtype if values.dtype.kind == "f" else None))
     return np.where(coded, np.nan, values) if coded.any() else values
+
+
+def blank_inputs(x: Array, missing: Sequence[str]) -> Array:
+    """An array with NaN for its codes. Its last axis is its columns, and 3:999 is a code for the third."""
+    x = blank_codes(x, missing)
+    for numbered in filter(None, map(_CODE_OF_PLACE.fullmatch, missing)):
+        place = int(numbered[1]) - 1
+        if not 0 <= place < x.shape[-1]:
+            raise InputError(f"data.missing gives a code for column {place + 1}, but there are {x.shape[-1]:,}.")
+        column = blank_codes(x[..., place], [numbered[2]])
+        x = x.astype(np.result_type(x, column))
+        x[..., place] = column
+    return x
+
+
+def blank_target(y: Array, missing: Sequence[str], name: str = "y") -> Array:
+    """An array's target with NaN for its codes, such as y:999."""
+    general = [entry for entry in missing if not _CODE_OF_PLACE.fullmatch(entry)]
+    return blank_codes(y, spellings_for(name, general, {name: name}.get))
 
 
 def refuse_evident_code(

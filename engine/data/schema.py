@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import math
-import re
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from reverie.engine.data.dataset import Array
-from reverie.engine.data.gaps import blank_codes, refuse_evident_code, spellings_for
+from reverie.engine.data.gaps import blank_inputs, blank_target, refuse_evident_code
 from reverie.engine.data.letter_case import case_notes, choose_case
 from reverie.engine.data.sources import read
 from reverie.engine.data.target import are_classes
@@ -90,7 +88,7 @@ class ArraySchema(Schema):
             )
         classify = y is not None and y.ndim == 1 and role != "number"
         if classify and y is not None and y.dtype.kind in "iuf" and role != "category":
-            numbers = blank_codes(y, spellings_for(name, settings.missing, partial(_find, name)))
+            numbers = blank_target(y, settings.missing, name)
             classify = are_classes(numbers, numbered=y.dtype.kind != "f", wanted=needs.target == "classes")
         shape = list(data.x.shape[1:])
         picture = list(settings.picture or (_picture(shape) if data.x.dtype.kind != "U" else ()))
@@ -113,35 +111,20 @@ class ArraySchema(Schema):
     def keep_case(self, name: str) -> None:
         self.case = "keep"
 
-    def _blanked(self, x: Array) -> Array:
-        """With NaN for the codes of `data.missing`."""
-        x = blank_codes(x, self.missing)
-        for name in filter(None, (_find("", entry.partition(":")[0]) for entry in self.missing if ":" in entry)):
-            place = int(name.removeprefix("column_")) - 1
-            if not 0 <= place < x.shape[1]:
-                raise InputError(f"data.missing gives a code for {name}, but there are {x.shape[1]:,} columns.")
-            column = blank_codes(x[:, place], self._spellings(name))
-            x = x.astype(np.result_type(x, column))
-            x[:, place] = column
-        return x
-
-    def _spellings(self, name: str) -> list[str]:
-        return spellings_for(name, self.missing, partial(_find, self.targets[0] if self.targets else "y"))
-
     def read(self, source: Any) -> Values:
         data = read(source, Hints(picture=self.picture))
         if not isinstance(data, Arrays):
             from reverie.engine.data.readers.frames import to_arrays
 
             data = to_arrays(data, math.prod(self.shape), self.targets[0] if self.targets else "y")
-        x = self._blanked(self._flat(data))
+        x = blank_inputs(self._flat(data), self.missing)
         if x.dtype.kind == "f" and any(np.isinf(x[block]).any() for block in blocks(*x.shape)):
             row, column = np.argwhere(np.isinf(x))[0] + 1
             raise InputError(f"In {data.name}, row {row:,}, column {column:,} is infinite.")
         values = Values(len(x), {WHOLE: x}, keys=dict(data.keys), notes=list(data.notes))
         y = _targets(data, self.targets[0]) if self.targets else None
         if y is not None and len(y) == len(x):
-            y = blank_codes(y, self._spellings(self.targets[0]))
+            y = blank_target(y, self.missing, self.targets[0])
             if self.classify and y.ndim == 1:
                 values.target = Labels.of(y, self.case)
             elif self.classify or y.dtype.kind == "U" or np.isinf(y).any():
@@ -166,13 +149,6 @@ class ArraySchema(Schema):
         if _colour_first(self.shape):
             return np.moveaxis(x.reshape(len(x), *self.shape[1:], 3), -1, 1)
         return x.reshape(len(x), *self.shape)
-
-
-def _find(target: str, name: str) -> str | None:
-    """The column of an array that `name` stands for: the target, or one counted from 1."""
-    if number := re.fullmatch(r"(?:column[_ ])?(\d+)", name):
-        return f"column_{int(number[1])}"
-    return target if name == target else None
 
 
 def _targets(data: Arrays, name: str) -> Array | None:

@@ -15,17 +15,18 @@ from reverie.engine.caveats import Caveat
 from reverie.engine.data.copies import find_repeats, row_hashes
 from reverie.engine.data.dataset import Array, Coding, Dataset, Part
 from reverie.engine.data.fields import Numbers
-from reverie.engine.data.gaps import blank_codes
+from reverie.engine.data.gaps import blank_inputs, blank_target
 from reverie.engine.data.holdout import Holdout, choose_holdout, group_rows, new_test_rows, split_rows
+from reverie.engine.data.letter_case import case_notes, choose_case
 from reverie.engine.data.memory import require_memory
 from reverie.engine.data.novelty import novelty_notes
 from reverie.engine.data.seen import SeenRows
 from reverie.engine.data.sources import Loaded, read
 from reverie.engine.data.target import Target, are_classes
-from reverie.engine.data.values import Arrays, Labels, fingerprint, listed, native, spell
+from reverie.engine.data.values import Arrays, Labels, case_variants, fingerprint, listed, native, spell
 from reverie.engine.data.wild import wild_cells
 from reverie.engine.errors import InputError
-from reverie.engine.settings.data import DataSettings, Needs
+from reverie.engine.settings.data import Case, DataSettings, Needs
 
 
 @dataclass
@@ -39,6 +40,7 @@ class CaseCoding(Coding):
     holdout: Holdout
     wild: str = "keep"
     """`data.wild`, for the run's own data."""
+    case: Case = "merge"
 
     def __post_init__(self) -> None:
         self.inputs, self.features, self.columns = "real", self.numbers.width, {}
@@ -66,7 +68,7 @@ class CaseCoding(Coding):
         notes = tuple(novelty_notes(list(self.numbers.check(steps[~padded])), int(np.count_nonzero(~padded))))
         if data.y is None or len(data.y) != len(x):
             return Part(coded, keys=data.keys, notes=notes)
-        found = _targets(data, self.each_step, bool(self.target.classes), self.missing)
+        found = _targets(data, self.each_step, bool(self.target.classes), self.missing, self.case)
         y = self.target.encode(found, self.dtype)
         return Part(coded, y.reshape(len(x), -1, *y.shape[1:]) if self.each_step else y, keys=data.keys, notes=notes)
 
@@ -94,7 +96,9 @@ class CaseCoding(Coding):
             "target": Target(**facts["target"]),
             "holdout": Holdout(**facts.get("holdout", {})),
         }
-        return cls(**{**facts, **fitted})
+        # Format 1 stored no rule for case, and kept it only for an alphabet, as the classes show.
+        case = "keep" if case_variants(facts["target"]["classes"]) else "merge"
+        return cls(**{"case": case, **facts, **fitted})
 
 
 CODING = CaseCoding
@@ -105,7 +109,7 @@ def from_loaded(loaded: Loaded, settings: DataSettings, dtype: str, stored: Case
     assert isinstance(data, Arrays) and data.y is not None
     if settings.target not in ("", "y") or set(settings.roles) - {"y"}:
         raise InputError(f"{data.name} has no named columns: its target is y, and only data.roles.y applies.")
-    x, y = _inputs(data, missing), blank_codes(data.y, missing)
+    x, y = _inputs(data, missing), blank_target(data.y, missing)
     each_step = y.ndim > 1 and y.shape[1] == x.shape[1] > 1
     classify = y[0].size == (x.shape[1] if each_step else 1) and role != "number"
     if classify and y.dtype.kind in "iuf" and role != "category":
@@ -119,7 +123,9 @@ def from_loaded(loaded: Loaded, settings: DataSettings, dtype: str, stored: Case
             y, more = _without_wild(y if y.ndim > (2 if each_step else 1) else y[..., None], "y", data.name)
             y, wild_notes = y.reshape(data.y.shape), wild_notes + more
         data = replace(data, x=x, y=y)
-    targets = _targets(data, each_step, classify, missing)
+    spellings = np.unique(y).tolist() if y.dtype.kind == "U" else []
+    case = stored.case if stored else choose_case(spellings, settings.case)
+    targets = _targets(data, each_step, classify, missing, case)
     present = targets.codes >= 0 if isinstance(targets, Labels) else ~np.isnan(targets)
     usable = np.flatnonzero(present.reshape(len(x), -1).any(1))
     if not len(usable):
@@ -136,7 +142,7 @@ def from_loaded(loaded: Loaded, settings: DataSettings, dtype: str, stored: Case
         trained = (rows[0][:, None] * x.shape[1] + np.arange(x.shape[1])).ravel()
         numbers = Numbers.fit([], x.reshape(-1, x.shape[2]), trained, "standard", flags=False)
         target = Target.fit(["y"], targets, trained if each_step else rows[0])
-        coding = CaseCoding(numbers, target, each_step, x.shape[1], missing, dtype, holdout, wild)
+        coding = CaseCoding(numbers, target, each_step, x.shape[1], missing, dtype, holdout, wild, case)
     whole = coding.apply(data)
     assert whole.y is not None
     hashes = loaded.fingerprints()
@@ -155,6 +161,8 @@ def from_loaded(loaded: Loaded, settings: DataSettings, dtype: str, stored: Case
     notes = [f"{len(usable):,} sequences of {x.shape[1]:,} steps, each with a target {when}.", coding.target.summary()]
     notes += [f"Left out sequences with no target: {len(x) - len(usable):,}."] * (len(usable) < len(x))
     notes += [*wild_notes, *split_notes]
+    if isinstance(targets, Labels):
+        notes += case_notes("y", targets)
     return Dataset(train, validation, test, coding, len(usable), fingerprint(hashes), tuple(notes), holdout.split, seen)
 
 
@@ -174,18 +182,18 @@ def _without_wild(values: Array, name: str, source: str) -> tuple[Array, list[st
 def _inputs(data: Arrays, missing: list[str]) -> Array:
     if data.x.dtype.kind == "U" or np.isinf(data.x).any():
         raise InputError(f"The sequences in {data.name} must be finite numbers, with NaN for a gap.")
-    x = blank_codes(data.x, missing)
+    x = blank_inputs(data.x, missing)
     return x.reshape(-1, *x.shape[-2:])
 
 
-def _targets(data: Arrays, each_step: bool, classify: bool, missing: list[str]) -> Labels | Array:
+def _targets(data: Arrays, each_step: bool, classify: bool, missing: list[str], case: Case) -> Labels | Array:
     """One row for each case, or for each step of each case."""
     assert data.y is not None
-    y, rows = blank_codes(data.y, missing), len(data) * (data.x.shape[1] if each_step else 1)
+    y, rows = blank_target(data.y, missing), len(data) * (data.x.shape[1] if each_step else 1)
     if (each_step and y.shape[1:2] != data.x.shape[1:2]) or (classify and y.size != rows):
         raise InputError(f"In {data.name}, y has the shape {y.shape}, which does not fit x, of {data.x.shape}.")
     if classify:
-        return Labels.of(y.ravel())
+        return Labels.of(y.ravel(), case)
     if y.dtype.kind == "U" or np.isinf(y).any():
         raise InputError(f"In {data.name}, the targets are neither single labels nor finite numbers.")
     return y.reshape(rows, -1).astype(np.float64)

@@ -143,6 +143,13 @@ def test_short_labels_keep_their_case_and_longer_ones_merge(labels, case, count,
         np.testing.assert_array_equal(coding.apply({"area": [99], "kind": [label]}).x[0], row)
 
 
+def test_sequences_keep_the_case_of_their_labels_and_take_a_code_for_one_column():
+    x = np.random.default_rng(0).integers(0, 3, (40, 5, 2))
+    dataset = prepared((x, np.array(["A", "a"] * 20)), Needs(layout="series"), missing=("2:0",))
+    assert stored(dataset.coding).classes == ("A", "a")
+    assert dataset.coding.numbers.low == [0, 1]
+
+
 def test_a_class_weight_goes_to_the_label_in_its_own_case(tmp_path):
     table = with_labels(["A", "a"])
     run = train("mlp", table, settings={"model.class_weights.A": 50}, epochs=30, out=tmp_path / "run")
