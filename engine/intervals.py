@@ -28,7 +28,7 @@ def loss_interval(losses: Array, weights: Array, missed: float = 0.0) -> list[fl
     A sample that happens to lack those has a small mean and a small variance too, so a symmetric interval falls short.
     This is Fay and Feuer's (1997) gamma interval, whose upper end allows for one more row as large as the largest.
     Here that row is larger still where the sample is small and its tail is heavier than that of squared Gaussians.
-    It adds no less than `missed`, which is what larger losses than the sample's are known to add to a mean.
+    That end also allows for `missed`, which is what larger losses than the sample's are known to add to a mean.
     """
     mean = float(np.average(losses, weights=weights))
     if not mean:
@@ -41,7 +41,7 @@ def loss_interval(losses: Array, weights: Array, missed: float = 0.0) -> list[fl
     variance = spread + 2 / rows**2
     heaviness = (rows * spread / 2) ** 3
     unseen = float((shares * relative).max()) * max(1.0, min(heaviness, 50 / math.sqrt(rows)))
-    unseen = max(unseen, missed / mean)
+    unseen = max(unseen, missed / mean / 2)  # It counts in the variance too, so the upper end rises by over twice this.
     return [mean * _gamma_quantile(1.0, variance, -Z95), mean * _gamma_quantile(1 + unseen, variance + unseen**2, Z95)]
 
 
