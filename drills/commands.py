@@ -4,6 +4,7 @@ import ctypes
 import gc
 import importlib
 import json
+import math
 import os
 import pkgutil
 import signal
@@ -70,7 +71,7 @@ class Child:
         sys.argv = ["reverie", *arguments]
         trainer.SAVE_SECONDS = _CHUNK_SECONDS
         advance = trainer.Trainer.advance
-        trainer.Trainer.advance = lambda self, steps: advance(self, _CHUNK_SECONDS, steps)  # type: ignore
+        trainer.Trainer.advance = lambda self, steps=math.inf: advance(self, _CHUNK_SECONDS, steps)  # type: ignore
         with ExitStack() as stack:
             prepare(stack)
             try:
@@ -122,6 +123,7 @@ def result_of(path: str | Path) -> dict[str, Any]:
         "result's weights": {name: array.tobytes() for name, array in checkpoints.result(folder).state.items()},
         "summary": summary | {"run": None, "train_seconds": None},
         "log": [record | {"seconds": None} for record in records],
+        "refit": result_of(folder.refit.path) if folder.refit.path.exists() else None,
     }
 
 
