@@ -56,7 +56,7 @@ def row_hashes(columns: Sequence[Any], start: int = 0) -> Array:
         def add(block: slice, numbers: Array = numbers, factors: Array = factors) -> None:
             total[block] += np.einsum("ij,j->i", _cell_bits(numbers[block]), factors)
 
-        in_threads(add, blocks(*numbers.shape, cells=1 << 15), numbers.size)
+        in_threads(add, blocks(len(numbers), numbers.shape[1], 1 << 15), numbers.size)
     return total
 
 
@@ -98,7 +98,8 @@ def _digests(texts: Iterable[str]) -> Array:
 
 
 def _factors(place: int, width: int) -> Array:
-    return np.frombuffer(hashlib.shake_128(str(place).encode()).digest(8 * width), "<u8") | np.uint64(1)
+    odd: Array = np.frombuffer(hashlib.shake_128(str(place).encode()).digest(8 * width), "<u8") | np.uint64(1)
+    return odd
 
 
 def _cell_bits(numbers: Array) -> Array:

@@ -55,6 +55,8 @@ def find_group(table: Table, columns: list[Column], target: Labels | Array, hash
             continue
         sizes = np.bincount(group_numbers(table, column))[: len(table)]
         sizes = sizes[sizes > 0]
+        if isinstance(target, Labels) and len(sizes) < 2 * len(target.names):
+            continue  # It is another name for the class.
         if (len(sizes) >= 10 and named) or (len(sizes) >= 20 and np.median(sizes) <= 30):
             found.append((not named, len(sizes), columns.index(column)))
     return columns[min(found)[2]] if found else None

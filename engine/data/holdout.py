@@ -107,7 +107,7 @@ def split_rows(
     groups = None if groups is None else groups[usable]
     found = split(len(usable), settings, own_test=own_test, classes=classes, in_order=in_order, groups=groups)
     rows = [usable[each] for each in found]
-    if groups is None or not (len(found[1]) or len(found[2])):
+    if groups is None or not (settings.validation or settings.folds or (settings.test and not own_test)):
         return rows, []
     count = len(np.unique(groups, return_counts=True)[1])  # With the counts NumPy sorts, which is far quicker here.
     if in_order:

@@ -45,7 +45,8 @@ class SeenRows:
         in_train, in_validation = (_occurrences(ordered, seen) for seen in (self.train, self.validation))
         in_either = in_train + in_validation
         splits = np.full(len(hashes), NEW, np.int8)
-        if int(hashes.sum()) != self.total and not self._beyond_chance(np.count_nonzero(in_either), len(hashes)):
+        matches = int(np.count_nonzero(in_either))
+        if int(hashes.sum()) != self.total and not self._beyond_chance(matches, len(hashes)):
             return splits
         # Where cases repeat by chance, each row that was seen accounts for one of these rows, and no more.
         may_recur = self.chance > 0.01 or self.window > 1

@@ -41,6 +41,8 @@ def split(
     else:
         _, leaders, places = np.unique(groups, return_index=True, return_inverse=True)
         leader_of = leaders[places]
+        if classes is not None and np.mean(classes == classes[leader_of]) < 0.9:
+            classes = None  # A group of mixed classes cannot be held out for one of them.
     sizes = np.bincount(leader_of, minlength=rows)
     queue, spare = (leaders[::-1], len(leaders) - 1) if in_order else _shuffled(sizes, classes, settings.seed)
 
@@ -69,7 +71,7 @@ def _shuffled(sizes: Array, classes: Array | None, seed: int) -> tuple[Array, in
         queue, spare = _interleave(queue, classes[queue], rng)
     # One outsize group, such as all the blank rows, would be most of a held-out split. It trains.
     outsize = sizes[queue] > max(len(sizes) / 20, 10 * len(sizes) / len(queue))
-    return np.concatenate([queue[~outsize], queue[outsize]]), spare - np.count_nonzero(outsize[:spare])
+    return np.concatenate([queue[~outsize], queue[outsize]]), spare - int(outsize[:spare].sum())
 
 
 def _enough(sizes: Array, rows: int) -> int:

@@ -88,7 +88,8 @@ def _evaluation(outcomes: Mapping[str, Outcome], member: Run) -> Evaluation:
 
 def seen_by_any(runs: Sequence[Run], source: Any) -> tuple[Array, list[str]]:
     """For each row of the source, whether it trained any of the runs, validated any, or is new. With notes."""
-    splits, notes = [], []
+    splits = []
+    notes: list[str] = []
     for run in runs:
         part, found = run.recognise(source)
         splits.append(part.for_source_rows(found))

@@ -101,6 +101,18 @@ def test_a_column_that_only_predicts_well_is_no_group(rng):
     assert prepared(cases(rng, 600).assign(age=age, target=age > 50)).split == "random"
 
 
+def test_another_name_for_the_class_is_a_giveaway_and_no_group(rng):
+    letters = rng.integers(0, 26, 400)
+    dataset = prepared(cases(rng, 400).assign(code=[f"C{n}" for n in letters], target=[f"L{n}" for n in letters]))
+    assert dataset.split == "random"
+    assert "'code' alone" in caveats_in(dataset.notes)[0]
+
+
+def test_a_few_groups_of_mixed_classes_are_still_held_out():
+    rows = np.arange(100)
+    assert [len(part) for part in split(100, DataSettings(), classes=rows % 4, groups=rows // 25)] == [50, 25, 25]
+
+
 def test_groups_that_share_a_copied_row_are_joined(rng):
     frame = visits(rng, np.arange(30)).rename(columns={"key": "patient_id"})
     twice = pd.concat([frame, frame.assign(patient_id=frame.patient_id + 30)])
