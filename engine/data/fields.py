@@ -240,7 +240,7 @@ class Pixels(Field):
         """A picture counts once, by its pixel that is farthest from mid-grey."""
         pixels = self.in_range(values)
         darkest, lightest = np.fmin.reduce(pixels, axis=1), np.fmax.reduce(pixels, axis=1)
-        farthest = np.where(self.black - darkest > lightest - self.white, darkest, lightest)
+        farthest: Array = np.where(self.black - darkest > lightest - self.white, darkest, lightest)
         yield from empty_numbers(["picture"], pixels.max(axis=1, keepdims=True))
         yield from far_numbers(["picture"], farthest[:, None], [self.black], [self.white])
 

@@ -39,7 +39,7 @@ def wild_rows(column: Array, strictness: float = 1) -> Array:
         jump = max(jump, _LEAST_JUMP * 50 / len(values))  # Fewer than 50 values say little of a tail.
         # The least distance allows for rounding, so that a 5 among counts of 1 and 2 is no great jump.
         if farthest[count - 1] / jump / strictness > farthest[count] + apart.min():
-            return present[distances > farthest[count]]
+            return present[np.flatnonzero(distances > farthest[count])]
     return present[:0]
 
 
