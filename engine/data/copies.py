@@ -18,6 +18,8 @@ from reverie.engine.data.values import Labels, blocks, fold, in_threads
 _SAMPLE_ROWS = 2000
 _SAMPLE_COLUMNS = 128
 _FEW_VALUES = 20
+_SMALL = 1 << 16
+"""Smaller numbers are compared in single precision, in which they may well have been saved."""
 _DROPPED_BITS = 16
 """Of a number's 52. Saving a file again can change its last digits."""
 
@@ -41,9 +43,10 @@ def find_repeats(inputs: Sequence[Any], target: Any = None) -> Repeats:
     repeated = len(hashes) - len(counts)
     distinct = np.sort(np.unique(hashes, return_index=True)[1]) if repeated else np.arange(len(hashes))
     sample = _spread(distinct, _SAMPLE_ROWS)
-    if repeated and _are_few_valued(inputs, input_hashes, sample):
-        return Repeats(hashes, 0, float(counts[counts > 1].sum() / len(hashes)))  # The Good-Turing estimate.
-    return Repeats(hashes, repeated, min(1.0, len(counts) * _independent_match(columns, sample)))
+    by_chance = _share_by_chance(inputs, input_hashes, sample) if repeated else 0.0
+    # In doubt, repeats stay in one split, which is harmless, but a new row that matches one is not held against it.
+    chance = _repeated_share(counts) if by_chance > 0.1 else len(counts) * _independent_match(columns, sample)
+    return Repeats(hashes, 0 if by_chance > 0.5 else repeated, min(1.0, chance))
 
 
 def row_hashes(columns: Sequence[Any], start: int = 0) -> Array:
@@ -74,8 +77,13 @@ def seen_steps(sequence: Array, window: int, train: Array, validation: Array) ->
     hashes = window_hashes(sequence, window)
     counts = np.unique(hashes, return_counts=True)[1]
     independent = len(counts) * _agreement(_spread(sequence, _SAMPLE_ROWS)) ** window
-    chance = min(1.0, max(counts[counts > 1].sum() / len(hashes), independent))
-    return replace(SeenRows.of(hashes, float(chance), train[window - 1 :], validation), window=window)
+    chance = min(1.0, max(_repeated_share(counts), independent))
+    return replace(SeenRows.of(hashes, chance, train[window - 1 :], validation), window=window)
+
+
+def _repeated_share(counts: Array) -> float:
+    """The Good-Turing estimate of the probability that the next row has been seen before."""
+    return float(counts[counts > 1].sum() / counts.sum())
 
 
 def _as_numbers(column: Any) -> Array:
@@ -104,6 +112,9 @@ def _factors(place: int, width: int) -> Array:
 
 def _cell_bits(numbers: Array) -> Array:
     cells = np.add(numbers, 0.0, dtype=np.float64)  # Adding 0 turns -0 into 0.
+    if numbers.dtype == np.float64:
+        with np.errstate(over="ignore"):
+            np.copyto(cells, cells.astype(np.float32), where=np.abs(cells) < _SMALL)
     if numbers.dtype.kind == "f":
         cells[np.isnan(cells)] = np.nan
     bits: Array = cells.view(np.uint64)
@@ -153,18 +164,21 @@ def _match_by_chance(cells: Array) -> float:
     return max(_agreement(cells), float(np.diff(levels).min() / (2 * (high - low))))
 
 
-def _are_few_valued(inputs: Sequence[Any], hashes: Array, sample: Array) -> bool:
-    """Where a row repeats by chance, rows that differ from it in one cell are common too. A copy stands alone."""
+def _share_by_chance(inputs: Sequence[Any], hashes: Array, sample: Array) -> float:
+    """The share of the repeated rows that chance explains.
+
+    Where a row repeats by chance, rows that differ from it in one cell are common too. A copy stands alone.
+    """
     kinds, firsts, counts = np.unique(hashes, return_index=True, return_counts=True)
     single, stands_for = _some_columns(inputs)
     matches = [_match_by_chance(cells[sample]) for cells, _ in single]
     often_drawn = len(hashes) > 12 * len(kinds) and np.ptp(counts) > 1
     if len(kinds) < 10 or (often_drawn and min(matches) > 2 / len(kinds)):
-        return True  # A few patterns, met again and again.
+        return 1.0  # A few patterns, met again and again.
     # Real columns are not independent, so there is a wide allowance for the pairs of equal rows.
     pairs_by_chance = math.comb(len(hashes), 2) * _independent_match(inputs, sample)
     if counts @ (counts - 1) / 2 < 5 * pairs_by_chance + 3 * math.sqrt(pairs_by_chance):
-        return True
+        return 1.0
 
     repeated = _spread(np.flatnonzero(counts > 1), _SAMPLE_ROWS)
     expected = np.zeros(len(repeated))
@@ -174,4 +188,4 @@ def _are_few_valued(inputs: Sequence[Any], hashes: Array, sample: Array) -> bool
         without.sort()
         neighbours = without.searchsorted(wanted, "right") - without.searchsorted(wanted) - counts[repeated]
         expected += neighbours * min(1.0, 2 * match) * stands_for
-    return bool(np.mean(expected > 0.7 * (counts[repeated] - 1)) > 0.5)
+    return float(np.mean(expected > 0.7 * (counts[repeated] - 1)))

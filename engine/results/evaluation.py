@@ -57,12 +57,12 @@ def evaluate(
             raise InputError("The data has no target that this run knows, so there is nothing to measure against.")
     name = list(parts)[-1]
     # A model takes a part called "train" for the very one that it holds.
-    alias = {key: "seen" if key == "train" and not are_own else key for key in parts}
+    alias = {key: "trained" if key == "train" and not are_own else key for key in parts}
     batches = {alias[key]: Batch.of(part, model.device, model.dtype) for key, part in parts.items()}
     with model.random.aside(EVALUATION):
         figures = finish(model.evaluate(batches, final=True))
         remarks += model.remarks()
-    metrics = {"train" if key == "seen" else key: as_floats(part, 1)[0] for key, part in figures.items()}
+    metrics = {"train" if key == "trained" else key: as_floats(part, 1)[0] for key, part in figures.items()}
     described = worth(model, name, parts[name], metrics.get(name, {}), trivial, train, report)
     return Evaluation(metrics, len(parts[name]), described, (*remarks, *verdicts(described)))
 

@@ -64,6 +64,14 @@ def test_few_valued_rows_are_not_accused(bits):
     assert run.evaluate((x[399::-1, 1:], x[399::-1, 0])).trained_rows == 320
 
 
+def test_rows_that_are_partly_few_valued_are_not_accused():
+    rng = np.random.default_rng(0)
+    age = np.where(rng.random(900) < 0.3, np.nan, rng.integers(1, 80, 900))
+    fare = rng.lognormal(3, 1, 300).round(2)[rng.zipf(1.3, 900) % 300]
+    frame = pd.DataFrame({"age": age, "fare": fare, "deck": rng.integers(0, 3, 900), "y": rng.integers(0, 2, 900)})
+    assert train("mlp", frame[:600], settings=SMALL).evaluate(frame[600:]).trained_rows == 0
+
+
 def test_compare_and_an_ensemble_leave_out_what_either_run_has_seen(old, reverie):
     runs = [train("mlp", "old.csv", settings=SMALL | {"data.seed": seed, "data.validation": 0}) for seed in (0, 1)]
     trained = np.union1d(*(run.attach_data().train.index for run in runs))
@@ -81,7 +89,7 @@ def test_compare_and_an_ensemble_leave_out_what_either_run_has_seen(old, reverie
 def test_a_model_without_a_target_counts_them_too():
     x = np.random.default_rng(0).normal(size=(100, 3))
     runs = [train("gmm", x, settings={"model.components": count}) for count in (1, 2)]
-    assert runs[0].evaluate(x).trained_rows == 80
+    assert runs[0].evaluate(x.astype(np.float32)).trained_rows == 80
     assert compare(*runs, x)["rows"] == 10
 
 
