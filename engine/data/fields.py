@@ -239,8 +239,9 @@ class Pixels(Field):
     def check(self, values: Array) -> Iterator[Novelty]:
         """A picture counts once, by its pixel that is farthest from mid-grey."""
         pixels = self.in_range(values)
-        darkest, lightest = np.fmin.reduce(pixels, axis=1), np.fmax.reduce(pixels, axis=1)
-        farthest: Array = np.where(self.black - darkest > lightest - self.white, darkest, lightest)
+        darkest: Array = np.fmin.reduce(pixels, axis=1)
+        lightest: Array = np.fmax.reduce(pixels, axis=1)
+        farthest = np.where(np.greater(self.black - darkest, lightest - self.white), darkest, lightest)
         yield from empty_numbers(["picture"], pixels.max(axis=1, keepdims=True))
         yield from far_numbers(["picture"], farthest[:, None], [self.black], [self.white])
 
