@@ -68,6 +68,8 @@ class Schema(ABC):
 class ArraySchema(Schema):
     shape: list[int]
     """Of one row as the user gave it."""
+    first_index: int | None = None
+    """Where the indices of a libsvm file started."""
     case: Case = "merge"
     """Of the target's labels."""
 
@@ -93,7 +95,7 @@ class ArraySchema(Schema):
         shape = list(data.x.shape[1:])
         picture = list(settings.picture or (_picture(shape) if data.x.dtype.kind != "U" else ()))
         targets = [] if y is None or role == "ignored" else [name]
-        schema = cls(picture, targets, classify, settings.weight, list(settings.missing), shape)
+        schema = cls(picture, targets, classify, settings.weight, list(settings.missing), shape, data.first_index)
         from_folders = "file" in data.keys
         if y is not None and y.dtype.kind == "U":
             schema.case = "keep" if from_folders else choose_case(np.unique(y).tolist(), settings.case)
@@ -112,7 +114,7 @@ class ArraySchema(Schema):
         self.case = "keep"
 
     def read(self, source: Any) -> Values:
-        data = read(source, Hints(picture=self.picture))
+        data = read(source, Hints(picture=self.picture, width=math.prod(self.shape), first_index=self.first_index))
         if not isinstance(data, Arrays):
             from reverie.engine.data.readers.frames import to_arrays
 

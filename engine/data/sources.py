@@ -6,10 +6,7 @@ import io
 import re
 import shutil
 import sys
-import zipfile
-import zlib
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
@@ -20,7 +17,8 @@ import numpy as np
 
 from reverie.engine.data.download import Progress
 from reverie.engine.data.files import replacing
-from reverie.engine.data.readers import PICTURE_SUFFIXES, arrays
+from reverie.engine.data.readers import arrays
+from reverie.engine.data.readers.formats import read_file
 from reverie.engine.data.values import NO_HINTS, Arrays, Hints, fingerprint
 from reverie.engine.errors import InputError, unknown
 from reverie.engine.settings.data import DataSettings
@@ -94,7 +92,8 @@ def load(settings: DataSettings, sources: Sources) -> Loaded:
     if sources.test is None:
         return loaded
     if isinstance(loaded.data, Arrays):
-        hints = Hints(picture=settings.picture or loaded.data.x.shape[1:] if "file" in loaded.data.keys else ())
+        picture = settings.picture or loaded.data.x.shape[1:] if "file" in loaded.data.keys else ()
+        hints = Hints(picture=picture, width=loaded.data.x[0].size, first_index=loaded.data.first_index)
     else:
         hints = Hints(list(loaded.data.cells), verbatim, comma=hints.comma or loaded.data.shown == "comma")
     test = _load(sources.test, hints, settings.seed, sources.progress)
@@ -145,9 +144,9 @@ def read(source: Any, hints: Hints = NO_HINTS) -> Arrays | Table:
         return loaded.test or loaded.data
     if is_stream(source):
         with TemporaryDirectory() as folder:
-            return _read_file(keep(source, Path(folder), "input"), hints)
+            return read_file(keep(source, Path(folder), "input"), hints)
     if isinstance(source, str | PathLike):
-        return _read_file(_existing(source), hints)
+        return read_file(_existing(source), hints)
     if _is_frame(source):
         from reverie.engine.data.readers.frames import from_frame, to_polars
 
@@ -169,62 +168,11 @@ def _is_pair(source: Any) -> bool:
 
 def _is_frame(source: Any) -> bool:
     first = source[0] if _is_pair(source) else source
+    if hasattr(first, "toarray"):  # One of SciPy's sparse formats is a dict.
+        return False
     if isinstance(first, list):  # In an array, every document would take the room of the longest.
         return all(isinstance(each, str) for each in first) and max(map(len, first), default=0) > 1
     return isinstance(first, Mapping) or hasattr(first, "columns") or hasattr(first, "to_frame")
-
-
-@contextmanager
-def reading(path: Path) -> Iterator[None]:
-    """A file that is unreadable or damaged is bad input."""
-    try:
-        yield
-    except InputError:
-        raise
-    except (OSError, EOFError, ValueError, zlib.error, zipfile.BadZipFile) as error:
-        raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
-
-
-def _read_file(path: Path, hints: Hints) -> Arrays | Table:
-    with reading(path):
-        if path.is_dir():
-            from reverie.engine.data.readers.pictures import read_pictures
-
-            return read_pictures(path, hints.picture)
-        with arrays.open_bytes(path) as file:
-            start = file.read(16)
-        return _read_by_content(path, start, hints)
-
-
-def _read_by_content(path: Path, start: bytes, hints: Hints) -> Arrays | Table:
-    """Formats are told by their first bytes, since standard input has no extension."""
-    if start.startswith(b"\x93NUMPY"):
-        return arrays.read_npy(path)
-    if start.startswith(b"PK\x03\x04"):
-        with zipfile.ZipFile(path) as archive:
-            if any(name.endswith(".npy") for name in archive.namelist()):
-                return arrays.read_npz(path)
-            if not {"[Content_Types].xml", "mimetype"} & set(archive.namelist()):
-                raise InputError(f"{path.name} is a zip archive. Unpack it, and give the file or folder inside.")
-    if len(start) > 4 and start[:2] == b"\0\0" and start[2] in arrays.IDX_TYPES:
-        return arrays.read_idx(path)
-    if re.match(rb"\x80[\x02-\x05]", start):
-        raise InputError(f"{path.name} is a pickle, which could run code when loaded. Save it as .npz or CSV.")
-    if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        from reverie.engine.data.readers.sheets import read_sheet
-
-        return read_sheet(path, hints)
-    if start.startswith(b"PAR1"):
-        from reverie.engine.data.readers.frames import read_parquet
-
-        return read_parquet(path)
-    if start.startswith((b"\x89PNG", b"\xff\xd8\xff")) or path.suffix.lower() in PICTURE_SUFFIXES:
-        from reverie.engine.data.readers.pictures import read_pictures
-
-        return read_pictures(path, hints.picture)
-    from reverie.engine.data.readers.delimited import read_delimited
-
-    return read_delimited(path, hints)
 
 
 def keep(source: Any, folder: Path, stem: str = "data") -> Path:
@@ -245,8 +193,8 @@ def keep(source: Any, folder: Path, stem: str = "data") -> Path:
         from reverie.engine.data.readers.frames import to_polars
 
         path = folder / f"{stem}.parquet"
-        with replacing(path) as draft:
-            to_polars(source).write_parquet(draft)
+        with replacing(path) as draft, draft.open("wb") as file:
+            to_polars(source).write_parquet(file)
         return path
     data, path = read(source), folder / f"{stem}.npz"
     assert isinstance(data, Arrays)

@@ -44,6 +44,8 @@ class Arrays:
     notes: tuple[str, ...] = ()
     tested: int = 0
     """How many of the last rows the source itself sets aside for testing."""
+    first_index: int | None = None
+    """The index of the first feature, 0 or 1, if the file gives features by index."""
 
     def __len__(self) -> int:
         return len(self.x)
@@ -68,6 +70,10 @@ class Hints:
     """The shape that pictures are brought to."""
     comma: bool = False
     """Whether the decimal mark is expected to be a comma, so that 1.234 may be thousands."""
+    width: int = 0
+    """How many values a row of an array had in training."""
+    first_index: int | None = None
+    """As in `Arrays`, from training."""
 
 
 NO_HINTS = Hints()

@@ -15,8 +15,10 @@ import numpy as np
 from reverie.engine.data import named
 from reverie.engine.data.dataset import Array, Coding, Dataset, Part
 from reverie.engine.data.memory import require_memory
+from reverie.engine.data.readers.archives import unpacked
+from reverie.engine.data.readers.formats import TEXT, identify, reading
 from reverie.engine.data.readers.text import read_text
-from reverie.engine.data.sources import Sources, is_stream, keep, locate, read, reading
+from reverie.engine.data.sources import Sources, is_stream, keep, locate, read
 from reverie.engine.data.splits import split
 from reverie.engine.data.values import Arrays, fingerprint
 from reverie.engine.errors import InputError
@@ -106,9 +108,16 @@ def _text(source: Any) -> str:
         source = named.embedded(named.EMBEDDED[source][0])
     if isinstance(source, str | PathLike) and source not in named.names():
         path = Path(locate(str(source)))
-        if path.suffix not in (".npy", ".npz", ".parquet"):
-            with reading(path):
-                return "\n".join(map(read_text, sorted(path.rglob("*.txt")) if path.is_dir() else [path]))
+        with reading(path):
+            if path.is_dir():
+                return "\n".join(map(read_text, sorted(path.rglob("*.[tT][xX][tT]"))))
+            kind = identify(path)
+            if kind in (TEXT, "fasta"):
+                return read_text(path)
+            if kind == "zip":
+                with unpacked(path) as (inside, _):
+                    if identify(inside) == TEXT:
+                        return read_text(inside)
     data = read(source)
     if isinstance(data, Arrays) and data.x.dtype.kind == "U":
         return "\n".join(data.x.ravel().tolist())

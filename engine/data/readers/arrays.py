@@ -1,9 +1,12 @@
 """Arrays from .npy, .npz and IDX files, and from memory."""
 
+import bz2
 import gzip
+import lzma
 import math
 import re
 import zipfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import IO, Any
 
@@ -18,15 +21,29 @@ from reverie.engine.errors import InputError
 IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 _INPUTS = ("x", "x_train", "images", "data", "features", "inputs")
 _TARGETS = ("y", "y_train", "labels", "target", "targets", "label")
+_COMPRESSIONS = {rb"\x1f\x8b": gzip.open, rb"BZh[1-9]1AY&SY": bz2.open, rb"\xfd7zXZ\0": lzma.open}
+_SPARSE_PARTS = ("format", "shape", "data", "indices", "indptr", "row", "col", "coords", "offsets", "_is_array")
+_PIECE = 256 << 20
 
 
 def open_bytes(path: Path) -> IO[bytes]:
-    """The file's content, unzipped if it is gzipped."""
+    """The file's content, decompressed if it is gzip, bzip2 or xz."""
     with path.open("rb") as file:
-        zipped = file.read(2) == b"\x1f\x8b"
-    opener: Any = gzip.open if zipped else open
+        start = file.read(10)
+    opener: Any = next((each for signature, each in _COMPRESSIONS.items() if re.match(signature, start)), open)
     stream: IO[bytes] = opener(path, "rb")
     return stream
+
+
+def read_bytes(path: Path) -> bytes:
+    """The whole content, if there is room for it and for what is parsed from it."""
+    pieces: list[bytes] = []
+    require_memory(6 * path.stat().st_size, f"Reading {path.name}")
+    with open_bytes(path) as file:
+        while piece := file.read(_PIECE):
+            pieces.append(piece)
+            require_memory(6 * sum(map(len, pieces)), f"Reading {path.name}")
+    return b"".join(pieces)
 
 
 def read_npy(path: Path) -> Arrays:
@@ -38,18 +55,42 @@ def read_npz(path: Path) -> Arrays:
     with zipfile.ZipFile(path) as archive:
         found = {}
         for member in archive.namelist():
-            if member.endswith(".npy"):
+            if member.endswith(".npy") and not member.startswith("__MACOSX/"):
                 with archive.open(member) as file:
                     found[member.removesuffix(".npy")] = _read_array(file, path.name)
+    if found.keys() >= {"format", "shape", "data"} or found.keys() >= {"indptr", "indices", "shape", "data"}:
+        others = {name: array for name, array in found.items() if name not in _SPARSE_PARTS}
+        found = others | {"x": _sparse_matrix(path, found)}
     names = {name.lower(): name for name in found}
     x, y = (next((names[name] for name in usual if name in names), "") for usual in (_INPUTS, _TARGETS))
-    if "format" in names and "shape" in names:
-        raise InputError(f"{path.name} is a SciPy sparse matrix. Save it with np.savez(file, x=matrix.toarray()).")
     if not x and len(found) != 1:
         held = ", ".join(found) or "no arrays"
         raise InputError(f"{path.name} holds {held}. Save it with np.savez(file, x=inputs, y=targets).")
     data = checked(found.pop(x or next(iter(found))), found.pop(y, None), path.name)
     return Arrays(data.x, data.y, data.name, extra=found)
+
+
+def _sparse_matrix(path: Path, parts: Mapping[str, Array]) -> Array:
+    """As `scipy.sparse.save_npz` writes it, or the bare parts of one in compressed rows."""
+    from scipy import sparse
+
+    try:
+        if "format" in parts:
+            return densified(sparse.load_npz(path))
+        return densified(sparse.csr_array((parts["data"], parts["indices"], parts["indptr"]), tuple(parts["shape"])))
+    except (KeyError, TypeError, NotImplementedError) as error:
+        raise InputError(f"Cannot read {path.name} as a sparse matrix: {error}.") from None
+
+
+def densified(matrix: Any) -> Array:
+    """A SciPy sparse matrix as an array."""
+    rows_by_columns = " by ".join(f"{side:,}" for side in matrix.shape)
+    size = math.prod(map(int, matrix.shape)) * matrix.dtype.itemsize
+    require_memory(size, f"The sparse matrix of {rows_by_columns}, made dense,")
+    if hasattr(matrix, "check_format"):  # SciPy trusts its indices, and one out of range would corrupt memory.
+        matrix.check_format(full_check=True)
+    dense: Array = matrix.toarray(order="C")
+    return dense
 
 
 def _read_array(file: IO[bytes], name: str) -> Array:
@@ -104,8 +145,7 @@ def to_array(value: Any, name: str) -> Array:
         value = value.detach().cpu().to_dense()
         value = (value.float() if value.is_floating_point() and value.itemsize < 4 else value).numpy()
     elif hasattr(value, "toarray"):
-        require_memory(math.prod(value.shape) * value.dtype.itemsize, "The sparse matrix, made dense,")
-        value = value.toarray()
+        value = densified(value)
     elif isinstance(value, np.ma.MaskedArray):
         value = np.ma.filled(value.astype(float), np.nan)
     try:

@@ -1,4 +1,4 @@
-"""Text files: separated values, one document a line, or aligned sequences."""
+"""Text files: separated values, or one document a line."""
 
 import csv
 import io
@@ -18,7 +18,7 @@ from reverie.engine.data.numbers import POINT
 from reverie.engine.data.readers.arrays import open_bytes
 from reverie.engine.data.readers.bulk import read_bulk
 from reverie.engine.data.readers.header import HEAD_ROWS, NUMERIC, Heading, Row, find_heading, finish, is_word
-from reverie.engine.data.readers.text import decode, read_fasta, read_text
+from reverie.engine.data.readers.text import decode, read_text, refuse_structure
 from reverie.engine.data.table import Table
 from reverie.engine.data.values import Arrays, Hints
 from reverie.engine.errors import InputError
@@ -40,10 +40,7 @@ def read_delimited(path: Path, hints: Hints) -> Table | Arrays:
     def whole() -> str:
         return read_text(path) if partial else text
 
-    if re.match(r"\s*>.*\s+[A-Za-z*.-]+\s*$", "".join(islice(_lines(text), 2))):
-        return read_fasta(whole(), path.name)
-    if re.match(r"""\s*(\[\s*[\[{]|\{\s*"|<[?!a-z]+[\s>])""", text):
-        raise InputError(f"{path.name} looks like JSON or markup, not a table. Save it as CSV.")
+    refuse_structure(text, path)
     if re.match(r"\d+::\d+::", text):  # As the larger MovieLens sets are written.
         text, partial = whole().replace("::", "\t"), False
     lines = list(islice((line for line in _lines(text) if line.strip()), HEAD_ROWS))

@@ -1,5 +1,6 @@
 """Tables whose columns already have types: data frames and Parquet files."""
 
+import io
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ import polars as pl
 from reverie.engine.data.columns import Column, settle_marks
 from reverie.engine.data.memory import require_memory
 from reverie.engine.data.numbers import POINT, parse
-from reverie.engine.data.readers.arrays import to_array
+from reverie.engine.data.readers.arrays import open_bytes, read_bytes, to_array
 from reverie.engine.data.table import Cells, Table, column_names
 from reverie.engine.data.values import Arrays
 from reverie.engine.errors import InputError
@@ -22,9 +23,11 @@ _EXACT = 2**53
 
 def read_parquet(path: Path) -> Table:
     try:
-        scan = pl.scan_parquet(path, glob=False)
-        require_memory(16 * scan.select(pl.len()).collect().item() * len(scan.collect_schema()), f"Reading {path.name}")
-        return from_frame(scan.collect(), path.name)
+        with open_bytes(path) as file:
+            scan = pl.scan_parquet(file if isinstance(file, io.BufferedReader) else read_bytes(path))
+            cells = scan.select(pl.len()).collect().item() * len(scan.collect_schema())
+            require_memory(16 * cells, f"Reading {path.name}")
+            return from_frame(scan.collect(), path.name)
     except pl.exceptions.PolarsError as error:
         raise InputError(f"Cannot read {path.name} as Parquet: {str(error).splitlines()[0]}") from None
 

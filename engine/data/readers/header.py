@@ -84,17 +84,27 @@ def find_heading(head: Sequence[Row], source: str, expected: Sequence[str] = ())
         start = next((place for place, (_, cells) in enumerate(rows) if is_data(cells)), len(rows))
         place = _best_header(rows[:start], width)
         titled = place < 0 or (used > 1 and len(rows[place][1]) in (1, width) and not any(rows[place][1][1:]))
-        if titled and start < len(rows):
-            if not _numbers_as_names(rows[start][1], [cells for _, cells in rows[start + 1 :]], numeric):
+        # A few facts, such as the source and its date, may stand above a header of years.
+        preamble = titled or 2 * filled(rows[place][1]) <= used or len(rows[place][1]) < width - 1
+        if preamble and start < len(rows):
+            unworded = numeric | {at for at, column in enumerate(columns) if start and not any(column)}
+            if _numbers_as_names(rows[start][1], [cells for _, cells in rows[start + 1 :]], unworded, start > 0):
+                place = start
+            elif titled:
                 return _headless(rows, start, width, numeric)
-            place = start
+        own = [cell for at, cell in enumerate(rows[place][1]) if at in numeric]
+        if place == 0 and not any(map(is_word, own)) and _likeness(rows[0][1], [row for _, row in rows[1:]]) > 0:
+            return _headless(rows, 0, width, numeric)  # A first row whose numbers are all missing.
     else:
         place = next((place for place, (_, cells) in enumerate(rows) if filled(cells) > used / 2), 0)
         below = [cells for _, cells in rows[place + 1 :]]
         recurring = sum(
             any(row[at : at + 1] == [cell] for row in below) for at, cell in enumerate(rows[place][1]) if cell
         )
-        if 2 * recurring > used and not _repeated_header(rows[place][1], below):
+        likeness = _likeness(rows[place][1], below)
+        unnamed = bool(expected) and all(re.fullmatch(r"(column_)?\d+", name) for name in expected)
+        like_data = 2 * recurring > used or likeness > 0 or (unnamed and likeness == 0)
+        if like_data and not (recurring and _repeated_header(rows[place][1], below)):
             return _headless(rows, place, width, numeric)
 
     line, names = rows[place]
@@ -109,6 +119,31 @@ def find_heading(head: Sequence[Row], source: str, expected: Sequence[str] = ())
         heading.first_line = rows[place + 1][0] + 1
         heading.notes.append(f"Skipped line {rows[place + 1][0]}, taken for a row of units.")
     return heading
+
+
+def _likeness(cells: list[str], below: Sequence[list[str]]) -> int:
+    """How many columns of words show that a row is data, less how many show that it is a header."""
+    votes = 0
+    others = [row for row in below if len(row) == len(cells) and row != cells]
+    if len(others) < len([row for row in below if len(row) == len(cells)]) and len(cells) > 2:
+        return 0  # It recurs whole, as a header does in files joined end to end.
+    for cell, column in zip(cells, zip(*others, strict=True), strict=False):
+        words = list(filter(is_word, column))
+        if not is_word(cell) or 2 * len(words) <= len(column):
+            continue
+        shapes = {_shape(word) for word in words}
+        if 2 * len(set(words)) <= len(words) and len(words) > 4:  # Labels.
+            votes += 1 if cell in words else -1
+        elif np.median([len(word.split()) for word in words]) >= 4:  # Sentences, which a survey asks for by a question.
+            votes += 1 if len(cell.split()) >= 4 and not cell.endswith(("?", ":")) else -1 if " " not in cell else 0
+        elif len(shapes) == 1 and re.search("[0@/]", shape := shapes.pop()):  # Codes, addresses or file names.
+            votes += 1 if _shape(cell) == shape and len(cell) > 3 else -1
+    return votes
+
+
+def _shape(cell: str) -> str:
+    """The punctuation, with "a" for each run of letters and "0" for each run of digits."""
+    return re.sub(r"\d+", "0", re.sub(r"[^\W\d_]+", "a", cell))
 
 
 def _best_header(rows: Sequence[Row], width: int) -> int:
@@ -127,7 +162,7 @@ def _best_header(rows: Sequence[Row], width: int) -> int:
     return best
 
 
-def _numbers_as_names(cells: list[str], below: Sequence[list[str]], numeric: set[int]) -> bool:
+def _numbers_as_names(cells: list[str], below: Sequence[list[str]], numeric: set[int], titled: bool) -> bool:
     """Columns called 0, 1, 2, or by years or evenly spaced wavelengths, over values that are no such thing."""
 
     def counts_up(row: list[str]) -> bool:
@@ -139,7 +174,8 @@ def _numbers_as_names(cells: list[str], below: Sequence[list[str]], numeric: set
             return True
         return (start == 0 or 1800 < start < 2100) and "." not in "".join(own) and bool((steps == 1).all())
 
-    if not below or not counts_up(cells) or any(map(counts_up, below)):
+    by_chance = len(below) // 10 if titled else 0
+    if not below or not counts_up(cells) or sum(map(counts_up, below)) > by_chance:
         return False
     values = {cell for row in below for cell in row}
     if not all(cell.isdigit() for cell in values) or not values & set(cells):

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageOps, ImageSequence
 
 from reverie.engine.data.dataset import Array
 from reverie.engine.data.memory import require_memory
@@ -36,12 +36,24 @@ def read_pictures(path: Path, shape: Sequence[int] = ()) -> Arrays:
         notes.append(f"Skipped files that are not pictures of a known kind, such as {others[0]}: {len(others):,}.")
     files, labels, tested = _arranged(files)
     sizes, modes = Counter[tuple[int, ...]](), set[str]()
+    page_counts, animated = [], []
     for file in files:
         with _opened(root / file) as picture:
-            # Only the header is read. A camera notes that it was held on its side.
-            turned = "exif" in picture.info and picture.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-            sizes[picture.size if turned else picture.size[::-1]] += 1
-            modes.add(picture.mode)
+            if picture.format in ("GIF", "PNG", "WEBP") and getattr(picture, "is_animated", False):
+                animated.append(file)
+            page_counts.append(0)
+            for page in _pages(picture):
+                # Only the header is read. A camera notes that it was held on its side.
+                turned = "exif" in page.info and page.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+                sizes[page.size if turned else page.size[::-1]] += 1
+                modes.add(page.mode)
+                page_counts[-1] += 1
+    starts = np.cumsum([0, *page_counts]).tolist()
+    count = starts[-1]
+    if animated:
+        notes.append(f"Animations, such as {animated[0]}, of which only the first frame is read: {len(animated):,}.")
+    if count > len(files):
+        notes.append(f"Each page of a TIFF file is a picture: {count:,} in all.")
     deep = set(filter(_is_deep, modes))
     colour = bool(modes - deep - {"1", "L", "LA"})
     usual = sizes.most_common(1)[0][0]
@@ -49,22 +61,39 @@ def read_pictures(path: Path, shape: Sequence[int] = ()) -> Arrays:
     chosen = tuple(shape) or (*(max(1, round(side * shrink)) for side in usual), *[3] * colour)
     if len(chosen) < 2 or chosen[2:] not in ((), (3,)):
         raise InputError(f"data.picture must be [height, width] or [height, width, 3]; got {list(chosen)}.")
-    require_memory(12 * len(files) * math.prod(chosen), f"Reading {len(files):,} pictures")
-    x = np.empty((len(files), *chosen), np.float32 if deep else np.uint8)
+    require_memory(12 * count * math.prod(chosen), f"Reading {count:,} pictures")
+    x = np.empty((count, *chosen), np.float32 if deep else np.uint8)
 
-    def fill(row: int) -> None:
-        with _opened(root / files[row]) as picture:
-            pixels = _pixels(picture, chosen)
-        x[row] = pixels / 255 if deep and pixels.dtype == np.uint8 else pixels
+    def fill(place: int) -> None:
+        with _opened(root / files[place]) as picture:
+            for row, page in enumerate(_pages(picture), starts[place]):
+                pixels = _pixels(page, chosen)
+                x[row] = pixels / 255 if deep and pixels.dtype == np.uint8 else pixels
 
     # Small pictures take less time to decode than to hand to a thread.
     in_threads(fill, range(len(files)), len(files) * math.prod(usual) * (min(usual) > 64))
     if not shape and colour and all((row == row[..., :1]).all() for row in x):
         x = x[..., 0].copy()
-    if resized := len(files) - sizes[chosen[:2]]:
+    if resized := count - sizes[chosen[:2]]:
         notes.append(f"Pictures resized to {chosen[1]}x{chosen[0]} (data.picture): {resized:,}.")
-    keys = {"file": np.array([file.as_posix() for file in files])}
-    return Arrays(x, np.array(labels) if any(labels) else None, path.name, keys, notes=tuple(notes), tested=tested)
+    names = [
+        file.as_posix() + (f", page {page + 1}" if pages > 1 else "")
+        for file, pages in zip(files, page_counts, strict=True)
+        for page in range(pages)
+    ]
+    y = np.repeat(labels, page_counts) if any(labels) else None
+    tested = count - starts[len(files) - tested]
+    return Arrays(x, y, path.name, {"file": np.array(names)}, notes=tuple(notes), tested=tested)
+
+
+def _pages(picture: Image.Image) -> Iterator[Image.Image]:
+    """The picture, or each page of a TIFF file that is not a thumbnail of another."""
+    if picture.format != "TIFF":
+        yield picture
+        return
+    for place, page in enumerate(ImageSequence.Iterator(picture)):
+        if place == 0 or not page.getexif().get(ExifTags.Base.NewSubfileType, 0) & 1:
+            yield page
 
 
 def _files_in(root: Path) -> list[Path]:
@@ -102,7 +131,7 @@ def _opened(path: Path) -> Iterator[Image.Image]:
     try:
         with Image.open(path, formats=_FORMATS) as picture:
             yield picture
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+    except (OSError, ValueError, TypeError, SyntaxError, Image.DecompressionBombError) as error:
         raise InputError(f"Cannot read the picture {path}: {error}") from None
 
 

@@ -1,18 +1,28 @@
-"""Bytes into text, and aligned sequences."""
+"""Bytes into text, and the kinds of text that are neither a table nor prose."""
 
 import re
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from charset_normalizer import from_bytes
 
-from reverie.engine.data.memory import require_memory
-from reverie.engine.data.readers.arrays import open_bytes
-from reverie.engine.data.values import Arrays
+from reverie.engine.data.readers.arrays import read_bytes
 from reverie.engine.errors import InputError
 
-_PIECE = 256 << 20
+_HEAD = 1 << 14
+_STRUCTURES = {
+    "XML or HTML": r"(?s)\s*<([?!]|[A-Za-z].*(</[A-Za-z]|/>))",
+    "YAML": r"\s*(%YAML|---\s+(- )?[\w-]+:\s)",
+    "SQL": r"(?is)(\s*+(--[^\n]*+|/\*.*?\*/;?))*+\s*"
+    r"(create table \S+ ?\(|insert into \S+ ?(\(|values)|drop table if|pragma \w+=)",
+    "a Matrix Market file": r"%%MatrixMarket",
+    "Octave's text format": r"# Created by Octave",
+    "FASTQ": r"@\S.*\s+[A-Za-z]+\s+\+",
+    "a Clustal, NEXUS, PHYLIP or GenBank file": r"CLUSTAL|MUSCLE \(|#NEXUS|LOCUS {3}|\s*\d+ +\d+\s*\n\S+ +[A-Z -]{20}",
+    "BibTeX": r"\s*@[A-Za-z]+\{",
+}
+_SETTING = re.compile(r"""\s*(- |---|\[.+\]\s*$|[\w."'-]+(:\s|:$| ?=))""")
+_NESTING = re.compile(r"(\s+|\s*- )[\w.-]+:(\s|$)|\[+[\w. -]+\]+\s*$")
 
 
 def decode(content: bytes, name: str) -> str:
@@ -26,25 +36,16 @@ def decode(content: bytes, name: str) -> str:
 
 
 def read_text(path: Path) -> str:
-    """A whole file, gzipped or not."""
-    pieces: list[bytes] = []
-    require_memory(6 * path.stat().st_size, f"Reading {path.name}")
-    with open_bytes(path) as file:
-        while piece := file.read(_PIECE):
-            pieces.append(piece)
-            require_memory(6 * sum(map(len, pieces)), f"Reading {path.name}")
-    return decode(b"".join(pieces), path.name)
+    """A whole file, compressed or not."""
+    return decode(read_bytes(path), path.name)
 
 
-def read_fasta(text: str, name: str) -> Arrays:
-    """Aligned sequences as [sequences, positions] of capital letters, with "-" for a gap."""
-    records = [record.partition("\n") for record in re.split(r"(?m)^\s*>", text.replace("\r", "\n"))[1:]]
-    names = [title.strip() for title, _, _ in records]
-    sequences = ["".join(letters.split()).upper().replace(".", "-") for _, _, letters in records]
-    for title, sequence in zip(names, sequences, strict=True):
-        if len(sequence) != len(sequences[0]):
-            raise InputError(
-                f"The sequences in {name} are not aligned: {title!r} has {len(sequence):,} positions, "
-                f"and the first has {len(sequences[0]):,}."
-            )
-    return Arrays(np.array(sequences).view("U1").reshape(len(names), -1), None, name, {"name": np.array(names)})
+def refuse_structure(text: str, path: Path) -> None:
+    """Stop at the start of a structured file that has no reader, which would otherwise pass for prose or a table."""
+    for what, opening in _STRUCTURES.items():
+        if re.match(opening, text[:_HEAD]):
+            raise InputError(f"{path.name} looks like {what}, which is not read. Save the data as CSV or JSON.")
+    lines = [line for line in text[:_HEAD].splitlines() if line.strip() and not line.lstrip().startswith(("#", ";"))]
+    nested = any(map(_NESTING.match, lines)) and sum(map(bool, map(_SETTING.match, lines))) > 0.8 * len(lines)
+    if nested or {".yaml", ".yml", ".toml", ".ini"} & set(map(str.lower, path.suffixes)):
+        raise InputError(f"{path.name} looks like YAML, TOML or INI, which is not read. Save the data as CSV or JSON.")

@@ -79,7 +79,7 @@ def test_what_cannot_fit_is_refused_with_its_size(tmp_path):
 
 
 def test_an_archive_can_hold_weights_and_a_test_part(tmp_path):
-    np.savez(tmp_path / "a.npz", x_train=X, y_train=Y, x_test=X[:7], y_test=Y[:7], w=Y + 1)
+    np.savez(tmp_path / "a.npz", x_train=X, y_train=Y, x_test=X[:7] + 1, y_test=Y[:7], w=Y + 1)
     dataset = whole(tmp_path / "a.npz", weight="w")
     assert (len(dataset.test), dataset.train.weight[:3].tolist()) == (7, [0.5, 1, 1.5])
     np.savez(tmp_path / "b.npz", X, Y)
@@ -146,9 +146,6 @@ def test_gaps_in_an_array_are_filled_and_flagged():
     assert np.argwhere(~dataset.train.known).tolist() == [[2, 1]]
 
 
-def test_an_archive_pairs_any_usual_names_and_a_sparse_one_is_not_misread(tmp_path):
+def test_an_archive_pairs_any_usual_names(tmp_path):
     np.savez(tmp_path / "a.npz", X=np.eye(3), labels=[2, 0, 1])
     assert read(tmp_path / "a.npz").y.tolist() == [2, 0, 1]
-    sparse.save_npz(tmp_path / "b.npz", sparse.csr_array(np.eye(3)))
-    with pytest.raises(InputError, match="sparse matrix"):
-        read(tmp_path / "b.npz")

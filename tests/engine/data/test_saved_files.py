@@ -161,7 +161,7 @@ def test_the_header_is_found(tmp_path, content, names, rows):
         (CLEAN.replace("yes\n", "yes\noops\n", 1), "line 4: there are 1 cells"),
         ("", "is empty"),
         ("a,b,sold\n", "no rows"),
-        ('[{"a": 1}]', "JSON"),
+        ('[{"a": 1]', "JSON"),
         (bytes(range(256)) * 4, "not text"),
         (gzip.compress(CLEAN.encode())[:-30], "Cannot read"),
         (b"PK\x03\x04 broken", "Cannot read"),
