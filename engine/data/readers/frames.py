@@ -68,7 +68,7 @@ def _series(name: str, column: Any) -> pl.Series:
     if isinstance(column, list) and all(cell is None or isinstance(cell, str) for cell in column):
         return pl.Series(name, column, pl.String)
     if getattr(getattr(column, "dtype", None), "tz", None):
-        column = column.dt.tz_convert(None)
+        return pl.Series(name, [str(time) for time in column], pl.String)  # As text, each time keeps its offset.
     values = to_array(column, name) if hasattr(column, "detach") else np.asarray(column)
     if values.ndim != 1 and values.shape[1:] != (1,):
         raise InputError(f"The column {name!r} must hold one value a row; its shape is {values.shape}.")

@@ -83,6 +83,12 @@ def test_a_time_that_wobbles_is_still_one_step():
         assert (data.rows, data.coding.season) == (200, season)
 
 
+def test_a_frames_time_zone_is_kept():
+    frame = pd.DataFrame({"v": noise(96)}, MONTHS.tz_localize("Asia/Tokyo"))
+    history = series(frame).train.history
+    assert history.timeline.spell(history.ticks[:1]) == ["2015-01-01"]
+
+
 def test_a_rare_opening_is_left_out_and_named():
     days = DAYS[(DAYS.day_of_week < 6) | (DAYS == "2024-03-03")]
     data = series({"date": days, "v": noise(len(days))})
