@@ -51,7 +51,7 @@ def read_stockholm(path: Path, hints: Hints) -> Arrays:
         raise InputError(f"{path.name} holds {len(found):,} alignments. Give a file with one.")
     (alignment,) = found
     letters = _letters([str(record.seq) for record in alignment])
-    inserts = np.strings.islower(letters).any(axis=0)
+    inserts: Array = np.asarray(np.strings.islower(letters).any(axis=0))
     if reference := alignment.column_annotations.get("reference_annotation"):
         inserts = np.isin(list(reference), list(".-~_"))
     inserts &= ~np.strings.isupper(letters).any(axis=0)

@@ -45,7 +45,8 @@ _REFUSALS = {
 }
 _JSON_VALUE = r'("[^"\n]*+"|-?\d[\d.eE+-]*+|true|false|null|NaN)'
 _OPENINGS = {
-    "json": rf"""\s*+(\{{\s*+(["']|\}}|\Z)|\{{ *\r?\n|\[\s*+(\[\s*+[\[{{"\d-]|[{{\]]))"""
+    "json": r"(\s*+(//|#|/\*|```)[^\r\n]*+)*+"  # With a comment above, it is faulty JSON and still not prose.
+    rf"""\s*+(\{{\s*+(["']|\}}|\Z)|\{{ *\r?\n|\[\s*+(\[\s*+[\[{{"\d-]|[{{\]]))"""
     rf"|\s*+\[\s*+{_JSON_VALUE}\s*+(,\s*+{_JSON_VALUE}\s*+)*+(\]\s*+(\Z|\[)|,?\s*+\S*\Z)",
     "arff": r"(?i)(\s*+[%#][^\r\n]*+)*+\s*+@(relation|attribute)\s",
     "stockholm": r"\s*+# STOCKHOLM",
@@ -76,7 +77,7 @@ def identify(path: Path) -> str:
     for kind, opening in _OPENINGS.items():
         if re.match(opening, text):
             return kind
-    if suffix in (".json", ".jsonl", ".ndjson") and text.lstrip().startswith(("{", "[", '"')):
+    if suffix in (".json", ".jsonl", ".ndjson") and text.lstrip().startswith(("{", "[", '"', "/", "`")):
         return "json"
     return "libsvm" if _is_libsvm(text) else TEXT
 

@@ -210,6 +210,8 @@ def test_inserts_are_left_out_of_an_alignment(content, sequences):
         (zipped(), "is empty"),
         (LINES + '{"size": \n', "line 14: this is not valid JSON"),
         (json.dumps({"train": RECORDS, "test": RECORDS}), r"several lists.*'train' \(12\), 'test' \(12\)"),
+        ("// Exported today\n" + LINES, "line 1: this is not valid JSON"),
+        (f"```json\n{json.dumps(RECORDS)}\n```\n", "line 1: this is not valid JSON"),
         ('{"a": [1, 2, 3], "b": [1, 2]}', "do not make one table"),
         ("[" * 5000 + "1", "Cannot read"),
         (ARFF + "1,Köln,a\n2,5%\n", "line 9"),
