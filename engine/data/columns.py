@@ -33,6 +33,9 @@ _NAMED_AS_MEASURE = re.compile(
     r"(?i)^(x\d?|t)$|(^|[\W_])"
     r"(time|time(step|stamp)|step|second|sec|minute|hour|hr|day|week|month|quarter|year|yr|period|epoch|age)s?($|[\W_])"
 )
+_NAMED_AS_COUNTER = re.compile(
+    r"(?i)(^|[\W_])(line|row|seq|sequence|serial|rec|record|entry|obs|case|ticket|invoice|counter|key|no|nr)$"
+)
 NAMED_AS_ID = re.compile(
     r"(?i:(^|[\W_])(id|uuid|guid)$|^id[\W_]|^(index|idx|row|rownames?|no\.?|nr\.?|#|user_?id)$"
     r"|^(unnamed: 0(\.\d+)?|__index_level_\d+__|level_0|\.\.\.1|s[lr]?\W+no\.?)$"  # A saved frame's row numbers.
@@ -250,7 +253,7 @@ def _guess(table: Table, name: str, missing: Sequence[str], case: Case) -> Colum
         column = _guess_number(table, name, missing)
         if column:
             return column
-    if dates.DATE_LIKE.search(lines):
+    if dates.DATE_LIKE.search(lines) and not dates.lack_years(text):
         unread = np.count_nonzero(np.isnat(dates.parse_dates(text).values))
         if unread <= max(0.1 * len(text), len(text) > 4):
             return Column(name, "date", kind="date", key=True)
@@ -295,6 +298,10 @@ def _is_counter(table: Table, name: str, values: Array) -> bool:
         return False
     if table.headed and name == "column_1":
         return True
+    if _NAMED_AS_COUNTER.search(name) and not _NAMED_AS_MEASURE.search(name):
+        gaps = np.diff(np.sort(values))
+        if (gaps == gaps[0]).all():  # In any order, and at any step.
+            return True
     steps = np.diff(values)
     if name.lower().endswith("id") and (steps > 0).all():
         return True

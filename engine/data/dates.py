@@ -27,7 +27,8 @@ _LONG, _SHORT = r"^\d\d?-\d\d?-\d{4}$", r"^\d\d?-\d\d?-\d\d$"
 _PLAIN = (
     (r"^\d{4}-\d\d?-\d\d?$", "%Y-%m-%d"),
     (r"^\d{4}-\d\d$", "%Y-%m"),
-    (r"^\d\d?-\d{4}$", "%m-%Y"),
+    (r"^\d{4}-w\d\d?-\d$", "%G-w%V-%u"),
+    (r"^\d\d?-(19|20)\d\d$", "%m-%Y"),
     (r"^\d\d?-[a-z]{3}-\d{4}$", "%d-%b-%Y"),
     (r"^\d\d?-[a-z]{3}-\d\d$", "%d-%b-%y"),
     (r"^[a-z]{3}-\d\d?-\d{4}$", "%b-%d-%Y"),
@@ -49,6 +50,7 @@ _RESPELLINGS = (
     (r"(\d)(st|nd|rd|th)\b", "${1}"),
     (rf"({_MONTHS})[a-z]*", "-${1}-"),
     (r"^(\d{4})m(\d\d)$", "${1}-${2}"),
+    (r"^(\d{4})\W?w(\d\d?)$", "${1}-w${2}-1"),
     *((rf"^(\d{{4}})\W?q{q}$|^q{q}\W?(\d{{4}})$", f"${{1}}${{2}}-{3 * q - 2:02}") for q in (1, 2, 3, 4)),
 )
 _FEWEST_TO_OVERRULE = 3
@@ -141,6 +143,13 @@ def uniform_dates(text: pl.Series, order: str = "") -> Dates | None:
     return None if values is None else Dates(values, order)
 
 
+def lack_years(text: pl.Series) -> bool:
+    """Whether cells such as Jan-15 are days of no stated year, and not months: many numbers go with few months."""
+    parts = text.str.extract_groups(r"^(?<month>[A-Za-z]+)\W+(?<number>\d\d?)$").struct.unnest().drop_nulls()
+    numbers = parts["number"].cast(pl.Int64)
+    return bool(numbers.is_between(1, 31).all() and numbers.n_unique() > 2 * parts["month"].n_unique())
+
+
 def parse_clock(text: pl.Series, local: bool = False) -> Array:
     """Times of day, as dates on the first day of 1970. They are in UTC where an offset was written, unless `local`."""
     parts = text.str.to_lowercase().str.extract_groups(f"^{_CLOCK}$").struct.unnest()
@@ -171,7 +180,10 @@ def _read_days(text: pl.Series, formats: tuple[tuple[str, str], ...]) -> pl.Seri
     for shape, form in formats:
         fits = text.str.contains(shape)
         if fits.any():
-            days = days.zip_with(days.is_not_null(), text.set(~fits, None).str.to_date(form, strict=False))
+            cells = text.set(~fits, None)
+            if "%d" not in form and "%u" not in form:  # Polars cannot read every month without a day.
+                cells, form = cells + "-1", f"{form}-%d"
+            days = days.zip_with(days.is_not_null(), cells.str.to_date(form, strict=False))
     return days
 
 

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import re
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
+from reverie.engine.data import time_columns
 from reverie.engine.data.columns import CONSTANT, NAMED_AS_ID, ROW_NUMBER, Column
 from reverie.engine.data.dataset import Array
 from reverie.engine.data.features import seconds
@@ -33,8 +35,13 @@ def group_numbers(table: Table, column: Column) -> Array:
     return np.where(np.isnan(cells), len(cells) + np.arange(len(cells)), numbers)
 
 
-def find_group(table: Table, columns: list[Column], target: Labels | Array, hashes: Array) -> Column | None:
-    """The id-like column that fixes the target. `hashes` are those of the rows' inputs and target."""
+def find_group(
+    table: Table, columns: list[Column], target: Labels | Array, hashes: Array, nearly: bool = False
+) -> Column | None:
+    """The id-like column that fixes the target. `hashes` are those of the rows' inputs and target.
+
+    With `nearly`, a column that is named as a case, such as a patient, need only come close.
+    """
     outcomes = target.codes if isinstance(target, Labels) else target[:, 0]
     rows = np.flatnonzero(labelled(target))
     if len(rows) > _SAMPLE:
@@ -46,18 +53,23 @@ def find_group(table: Table, columns: list[Column], target: Labels | Array, hash
         if column.role in ("target", "date") or column.reason in (CONSTANT, ROW_NUMBER):
             continue
         named = bool(NAMED_AS_ID.search(column.name) or NAMED_AS_CASE.fullmatch(column.name))
+        if nearly and not NAMED_AS_CASE.fullmatch(column.name):
+            continue
         chosen = rows if named else distinct
         ids = _ids(table, column, chosen)
         if ids is None:
             continue
         is_measure = column.kind == "number" and not named and not _numbers_blocks(column.read(table))
-        if not _fixes(ids, outcomes[chosen], is_measure):
+        if nearly and not _nearly_fixes(ids, outcomes[chosen], isinstance(target, Labels)):
+            continue
+        if not nearly and not _fixes(ids, outcomes[chosen], is_measure):
             continue
         sizes = np.bincount(group_numbers(table, column))[: len(table)]
         sizes = sizes[sizes > 0]
         if isinstance(target, Labels) and len(sizes) < 2 * len(target.names):
             continue  # It is another name for the class.
-        if (len(sizes) >= 10 and named) or (len(sizes) >= 20 and np.median(sizes) <= 30):
+        fewest = 6 if NAMED_AS_CASE.fullmatch(column.name) else 10
+        if (len(sizes) >= fewest and named) or (len(sizes) >= 20 and np.median(sizes) <= 30):
             found.append((not named, len(sizes), columns.index(column)))
     return columns[min(found)[2]] if found else None
 
@@ -97,20 +109,44 @@ def _fixes(ids: Array, outcomes: Array, is_measure: bool) -> bool:
     return len(ranks) > 2 and np.mean(np.diff(ranks) ** 2.0) > ranks.var()
 
 
-def times_of(table: Table, column: Column) -> Array:
-    """A column of dates or numbers as numbers that grow with time, with NaN for a missing cell."""
-    if column.role == "date":
-        return seconds(replace(column, kind="date").read(table))
-    if column.kind != "number" and column.reason != ROW_NUMBER:
+def _nearly_fixes(ids: Array, outcomes: Array, are_classes: bool) -> bool:
+    """Whether rows with the same id differ in their outcome far less than any two rows do."""
+    order = np.argsort(ids)[: np.count_nonzero(~np.isnan(ids))]
+    same_id = np.diff(ids[order]) == 0
+    if same_id.sum() < 30:
+        return False
+    ranks = np.sort(outcomes).searchsorted(outcomes[order])
+    gaps = [np.diff(ranks)[same_id], np.diff(np.random.default_rng(0).permutation(ranks))]
+    within, between = (np.mean(each != 0 if are_classes else each**2.0) for each in gaps)
+    return bool(within < 0.25 * between)
+
+
+def times_of(table: Table, column: Column, columns: list[Column]) -> Array:
+    """A column of dates or numbers as numbers that grow with time, with NaN for a missing cell.
+
+    Other `columns` may hold its finer parts: the month of a year, or the hour of a date.
+    """
+    if column.role != "date" and column.kind != "number" and column.reason != ROW_NUMBER:
         raise InputError(f"data.split=time needs dates or numbers in data.group, and {column.name!r} holds neither.")
-    numbers: Array = replace(column, kind="number").read(table)
-    return numbers
+    column = replace(column, kind="date" if column.role == "date" else "number")
+    free = {each.name: each for each in columns if each.role in ("number", "category")} | {column.name: column}
+    parts = time_columns.find_time(table, free, {})
+    if len(parts) > 1 and column.name in (parts.get("whole"), parts.get("year")):
+        for part, name in parts.items():
+            if part != "whole":
+                free[name] = replace(free[name], kind="category" if part in ("month", "quarter") else "number")
+        with suppress(InputError):  # Those columns only looked like parts of a date.
+            finer = seconds(time_columns.read_times(table, free, parts, []))
+            if _is_series(finer):
+                return finer
+    times: Array = column.read(table)
+    return seconds(times) if column.kind == "date" else times
 
 
 def find_time(table: Table, columns: list[Column], required: bool) -> Column | None:
     """The column by which the table is a series. If one is `required`, any time will do."""
     candidates = [column for column in columns if _is_time(table, column)]
-    series = (column for column in candidates if _is_series(times_of(table, column)))
+    series = (column for column in candidates if _is_series(times_of(table, column, columns)))
     return next(series, candidates[0] if candidates and required else None)
 
 

@@ -64,6 +64,10 @@ def choose_holdout(
                 return Holdout("group", ids.name, copies)
         if settings.split != "group" and (times := find_time(source.table, source.columns, settings.split == "time")):
             return Holdout("time", times.name)
+        if settings.split != "time" and target is not None:
+            ids = find_group(source.table, source.columns, target, repeats.hashes, nearly=True)
+            if ids:
+                return Holdout("group", ids.name, copies)
     if settings.split == "time":
         return Holdout("time")
     if settings.split == "group" and len(np.unique(repeats.hashes)) == len(repeats.hashes):
@@ -79,7 +83,7 @@ def group_rows(holdout: Holdout, hashes: Array, source: Columns | None = None) -
 
     column = source.named(holdout.column)
     if holdout.split == "time":
-        return np.nan_to_num(times_of(source.table, column), nan=-np.inf)  # Rows without a time train.
+        return np.nan_to_num(times_of(source.table, column, source.columns), nan=-np.inf)  # Rows without a time train.
     groups = group_numbers(source.table, column)
     return _joined(groups, hashes) if holdout.copies else groups
 

@@ -1,5 +1,6 @@
 """Decides whether letter case tells the labels of a column apart, and says what came of it."""
 
+import re
 from collections.abc import Sequence
 
 from reverie.engine.caveats import Caveat
@@ -8,6 +9,8 @@ from reverie.engine.settings.data import Case
 
 _SHORT_WORDS = {"no", "ok", "on", "in", "up", "ja", "si"}
 """Beside longer labels these are words and not codes, as No is beside Yes."""
+_PAIR_OF_LETTERS = re.compile(r"[A-Za-z][/|][A-Za-z]")
+"""A genotype, such as A/a."""
 
 
 def choose_case(spellings: Sequence[str], given: Case) -> Case:
@@ -17,6 +20,8 @@ def choose_case(spellings: Sequence[str], given: Case) -> Case:
     groups = case_variants(spellings)
     if any(sum(map(_is_mixed, group)) > 1 for group in groups):
         return "keep"  # Nobody types AaBb and aaBb for one thing.
+    if groups and all(_PAIR_OF_LETTERS.fullmatch(group[0]) for group in groups):
+        return "keep"
     short = {group[0].casefold() for group in groups if len(group[0]) <= 2}
     if short and short <= _SHORT_WORDS and max(map(len, spellings)) > 2:
         return "merge"
@@ -43,4 +48,4 @@ def case_notes(column: str, labels: Labels, is_id: bool = False) -> list[str]:
 
 
 def _shown(groups: Sequence[Sequence[str]]) -> str:
-    return listed(["/".join(group) for group in groups], 4)
+    return listed([(" and " if "/" in group[0] else "/").join(group) for group in groups], 4)

@@ -124,6 +124,7 @@ def test_a_missing_code_can_be_given_for_one_column():
         (["A", "a", "b"], "auto", 3, "A/a"),
         (["AA", "Aa", "aa"], "auto", 3, "AA/Aa/aa"),
         (["AaBb", "aaBb", "AABB"], "auto", 3, "AABB/AaBb/aaBb"),
+        (["A/A", "A/a", "a/a"], "auto", 3, "A/A and A/a and a/a"),
         (["Male", "male", "Female"], "auto", 2, "Male/male"),
         (["Yes", "No", "no"], "auto", 2, "No/no"),
         (["A", "a", "b"], "merge", 2, "A/a"),

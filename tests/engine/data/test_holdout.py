@@ -206,3 +206,56 @@ def test_clean_tables_are_split_at_random_without_a_remark(name):
     dataset = prepared(getattr(datasets, f"load_{name}")(as_frame=True).frame)
     assert dataset.split == "random"
     assert not caveats_in(dataset.notes)
+
+
+@pytest.mark.parametrize("real", [False, True])
+def test_a_patient_who_nearly_fixes_the_target_is_a_group(rng, real):
+    frame = visits(rng, [f"P{n}" for n in range(60)]).rename(columns={"key": "patient_id"})
+    frame.loc[rng.random(480) < 0.06, "target"] = "ill"
+    if real:
+        frame["target"] = np.repeat(rng.normal(size=60), 8) + rng.normal(0, 0.1, 480)
+    dataset = prepared(frame)
+    assert are_apart(dataset, frame.patient_id)
+    assert dataset.coding.columns["patient_id"] == "ignored"
+    assert prepared(frame.assign(target=rng.permutation(frame.target))).split == "random"
+
+
+def test_a_few_speakers_are_groups(rng):
+    speaker = np.repeat(np.arange(8), 30)
+    assert are_apart(prepared(cases(rng, 240).assign(speaker=speaker, target=speaker % 2)), speaker)
+
+
+STEPS = np.arange(120)
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        {"year": 2020 + STEPS // 12 % 5, "month": STEPS % 12 + 1},
+        {"date": DAYS[STEPS // 24 % 5], "hour": STEPS % 24},
+    ],
+)
+def test_a_time_in_two_columns_orders_the_table(rng, times):
+    dataset = prepared(cases(rng, 120).assign(**times).head(60))
+    assert dataset.test.index.tolist() == list(range(54, 60))
+
+
+@pytest.mark.parametrize("form", ["%b-%y", "%B %Y", "%m/%Y", "%Y %b", "%G-W%V"])
+def test_months_and_weeks_are_dates(rng, form):
+    dates = pd.date_range("2015-01-01", periods=100, freq="W-MON" if "W" in form else "MS")
+    dataset = prepared(cases(rng, 100).assign(when=dates.strftime(form)[::-1]))
+    assert dataset.test.index.tolist() == list(range(10))
+
+
+def test_days_of_no_stated_year_are_not_taken_for_months(rng):
+    assert prepared(cases(rng, 200).assign(when=DAYS.strftime("%b-%d"))).coding.columns["when"] == "ignored"
+
+
+def test_a_column_named_as_a_counter_is_ignored_in_any_order_and_at_any_step(rng):
+    for values in (rng.permutation(100) + 5000, np.arange(100) * 10, np.arange(1901, 2001)):
+        assert prepared(cases(rng, 100).assign(record=values)).coding.columns["record"] == "ignored"
+
+
+def test_a_duration_beside_a_date_does_not_reorder_the_rows(rng):
+    frame = cases(rng, 200).assign(date=DAYS[:50].repeat(4), hours=rng.integers(1, 200, 200))
+    assert prepared(frame).test.index.tolist() == list(range(180, 200))
