@@ -208,7 +208,10 @@ def settle_marks(table: Table, columns: Sequence[Column], given: str = "", usual
 def hints_for(columns: Sequence[Column]) -> Hints:
     """What training knows of a table that is to be read as it was."""
     verbatim = [column.name for column in columns if column.key or column.kind in ("category", "text")]
-    return Hints([each.name for each in columns], verbatim, comma=any(each.style == numbers.COMMA for each in columns))
+    comma = any(column.style == numbers.COMMA for column in columns)
+    kinds = [column.kind for column in columns if column.kind and column.role in ("number", "category", "text")]
+    worded = 0 if set(kinds) <= {"number"} else len(kinds)
+    return Hints([column.name for column in columns], verbatim, comma=comma, worded=worded)
 
 
 def _settle_dates(table: Table, columns: Sequence[Column], given: str) -> None:

@@ -72,6 +72,10 @@ class ArraySchema(Schema):
     """Where the indices of a libsvm file started."""
     case: Case = "merge"
     """Of the target's labels."""
+    letters: bool = False
+    """Whether the inputs are letters, and not numbers."""
+    worded: bool = False
+    """Whether the target is text, so that 007 is not 7."""
 
     @classmethod
     def fit(cls, data: Arrays, settings: DataSettings, needs: Needs) -> tuple[ArraySchema, Values]:
@@ -97,7 +101,9 @@ class ArraySchema(Schema):
         targets = [] if y is None or role == "ignored" else [name]
         schema = cls(picture, targets, classify, settings.weight, list(settings.missing), shape, data.first_index)
         from_folders = "file" in data.keys
+        schema.letters = data.x.dtype == "U1"
         if y is not None and y.dtype.kind == "U":
+            schema.worded = True
             schema.case = "keep" if from_folders else choose_case(np.unique(y).tolist(), settings.case)
         values = schema.read(data)
         if isinstance(values.target, Labels):
@@ -114,11 +120,20 @@ class ArraySchema(Schema):
         self.case = "keep"
 
     def read(self, source: Any) -> Values:
-        data = read(source, Hints(picture=self.picture, width=math.prod(self.shape), first_index=self.first_index))
+        data = read(
+            source,
+            Hints(
+                picture=self.picture,
+                worded=1 if self.letters else 0,
+                width=math.prod(self.shape),
+                first_index=self.first_index,
+            ),
+        )
         if not isinstance(data, Arrays):
             from reverie.engine.data.readers.frames import to_arrays
 
-            data = to_arrays(data, math.prod(self.shape), self.targets[0] if self.targets else "y")
+            target = self.targets[0] if self.targets else "y"
+            data = to_arrays(data, math.prod(self.shape), target, letters=self.letters, worded=self.worded)
         x = blank_inputs(self._flat(data), self.missing)
         if x.dtype.kind == "f" and any(np.isinf(x[block]).any() for block in blocks(*x.shape)):
             row, column = np.argwhere(np.isinf(x))[0] + 1

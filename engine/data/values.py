@@ -70,6 +70,8 @@ class Hints:
     """The shape that pictures are brought to."""
     comma: bool = False
     """Whether the decimal mark is expected to be a comma, so that 1.234 may be thousands."""
+    worded: int = 0
+    """How many cells a row of results has, if some are words: nothing in a .txt shows that they are no header."""
     width: int = 0
     """How many values a row of an array had in training."""
     first_index: int | None = None

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import csv
+import io
 import math
 import os
 from collections.abc import Iterator, Mapping
@@ -82,11 +84,17 @@ def csv_text(
 
 
 def plain_text(values: Array) -> Iterator[str]:
-    """A line for each row. Letters are joined, and other values are spaced."""
+    """A line for each row. Letters are joined, and other values are spaced, in quotes if they hold a space."""
     flat = values.reshape(len(values), -1)
     between = "" if flat.dtype == "U1" else " "
     for block in blocks(*flat.shape):
-        yield "".join(between.join(row) + "\n" for row in flat[block].astype(str).tolist())
+        rows = flat[block].astype(str).tolist()
+        if flat.dtype.kind in "OU" and between and flat.shape[1] > 1:
+            text = io.StringIO()
+            csv.writer(text, delimiter=between, lineterminator="\n").writerows(rows)
+            yield text.getvalue()
+        else:
+            yield "".join(between.join(row) + "\n" for row in rows)
 
 
 def _defused(text: pl.Series) -> pl.Series:

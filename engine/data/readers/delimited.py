@@ -20,7 +20,7 @@ from reverie.engine.data.readers.bulk import read_bulk
 from reverie.engine.data.readers.header import HEAD_ROWS, NUMERIC, Heading, Row, find_heading, finish, is_word
 from reverie.engine.data.readers.text import decode, read_text, refuse_structure
 from reverie.engine.data.table import Table
-from reverie.engine.data.values import Arrays, Hints
+from reverie.engine.data.values import Arrays, Hints, fold
 from reverie.engine.errors import InputError
 
 HEAD_BYTES = 1 << 18
@@ -50,6 +50,9 @@ def read_delimited(path: Path, hints: Hints) -> Table | Arrays:
             bits = np.array(patterns).view("U1").reshape(len(patterns), -1) == "1"
             return Arrays(bits.astype(np.uint8), None, path.name)
     separator = _separator(lines, tabular=bool({".csv", ".tsv"} & set(map(str.lower, path.suffixes))))
+    if path.suffix.lower() == ".txt" and separator in (None, " ", _NONE) and (spaced := _results(lines, hints)):
+        heading = Heading([""] * hints.worded, 1, headed=False)
+        return _collect(_rows(whole(), spaced, path.name, strict=True), heading, path.name, spaced, POINT)
     if separator is None:
         documents = pl.Series(list(_lines(whole()))).str.strip_chars()
         numbers = np.flatnonzero((documents != "").to_numpy())
@@ -75,6 +78,18 @@ def read_delimited(path: Path, hints: Hints) -> Table | Arrays:
     rows = (row for row in _rows(text, separator, path.name, strict=True) if row[0] >= heading.first_line)
     require_memory(16 * len(heading.names) * text.count("\n"), f"Reading {path.name}")
     return _collect(rows, heading, path.name, separator, decimal)
+
+
+def _results(lines: Sequence[str], hints: Hints) -> str:
+    """The separator of these lines if they are rows of results with no header, as `--out` writes them."""
+    separator = _NONE if hints.worded == 1 else " "
+    text = "".join(lines)
+    if not hints.worded or {len(cells) for _, cells in _rows(text, separator, "", strict=False)} != {hints.worded}:
+        return ""
+    first, last = lines[0].split(), lines[-1].split()
+    named = set(map(fold, [lines[0], *first])) & set(map(fold, hints.names))
+    over_numbers = separator == " " and all(map(is_word, first)) and any(map(NUMERIC.fullmatch, last))
+    return "" if named or over_numbers else separator
 
 
 def _lines(text: str) -> Iterator[str]:

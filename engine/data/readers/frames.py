@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from reverie.engine.data.columns import Column, settle_marks
+from reverie.engine.data.dataset import Array
 from reverie.engine.data.memory import require_memory
 from reverie.engine.data.numbers import POINT, parse
 from reverie.engine.data.readers.arrays import open_bytes, read_bytes, to_array
@@ -128,19 +129,37 @@ def from_arrays(data: Arrays, one_row: bool = False) -> Table:
     return from_frame(to_polars(columns), data.name)
 
 
-def to_arrays(table: Table, width: int, target: str) -> Arrays:
-    """A table of numbers for a model that was trained on an array, with the target if it has one more."""
+def to_arrays(table: Table, width: int, target: str, *, letters: bool = False, worded: bool = False) -> Arrays:
+    """A table for a model that was trained on an array, with the target if it has one more column.
+
+    The array held numbers, or else `letters`. With `worded`, its target was text.
+    """
     extra = (
         next(filter(None, map(table.find, (target, PAIRED, "target", "label"))), None)
         if len(table.cells) > width
         else None
     )
-    columns = [Column(name, "number", kind="number") for name in table.cells if name != extra]
-    settle_marks(table, columns, usual=POINT)
-    notes = list(table.notes)
-    x = np.column_stack([column.read(table, notes) for column in columns])
+    names, notes = [name for name in table.cells if name != extra], list(table.notes)
+    x = _letters(table, names) if letters else _numbers(table, names, notes)
     y = None
     if extra is not None:
         parsed = parse(table, extra)
-        y = table.written(extra).astype(str) if len(parsed.strays) else parsed.values(parsed.mark)
+        y = table.written(extra).astype(str) if worded or len(parsed.strays) else parsed.values(parsed.mark)
     return Arrays(x, y, table.name, notes=tuple(notes))
+
+
+def _numbers(table: Table, names: list[str], notes: list[str]) -> Array:
+    cells = {name: table.cells[name] for name in names}
+    for name, column in cells.items():
+        if isinstance(column, pl.Series):
+            cells[name] = column.replace({"True": "1", "False": "0"})
+    table = table.renamed(cells)
+    columns = [Column(name, "number", kind="number") for name in names]
+    settle_marks(table, columns, usual=POINT)
+    return np.column_stack([column.read(table, notes) for column in columns])
+
+
+def _letters(table: Table, names: list[str]) -> Array:
+    """From a column for each letter, or one column of whole sequences."""
+    cells = np.column_stack([table.written(name) for name in names]).astype(str)
+    return cells.view("U1") if len(names) == 1 else cells

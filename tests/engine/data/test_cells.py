@@ -201,13 +201,25 @@ def test_na_is_a_label_among_codes_like_it(tmp_path, labels, missing, is_label):
     assert (coding.apply(saved(tmp_path, {"area": [99], "y": ["NA"]}, "new.csv")).y[0] >= 0) == is_label
 
 
-@pytest.mark.parametrize("suffix", [".csv", ".npy"])
-@pytest.mark.parametrize("labels", [["+ve", "-ve"], ["NA", "EU"], ["=x", "@y", "007"], ["True", "False"]])
+@pytest.mark.parametrize("suffix", [".csv", ".npy", ".txt"])
+@pytest.mark.parametrize(
+    "labels", [["+ve", "-ve"], ["NA", "EU"], ["=x", "@y", "007"], ["True", "False"], ["New York", "Rome"]]
+)
 def test_a_table_of_results_reads_back(tmp_path, labels, suffix):
-    dataset = prepared(with_labels(labels, "=kind"), Needs())
-    answer = as_inputs(dataset.train.x, dataset.coding)
-    write(path := tmp_path / f"out{suffix}", answer.values, answer.columns)
-    np.testing.assert_allclose(dataset.coding.apply(path).x, dataset.train.x, atol=1e-5)
+    table = with_labels(labels, "=kind")
+    for source in (table, {"=kind": table["=kind"]}):
+        dataset = prepared(source, Needs())
+        answer = as_inputs(dataset.train.x, dataset.coding)
+        write(path := tmp_path / f"out{suffix}", answer.values, answer.columns)
+        np.testing.assert_allclose(dataset.coding.apply(path).x, dataset.train.x, atol=1e-5)
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".npy", ".txt"])
+@pytest.mark.parametrize("states", [list("ACG-"), [True, False]])
+def test_an_array_of_results_reads_back(tmp_path, states, suffix):
+    dataset = prepared(np.random.default_rng(0).choice(states, (ROWS, 8)), DISCRETE)
+    write(path := tmp_path / f"out{suffix}", as_inputs(dataset.train.x, dataset.coding).values)
+    np.testing.assert_array_equal(dataset.coding.apply(path).x, dataset.train.x)
 
 
 def test_new_values_are_counted_by_column():
