@@ -36,6 +36,7 @@ _NAMED_AS_MEASURE = re.compile(
 _NAMED_AS_COUNTER = re.compile(
     r"(?i)(^|[\W_])(line|row|seq|sequence|serial|rec|record|entry|obs|case|ticket|invoice|counter|key|no|nr)$"
 )
+_NAMED_AS_ACCOUNT = re.compile(r"(?i)user([\W_]?name)?|login|handle")
 NAMED_AS_ID = re.compile(
     r"(?i:(^|[\W_])(id|uuid|guid)$|^id[\W_]|^(index|idx|row|rownames?|no\.?|nr\.?|#|user_?id)$"
     r"|^(unnamed: 0(\.\d+)?|__index_level_\d+__|level_0|\.\.\.1|s[lr]?\W+no\.?)$"  # A saved frame's row numbers.
@@ -99,7 +100,7 @@ class Column:
         if self.kind != "category":
             return []
         labels = self.read(table)
-        notes = case_notes(self.name, labels, is_id=bool(NAMED_AS_ID.search(self.name)))
+        notes = case_notes(self.name, labels, is_id=_holds_ids(self.name))
         for label in (spelling.removeprefix(NOT) for spelling in self.spellings if spelling.startswith(NOT)):
             if label in labels.names:
                 notes.append(f"In {self.name!r}, {label} is a label. If it means missing, set data.missing={label}.")
@@ -187,7 +188,11 @@ def type_columns(table: Table, settings: DataSettings) -> list[Column]:
 
 
 def _case_of(table: Table, name: str, given: Case) -> Case:
-    return "keep" if NAMED_AS_ID.search(name) else choose_case(table.distinct(name).to_list(), given)
+    return "keep" if _holds_ids(name) else choose_case(table.distinct(name).to_list(), given)
+
+
+def _holds_ids(name: str) -> bool:
+    return bool(NAMED_AS_ID.search(name) or _NAMED_AS_ACCOUNT.fullmatch(name))
 
 
 def settle_marks(table: Table, columns: Sequence[Column], given: str = "", usual: str = "") -> None:

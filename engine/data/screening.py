@@ -8,6 +8,7 @@ import numpy as np
 from reverie.engine.caveats import Caveat
 from reverie.engine.data.dataset import Array
 from reverie.engine.data.features import seconds, spell_date
+from reverie.engine.data.gaps import numeric_codes
 from reverie.engine.data.schema import WHOLE, Schema, Values
 from reverie.engine.data.values import Labels, in_threads, listed, place_of
 from reverie.engine.data.wild import most_wild, wild_cells
@@ -26,8 +27,10 @@ class WildCell:
 def screen(values: Values, schema: Schema, with_target: bool) -> list[int]:
     """The rows with a wild input, or a wild target if it is modelled. A note in `values` names the cells."""
     columns = list(_numbers(values, schema, with_target))
+    wild_classes = _wild_classes(values.target, schema) if with_target else []
     for strictness, most in ((1, most_wild(values.rows) + 2), (_STRICT, 3 + values.rows // 10)):
         cells = _spare_classes(_wild_among(columns, strictness), values.target if with_target else None)
+        cells = sorted(cells + wild_classes)
         rows = sorted({cell.row for cell in cells})
         if len(rows) <= most:
             values.notes += wild_notes(cells, values.lines)
@@ -57,6 +60,8 @@ def tame(values: Values, rows: Sequence[int]) -> None:
             values.inputs[name][rows] = column[ordinary]
     if rows and isinstance(values.target, np.ndarray):
         values.target[rows] = 0  # A huge one would overflow when coded.
+    if rows and isinstance(values.target, Labels):
+        values.target.codes[rows] = values.target.codes[ordinary]  # A wild label is no class.
 
 
 def _numbers(values: Values, schema: Schema, with_target: bool) -> Iterator[tuple[list[str], Array]]:
@@ -86,6 +91,18 @@ def _wild_among(columns: Sequence[tuple[list[str], Array]], strictness: float) -
 
     found = in_threads(lambda each: find(*each), columns, sum(column.size for _, column in columns))
     return sorted(cell for cells in found for cell in cells)
+
+
+def _wild_classes(target: Labels | Array | None, schema: Schema) -> list[WildCell]:
+    """Among classes that are numbers, one that has a single row and is far from the rest is a slip."""
+    if not isinstance(target, Labels) or 1 not in target.counts():
+        return []
+    numbers = numeric_codes(target.names)
+    if len(numbers) < len(target.names):
+        return []
+    column = np.append(numbers, np.nan)[target.codes, None]
+    cells = _wild_among([([repr(schema.targets[0])], column)], strictness=1)
+    return [cell for cell in cells if target.counts()[target.codes[cell.row]] == 1]
 
 
 def _spare_classes(cells: list[WildCell], target: Labels | Array | None) -> list[WildCell]:

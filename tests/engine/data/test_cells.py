@@ -251,3 +251,20 @@ def test_a_new_number_is_read_as_in_training_whatever_a_stray_row_holds(tmp_path
         area, load = zip(("1,234", "310 kg"), *others, strict=True)
         restored = coding.restore_inputs(coding.apply(saved(tmp_path, {"area": area, "load": load}, "new.csv")).x)
         assert (restored["area"][0], restored["load"][0]) == pytest.approx((1234, 310))
+
+
+@pytest.mark.parametrize("classes", [2, 5])
+def test_a_wild_number_in_the_target_is_no_class(classes):
+    table = with_labels(range(classes))
+    table["y"][7] = 9999
+    for source in (table, (table["area"], np.array(table["y"]))):
+        dataset = prepared(source)
+        assert dataset.coding.classes == tuple(range(classes))
+        assert dataset.rows == ROWS - 1
+        assert "9999" in caveats_in(dataset.notes)[0]
+    table["y"][8] = 9999
+    assert 9999 in prepared(table).coding.classes
+
+
+def test_user_names_keep_their_case():
+    assert prepared(with_labels(["ann", "Ann", "bob"], "username")).coding.features == 4
