@@ -19,6 +19,7 @@ from typing import Any
 
 from drills import samples
 from reverie import engine
+from reverie.engine import forks
 from reverie.engine.runs import checkpoints
 from reverie.engine.runs.folder import RunFolder
 from reverie.engine.training import trainer
@@ -66,6 +67,7 @@ class Child:
 
     def _command(self, arguments: list[str], prepare: Preparation) -> int:
         signal.alarm(_PATIENCE)
+        forks.vouch()
         for number, stream in enumerate(self._streams, 1):
             os.dup2(stream.fileno(), number)
         sys.argv = ["reverie", *arguments]

@@ -24,6 +24,11 @@ def require_safe() -> None:
         )
 
 
+def vouch() -> None:
+    """For a child whose parent imported those libraries and never computed with them, and so started no pool."""
+    _inherited.clear()
+
+
 def _note_libraries() -> None:
     _inherited.update({"torch", "numba", "polars"} & sys.modules.keys())
 
