@@ -19,6 +19,7 @@ from reverie.engine.models.batch import Batch
 from reverie.engine.models.belief import posterior
 from reverie.engine.models.belief.directed import Generative
 from reverie.engine.models.belief.settings import DirectedSettings
+from reverie.engine.models.density.columns import log_jacobians
 from reverie.engine.models.energy.units import Binary, units_for
 from reverie.engine.models.showing import filters_view, histogram, rows_view, units_view
 from reverie.engine.optim.optimizer import Optimizer
@@ -104,7 +105,13 @@ class BeliefNet(Model[S]):
     def log_likelihood(self, batch: Batch, samples: int) -> Figures:
         x, known = self.levelled(batch)
         log_weights = torch.cat([weights for weights, _ in self.weigh(x, known, samples)], 1)
-        return {"log_likelihood": log_weights.logsumexp(1) + self.coding.log_jacobian}
+        return {"log_likelihood": log_weights.logsumexp(1) + self.log_jacobian(batch.known)}
+
+    def log_jacobian(self, known: Tensor | None) -> Tensor | float:
+        """What converts each row's density to the user's units. A missing value has none to convert."""
+        if known is None:
+            return self.coding.log_jacobian
+        return known.to(self.dtype) @ known.new_tensor(log_jacobians(self.coding), dtype=self.dtype)
 
     def levelled(self, batch: Batch) -> tuple[Tensor, Tensor | None]:
         """Rows with no replica axis, and their mask, in the shape of a level."""

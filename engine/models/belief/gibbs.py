@@ -68,7 +68,7 @@ class SigmoidBeliefNet(BeliefNet[SigmoidBeliefNetSettings]):
         inputs, shares = net.inputs(states), row_shares(batch.x, batch.weight)
         # The last sweep was a proposal whose probability is known, so it gives one importance sample of p(x).
         log_weights = net.log_joint(states, inputs, known) - chances.where(on, 1 - chances).log_().sum(-1)
-        self.estimate += ((log_weights + self.coding.log_jacobian) * shares[..., 0]).sum((1, 2))
+        self.estimate += ((log_weights + self.log_jacobian(known)) * shares[..., 0]).sum((1, 2))
         net.learn(states, inputs, shares, known)
         self.optimizer.step()
         yield "update"

@@ -156,3 +156,14 @@ def test_the_mode_averaging_lesson_shows_it():
 def test_typed_weights_must_fit(build, changes, words):
     with pytest.raises(InputError, match=words):
         build("wake-sleep", ROWS, changes)
+
+
+@pytest.mark.parametrize("preset", BOTH)
+def test_the_units_of_a_missing_value_do_not_matter(preset):
+    x = np.random.default_rng(0).normal(size=(200, 3))
+    x[::2, 2] = np.nan
+    metres, millimetres = (train(preset, x * [1, 1, unit], settings=SMALL, epochs=2) for unit in (1, 1000))
+    change = millimetres.score(x[:2] * [1, 1, 1000]) - metres.score(x[:2])
+    assert change == pytest.approx([0, -np.log(1000)], abs=0.01)
+    leads = [run.summary.report["value"] - run.summary.baseline for run in (metres, millimetres)]
+    assert leads[0] == pytest.approx(leads[1], abs=0.01)
