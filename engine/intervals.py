@@ -45,6 +45,12 @@ def loss_interval(losses: Array, weights: Array, missed: float = 0.0) -> list[fl
     return [mean * _gamma_quantile(1.0, variance, -Z95), mean * _gamma_quantile(1 + unseen, variance + unseen**2, Z95)]
 
 
+def missed_by(sample: Array, others: Array, weights: Array) -> float:
+    """What those of the `others` that are larger in size than any in the sample add to their mean size."""
+    sizes = np.abs(others)
+    return float(np.average(sizes * (sizes > np.abs(sample).max()), weights=weights)) if len(sizes) else 0.0
+
+
 def _gamma_quantile(mean: float, variance: float, deviations: float) -> float:
     """Wilson and Hilferty's approximation: the cube root of a gamma variable is nearly Gaussian."""
     root_variance = variance / (9 * mean**2)
@@ -59,10 +65,11 @@ class Difference:
     """The chance of a mean this far from 0, were there no real difference."""
 
 
-def paired_test(differences: Array, weights: Array) -> Difference:
+def paired_test(differences: Array, weights: Array, missed: float = 0.0) -> Difference:
     """Student's t test, with fewer degrees of freedom where a few rows make most of the variance (Satterthwaite).
 
     With f degrees of freedom, the root of (f - 1/2) log(1 + t² / f) is nearly Gaussian.
+    It allows for `missed`, which is what larger differences than these may add to the mean, either way.
     """
     mean = float(np.average(differences, weights=weights))
     squares = np.square(weights / weights.sum() * (differences - mean))
@@ -71,6 +78,7 @@ def paired_test(differences: Array, weights: Array) -> Difference:
         return Difference(mean, [mean, mean], float(mean == 0 or len(differences) == 1))
     error = math.sqrt(squares.sum() * rows / max(rows - 1, 1e-9))
     freedom = max(1.0, min(rows, 3 * effective_rows(squares / squares.max())) - 1)
-    margin = error * math.sqrt(freedom * math.expm1(Z95**2 / (freedom - 0.5)))
-    deviations = math.sqrt((freedom - 0.5) * math.log1p((mean / error) ** 2 / freedom))
+    margin = missed + error * math.sqrt(freedom * math.expm1(Z95**2 / (freedom - 0.5)))
+    lead = max(0.0, abs(mean) - missed)
+    deviations = math.sqrt((freedom - 0.5) * math.log1p((lead / error) ** 2 / freedom))
     return Difference(mean, [mean - margin, mean + margin], math.erfc(deviations / math.sqrt(2)))

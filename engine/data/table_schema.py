@@ -155,7 +155,8 @@ class TableSchema(Schema):
             lines += [f"{title}: {listed(names, 20)}."] if names else []
         return lines
 
-    def read(self, source: Any) -> Values:
+    def table_of(self, source: Any) -> Table:
+        """New data as a table whose columns can be found by the names that they had in training."""
         table = read(source, hints_for(self.columns))
         if isinstance(table, Arrays):
             table = from_arrays(table, one_row=len(self._inputs()) > 1)
@@ -164,6 +165,12 @@ class TableSchema(Schema):
             table = table.renamed(cells)
         if not table.headed or not (self.headed or table.find(self.columns[0].name)):
             table = self._by_position(table)
+        return table
+
+    def read(self, source: Any) -> Values:
+        return self.read_table(self.table_of(source))
+
+    def read_table(self, table: Table) -> Values:
         times = [column.time for column in self._inputs() if column.time]
         absent = [name for name in (*self.input_names(), *times) if table.find(name) is None]
         if absent:

@@ -7,7 +7,7 @@ import numpy as np
 
 from reverie.engine.data.dataset import Array, Coding, Part
 from reverie.engine.data.values import spell
-from reverie.engine.intervals import Z95, effective_rows, loss_interval, paired_test, share_interval
+from reverie.engine.intervals import Z95, effective_rows, loss_interval, missed_by, paired_test, share_interval
 from reverie.engine.results.outcome import TRAINING_MEAN, Outcome, places_of
 
 
@@ -45,9 +45,8 @@ def report(outcome: Outcome, part: str, trivial: Any) -> dict[str, Any]:
 
 def rmse_interval(outcome: Outcome, trained: Outcome | None = None) -> list[float]:
     """The errors on the `trained` rows are too small on the whole, but they show any large ones that these lack."""
-    errors, missed = outcome.errors(), 0.0
-    if trained is not None and len(trained.value):
-        missed = float(np.average(trained.errors() * (trained.errors() > errors.max()), weights=trained.weights))
+    errors = outcome.errors()
+    missed = 0.0 if trained is None else missed_by(errors, trained.errors(), trained.weights)
     return [math.sqrt(end) for end in loss_interval(*outcome.by_case(errors), missed)]
 
 

@@ -56,8 +56,8 @@ def worth(
     if predicts_a_target(model, trivial):
         tested = outcome(model, part)
         found = describe(tested, name, trivial)
-        if found.get("metric") == "rmse" and train and isinstance(model, Predicts) and len(part) < _SPREAD_ROWS:
-            trained = outcome(model, _sample(train, 10 * _SPREAD_ROWS))
+        if found and train and may_miss_errors(model, len(part)):
+            trained = outcome_of_some(model, train)
             found["interval"] = rmse_interval(tested.rows(tested.measurable), trained.rows(trained.measurable))
         return found
     if train is None:
@@ -70,6 +70,15 @@ def worth(
         else:
             found = _beside_constant_steps(model, metric, figures[metric], train, part)
     return found and {"part": name, "rows": len(part), "metric": metric, "value": figures[metric]} | found
+
+
+def may_miss_errors(model: Model[Any], rows: int) -> bool:
+    """Whether so few rows of a real target may lack large errors that the training rows show."""
+    return isinstance(model, Predicts) and not model.coding.classes and rows < _SPREAD_ROWS
+
+
+def outcome_of_some(model: Model[Any], train: Part) -> Outcome:
+    return outcome(model, _sample(train, 10 * _SPREAD_ROWS))
 
 
 def verdicts(report: Mapping[str, Any]) -> list[Verdict]:
@@ -137,8 +146,8 @@ def _independent_scores(model: Model[Any], train: Batch) -> Callable[[Batch], Te
     def scores(rows: Batch) -> Tensor:
         terms = trivial.log_densities(rows.x)
         if rows.known is not None and sums_out_gaps:
-            # A mixture's density is converted to the user's units only where there is a value.
-            terms = torch.where(rows.known, terms, 0 if discrete else -terms.new_tensor(log_jacobians(coding)))
+            # A density is converted to the user's units only where there is a value.
+            terms = torch.where(rows.known, terms, -terms.new_tensor(log_jacobians(coding)))
         return terms.sum(1) + coding.log_jacobian
 
     return scores

@@ -202,17 +202,25 @@ class Run(Predictor):
     def evaluate(self, data: Any = None) -> evaluation.Evaluation:
         if data is None and self.refitted:
             return self.backtest.evaluate()
-        train = self.attach_data().train if data is None else None
-        if train is None and not self.predicts_a_target:
-            with suppress(InputError):  # New data can be measured without the old, though with no baseline.
-                train = self._load_data().train
         trivial = self.checkpoint.facts["baseline"]
         if data is None:
-            found = evaluation.evaluate(self.model, self.attach_data().parts(), trivial, train)
+            own = self.attach_data()
+            found = evaluation.evaluate(self.model, own.parts(), trivial, own.train)
         else:
-            found = evaluation.evaluate_given(self.model, *self.recognise(data), trivial, train)
+            given, splits = self.recognise(data)
+            new_rows = int(np.count_nonzero(splits == NEW))
+            wants_train = not self.predicts_a_target or worth.may_miss_errors(self.model, new_rows)
+            train = self.training_rows() if wants_train else None
+            found = evaluation.evaluate_given(self.model, given, splits, trivial, train)
         warn(found.remarks)
         return found
+
+    @exclusive
+    def training_rows(self) -> Part | None:
+        """None if the run's data is gone or has changed. New data can be measured without it."""
+        with suppress(InputError):
+            return self._load_data().train
+        return None
 
     @exclusive
     def recognise(self, data: Any) -> tuple[Part, Array]:
@@ -255,7 +263,7 @@ class Run(Predictor):
     @exclusive
     def attach_data(self, progress: opening.Progress | None = None) -> Dataset:
         """Give the model the data that it was trained on, which views and some answers need."""
-        data = self._dataset = self._load_data(progress)
+        data = self._load_data(progress)
         if not self.model.data:
             opening.attach(self.model, data)
         return data
@@ -268,7 +276,8 @@ class Run(Predictor):
 
     def _load_data(self, progress: opening.Progress | None = None) -> Dataset:
         data = self._dataset or opening.recorded_data(self._fitted_in, self._fitted_with, progress)
-        return opening.same_data(data, self._fitted_with, self.checkpoint)
+        self._dataset = opening.same_data(data, self._fitted_with, self.checkpoint)
+        return self._dataset
 
     @cached_property
     def _viewer(self) -> Viewer:

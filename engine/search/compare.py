@@ -10,10 +10,10 @@ from reverie.engine.data.dataset import Array
 from reverie.engine.data.seen import NEW, SPLITS, TRAIN, seen_caveats
 from reverie.engine.data.streams import rereadable
 from reverie.engine.errors import InputError
-from reverie.engine.intervals import paired_test
+from reverie.engine.intervals import missed_by, paired_test
 from reverie.engine.models.abilities import MeasuresInOrder
 from reverie.engine.results.outcome import aligned
-from reverie.engine.results.worth import row_figures
+from reverie.engine.results.worth import may_miss_errors, outcome_of_some, row_figures
 from reverie.engine.runs.run import Run
 from reverie.engine.search.ensemble import Ensemble, require_one_target, seen_by_any
 from reverie.engine.settings.settings import CLOCK
@@ -70,7 +70,11 @@ def _by_predictions(first: Run | Ensemble, second: Run | Ensemble, data: Any, sp
         raise InputError("The data has no target that these runs know, so there is nothing to compare.")
     if not one.classes:
         (errors, weights), (other_errors, _) = (one.by_case(each.errors()) for each in (one, other))
-        return _paired("squared_error", errors, other_errors, weights) | {"rows": len(one.value)}
+        missed = 0.0
+        if isinstance(first, Run) and isinstance(second, Run):
+            pair = (first.backtest, second.backtest) if data is None else (first, second)
+            missed = _missed(*pair, one.errors() - other.errors())
+        return _paired("squared_error", errors, other_errors, weights, missed) | {"rows": len(one.value)}
     table = np.bincount(2 * one.errors() + other.errors(), minlength=4).tolist()
     counts = dict(zip(("both_right", "only_second_wrong", "only_first_wrong", "both_wrong"), table, strict=True))
     means = [1 - float(outcome.errors().mean()) for outcome in (one, other)]
@@ -78,6 +82,20 @@ def _by_predictions(first: Run | Ensemble, second: Run | Ensemble, data: Any, sp
     if one.group is not None:  # McNemar's test takes each row for a case of its own.
         p_value = max(p_value, paired_test(*one.by_case(one.errors().astype(float) - other.errors())).p_value)
     return {"rows": len(one.value), "metric": "accuracy", "means": means} | counts | {"p_value": p_value}
+
+
+def _missed(first: Run, second: Run, differences: Array) -> float:
+    """What the rows lack of the large differences that show on the training rows, if the two runs share those."""
+    if not all(may_miss_errors(run.model, len(differences)) for run in (first, second)):
+        return 0.0
+    if first.checkpoint.facts["fingerprint"] != second.checkpoint.facts["fingerprint"]:
+        return 0.0
+    train, other_train = first.training_rows(), second.training_rows()
+    if not train or not other_train or not np.array_equal(np.asarray(train.index), np.asarray(other_train.index)):
+        return 0.0
+    found = aligned([outcome_of_some(first.model, train), outcome_of_some(second.model, other_train)])
+    one, other = (outcome.rows(outcome.measurable) for outcome in found)
+    return missed_by(differences, one.errors() - other.errors(), one.weights) / 2  # The t test allows for part of it.
 
 
 def _by_figures(first: Run, second: Run, data: Any, splits: Array) -> dict[str, Any]:
@@ -98,8 +116,8 @@ def _row_figures(run: Run, data: Any, splits: Array) -> tuple[dict[str, Array], 
     return row_figures(run.model, run.model.coding.apply(data).by_split(splits)[SPLITS[splits.max()]])
 
 
-def _paired(name: str, first: Array, second: Array, weights: Array) -> dict[str, Any]:
-    difference = paired_test(first.astype(np.float64) - second, weights.astype(np.float64))
+def _paired(name: str, first: Array, second: Array, weights: Array, missed: float = 0.0) -> dict[str, Any]:
+    difference = paired_test(first.astype(np.float64) - second, weights.astype(np.float64), missed)
     return {
         "rows": len(first),
         "metric": name,

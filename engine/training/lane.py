@@ -127,7 +127,7 @@ class Lane:
 
     def worth(self, model: Model[Any], metrics: Metrics) -> dict[str, Any]:
         """The result beside the trivial baseline, on the most held-out part that was measured."""
-        if not metrics or not self.settings.data.hold_out:  # A refit is judged by its backtest.
+        if not metrics:
             return {}
         if model.replicas > 1:  # Only the first of a stack gives answers.
             model = revive(self.settings, self.result(), model.device)

@@ -133,12 +133,33 @@ class RowCoding(Coding):
         """`inputs`, if given, is filled with the columns as they were read."""
         if self._is_coded(source):
             return Part(source.reshape(len(source), -1), index=np.arange(len(source)))
-        values = self.schema.read(source)
+        values, groups = self._read(source)
         values.notes += self.check(values)
         if inputs is not None:
             inputs |= values.inputs
         part = self.encode(values)
-        return replace(_take(part, np.arange(len(part))), keys=part.keys, notes=part.notes)
+        return replace(_take(part, np.arange(len(part))), keys=part.keys, notes=part.notes, group=groups)
+
+    def _read(self, source: Any) -> tuple[Values, Array | None]:
+        """New rows and, if they can be measured, which of them are one case by the rule that split the run's own."""
+        schema, holdout = self.schema, self.holdout
+        if holdout.split != "group":
+            return schema.read(source), None
+        ids = None
+        if holdout.column:
+            from reverie.engine.data.table_schema import TableSchema
+
+            assert isinstance(schema, TableSchema)
+            table = schema.table_of(source)
+            values = schema.read_table(table)
+            if name := table.find(holdout.column):
+                (column,) = (each for each in schema.columns if each.name == holdout.column)
+                ids = Columns(table, [replace(column, name=name)])
+        else:
+            values = schema.read(source)
+        if values.target is None:
+            return values, None
+        return values, group_rows(holdout, row_hashes([*values.inputs.values(), values.target]), ids)
 
     def row_hashes(self, source: Any, needs: Needs) -> Array:
         return _hashes(self.schema.read(source), needs)

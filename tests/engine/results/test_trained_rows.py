@@ -5,6 +5,7 @@ import pytest
 from reverie.engine import compare, ensemble, load, train
 from reverie.engine.caveats import ReverieWarning
 from reverie.engine.data import seen
+from reverie.engine.intervals import paired_test
 
 pytestmark = pytest.mark.filterwarnings("ignore::reverie.engine.caveats.ReverieWarning")
 SMALL = {"model.hidden": [4], "train.epochs": 2}
@@ -122,3 +123,40 @@ def test_ratings_are_known_by_their_user_and_item():
     ratings = pd.DataFrame({"user": pairs // 20, "item": pairs % 20, "rating": pairs % 5 + 1})
     found = train("matrix-factorization", ratings[:400], epochs=1, settings={"data.validation": 0.1}).evaluate(ratings)
     assert (found.trained_rows, found.report["rows"]) == (320, 240)
+
+
+@pytest.mark.parametrize("id_column", ["patient_id", None])
+def test_the_rows_of_a_new_group_count_as_one_case(id_column):
+    def visits(patients, seed):
+        frame = table(patients, seed)
+        frame = frame.assign(**{id_column: [f"P{seed}-{number}" for number in frame.index]}) if id_column else frame
+        frame = frame.loc[frame.index.repeat(8)]
+        return frame.assign(a=frame.a + np.arange(len(frame)) / 1e6) if id_column else frame
+
+    run, new = train("mlp", visits(80, 0), settings=SMALL), visits(20, 1)
+    one_visit_each = run.evaluate(new[::8]).report["interval"]
+    assert run.evaluate(new.rename(columns=str.upper)).report["interval"] == pytest.approx(one_visit_each, abs=0.01)
+
+
+def test_intervals_on_new_rows_allow_for_the_large_errors_of_the_training_rows():
+    def fares(rows, seed):
+        rng = np.random.default_rng(seed)
+        x = rng.normal(size=(rows, 2))
+        return x, x[:, 0] + rng.normal(size=rows)
+
+    x, y = fares(400, 0)
+    y[::20] += 15 * x[::20, 1]
+    runs = [train("linear", (x, y), settings={"data.wild": "keep", "train.weight_decay": decay}) for decay in (0, 0.9)]
+    new = fares(40, 1)
+    errors, other_errors = (run.outcome(new).errors() for run in runs)
+    assert runs[0].evaluate(new).report["interval"][1] > runs[0].metrics["train"]["rmse"] > 2 * np.sqrt(errors.mean())
+    plain = paired_test(errors - other_errors, np.ones(40))
+    found = compare(*runs, new)
+    assert np.diff(found["interval"]) > 1.2 * np.diff(plain.interval)
+    assert found["p_value"] > plain.p_value
+
+
+def test_a_run_that_holds_nothing_out_is_set_beside_the_baseline_on_its_training_rows(old):
+    summary = train("mlp", old, settings=SMALL | {"data.hold_out": False}).summary
+    assert (summary.report["part"], summary.report["rows"]) == ("train", 200)
+    assert summary.baseline == old.label.value_counts(normalize=True).max()
