@@ -250,7 +250,8 @@ class Hopfield(Model[HopfieldSettings]):
 
     def remarks(self) -> Sequence[str]:
         count, given, rule = len(self.patterns), int(self.given), self.rule
-        stable, remarks = int(self._stable(self.patterns).sum()), []
+        stable = int(self._stable(self.patterns).sum())
+        remarks: list[str] = []
         if count < given:
             beyond = f"Capacity exceeded: no rule can store {given:,} patterns in {self.units:,} units. "
             remarks.append(
