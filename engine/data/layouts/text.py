@@ -13,7 +13,9 @@ from typing import Any, Self
 import numpy as np
 
 from reverie.engine.data import named
+from reverie.engine.data.copies import seen_steps, window_hashes
 from reverie.engine.data.dataset import Array, Coding, Dataset, Part
+from reverie.engine.data.holdout import new_test_rows
 from reverie.engine.data.memory import require_memory
 from reverie.engine.data.readers.archives import unpacked
 from reverie.engine.data.readers.formats import TEXT, identify, reading
@@ -25,6 +27,14 @@ from reverie.engine.errors import InputError
 from reverie.engine.settings.data import DataSettings, Needs
 
 FEWEST = 20
+_PASSAGE = 64
+"""The characters in a row that must match for a passage to be one that was trained on."""
+
+
+class Passage(Part):
+    def by_split(self, splits: Array) -> dict[str, Part]:
+        """Without a split that has no character to predict, such as a last line end."""
+        return {name: part for name, part in super().by_split(splits).items() if (part.x[1:] >= 0).any()}
 
 
 @dataclass
@@ -44,9 +54,12 @@ class TextCoding(Coding):
     def apply(self, source: Any) -> Part:
         x = self.numbers(_read(source))
         unseen = np.count_nonzero(x < 0)
-        return Part(
+        return Passage(
             x, notes=(f"Characters that the model does not know, which are not scored: {unseen:,}.",) if unseen else ()
         )
+
+    def row_hashes(self, source: Any, needs: Needs) -> Array:
+        return window_hashes(_points(_read(source)), _PASSAGE)
 
     def restore_inputs(self, x: Array) -> Array:
         """A string for each row of numbers."""
@@ -67,7 +80,7 @@ CODING = TextCoding
 
 
 def prepare(settings: DataSettings, needs: Needs, dtype: str, sources: Sources, stored: TextCoding | None) -> Dataset:
-    for key in ("target", "roles", "weight", "picture"):
+    for key in ("target", "roles", "weight", "picture", "group"):
         if getattr(settings, key):
             raise InputError(f"data.{key} does not apply to plain text.")
     text, own_test = _read(sources.data), sources.test
@@ -86,11 +99,15 @@ def prepare(settings: DataSettings, needs: Needs, dtype: str, sources: Sources, 
     if len(points) > len(common):
         notes.append(f"Only the {len(common):,} most common are modelled (data.vocabulary).")
     validation, test = (
-        Part(part, identity=fingerprint([passage])) if (part[1:] >= 0).any() else None
+        Passage(part, identity=fingerprint([passage])) if (part[1:] >= 0).any() else None
         for part, passage in zip(parts[1:], passages[1:], strict=True)
     )
+    seen = seen_steps(_points(text), _PASSAGE, places[0], places[1])
+    if own_test is not None and test is not None:
+        test, overlap = new_test_rows(test, window_hashes(_points(passages[2]), _PASSAGE), seen, settings)
+        notes += overlap
     identity = fingerprint([coding.alphabet, *parts])
-    return Dataset(Part(parts[0]), validation, test, coding, len(text), identity, tuple(notes))
+    return Dataset(Part(parts[0]), validation, test, coding, len(text), identity, tuple(notes), seen=seen)
 
 
 def _read(source: Any) -> str:

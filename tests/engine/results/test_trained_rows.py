@@ -160,3 +160,13 @@ def test_a_run_that_holds_nothing_out_is_set_beside_the_baseline_on_its_training
     summary = train("mlp", old, settings=SMALL | {"data.hold_out": False}).summary
     assert (summary.report["part"], summary.report["rows"]) == ("train", 200)
     assert summary.baseline == old.label.value_counts(normalize=True).max()
+
+
+def test_passages_of_a_text_are_known(tmp_path):
+    text = "".join(np.random.default_rng(0).choice(list("abcd "), 3000))
+    for name, passage in {"old": text[:2000], "mixed": text[500:1000] + "\n" + text[2000:], "new": text[2000:]}.items():
+        (tmp_path / f"{name}.txt").write_text(passage)
+    (tmp_path / "almost.txt").write_text(text[500:1000] + "\n")
+    run = train("char-lstm", "old.txt", epochs=1, settings={"model.hidden": 4})
+    counts = [run.evaluate(f"{name}.txt").trained_rows for name in ("old", "mixed", "new", "almost")]
+    assert counts == [len(run.attach_data().train), 500, 0, 500]
