@@ -113,7 +113,10 @@ def _by_figures(first: Run, second: Run, data: Any, splits: Array) -> dict[str, 
 def _row_figures(run: Run, data: Any, splits: Array) -> tuple[dict[str, Array], Array]:
     if data is None:
         return row_figures(run.backtest.model, run.backtest.attach_data().parts()["test"])
-    return row_figures(run.model, run.model.coding.apply(data).by_split(splits)[SPLITS[splits.max()]])
+    part = run.model.coding.apply(data).by_split(splits).get(SPLITS[splits.max()])
+    if part is None:
+        raise InputError("The data has too little that is new to both runs to compare them.")
+    return row_figures(run.model, part)
 
 
 def _paired(name: str, first: Array, second: Array, weights: Array, missed: float = 0.0) -> dict[str, Any]:
