@@ -160,8 +160,8 @@ def _match_by_chance(cells: Array) -> float:
     levels = np.unique(cells[~np.isnan(cells)]).astype(np.float64)
     if len(levels) <= _FEW_VALUES:
         return 1 / max(len(levels), 1)
-    low, high = np.percentile(levels, [25, 75])
-    return max(_agreement(cells), float(np.diff(levels).min() / (2 * (high - low))))
+    gaps = np.diff(levels)
+    return max(_agreement(cells), float(gaps.min() / (np.median(gaps) * len(levels))))
 
 
 def _share_by_chance(inputs: Sequence[Any], hashes: Array, sample: Array) -> float:
@@ -176,7 +176,9 @@ def _share_by_chance(inputs: Sequence[Any], hashes: Array, sample: Array) -> flo
     if len(kinds) < 10 or (often_drawn and min(matches) > 2 / len(kinds)):
         return 1.0  # A few patterns, met again and again.
     # Real columns are not independent, so there is a wide allowance for the pairs of equal rows.
-    pairs_by_chance = math.comb(len(hashes), 2) * _independent_match(inputs, sample)
+    # Distinct rows understate how often rounded numbers agree, which their spacing shows.
+    match = max(_independent_match(inputs, sample), math.prod(matches) ** stands_for)
+    pairs_by_chance = math.comb(len(hashes), 2) * match
     if counts @ (counts - 1) / 2 < 5 * pairs_by_chance + 3 * math.sqrt(pairs_by_chance):
         return 1.0
 

@@ -259,3 +259,12 @@ def test_a_column_named_as_a_counter_is_ignored_in_any_order_and_at_any_step(rng
 def test_a_duration_beside_a_date_does_not_reorder_the_rows(rng):
     frame = cases(rng, 200).assign(date=DAYS[:50].repeat(4), hours=rng.integers(1, 200, 200))
     assert prepared(frame).test.index.tolist() == list(range(180, 200))
+
+
+def test_rounded_numbers_that_meet_by_chance_are_not_copies(rng):
+    for _ in range(10):
+        labels = rng.integers(0, 2, 300)
+        x = np.column_stack([rng.normal(4 * labels, 0.5).round(3), labels])
+        assert len(np.unique(x, axis=0)) < len(x)
+        assert prepared((x, labels)).split == "random"
+        assert prepared((x.repeat(3, axis=0), labels.repeat(3))).split == "group"
