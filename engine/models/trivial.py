@@ -15,7 +15,7 @@ def mean_row(train: Batch, present: Callable[[Tensor], Tensor] = lambda x: x) ->
     """[features]: the weighted mean of the known values, once `present` has been applied to the rows."""
 
     def totals(rows: Batch) -> Figures:
-        values = present(rows.x).reshape(rows.x.shape)
+        values = present(rows.x[None]).reshape(rows.x.shape)
         if rows.known is None:
             return {"sum": values.T}
         return {"sum": (values * rows.known).T, "known": rows.known.T}

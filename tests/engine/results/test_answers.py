@@ -21,8 +21,9 @@ def test_classes_that_differ_only_in_case_stay_apart():
 def test_a_test_label_unseen_in_training_is_not_measured():
     labels = SIDES.copy()
     labels[::2] = "above"
-    run = train("logistic", (X, SIDES), test_data=(X, labels), epochs=3)
-    assert run.metrics["test"]["accuracy"] == pytest.approx(np.mean(run.predict(X[1::2]) == SIDES[1::2]))
+    new = X * 1.5
+    run = train("logistic", (X, SIDES), test_data=(new, labels), epochs=3)
+    assert run.metrics["test"]["accuracy"] == pytest.approx(np.mean(run.predict(new[1::2]) == SIDES[1::2]))
 
 
 def test_a_model_of_nan_predicts_no_class():

@@ -79,4 +79,4 @@ def test_a_file_with_ambiguous_dates_can_be_settled(use):
         await user.until("•dates")
         assert "day-first" in user.text
 
-    use(script)
+    use(script, size=(120, 60))
