@@ -19,7 +19,7 @@ import numpy as np
 import torch
 
 from reverie.engine.backend import devices
-from reverie.engine.backend.strict import StrictDevice
+from reverie.engine.backend.cuda.strict import StrictDevice
 from reverie.engine.data.dataset import Array, Dataset, Part
 from reverie.engine.models.abilities import Encodes, Predicts, Recalls, Samples, Scores
 from reverie.engine.models.base import Model, Setup

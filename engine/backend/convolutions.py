@@ -12,10 +12,11 @@ from torch import Tensor
 from torch.nn import functional
 from torch.nn.grad import conv2d_weight
 
-from reverie.engine.backend.lanes import LANES, Pointer, load_some, moved, store_some
-from reverie.engine.backend.products import gathered
-from reverie.engine.backend.tasks import Tasks, tasks_for, unpacked
-from reverie.engine.backend.tiles import LEAK
+from reverie.engine.backend.cpu.gemm import LEAK
+from reverie.engine.backend.cpu.launch import Floats, kernel, tasks_for
+from reverie.engine.backend.cpu.simd import LANES, masked_load, masked_store, offset
+from reverie.engine.backend.dispatch import suits_kernel
+from reverie.engine.backend.linear import gathered
 
 _WORK = 8
 """Multiply-adds that take as long as copying a value."""
@@ -27,7 +28,7 @@ _MOST_TERMS = 1200
 
 def suits(x: Tensor, kernel: Tensor) -> bool:
     few = kernel.numel() <= _MOST_TERMS * len(kernel)
-    return x.is_cpu and x.dtype is kernel.dtype is torch.float32 and x.numel() > 0 and few
+    return suits_kernel(x, kernel) and x.numel() > 0 and few
 
 
 def as_maps(rows: Tensor, shape: tuple[int, int, int]) -> Tensor:
@@ -68,7 +69,7 @@ def double(y: Tensor, kernel: Tensor) -> Tensor:
     quarters = kernel.reshape(-1, 16).index_select(1, _QUARTERS).view(units, channels, 4, 2, 2)
     blocks = _convolved(framed(y, 1), quarters.permute(2, 1, 0, 3, 4).flatten(0, 1), 1)
     out = y.new_empty(rows, 2 * height, 2 * width, channels)
-    _interleave(tasks_for(_WORK * out.numel()), out.data_ptr(), blocks.data_ptr(), rows, height, width, channels)
+    _interleave(tasks_for(_WORK * out.numel()), out, blocks.permute(0, 2, 3, 1), rows, height, width, channels)
     return out.permute(0, 3, 1, 2)
 
 
@@ -91,7 +92,7 @@ def framed(x: Tensor, padding: int) -> Tensor:
         (rows, height, width, channels), inside = pixels.shape, pixels
         pixels = x.new_empty(rows, height + 2 * padding, width + 2 * padding, channels)
         sizes = rows, height, padding, width * channels, padding * channels
-        _frame(tasks_for(_WORK * x.numel()), pixels.data_ptr(), inside.data_ptr(), *sizes)
+        _frame(tasks_for(_WORK * x.numel()), pixels, inside, *sizes)
     return pixels.permute(0, 3, 1, 2)
 
 
@@ -102,33 +103,35 @@ def _convolved(x: Tensor, kernel: Tensor, stride: int, bias: Tensor | None = Non
     return gathered(x, corners.flatten(), patch, matrix, bias, neuron).view(*corners.shape, -1).permute(0, 3, 1, 2)
 
 
-@Tasks
-def _frame(task: int, tasks: int, packed: Pointer) -> None:
-    out, x, rows, height, padding, line, margin = unpacked(packed, "ff iiiii")
+@kernel
+def _frame(
+    task: int, tasks: int, out: Floats, x: Floats, rows: int, height: int, padding: int, line: int, margin: int
+) -> None:
     for row in range(rows * task // tasks, rows * (task + 1) // tasks):
         for y in range(-padding, height + padding):
-            into = moved(out, (row * (height + 2 * padding) + padding + y) * (line + 2 * margin))
+            into = offset(out, (row * (height + 2 * padding) + padding + y) * (line + 2 * margin))
             for j in range(line + 2 * margin):
                 into[j] = 0
             for j in range(0, line if 0 <= y < height else 0, LANES):
-                store_some(into, margin + j, line - j, load_some(x, (row * height + y) * line + j, line - j, 0))
+                masked_store(into, margin + j, line - j, masked_load(x, (row * height + y) * line + j, line - j, 0))
 
 
-@Tasks
-def _interleave(task: int, tasks: int, packed: Pointer) -> None:
+@kernel
+def _interleave(
+    task: int, tasks: int, out: Floats, blocks: Floats, rows: int, height: int, width: int, channels: int
+) -> None:
     """From blocks [rows, height + 1, width + 1, 2, 2, channels], which overhang the maps by a pixel all round."""
-    out, blocks, rows, height, width, channels = unpacked(packed, "ff iiii")
     for row in range(rows * task // tasks, rows * (task + 1) // tasks):
         for y in range(1, 2 * height + 1):
-            line = moved(blocks, ((row * (height + 1) + (y >> 1)) * (width + 1) * 4 + (y & 1) * 2) * channels)
+            line = offset(blocks, ((row * (height + 1) + (y >> 1)) * (width + 1) * 4 + (y & 1) * 2) * channels)
             for x in range(1, 2 * width + 1):
-                source = moved(line, ((x >> 1) * 4 + (x & 1)) * channels)
-                into = moved(out, ((row * 2 * height + y - 1) * 2 * width + x - 1) * channels)
+                source = offset(line, ((x >> 1) * 4 + (x & 1)) * channels)
+                into = offset(out, ((row * 2 * height + y - 1) * 2 * width + x - 1) * channels)
                 if channels == 1:
                     into[0] = source[0]
                     continue
                 for j in range(0, channels, LANES):
-                    store_some(into, j, channels - j, load_some(source, j, channels - j, 0))
+                    masked_store(into, j, channels - j, masked_load(source, j, channels - j, 0))
 
 
 def patches(x: Tensor, kernel: Tensor, stride: int) -> tuple[Tensor, Tensor]:

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from reverie.engine.backend import lloyd, scans, trees
+from reverie.engine.backend.cpu import brute_force, kd_tree, lloyd
+from reverie.engine.backend.dispatch import suits_kernel
 
 _BLOCK_VALUES = 1 << 18
 _FEWEST_FOR_A_TREE = 1000
@@ -54,17 +55,17 @@ class Points:
         fits = queries.shape[1] == self._features and weight.shape == (self.count,) and 1e-15 < h < 1e15
         if not (fits and _compiled(queries) and _compiled(weight)):
             return None
-        return scans.log_bumps(queries.contiguous(), self._single, weight.contiguous(), 0.5 / h**2)
+        return brute_force.log_bumps(queries.contiguous(), self._single, weight.contiguous(), 0.5 / h**2)
 
     def _search(self, queries: Tensor, k: int) -> tuple[Tensor, Tensor]:
         if queries.shape[1] != self._features:
             raise ValueError(f"Cannot measure {queries.shape[1]} features against {self._features}.")
-        if self._features <= trees.MOST_FEATURES and self.count >= _FEWEST_FOR_A_TREE:
+        if self._features <= kd_tree.MOST_FEATURES and self.count >= _FEWEST_FOR_A_TREE:
             return self._tree.nearest(queries, k)
         if k == 1 and self.count < _FEWEST_FOR_A_TREE:
             squares, numbers = lloyd.nearest_centres(queries, self._single)
             return squares[:, None], numbers[:, None]
-        return scans.nearest(queries, self._single, self._lengths, k)
+        return brute_force.nearest(queries, self._single, self._lengths, k)
 
     @cached_property
     def _single(self) -> Tensor:
@@ -72,11 +73,11 @@ class Points:
 
     @cached_property
     def _lengths(self) -> Tensor:
-        return scans.lengths(self._single)
+        return brute_force.lengths(self._single)
 
     @cached_property
-    def _tree(self) -> trees.Tree:
-        return trees.Tree(self._single)
+    def _tree(self) -> kd_tree.Tree:
+        return kd_tree.Tree(self._single)
 
     @cached_property
     def _centre(self) -> Tensor:
@@ -167,4 +168,4 @@ class Grouping:
 
 
 def _compiled(x: Tensor) -> bool:
-    return x.is_cpu and x.dtype is torch.float32
+    return suits_kernel(x)

@@ -8,8 +8,7 @@ import numpy as np
 import torch
 from numba.extending import overload, register_jitable
 
-from reverie.engine.backend.lanes import Pointer
-from reverie.engine.backend.tasks import Tasks, unpacked
+from reverie.engine.backend.cpu.launch import Kernel, Longs, Reals, kernel
 
 Value = Any
 """A tensor or, in compiled code, one of its elements."""
@@ -61,16 +60,17 @@ def _flushed(value: Value) -> Value:
 
 
 @cache
-def compiled(rule: Rule, memories: int, dtype: torch.dtype) -> Tasks:
+def compiled(rule: Rule, memories: int) -> Kernel:
     """The kernel that applies `rule` to each span (start, stop, replica, whether it decays) of flat buffers.
 
     It first adds 1 to the steps of the first `advance` replicas, which only a lone task may do.
     """
     register_jitable(no_cfunc_wrapper=True)(rule)
-    letters = ("f" if dtype is torch.float32 else "d") * 6 + "wii"
 
-    def update(task: int, tasks: int, packed: Pointer) -> None:
-        weights, gradient, firsts, seconds, rates, steps, spans, count, advance = unpacked(packed, letters)
+    def update(
+        task: int, tasks: int, weights: Reals, gradient: Reals, firsts: Reals, seconds: Reals,
+        rates: Reals, steps: Reals, spans: Longs, count: int, advance: int,
+    ) -> None:  # fmt: skip
         for r in range(advance):
             steps[r] += 1
         for span in range(count * task // tasks, count * (task + 1) // tasks):
@@ -87,4 +87,4 @@ def compiled(rule: Rule, memories: int, dtype: torch.dtype) -> Tasks:
                 if memories > 1:
                     seconds[i] = _flushed(b)
 
-    return Tasks(update)
+    return kernel(update)

@@ -7,8 +7,8 @@ mean is subtracted first. On tensors that would be most of the work for diagonal
 import torch
 from torch import Tensor
 
-from reverie.engine.backend import triangles
-from reverie.engine.backend.kernels import on_host
+from reverie.engine.backend.cpu import gaussian_mixture
+from reverie.engine.backend.dispatch import suits_kernel
 
 _CACHED_VALUES = 1 << 16
 _FEWEST_ROWS = 256
@@ -21,7 +21,7 @@ _NEGLIGIBLE = 1e-10
 def mahalanobis(x: Tensor, means: Tensor, whiten: Tensor) -> Tensor:
     """|L (x - μ)|² as [components, rows]. `whiten` holds each L, lower triangular, or only its diagonal."""
     if _compiled(x, full=whiten.dim() == 3):
-        return triangles.whitened_squares(x, means.float(), whiten.float())
+        return gaussian_mixture.whitened_squares(x, means.float(), whiten.float())
     if whiten.dim() == 2:
         origin, precisions = means.mean(0), whiten.square()
         slopes = (means - origin) * precisions
@@ -41,7 +41,7 @@ def moments(x: Tensor, shares: Tensor, about: Tensor, *, full: bool) -> tuple[Te
     """
     count, features = about.shape
     if _compiled(x, full=full):
-        return triangles.scatters(x, shares, shares.mean(1) * _NEGLIGIBLE, about, full=full)
+        return gaussian_mixture.scatters(x, shares, shares.mean(1) * _NEGLIGIBLE, about, full=full)
     first = torch.zeros_like(about, dtype=torch.float64)
     if full:
         second, rows = first.new_zeros(count, features, features), _block_rows(x, about.numel())
@@ -61,7 +61,7 @@ def moments(x: Tensor, shares: Tensor, about: Tensor, *, full: bool) -> tuple[Te
 
 
 def _compiled(x: Tensor, *, full: bool) -> bool:
-    return on_host(x) and x.dtype is torch.float32 and (x.shape[1] <= _MOST_FEATURES or not full)
+    return suits_kernel(x) and x.is_contiguous() and (x.shape[1] <= _MOST_FEATURES or not full)
 
 
 def _block_rows(x: Tensor, values_a_row: int) -> int:

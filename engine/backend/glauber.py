@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from reverie.engine.backend.kernels import on_host
-from reverie.engine.backend.lanes import Pointer, given, inner, moved
-from reverie.engine.backend.tasks import Tasks, tasks_for, unpacked
+from reverie.engine.backend.cpu.launch import Longs, Maybe, Reals, Strided, kernel, tasks_for
+from reverie.engine.backend.cpu.simd import given, offset
+from reverie.engine.backend.dispatch import suits_kernel
 
 TIE = 1e-5
 """An input this close to its bar is there by rounding, and leaves the unit as it is."""
@@ -20,13 +20,11 @@ def update_in_turn(
     None stands for zeros. The turns are gone through again, up to `passes` times, for as long as they change anything.
     """
     (rows, units), turns, (gap, step) = states.shape, order.numel(), weights.stride()
-    if on_host(states) and on_host(inputs) and step == 1 and states.dtype is inputs.dtype is weights.dtype:
-        order, bars = order.contiguous(), None if bars is None else bars.to(states.dtype).contiguous()
-        addresses = states.data_ptr(), inputs.data_ptr(), weights.data_ptr(), 0 if bars is None else bars.data_ptr()
-        compiled = _in_floats if states.dtype is torch.float32 else _in_doubles
-        compiled(
-            tasks_for(rows * turns * units), *addresses, order.data_ptr(), rows, units, gap, turns, int(off), passes
-        )
+    is_packed = states.is_contiguous() and inputs.is_contiguous() and step == 1
+    if is_packed and suits_kernel(states, inputs, weights, dtype=states.dtype):
+        bars = None if bars is None else bars.to(states.dtype).contiguous()
+        tensors = states, inputs, weights, bars, order.contiguous()
+        _in_turn(tasks_for(rows * turns * units), *tensors, rows, units, gap, turns, int(off), passes)
         return
     for _ in range(passes):
         before = states.clone()
@@ -44,21 +42,13 @@ def decided(states: Tensor, excess: Tensor, off: float) -> Tensor:
     return states.masked_fill(excess > TIE, 1).masked_fill_(excess < -TIE, off)
 
 
-@Tasks
-def _in_floats(task: int, tasks: int, packed: Pointer) -> None:
-    _in_turn(task, tasks, unpacked(packed, "ffff w iiiiii"))
-
-
-@Tasks
-def _in_doubles(task: int, tasks: int, packed: Pointer) -> None:
-    _in_turn(task, tasks, unpacked(packed, "dddd w iiiiii"))
-
-
-@inner
-def _in_turn(task: int, tasks: int, arguments: Pointer) -> None:
-    states, inputs, weights, bars, order, rows, units, gap, turns, off, passes = arguments
+@kernel
+def _in_turn(
+    task: int, tasks: int, states: Reals, inputs: Reals, weights: Strided[Reals], bars: Maybe[Reals], order: Longs,
+    rows: int, units: int, gap: int, turns: int, off: int, passes: int,
+) -> None:  # fmt: skip
     for row in range(rows * task // tasks, rows * (task + 1) // tasks):
-        state, total = moved(states, row * units), moved(inputs, row * units)
+        state, total = offset(states, row * units), offset(inputs, row * units)
         for _ in range(passes):
             still = True
             for turn in range(turns):
@@ -67,7 +57,7 @@ def _in_turn(task: int, tasks: int, arguments: Pointer) -> None:
                 # One test that is nearly always false: a branch on the sign would be mispredicted half the time.
                 if ((excess > TIE) & (old != 1)) | ((excess < -TIE) & (old != off)):
                     state[unit], still = 1 if excess > 0 else off, False
-                    change, outgoing = state[unit] - old, moved(weights, unit * gap)
+                    change, outgoing = state[unit] - old, offset(weights, unit * gap)
                     for other in range(units):
                         total[other] += change * outgoing[other]
             if still:

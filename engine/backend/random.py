@@ -15,8 +15,9 @@ import torch
 from numba import int32
 from torch import Tensor
 
-from reverie.engine.backend.lanes import LANES, Pointer, given, load_some, log, operation, spread, store_some
-from reverie.engine.backend.tasks import Tasks, unpacked
+from reverie.engine.backend.cpu.launch import Floats, Longs, Maybe, kernel
+from reverie.engine.backend.cpu.simd import LANES, given, log, masked_load, masked_store, operation, splat
+from reverie.engine.backend.dispatch import has_kernels, suits_kernel
 from reverie.engine.data.dataset import Array
 
 # Two multiplicative generators with different prime moduli: together, a period near 2^61.
@@ -51,10 +52,11 @@ def _compiled_bits(builder: Any, index: Any, first: Any, second: Any) -> Any:
     return builder.or_(builder.lshr(x, x.type(8)), x.type(1))
 
 
-@Tasks
-def _draw(task: int, tasks: int, packed: Pointer) -> None:
+@kernel
+def _draw(
+    task: int, tasks: int, state: Longs, out: Floats, chances: Maybe[Floats], replicas: int, count: int, advance: int
+) -> None:
     """Fill `out` with uniform numbers or, given `chances`, with whether each number fell below its chance."""
-    state, out, chances, replicas, count, advance = unpacked(packed, "wff iii")
     for r in range(replicas):
         first, second, start = state[2 * r], state[2 * r + 1], count * task // tasks
         for i in range(start, count * (task + 1) // tasks):
@@ -64,17 +66,16 @@ def _draw(task: int, tasks: int, packed: Pointer) -> None:
             state[2 * r], state[2 * r + 1] = first * _TIMES[0] % _MODULI[0], second * _TIMES[1] % _MODULI[1]
 
 
-@Tasks
-def _add_noise(task: int, tasks: int, packed: Pointer) -> None:
+@kernel
+def _add_noise(task: int, tasks: int, out: Floats, mean: Floats, count: int) -> None:
     """Turn the uniform numbers in `out` into normal ones, and add `mean`."""
-    out, mean, count = unpacked(packed, "ffi")
     stop = count * (task + 1) // tasks
     for i in range(count * task // tasks, stop, LANES):
-        u, factor = load_some(out, i, stop - i, 0.5), spread(0)
+        u, factor = masked_load(out, i, stop - i, 0.5), splat(0)
         w = 0 - log(4 * u * (1 - u))
         for coefficient in _QUANTILE:
             factor = factor * ((w - 8) / (w + 8)) + coefficient
-        store_some(out, i, stop - i, load_some(mean, i, stop - i, 0) + (2 * u - 1) * factor)
+        masked_store(out, i, stop - i, masked_load(mean, i, stop - i, 0) + (2 * u - 1) * factor)
 
 
 class Random:
@@ -85,7 +86,6 @@ class Random:
         self.state = self._seeded(purpose)
         self._multipliers = torch.tensor(_TIMES, device=device)
         self._moduli = torch.tensor(_MODULI, device=device)
-        self._compiled = device.type == "cpu"
         self._sharing: tuple[int, int] | None = None
 
     @contextmanager
@@ -121,7 +121,7 @@ class Random:
         return self._uniform(*shape[:axis], shape[axis] // rows, *shape[axis + 1 :]).repeat_interleave(rows, axis)
 
     def _uniform(self, *shape: int) -> Tensor:
-        if self._compiled:
+        if has_kernels(self.device):
             out = self._filled(torch.empty(shape, dtype=torch.float32, device=self.device))
             return out if self.dtype is torch.float32 else out.to(self.dtype)
         index = torch.arange(math.prod(shape) // len(self.seeds), device=self.device)
@@ -136,9 +136,9 @@ class Random:
             by_row = chances.unflatten(axis, (-1, rows))
             drawn = self._uniform(*by_row.shape[: axis + 1], 1, *by_row.shape[axis + 2 :])
             return torch.lt(drawn, by_row, out=chances.new_empty(by_row.shape)).view(chances.shape)
-        if self._compiled and chances.is_cpu and chances.dtype is torch.float32:
+        if suits_kernel(chances):
             chances = chances.contiguous()
-            return self._filled(torch.empty_like(chances), chances.data_ptr())
+            return self._filled(torch.empty_like(chances), chances)
         return (self.uniform(*chances.shape) < chances).to(chances.dtype)
 
     def normal(self, *shape: int) -> Tensor:
@@ -147,12 +147,10 @@ class Random:
 
     def around(self, mean: Tensor) -> Tensor:
         """mean + normal, in one pass."""
-        if not (self._compiled and mean.is_cpu and mean.dtype is self.dtype is torch.float32):
+        if not (suits_kernel(mean) and self.dtype is torch.float32):
             return self.normal(*mean.shape).add_(mean)
         out, mean = self.uniform(*mean.shape), mean.contiguous()
-        _add_noise(
-            torch.get_num_threads() if out.numel() >= _SHARED else 1, out.data_ptr(), mean.data_ptr(), out.numel()
-        )
+        _add_noise(torch.get_num_threads() if out.numel() >= _SHARED else 1, out, mean, out.numel())
         return out
 
     def categorical(self, chances: Tensor) -> Tensor:
@@ -168,13 +166,13 @@ class Random:
         """[replicas, count]. Each key ends in its own index, as sorting values is far quicker than `argsort`."""
         bits = count.bit_length()
         keys = self._wide(len(self.seeds), count) >> max(0, bits - 17) << bits | torch.arange(count, device=self.device)
-        keys = torch.from_numpy(np.sort(keys.numpy())) if self._compiled else keys.sort().values
+        keys = torch.from_numpy(np.sort(keys.numpy())) if has_kernels(self.device) else keys.sort().values
         return keys.bitwise_and_((1 << bits) - 1)
 
-    def _filled(self, out: Tensor, chances: int = 0) -> Tensor:
+    def _filled(self, out: Tensor, chances: Tensor | None = None) -> Tensor:
         count, spare = divmod(out.numel(), len(self.seeds))
         assert not spare, "A draw leads with the replica axis."
-        fixed = self.state.data_ptr(), out.data_ptr(), chances, len(self.seeds)
+        fixed = self.state, out, chances, len(self.seeds)
         if count >= _SHARED:  # The stream advances only once every thread has read it.
             _draw(torch.get_num_threads(), *fixed, count, 0)
         _draw(1, *fixed, count * (count < _SHARED), 1)

@@ -9,9 +9,10 @@ import torch
 from numba.extending import register_jitable
 from torch import Tensor
 
+from reverie.engine.backend.cpu.compiler import jit
+from reverie.engine.backend.dispatch import suits_kernel
 from reverie.engine.backend.feedback import Bounded, bounded
 from reverie.engine.backend.fused import clip, like
-from reverie.engine.backend.kernels import kernel, on_host
 from reverie.engine.data.dataset import Array
 
 _POWERS = 240
@@ -39,7 +40,7 @@ def spread(state: Tensor, shifts: Tensor, weights: Tensor) -> Tensor:
 
 def echo(drive: Tensor, state: Tensor, shifts: Tensor, weights: Tensor, leak: float) -> Tensor:
     """h(t) = (1 - leak) h(t-1) + leak tanh(W h(t-1) + drive(t)), written over `drive` [steps, rows, units]."""
-    if on_host(drive):
+    if suits_kernel(drive, dtype=drive.dtype) and drive.is_contiguous():
         _echo(drive.numpy(), state.contiguous().numpy(), shifts.numpy(), weights.numpy(), leak)
         return drive
     return echo_tensors(drive, state, shifts, weights, leak)
@@ -95,7 +96,7 @@ def _dot(a: Array, b: Array, count: int) -> Any:
     return total
 
 
-@kernel
+@jit
 def _echo(drive: Array, state: Array, shifts: Array, weights: Array, leak: float) -> None:
     steps, rows, units = drive.shape
     ring = np.empty(2 * units, drive.dtype)
@@ -121,7 +122,7 @@ def _echo(drive: Array, state: Array, shifts: Array, weights: Array, leak: float
                 z[i] = h[i] + rate * (_tanh(z[i]) - h[i])
 
 
-@kernel
+@jit
 def _echo_on(
     leak: float, x: Array, z: Array, state: Array, limits: Array,
     shifts: Array, weights: Array, heard: Array, biases: Array, readout: Array, bias: Array,
@@ -148,7 +149,7 @@ def _echo_on(
                 z[row, i] = _dot(readout[i], h, units) + _dot(readout[i, units:], now[inputs - read :], read) + bias[i]
 
 
-@kernel
+@jit
 def _taps_on(
     steps: int, inputs: int, neuron: int, sizes: Array, line: Array, z: Array, limits: Array, w: Array
 ) -> None:

@@ -5,19 +5,18 @@ import math
 import torch
 from torch import Tensor
 
-from reverie.engine.backend.kernels import on_host
-from reverie.engine.backend.lanes import (
+from reverie.engine.backend.cpu.launch import Floats, kernel, tasks_for
+from reverie.engine.backend.cpu.simd import (
     LANES,
-    Pointer,
     if_less,
     load,
-    load_some,
-    spread,
+    masked_load,
+    masked_store,
+    reduce_sum,
+    splat,
     store,
-    store_some,
-    total,
 )
-from reverie.engine.backend.tasks import Tasks, bits, tasks_for, unpacked
+from reverie.engine.backend.dispatch import suits_kernel
 
 _WORK = 8
 """Multiply-adds that take as long as a pass over one value."""
@@ -27,8 +26,8 @@ def thinned(x: Tensor, uniform: Tensor, chance: Tensor) -> tuple[Tensor, Tensor]
     """x times a mask, and that mask: 0 where `uniform`, which it overwrites, is below the `chance` [R, 1, 1]."""
     if not (_suits(x, uniform, chance) and x.shape == uniform.shape and chance.numel() == len(x)):
         return x * uniform.ge_(chance).div_(1 - chance), uniform
-    out, addresses = torch.empty_like(x), (x.data_ptr(), uniform.data_ptr(), chance.data_ptr())
-    _thin(tasks_for(_WORK * x.numel()), out.data_ptr(), *addresses, len(x), x.numel() // len(x))
+    out = torch.empty_like(x)
+    _thin(tasks_for(_WORK * x.numel()), out, x, uniform, chance, len(x), x.numel() // len(x))
     return out, uniform
 
 
@@ -38,9 +37,9 @@ def clip_length(flat: Tensor, longest: float) -> None:
         flat.div_(flat.dot(flat).sqrt_().div_(longest).clamp_(min=1))
         return
     tasks = tasks_for(_WORK * flat.numel())
-    squares = flat.new_empty(tasks)
+    squares, limit = flat.new_empty(tasks), flat.new_full((), longest)
     for scaling in (False, True):
-        _clip(tasks, flat.data_ptr(), squares.data_ptr(), flat.numel() // LANES, scaling, bits(longest))
+        _clip(tasks, flat, squares, flat.numel() // LANES, scaling, limit)
 
 
 def limit_norms(weights: Tensor, longest: float) -> None:
@@ -51,33 +50,35 @@ def limit_norms(weights: Tensor, longest: float) -> None:
         return
     tasks = tasks_for(_WORK * weights.numel())
     squares = weights.new_empty(2 * tasks, len(weights), weights.shape[2])
+    limit = weights.new_full((), longest)
     for scaling in (False, True):
-        _limit(tasks, weights.data_ptr(), squares.data_ptr(), *weights.shape, scaling, bits(longest))
+        _limit(tasks, weights, squares, *weights.shape, scaling, limit)
 
 
 def _suits(*tensors: Tensor) -> bool:
-    return all(tensor.dtype is torch.float32 and on_host(tensor) for tensor in tensors)
+    return suits_kernel(*tensors) and all(tensor.is_contiguous() for tensor in tensors)
 
 
-@Tasks
-def _thin(task: int, tasks: int, packed: Pointer) -> None:
-    out, x, masks, chances, replicas, size = unpacked(packed, "ffffii")
+@kernel
+def _thin(
+    task: int, tasks: int, out: Floats, x: Floats, masks: Floats, chances: Floats, replicas: int, size: int
+) -> None:
     for r in range(replicas):
-        chance, last = spread(chances[r]), r * size + size * (task + 1) // tasks
+        chance, last = splat(chances[r]), r * size + size * (task + 1) // tasks
         for i in range(r * size + size * task // tasks, last, LANES):
-            mask = if_less(load_some(masks, i, last - i, 0), chance, 0, 1 / (1 - chance))
-            store_some(masks, i, last - i, mask)
-            store_some(out, i, last - i, mask * load_some(x, i, last - i, 0))
+            mask = if_less(masked_load(masks, i, last - i, 0), chance, 0, 1 / (1 - chance))
+            masked_store(masks, i, last - i, mask)
+            masked_store(out, i, last - i, mask * masked_load(x, i, last - i, 0))
 
 
-@Tasks
-def _clip(task: int, tasks: int, packed: Pointer) -> None:
-    flat, squares, vectors, scaling, longest = unpacked(packed, "ffiir")
-    own, sums, square = range(vectors * task // tasks, vectors * (task + 1) // tasks), spread(0), 0.0
+@kernel
+def _clip(task: int, tasks: int, flat: Floats, squares: Floats, vectors: int, scaling: int, limit: Floats) -> None:
+    longest = limit[0]
+    own, sums, square = range(vectors * task // tasks, vectors * (task + 1) // tasks), splat(0), 0.0
     if not scaling:
         for i in own:
             sums += load(flat, i * LANES) * load(flat, i * LANES)
-        squares[task] = total(sums)
+        squares[task] = reduce_sum(sums)
         return
     for part in range(tasks):
         square += squares[part]
@@ -86,10 +87,14 @@ def _clip(task: int, tasks: int, packed: Pointer) -> None:
             store(flat, i * LANES, load(flat, i * LANES) * (longest / math.sqrt(square)))
 
 
-@Tasks
-def _limit(task: int, tasks: int, packed: Pointer) -> None:
+@kernel
+def _limit(
+    task: int, tasks: int, weights: Floats, squares: Floats,
+    replicas: int, inputs: int, units: int, scaling: int,
+    limit: Floats,
+) -> None:  # fmt: skip
     """Each task has some of the inputs, as it does in the update, and its own rows of sums and of scales."""
-    weights, squares, replicas, inputs, units, scaling, longest = unpacked(packed, "ffiiiir")
+    longest = limit[0]
     for r in range(replicas):
         own, over = ((task + tasks * scaling) * replicas + r) * units, False
         for unit in range(units):

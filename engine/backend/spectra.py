@@ -5,7 +5,7 @@ from collections.abc import Generator
 import torch
 from torch import Tensor
 
-from reverie.engine.backend.products import correlate
+from reverie.engine.backend.linear import correlate
 
 _BLOCK = 96
 _TURNS = 12

@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from reverie.engine.backend.products import correlate, multiply, propagate
+from reverie.engine.backend.cpu.gemm import LEAK
+from reverie.engine.backend.linear import correlate, multiply, propagate
 from reverie.engine.backend.random import Random
 from reverie.engine.backend.regularisers import thinned
-from reverie.engine.backend.tiles import LEAK
 from reverie.engine.models.base import Model
 from reverie.engine.optim.parameters import Parameters
 

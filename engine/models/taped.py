@@ -5,7 +5,8 @@ from typing import Any
 
 import torch
 
-from reverie.engine.backend.tapes import Tape
+from reverie.engine.backend.cpu.replay import Tape
+from reverie.engine.backend.dispatch import has_kernels
 from reverie.engine.models.base import Model, Work
 from reverie.engine.models.batch import Batch
 
@@ -19,7 +20,7 @@ def taped(model: Model[Any], step: Callable[[Batch], Any]) -> Callable[[Batch], 
     A user's own model is left alone, as its Python may do things that a tape would leave out.
     """
     if (
-        model.device.type != "cpu"
+        not has_kernels(model.device)
         or model.dtype is not torch.float32
         or not type(model).__module__.startswith("reverie.")
     ):

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from reverie.engine.backend import fused
+from reverie.engine.backend.cpu.launch import Launch, tasks_for
+from reverie.engine.backend.dispatch import has_kernels
 from reverie.engine.backend.regularisers import clip_length, limit_norms
-from reverie.engine.backend.tasks import Tasks, tasks_for
 from reverie.engine.optim.parameters import Parameters, is_bias
 from reverie.engine.optim.rules import RULES
 from reverie.engine.optim.schedules import momentum_at, rate_at
@@ -41,11 +42,7 @@ class Optimizer:
             *memories,
             *[self.model.zeros(0)] * (2 - count),
         ]
-        self._kernel: Tasks | None = None
-        if self.model.device.type == "cpu":
-            self._host_rates, self._spans = self._rates.numpy(), self._cut()
-            self._addresses = [tensor.data_ptr() for tensor in (*self._buffers, self._rates, self._steps, self._spans)]
-            self._kernel = fused.compiled(self._rule, count, self.model.dtype)
+        self._launches: dict[int, list[Launch]] = {}
         self.model.schedulers.append(self.schedule)
         self.schedule(0.0)
 
@@ -55,8 +52,8 @@ class Optimizer:
             (rate_at(train, progress), momentum_at(train, progress), train.weight_decay, train.l1_decay)
             for train in self._settings()
         ]
-        if self._kernel:
-            self._host_rates[:] = rates
+        if self._rates.is_cpu:
+            self._rates.numpy()[:] = rates
         else:
             self._rates.copy_(torch.tensor(rates, dtype=self._rates.dtype))
 
@@ -64,11 +61,12 @@ class Optimizer:
         """Take one step against `parameters.gradient`."""
         if self.train.clip:
             self._clip()
-        if self._kernel:
-            tasks, replicas = tasks_for(16 * self.parameters.size), self.model.replicas
-            if tasks > 1:
-                self._kernel(1, *self._addresses, 0, replicas)
-            self._kernel(tasks, *self._addresses, len(self._spans), replicas if tasks == 1 else 0)
+        if has_kernels(self.model.device):
+            tasks = tasks_for(16 * self.parameters.size)
+            if tasks not in self._launches:
+                self._launches[tasks] = self._bind(tasks)
+            for launch in self._launches[tasks]:
+                launch()
         else:
             self._update_tensors()
         if self.train.max_norm:
@@ -80,6 +78,13 @@ class Optimizer:
         """Start afresh, as for new weights."""
         for memory in (*self._buffers[2:], self._steps):
             memory.zero_()
+
+    def _bind(self, tasks: int) -> list[Launch]:
+        update, spans = fused.compiled(self._rule, self._memories), self._cut()
+        tensors = *self._buffers, self._rates, self._steps, spans
+        if tasks == 1:
+            return [update.bound(1, *tensors, len(spans), self.model.replicas)]
+        return [update.bound(1, *tensors, 0, self.model.replicas), update.bound(tasks, *tensors, len(spans), 0)]
 
     def _update_tensors(self) -> None:
         self._steps.add_(1)

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from reverie.engine.backend.graphs import Replay
+from reverie.engine.backend.cuda.graphs import Replay
 from reverie.engine.backend.random import Random
 from reverie.engine.models.base import Model, Stage
 from reverie.engine.models.batch import Batch

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 
 import torch
 
-from reverie.engine.backend.crowding import Crowding
+from reverie.engine.backend.cpu.thread_contention import Crowding
 from reverie.engine.errors import InputError, ReverieError, TrainingError
 from reverie.engine.training import opening
 from reverie.engine.training.control import Abandoned, Control, Snapshot, Status

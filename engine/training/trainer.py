@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from reverie.engine.backend import devices
-from reverie.engine.backend.graphs import undone
+from reverie.engine.backend.cuda.graphs import undone
 from reverie.engine.errors import InputError
 from reverie.engine.models.base import EVALUATION, Model, Work, as_floats, finish
 from reverie.engine.runs.checkpoints import Checkpoint

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from reverie.engine import InputError, TrainingError, load, resume, sweep, train
-from reverie.engine.backend.graphs import Replay
+from reverie.engine.backend.cuda.graphs import Replay
 from reverie.engine.backend.random import Random
 from reverie.engine.contract import GPU_CHECKS, Contract
 from reverie.engine.settings import catalogue, resolve

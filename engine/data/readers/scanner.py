@@ -6,7 +6,7 @@ exact in float64, so their quotient is correctly rounded.
 
 import numpy as np
 
-from reverie.engine.backend.kernels import kernel
+from reverie.engine.backend.cpu.compiler import jit
 from reverie.engine.data.dataset import Array
 
 _DECIMAL = 2
@@ -15,7 +15,7 @@ _DIVISORS = np.outer([1, -1], 10.0 ** np.arange(16)).ravel()
 _NEWLINE, _RETURN, _QUOTE, _MINUS, _ZERO = b'\n\r"-0'
 
 
-@kernel
+@jit
 def _digits(text: Array, at: np.uint64, digits: np.uint64) -> tuple[np.uint64, np.uint64]:
     """Where the digits from `at` end, and `digits` carried on with them."""
     digit = np.uint64(text[at]) - np.uint64(_ZERO)
@@ -25,7 +25,7 @@ def _digits(text: Array, at: np.uint64, digits: np.uint64) -> tuple[np.uint64, n
     return at, digits
 
 
-@kernel
+@jit
 def scan(text: Array, separator: int, mark: int, kinds: Array, numbers: Array, rest: Array) -> int:
     """Fill `numbers` [numeric columns, lines], and copy the other columns into `rest` as lines of their own.
 

@@ -17,8 +17,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from reverie.engine.backend.linear import correlate, multiply
 from reverie.engine.backend.logistic import log_chance
-from reverie.engine.backend.products import correlate, multiply
 from reverie.engine.models.base import Model
 from reverie.engine.models.belief.visible import Visible
 from reverie.engine.models.dense import NEURONS, Neuron

@@ -15,7 +15,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
-from reverie.engine.backend import causes
+from reverie.engine.backend import sbn_gibbs
 from reverie.engine.backend.logistic import log_chance
 from reverie.engine.models.base import Phases, Setup, Stage
 from reverie.engine.models.batch import Batch
@@ -85,8 +85,8 @@ class SigmoidBeliefNet(BeliefNet[SigmoidBeliefNetSettings]):
                 None if layer or net.visible.logistic else partial(net.visible.log_probability, children, known=mask)
             )
             # Drawing the level below has not changed what this level gives it, nor what this level gets from above.
-            family = causes.Family(level, inputs[layer + 1], net.weights[layer], children, inputs[layer], mask)
-            chances.append(causes.redraw(family, self.random.uniform(*level.shape), strength, other))
+            family = sbn_gibbs.Family(level, inputs[layer + 1], net.weights[layer], children, inputs[layer], mask)
+            chances.append(sbn_gibbs.redraw(family, self.random.uniform(*level.shape), strength, other))
         return chances
 
     def anneal(self, x: Tensor, known: Tensor | None) -> Iterator[tuple[list[Tensor], list[Tensor]]]:

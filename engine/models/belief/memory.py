@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from reverie.engine.backend.linear import multiply
 from reverie.engine.backend.logistic import log_partition
-from reverie.engine.backend.products import multiply
 from reverie.engine.models.base import Model
 from reverie.engine.models.dense import NEURONS
 from reverie.engine.models.energy.restricted import Restricted

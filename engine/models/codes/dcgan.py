@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from reverie.engine.backend.convolutions import as_maps, as_rows, correlate_maps, double, halve
-from reverie.engine.backend.products import correlate, multiply, propagate
+from reverie.engine.backend.linear import correlate, multiply, propagate
 from reverie.engine.models.base import Phases
 from reverie.engine.models.batch import Batch
 from reverie.engine.models.codes.adversarial import Adversarial

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from reverie.engine.backend import spectra
-from reverie.engine.backend.products import multiply
+from reverie.engine.backend.linear import multiply
 from reverie.engine.data.memory import require_memory
 from reverie.engine.models.base import PIECE, Figures, Phases, Setup, Showing, Stage, Work, finish
 from reverie.engine.models.batch import Batch, to_array

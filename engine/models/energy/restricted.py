@@ -13,8 +13,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from reverie.engine.backend import bipartite
-from reverie.engine.backend.products import correlate, multiply
+from reverie.engine.backend.cpu import rbm_statistics
+from reverie.engine.backend.linear import correlate, multiply
 from reverie.engine.models.base import Model
 from reverie.engine.models.energy.units import Binary, Counts, Temperature, Units
 from reverie.engine.optim.parameters import Parameters
@@ -161,7 +161,7 @@ class Restricted:
         signs = self._signed_shares(v, v_model, weight, chances)  # [R, 1, rows]
         weights, *biases = (gradient if descent is None else self.parameters.values).values()
         if not self._counts and (
-            rows := bipartite.centre((v, h, v_model, h_model), signs, (mu, lam), biases, descent, folded)
+            rows := rbm_statistics.centre((v, h, v_model, h_model), signs, (mu, lam), biases, descent, folded)
         ):
             correlate(*rows, weights, descent)
             return descent is not None

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from reverie.engine.backend.regressions import regress, row_size
+from reverie.engine.backend.cpu.als import regress, row_size
 from reverie.engine.data.layouts.ratings import ITEM, ROLES, USER
 from reverie.engine.models.base import COUNT, Figures, Phases, Setup, Showing, Stage
 from reverie.engine.models.batch import Batch, to_array

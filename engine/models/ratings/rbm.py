@@ -17,7 +17,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from reverie.engine.backend import tastes
+from reverie.engine.backend.cpu import rating_rbm
 from reverie.engine.data.layouts.ratings import ITEM, USER
 from reverie.engine.models.base import COUNT, Figures, Phases, Setup, Showing, Stage
 from reverie.engine.models.batch import Batch
@@ -114,7 +114,7 @@ class RatingRBM(Rater[RatingRBMSettings]):
         part = ratings / self.rows
         torch.mul(self.learned.flat, self._precision, out=flat).mul_(part)  # This batch's part of each prior.
         facts = *self._facts, self.levels, self.shapes
-        if not tastes.contrast(chosen, ratings, facts, self.p, self.gradient, self.config.cd_steps, self.random):
+        if not rating_rbm.contrast(chosen, ratings, facts, self.p, self.gradient, self.config.cd_steps, self.random):
             self._contrast(chosen)
         yield "positive and negative phases"
         # Each is a mean over the ratings that bear on it, so that one rate suits rare and common units alike.

@@ -8,9 +8,9 @@ from typing import TypeVar
 import numpy as np
 from torch import Tensor
 
-from reverie.engine.backend.cells import Cells
+from reverie.engine.backend.cpu.recurrent import Cells
 from reverie.engine.backend.feedback import Feedback
-from reverie.engine.backend.products import correlate
+from reverie.engine.backend.linear import correlate
 from reverie.engine.data.layouts.cases import CaseCoding
 from reverie.engine.data.memory import require_memory
 from reverie.engine.models.base import Phases, Setup, Showing, Work

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from reverie.engine.backend.convolutions import as_maps, as_rows, convolve, pixel_major
-from reverie.engine.backend.pools import convolve_and_pool, through_winners
+from reverie.engine.backend.cpu.conv_pool import convolve_and_pool, through_winners
 from reverie.engine.errors import InputError
 from reverie.engine.models.base import Showing
 from reverie.engine.models.batch import to_array

@@ -8,7 +8,7 @@ from numba.extending import register_jitable
 from torch import Tensor
 from torch.nn.functional import linear, one_hot
 
-from reverie.engine.backend.kernels import kernel
+from reverie.engine.backend.cpu.compiler import jit
 from reverie.engine.data.dataset import Array
 from reverie.engine.data.memory import require_memory
 from reverie.engine.models.abilities import Prediction
@@ -30,7 +30,7 @@ def _total_input(w: Array, unit: int, x: Array) -> Any:
     return z
 
 
-@kernel
+@jit
 def present(features: Array, classes: Array, sizes: Array, w: Array, lag: Array, counts: Array) -> None:
     """The convergence procedure, one case after another.
 

@@ -5,7 +5,7 @@ import torch
 
 from reverie.engine import InputError, train
 from reverie.engine.backend import devices
-from reverie.engine.backend.strict import StrictDevice
+from reverie.engine.backend.cuda.strict import StrictDevice
 
 
 @pytest.mark.parametrize("name", ["cuda:99", "gpu", "cuda:x"])

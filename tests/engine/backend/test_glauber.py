@@ -1,11 +1,11 @@
 import pytest
 import torch
 
-from reverie.engine.backend import glauber
+from reverie.engine.backend import dispatch, glauber
 
 
 @pytest.mark.parametrize(("passes", "dtype"), [(1, torch.float32), (4, torch.float32), (4, torch.float64)])
-def test_the_kernel_and_the_tensor_form_agree_and_keep_the_inputs_true(passes, dtype, monkeypatch):
+def test_the_kernel_and_the_tensor_form_agree_and_keep_the_inputs_true(passes, dtype):
     rng = torch.Generator().manual_seed(0)
     weights = torch.randn(12, 12, generator=rng).triu(1)
     weights = torch.nn.functional.pad(weights + weights.T, (0, 1)).to(dtype)[:, :-1]
@@ -14,9 +14,9 @@ def test_the_kernel_and_the_tensor_form_agree_and_keep_the_inputs_true(passes, d
     bars[:, order == 3] = torch.nan
     ends = []
     for compiled in (True, False):
-        monkeypatch.setattr(glauber, "on_host", lambda tensor, compiled=compiled: compiled)
         states, inputs = start.clone(), start @ weights
-        glauber.update_in_turn(states, inputs, weights, order, bars, -1, passes)
+        with dispatch.kernels(compiled):
+            glauber.update_in_turn(states, inputs, weights, order, bars, -1, passes)
         torch.testing.assert_close(inputs, states @ weights)
         ends.append(states)
     assert torch.equal(*ends)

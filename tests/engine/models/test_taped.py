@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from reverie.engine import resume, train
-from reverie.engine.backend.tapes import Tape
+from reverie.engine.backend.cpu.replay import Tape
 
 RNG = np.random.default_rng(0)
 X, Y = RNG.random((60, 8, 8), np.float32), np.arange(60) % 3

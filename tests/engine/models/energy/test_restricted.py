@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-from reverie.engine.backend import bipartite
+from reverie.engine.backend.cpu import rbm_statistics
 from reverie.engine.backend.random import Random
 from reverie.engine.models.base import finish
 from reverie.engine.models.energy import partition
@@ -211,7 +211,7 @@ def test_the_kernels_match_torch(visible, hidden, rows, folded, monkeypatch):
     h, factors = fast.random.bernoulli(states[1] / 4), torch.tensor([[0.9, -0.1], [1, -0.3]])
     fast.contrast(*states, folded=folded)
     assert descending.contrast(*states, descent=factors, folded=folded)
-    monkeypatch.setattr(bipartite, "centre", lambda *_: None)
+    monkeypatch.setattr(rbm_statistics, "centre", lambda *_: None)
     assert not slow.contrast(*states, descent=factors, folded=folded)
     np.testing.assert_allclose(slow.down(h), (h @ slow.weights.mT + slow.visible_bias).sigmoid(), atol=1e-5)
     for key, gradient in slow.parameters.gradient.items():

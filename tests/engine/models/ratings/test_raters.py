@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from reverie.engine import train
-from reverie.engine.backend import tastes
+from reverie.engine.backend.cpu import rating_rbm
 from reverie.engine.data.generators.films import made_up_ratings
 from reverie.engine.errors import InputError
 from reverie.engine.models.ratings import factorization
@@ -113,7 +113,7 @@ def test_the_rbms_two_conditionals_come_from_one_energy():
 def test_the_kernels_match_torch(preset, settings, epochs, monkeypatch):
     fast = train(preset, KNOWN[:3000], settings=settings, epochs=epochs).model.state
     monkeypatch.setattr(factorization, "regress", lambda *_: None)
-    monkeypatch.setattr(tastes, "contrast", lambda *_: False)
+    monkeypatch.setattr(rating_rbm, "contrast", lambda *_: False)
     slow = train(preset, KNOWN[:3000], settings=settings, epochs=epochs).model.state
     torch.testing.assert_close(fast, slow, rtol=1e-3, atol=2e-6 if preset == "rbm-ratings" else 1e-4)
 

@@ -9,10 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from reverie.engine.backend.cpu.launch import Floats, kernel, tasks_for
+from reverie.engine.backend.cpu.packed_gemm import HEIGHT, product, some, strips
+from reverie.engine.backend.cpu.simd import LANES, Pointer, exp_minus, if_less, masked_store, offset, subroutine
+from reverie.engine.backend.dispatch import suits_kernel
 from reverie.engine.backend.feedback import Bounded, Drawn, Feedback, bounded
-from reverie.engine.backend.lanes import LANES, Pointer, exp_less, if_less, inner, moved, store_some
-from reverie.engine.backend.strips import HEIGHT, product, some, strips
-from reverie.engine.backend.tasks import Tasks, tasks_for, unpacked
 
 _MOST_WEIGHTS = 1 << 22
 """Recurrent weights beyond which they outgrow the cache, so that threads do better to share each product."""
@@ -33,7 +34,7 @@ class Cells:
 
     @staticmethod
     def suit(w: Tensor) -> bool:
-        return w.is_cpu and w.dtype is torch.float32 and w.numel() <= _MOST_WEIGHTS
+        return suits_kernel(w) and w.numel() <= _MOST_WEIGHTS
 
     def run(self, x: Tensor, state: Tensor | None, last: int) -> tuple[Tensor, Tensor]:
         """The `last` outputs for inputs [steps, rows, inputs], and the state after them."""
@@ -57,7 +58,7 @@ class Cells:
         steps, rows, _ = sums.shape
         turned = strips(self._w, turned=True), strips(self._v, turned=True)
         tensors = slope.contiguous(), *turned, sums, states, sums.new_zeros(2, rows, self._units)
-        _backward(*self._sizes(steps, rows, len(slope)), *map(Tensor.data_ptr, tensors))
+        _backward(*self._sizes(steps, rows, len(slope)), *tensors)
         return sums
 
     def _carry(self, x: Tensor, state: Tensor | None, z: Tensor, feedback: Feedback | None) -> tuple[Tensor, Tensor]:
@@ -90,23 +91,26 @@ class Cells:
         u = self._u if self._one_hot else strips(self._u)
         tensors = x, u, strips(self._w), self._b, strips(self._v), self._c, sums, states, z, given
         options = inputs, len(sums), self._one_hot, mode
-        _forward(*self._sizes(steps, rows, len(z)), *options, *map(Tensor.data_ptr, tensors))
+        _forward(*self._sizes(steps, rows, len(z)), *options, *tensors)
 
 
-@Tasks
-def _forward(task: int, tasks: int, packed: Pointer) -> None:
-    (share, steps, count, last, units, width, outputs, inputs, kept, one_hot, mode,
-     x, u, w, b, v, c, sums, states, z, feedback,
-    ) = unpacked(packed, "iiiiiiiiiii ffffffffff")  # fmt: skip
+@kernel
+def _forward(
+    task: int, tasks: int,
+    share: int, steps: int, count: int, last: int, units: int, width: int, outputs: int, inputs: int, kept: int,
+    one_hot: int, mode: int,
+    x: Floats, u: Floats, w: Floats, b: Floats, v: Floats, c: Floats, sums: Floats, states: Floats, z: Floats,
+    feedback: Floats,
+) -> None:  # fmt: skip
     to_cells = (kept + 1) * count * units
     for first in range(task * share, count, tasks * share):
         rows = min(share, count - first)
         for t in range(steps):
-            now, s = moved(x, (t * count + first) * inputs), moved(sums, (t % kept * count + first) * width)
-            before = moved(states, (t % (kept + 1) * count + first) * units)
-            after = moved(states, ((t + 1) % (kept + 1) * count + first) * units)
+            now, s = offset(x, (t * count + first) * inputs), offset(sums, (t % kept * count + first) * width)
+            before = offset(states, (t % (kept + 1) * count + first) * units)
+            after = offset(states, ((t + 1) % (kept + 1) * count + first) * units)
             for row in range(first, first + rows if mode else 0):
-                into, said = moved(x, (t * count + row) * inputs), moved(z, row * outputs)
+                into, said = offset(x, (t * count + row) * inputs), offset(z, row * outputs)
                 if mode == _DRAWN:
                     _draw(into, said, outputs, feedback[0], feedback[1 + t * count + row])
                     continue
@@ -118,54 +122,56 @@ def _forward(task: int, tasks: int, packed: Pointer) -> None:
                 product(s, b, 0, now, u, rows, inputs, width)
             product(s, s, width, before, w, rows, units, width)
             if width > units:
-                _gates(s, moved(before, to_cells), moved(after, to_cells), after, rows, units)
+                _gates(s, offset(before, to_cells), offset(after, to_cells), after, rows, units)
             else:
                 _squash(after, s, rows * units)
             if mode or t >= steps - last:
-                out = moved(z, (max(0, t - steps + last) * count + first) * outputs)
+                out = offset(z, (max(0, t - steps + last) * count + first) * outputs)
                 product(out, c, 0, after, v, rows, units, outputs)
 
 
-@Tasks
-def _backward(task: int, tasks: int, packed: Pointer) -> None:
+@kernel
+def _backward(
+    task: int, tasks: int, share: int, steps: int, count: int, last: int, units: int, width: int, outputs: int,
+    slope: Floats, w: Floats, v: Floats, sums: Floats, h: Floats, back: Floats,
+) -> None:  # fmt: skip
     """`w` and `v` are transposed. `back` starts at zero, and carries ∂E/∂h and ∂E/∂cell."""
-    share, steps, count, last, units, width, outputs, slope, w, v, sums, h, back = unpacked(packed, "iiiiiii ffffff")
     a_step = count * units
     for first in range(task * share, count, tasks * share):
-        rows, dh = min(share, count - first), moved(back, first * units)
+        rows, dh = min(share, count - first), offset(back, first * units)
         for t in range(steps - 1, -1, -1):
-            s, before = moved(sums, (t * count + first) * width), moved(h, (t * count + first) * units)
+            s, before = offset(sums, (t * count + first) * width), offset(h, (t * count + first) * units)
             if t >= steps - last:
-                taught = moved(slope, ((t - steps + last) * count + first) * outputs)
+                taught = offset(slope, ((t - steps + last) * count + first) * outputs)
                 product(dh, dh, units, taught, v, rows, outputs, units)
             if width > units:
-                cells = moved(before, (steps + 1) * a_step)
-                _gates_back(s, cells, moved(cells, a_step), dh, moved(dh, a_step), rows, units)
+                cells = offset(before, (steps + 1) * a_step)
+                _gates_back(s, cells, offset(cells, a_step), dh, offset(dh, a_step), rows, units)
             else:
-                _squash_back(s, moved(before, a_step), dh, rows * units)
+                _squash_back(s, offset(before, a_step), dh, rows * units)
             if t:  # The state before the first step is blank, so it serves as a row of zeros.
                 product(dh, h, 0, s, w, rows, width, units)
 
 
-@inner
+@subroutine
 def _tanh(z: Any) -> Any:
-    grown = exp_less(z + z, 1)
+    grown = exp_minus(z + z, 1)
     return grown / (grown + 2)
 
 
-@inner
+@subroutine
 def _flushed(slope: Any) -> Any:
     """A vanishing gradient would turn subnormal, which many CPUs handle very slowly."""
     return if_less(if_less(slope, 0, 0 - slope, slope), 1e-18, 0, slope)
 
 
-@inner
+@subroutine
 def _draw(x: Pointer, z: Pointer, count: int, temperature: float, uniform: float) -> None:
     top, mass, drawn = z[0], 0.0, 0
     for i in range(count):
         top = max(top, z[i])
     for i in range(0, count, LANES):
-        store_some(x, i, count - i, exp_less((some(z, i, count - i) - top) / temperature, 0))
+        masked_store(x, i, count - i, exp_minus((some(z, i, count - i) - top) / temperature, 0))
     for i in range(count):
         mass += x[i]
     mass *= uniform
@@ -176,66 +182,66 @@ def _draw(x: Pointer, z: Pointer, count: int, temperature: float, uniform: float
     x[min(drawn, count - 1)] = 1
 
 
-@inner
+@subroutine
 def _look_up(out: Pointer, bias: Pointer, x: Pointer, u: Pointer, rows: int, inputs: int, width: int) -> None:
     """out = bias + x @ u, where a row of x has at most one value that is not 0."""
     for row in range(rows):
-        line, hot = moved(x, row * inputs), 0
+        line, hot = offset(x, row * inputs), 0
         for i in range(inputs):
             hot = max(hot, i if line[i] else 0)
         for j in range(0, width, LANES):
             left = width - j
-            store_some(out, row * width + j, left, some(bias, j, left) + line[hot] * some(u, hot * width + j, left))
+            masked_store(out, row * width + j, left, some(bias, j, left) + line[hot] * some(u, hot * width + j, left))
 
 
-@inner
+@subroutine
 def _squash(out: Pointer, sums: Pointer, count: int) -> None:
     for j in range(0, count, LANES):
-        store_some(out, j, count - j, _tanh(some(sums, j, count - j)))
+        masked_store(out, j, count - j, _tanh(some(sums, j, count - j)))
 
 
-@inner
+@subroutine
 def _squash_back(delta: Pointer, h: Pointer, dh: Pointer, count: int) -> None:
     for j in range(0, count, LANES):
         y = some(h, j, count - j)
-        store_some(delta, j, count - j, _flushed(some(dh, j, count - j)) * (1 - y * y))
+        masked_store(delta, j, count - j, _flushed(some(dh, j, count - j)) * (1 - y * y))
 
 
-@inner
+@subroutine
 def _gates(sums: Pointer, old: Pointer, new: Pointer, h: Pointer, rows: int, units: int) -> None:
     """The sums become write, keep, content and read. Short loops let the processor overlap their exponentials."""
     for block in range(4 * rows):
-        s = moved(sums, block * units)
+        s = offset(sums, block * units)
         if block % 4 == 2:
             _squash(s, s, units)
             continue
         for j in range(0, units, LANES):
-            store_some(s, j, units - j, 1 / exp_less(0 - some(s, j, units - j), -1))
+            masked_store(s, j, units - j, 1 / exp_minus(0 - some(s, j, units - j), -1))
     for row in range(rows):
         for j in range(0, units, LANES):
             at, left = row * units + j, units - j
-            write, keep, content, read = _four(moved(sums, 4 * row * units + j), units, left)
+            write, keep, content, read = _four(offset(sums, 4 * row * units + j), units, left)
             cell = keep * some(old, at, left) + write * content
-            store_some(new, at, left, cell)
-            store_some(h, at, left, read * _tanh(cell))
+            masked_store(new, at, left, cell)
+            masked_store(h, at, left, read * _tanh(cell))
 
 
-@inner
+@subroutine
 def _gates_back(gates: Pointer, old: Pointer, new: Pointer, dh: Pointer, dcell: Pointer, rows: int, units: int) -> None:
     """The gates become the slopes of their sums."""
     for row in range(rows):
         for j in range(0, units, LANES):
-            s, at, left = moved(gates, 4 * row * units + j), row * units + j, units - j
+            s, at, left = offset(gates, 4 * row * units + j), row * units + j, units - j
             squashed, passed = _tanh(some(new, at, left)), _flushed(some(dh, at, left))
             write, keep, content, read = _four(s, units, left)
             slope = _flushed(some(dcell, at, left) + passed * read * (1 - squashed * squashed))
-            store_some(dcell, at, left, slope * keep)
-            store_some(s, 0, left, slope * content * write * (1 - write))
-            store_some(s, units, left, slope * some(old, at, left) * keep * (1 - keep))
-            store_some(s, 2 * units, left, slope * write * (1 - content * content))
-            store_some(s, 3 * units, left, passed * squashed * read * (1 - read))
+            masked_store(dcell, at, left, slope * keep)
+            masked_store(s, 0, left, slope * content * write * (1 - write))
+            masked_store(s, units, left, slope * some(old, at, left) * keep * (1 - keep))
+            masked_store(s, 2 * units, left, slope * write * (1 - content * content))
+            masked_store(s, 3 * units, left, passed * squashed * read * (1 - read))
 
 
-@inner
+@subroutine
 def _four(s: Pointer, units: int, left: int) -> Any:
     return some(s, 0, left), some(s, units, left), some(s, 2 * units, left), some(s, 3 * units, left)

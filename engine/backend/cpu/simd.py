@@ -32,7 +32,7 @@ _lanes, _i64 = _Lanes("Lanes"), types.int64
 register_model(_Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
 
 
-def inner(function: F) -> F:
+def subroutine(function: F) -> F:
     """A function that only kernels call. It has no wrapper for Python, which halves its compiling."""
     options = {"no_cfunc_wrapper": True, "no_rewrites": True}
     return cast(F, register_jitable(error_model="numpy", fastmath={"contract"}, **options)(function))
@@ -109,7 +109,7 @@ def _first(builder: Any, count: Any) -> Any:
 
 
 @operation(_lanes, _lanes)
-def spread(builder: Any, value: Any) -> Any:
+def splat(builder: Any, value: Any) -> Any:
     """A number in every lane."""
     return value
 
@@ -125,14 +125,14 @@ def store(builder: Any, address: Any, at: Any, value: Any) -> None:
 
 
 @operation(_lanes, _i64, _i64, _i64, _lanes)
-def load_some(builder: Any, address: Any, at: Any, count: Any, otherwise: Any) -> Any:
+def masked_load(builder: Any, address: Any, at: Any, count: Any, otherwise: Any) -> Any:
     """Only the first `count` lanes touch memory."""
     place, mask = _place(builder, address, at), _first(builder, count)
     return _call(builder, f"masked.load.v{LANES}f32.p0", _VECTOR, place, _INT(4), mask, otherwise)
 
 
 @operation(types.void, _i64, _i64, _i64, _lanes)
-def store_some(builder: Any, address: Any, at: Any, count: Any, value: Any) -> None:
+def masked_store(builder: Any, address: Any, at: Any, count: Any, value: Any) -> None:
     place = _place(builder, address, at)
     with builder.if_else(builder.icmp_signed(">=", count, _WORD(LANES))) as (whole, part):
         with whole:  # A masked store is many times slower.
@@ -148,7 +148,7 @@ def if_less(builder: Any, a: Any, b: Any, yes: Any, no: Any) -> Any:
 
 
 @operation(_i64, _lanes)
-def nonzeros(builder: Any, value: Any) -> Any:
+def nonzero_mask(builder: Any, value: Any) -> Any:
     """A bit for each lane."""
     flags = builder.fcmp_unordered("!=", value, _VECTOR(0.0))
     return builder.zext(builder.bitcast(flags, ir.IntType(LANES)), _WORD)
@@ -161,17 +161,17 @@ def _folded(builder: Any, value: Any, combine: Callable[[Any, Any], Any]) -> Any
 
 
 @operation(types.float32, _lanes)
-def total(builder: Any, value: Any) -> Any:
+def reduce_sum(builder: Any, value: Any) -> Any:
     return _folded(builder, value, builder.fadd)
 
 
 @operation(types.float32, _lanes)
-def greatest(builder: Any, value: Any) -> Any:
+def reduce_max(builder: Any, value: Any) -> Any:
     return _folded(builder, value, lambda a, b: builder.select(builder.fcmp_ordered("<", a, b), b, a))
 
 
 @operation(_lanes, _lanes, _lanes)
-def exp_less(builder: Any, z: Any, less: Any) -> Any:
+def exp_minus(builder: Any, z: Any, less: Any) -> Any:
     """exp(z) − `less`, exact to rounding even near 0. z is held within ±40, so that nothing turns subnormal later."""
     for test, limit in (("<", _VECTOR(-40.0)), (">", _VECTOR(40.0))):
         z = builder.select(builder.fcmp_ordered(test, z, limit), limit, z)
@@ -202,7 +202,7 @@ def log(builder: Any, x: Any) -> Any:
 
 
 @operation(types.void, _i64, _i64, _i64, _i64)
-def turn(builder: Any, out: Any, out_step: Any, source: Any, step: Any) -> None:
+def transpose_8x8(builder: Any, out: Any, out_step: Any, source: Any, step: Any) -> None:
     """Transpose a block of 8 by 8, by swapping its off-diagonal squares of side 4, 2 and 1."""
 
     def places(address: Any, step: Any) -> list[Any]:
@@ -217,19 +217,19 @@ def turn(builder: Any, out: Any, out_step: Any, source: Any, step: Any) -> None:
 
 
 @operation(types.void, _i64, _i64)
-def fetch(builder: Any, address: Any, at: Any) -> None:
+def prefetch(builder: Any, address: Any, at: Any) -> None:
     """Start to bring these lanes into the second cache. Any address will do."""
     _call(builder, "prefetch.p0", ir.VoidType(), _place(builder, address, at), _INT(0), _INT(2), _INT(1))
 
 
 @operation(types.void, _i64, _i64)
-def claim(builder: Any, address: Any, at: Any) -> None:
+def prefetch_to_write(builder: Any, address: Any, at: Any) -> None:
     """Start to take these lanes from any other core, so that writing them need not wait."""
     _call(builder, "prefetch.p0", ir.VoidType(), _place(builder, address, at), _INT(1), _INT(3), _INT(1))
 
 
 @operation(types.void)
-def as_written(builder: Any) -> None:
+def no_unroll(builder: Any) -> None:
     """Keeps the compiler from unrolling, vectorising or copying the loops around it, which is most of its time."""
     nothing = ir.InlineAsm(ir.FunctionType(ir.VoidType(), []), "", "", side_effect=True)
     builder.call(nothing, [], attrs=("convergent", "nounwind"))
@@ -240,20 +240,20 @@ def _pointer(kind: Any, code: Any) -> Any:
 
 
 floats, doubles = _pointer(types.float32, _FLOAT), _pointer(types.float64, ir.DoubleType())
-words = _pointer(_i64, _WORD)
+longs = _pointer(_i64, _WORD)
 """An address as something to index."""
 given = operation(types.boolean, _i64)(lambda builder, address: builder.icmp_unsigned("!=", address, _WORD(0)))
-ones = operation(_i64, _i64)(lambda builder, bits: builder.ctpop(bits))
-lowest_one = operation(_i64, _i64)(lambda builder, bits: builder.cttz(bits, ir.IntType(1)(1)))
+popcount = operation(_i64, _i64)(lambda builder, bits: builder.ctpop(bits))
+trailing_zeros = operation(_i64, _i64)(lambda builder, bits: builder.cttz(bits, ir.IntType(1)(1)))
 
 
 @intrinsic  # type: ignore[untyped-decorator]
-def moved(_: Any, pointer: Any, count: Any) -> Any:
+def offset(_: Any, pointer: Any, count: Any) -> Any:
     return pointer(pointer, _i64), lambda _, builder, __, args: builder.gep(args[0], [args[1]])
 
 
 @intrinsic(prefer_literal=True)  # type: ignore[untyped-decorator]
-def room(_: Any, size: Any) -> Any:
+def stack_buffer(_: Any, size: Any) -> Any:
     """The address of a constant number of bytes on the stack."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:

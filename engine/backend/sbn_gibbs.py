@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from reverie.engine.backend.lanes import Pointer, doubles, moved, room
-from reverie.engine.backend.tasks import Tasks, bits, tasks_for, unpacked
+from reverie.engine.backend.cpu.launch import Floats, kernel, tasks_for
+from reverie.engine.backend.cpu.simd import doubles, offset, stack_buffer
+from reverie.engine.backend.dispatch import suits_kernel
 
 _LANES = 64
 """Running products kept side by side, so that the loop is vectorised."""
@@ -40,7 +41,7 @@ def redraw(
     Their evidence is multiplied by `strength`.
     """
     parents = family.parents
-    suits = log_probability is None and parents.is_cpu and parents.dtype is torch.float32 and parents.is_contiguous()
+    suits = log_probability is None and suits_kernel(parents) and parents.is_contiguous()
     if suits and float(family.weights.abs().max()) < _STRONGEST:
         return _redraw_compiled(family, uniform, strength)
 
@@ -73,25 +74,28 @@ def _redraw_compiled(family: Family, uniform: Tensor, strength: float) -> Tensor
         t.expand(replicas, 1, rows, n).contiguous()
         for t, n in ((odds, count), (uniform, count), (on, size), (off, size))
     ]
-    addresses = (tensor.data_ptr() for tensor in (gains, parents, *own))
-    _sweep(tasks_for(10 * parents.numel() * size), *addresses, bits(strength), replicas, rows, count, size)
+    tensors = gains, parents, *own, parents.new_tensor(strength)
+    _sweep(tasks_for(10 * parents.numel() * size), *tensors, replicas, rows, count, size)
     return own[0]
 
 
-@Tasks
-def _sweep(task: int, tasks: int, packed: Pointer) -> None:
+@kernel
+def _sweep(
+    task: int, tasks: int,
+    gains: Floats, parents: Floats, odds: Floats, uniform: Floats, on: Floats, off: Floats, strength: Floats,
+    replicas: int, rows: int, count: int, size: int,
+) -> None:  # fmt: skip
     """Flipping a parent multiplies each child's 1 + exp z by (off + on × gain), so no exponential is needed.
 
     `odds` comes as the log-odds of each parent without that term, and leaves as its chance.
     """
-    gains, parents, odds, uniform, on, off, strength, replicas, rows, count, size = unpacked(packed, "ffffff r iiii")
-    lanes = doubles(room(_BYTES))
+    lanes = doubles(stack_buffer(_BYTES))
     for row in range(replicas * rows * task // tasks, replicas * rows * (task + 1) // tasks):
-        p, q = moved(on, row * size), moved(off, row * size)
+        p, q = offset(on, row * size), offset(off, row * size)
         for j in range(count):
             at = row * count + j
             was_on = parents[at] > 0
-            gain, change = moved(gains, (2 * (row // rows * count + j) + was_on) * size), 0.0
+            gain, change = offset(gains, (2 * (row // rows * count + j) + was_on) * size), 0.0
             for block in range(0, size, _LANES * _FACTORS):
                 for lane in range(_LANES):
                     lanes[lane] = 1.0
@@ -105,7 +109,7 @@ def _sweep(task: int, tasks: int, packed: Pointer) -> None:
                         change, product = change + math.log(product), 1.0
                     product *= lanes[lane]
                 change += math.log(product)
-            chance = 1 / (1 + math.exp(-odds[at] - strength * (change if was_on else -change)))
+            chance = 1 / (1 + math.exp(-odds[at] - strength[0] * (change if was_on else -change)))
             odds[at] = chance
             if (uniform[at] < chance) != was_on:
                 parents[at] = 0 if was_on else 1

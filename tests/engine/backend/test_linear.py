@@ -2,9 +2,10 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from reverie.engine.backend import devices, tiles
+from reverie.engine.backend import devices
+from reverie.engine.backend.cpu import gemm
+from reverie.engine.backend.linear import correlate, multiply, propagate
 from reverie.engine.backend.losses import add_slope
-from reverie.engine.backend.products import correlate, multiply, propagate
 from reverie.engine.backend.regularisers import clip_length, limit_norms, thinned
 from reverie.engine.models.dense import NEURONS
 
@@ -27,8 +28,8 @@ def close(found, expected):
 @pytest.mark.parametrize("zeros_below", [-9, 0, 9])
 @pytest.mark.parametrize(("replicas", "rows", "inputs", "units"), SHAPES)
 def test_products_match_torch(normal, zeros_below, replicas, rows, inputs, units, monkeypatch):
-    calls, kernel = [], tiles.product
-    monkeypatch.setattr(tiles, "product", lambda *arguments: calls.append(kernel(*arguments)))
+    calls, kernel = [], gemm.product
+    monkeypatch.setattr(gemm, "product", lambda *arguments: calls.append(kernel(*arguments)))
     x, y = (F.threshold(normal(replicas, rows, size), zeros_below, 0) for size in (inputs, units))
     weights, bias, mask = normal(replicas, inputs, units), normal(replicas, 1, units), normal(*x.shape)
     close(multiply(x, weights, bias), x @ weights + bias)
@@ -41,7 +42,7 @@ def test_products_match_torch(normal, zeros_below, replicas, rows, inputs, units
     assert len(calls) >= (5 if units > 1 else 3)
 
 
-@pytest.mark.parametrize("name", tiles.NEURONS)
+@pytest.mark.parametrize("name", gemm.NEURONS)
 def test_neurons_keep_their_precision_from_tiny_inputs_to_huge_ones(name):
     sizes = torch.logspace(-8, 4, 50)
     z, neuron, one = (

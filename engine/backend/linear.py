@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from reverie.engine.backend import tiles
-from reverie.engine.backend.kernels import on_host
-from reverie.engine.backend.lanes import LANES
-from reverie.engine.backend.tasks import tasks_for
+from reverie.engine.backend.cpu import gemm
+from reverie.engine.backend.cpu.launch import tasks_for
+from reverie.engine.backend.cpu.simd import LANES
+from reverie.engine.backend.dispatch import suits_kernel
 
 _LARGE = 30_000_000
 """Multiply-adds in a product, past which BLAS is quicker, unless the first factor has enough zeros."""
@@ -33,33 +33,32 @@ class Neuron(Protocol):
 
 def multiply(x: Tensor, weights: Tensor, bias: Tensor | None = None, neuron: Neuron | None = None) -> Tensor:
     """f(x @ weights + bias), for [R, rows, inputs], [R, inputs, units] and [R, 1, units]. Any may be a view."""
-    known = tiles.NEURONS.get(neuron.name) if neuron else 0
+    known = gemm.NEURONS.get(neuron.name) if neuron else 0
     plan = _plan(x, weights, False, False, None, bias)
     if plan is None:
         z = torch.bmm(x, weights)
         z, known = z if bias is None else z.add_(bias), None
     else:
         z = x.new_empty(plan.shape)
-        addresses = z.data_ptr(), x.data_ptr(), weights.data_ptr(), 0 if bias is None else bias.data_ptr()
         if plan.column and not known:
-            tiles.column(plan.tasks, *addresses, *plan.column)
+            gemm.column(plan.tasks, z, x, weights, bias, *plan.column)
         else:
-            tiles.product(plan.tasks, *addresses, 0, 0, 0, 0, 0, 0, known or 0, *plan.sizes)
+            gemm.product(plan.tasks, z, x, weights, *plan.sizes, known or 0, bias, None, None, None, None, None, None)
     return neuron.activate(z) if neuron and known is None else z
 
 
 def propagate(slope: Tensor, weights: Tensor, neuron: Neuron | None, y: Tensor, mask: Tensor | None) -> Tensor:
     """(slope @ weightsᵀ) × mask, passed back through the `neuron` whose outputs were y."""
-    known = tiles.NEURONS.get(neuron.name) if neuron else 0
+    known = gemm.NEURONS.get(neuron.name) if neuron else 0
     plan = _plan(slope, weights, False, True, None, None)
     if plan is None or not _fits(plan, mask) or (known and not _fits(plan, y)):
         below = torch.bmm(slope, weights.mT)
         below, known = below if mask is None else below.mul_(mask), None
     else:
         below = slope.new_empty(plan.shape)
-        addresses = below.data_ptr(), slope.data_ptr(), weights.data_ptr(), 0, y.data_ptr() if known else 0
-        tiles.product(
-            plan.tasks, *addresses, 0 if mask is None else mask.data_ptr(), 0, 0, 0, 0, known or 0, *plan.sizes
+        outputs = y if known else None
+        gemm.product(
+            plan.tasks, below, slope, weights, *plan.sizes, known or 0, None, outputs, mask, None, None, None, None
         )
     return neuron.backward(below, y) if neuron and known is None else below
 
@@ -70,15 +69,21 @@ def correlate(x: Tensor, y: Tensor, out: Tensor, factors: Tensor | None = None, 
     With `factors` [R, 2], out becomes the first times itself plus the second times that product.
     """
     # One row is much quicker than one column.
-    if y.shape[2] == 1 and x.shape[2] > 1 and x.numel() > _SMALL and factors is None and on_host(out):
+    if (
+        y.shape[2] == 1
+        and x.shape[2] > 1
+        and x.numel() > _SMALL
+        and factors is None
+        and out.is_cpu
+        and out.is_contiguous()
+    ):
         correlate(y, x, out.view(len(out), 1, -1))
         if sums is not None:
             torch.sum(y, 1, keepdim=True, out=sums)
         return out
     plan = _plan(x, y, True, False, out, sums)
     if plan and (factors is None or _fits(plan, factors, (len(out), 2))):
-        addresses = (0 if sums is None else sums.data_ptr()), (0 if factors is None else factors.data_ptr())
-        tiles.product(plan.tasks, out.data_ptr(), x.data_ptr(), y.data_ptr(), 0, 0, 0, *addresses, 0, 0, 0, *plan.sizes)
+        gemm.product(plan.tasks, out, x, y, *plan.sizes, 0, None, None, None, sums, factors, None, None)
         return out
     if sums is not None:
         torch.sum(y, 1, keepdim=True, out=sums)
@@ -98,13 +103,12 @@ def gathered(
 ) -> Tensor:
     """The product whose first factor is at a's offsets rows[:, None] + terms, without making that factor.
 
-    The rest are contiguous, and nothing is checked. `sums` gets the sum of b's rows.
+    The rest are contiguous, and no offset is checked. `sums` gets the sum of b's rows.
     """
     out, columns = b.new_empty(len(rows), b.shape[1]), b.shape[1]
-    tensors = out, a, b, bias, None, None, sums, None, rows, terms
     sizes = 0, 0, 1, len(rows), len(terms), columns, 0, 0, 0, 0, 0, 0, columns, 1
-    addresses = (0 if tensor is None else tensor.data_ptr() for tensor in tensors)
-    tiles.product(tasks_for(len(rows) * b.numel()), *addresses, tiles.NEURONS[neuron], *sizes)
+    tasks = tasks_for(len(rows) * b.numel())
+    gemm.product(tasks, out, a, b, *sizes, gemm.NEURONS[neuron], bias, None, None, sums, None, rows, terms)
     return out
 
 
@@ -122,7 +126,7 @@ _Layout = tuple[tuple[int, ...], tuple[int, ...], torch.dtype]
 
 def _plan(a: Tensor, b: Tensor, turn_a: bool, turn_b: bool, out: Tensor | None, bias: Tensor | None) -> _Plan | None:
     """How the kernel would do this product, if it can and should."""
-    if not (a.is_cpu and b.is_cpu) or a.requires_grad or b.requires_grad:
+    if not suits_kernel(a, b):
         return None
     plan = _planned(
         (a.shape, a.stride(), a.dtype),
@@ -140,7 +144,7 @@ def _plan(a: Tensor, b: Tensor, turn_a: bool, turn_b: bool, out: Tensor | None, 
 def _planned(
     a: _Layout, b: _Layout, out: _Layout | None, bias: _Layout | None, turn_a: bool, turn_b: bool, threads: int
 ) -> _Plan | None:
-    """The kernel checks nothing, so whatever does not fit is left for torch to do or to refuse."""
+    """The kernel checks no sizes, so whatever does not fit is left for torch to do or to refuse."""
     if any(len(each[0]) != 3 or each[2] is not torch.float32 or 0 in each[0] for each in (a, b, out, bias) if each):
         return None
     (replicas, rows, terms), (a_next, a_down, a_along) = ((n, j, i) if turn_a else (n, i, j) for n, i, j in a[:2])
@@ -152,7 +156,7 @@ def _planned(
         return None
     work = rows * terms * max(columns, LANES)
     steps = out[1][0] if out else rows * columns, a_next, b_next, bias[1][0] if bias else 0
-    wide = columns >= tiles.SIDE * threads and rows < min(columns, _ROWS_FOR_A_TASK * threads)
+    wide = columns >= gemm.SIDE * threads and rows < min(columns, _ROWS_FOR_A_TASK * threads)
     sizes = rows <= _FEW_ROWS, wide, replicas, rows, terms, columns, *steps, a_down, a_along, b_down, b_along
     column = (replicas, rows, terms, *steps[1:], a_down) if columns == a_along == b_down == 1 else ()
     large = work > _LARGE and columns > 2 * LANES and rows > _FEW_ROWS

@@ -1,8 +1,8 @@
 import pytest
 import torch
 
-from reverie.engine.backend.products import multiply
-from reverie.engine.backend.tapes import Tape
+from reverie.engine.backend.cpu.replay import Tape
+from reverie.engine.backend.linear import multiply
 
 
 @pytest.mark.parametrize("reads_back", [False, True])

@@ -11,23 +11,22 @@ import torch
 from torch import Tensor
 
 from reverie.engine.backend.convolutions import framed, patches, suits
-from reverie.engine.backend.lanes import (
+from reverie.engine.backend.cpu.gemm import HEIGHT, SIDE, STRIP, TABLE, add_dense, list_offsets, share
+from reverie.engine.backend.cpu.launch import Floats, Longs, Maybe, Strided, kernel, tasks_for
+from reverie.engine.backend.cpu.simd import (
     LANES,
-    Pointer,
     floats,
     given,
     if_less,
     load,
-    load_some,
-    moved,
-    room,
-    spread,
+    longs,
+    masked_load,
+    masked_store,
+    offset,
+    splat,
+    stack_buffer,
     store,
-    store_some,
-    words,
 )
-from reverie.engine.backend.tasks import Tasks, tasks_for, unpacked
-from reverie.engine.backend.tiles import HEIGHT, SIDE, STRIP, TABLE, add_dense, list_offsets, share
 
 _LISTED = 1024
 _FLOATS, _WORDS = 4 * _LISTED, 8 * _LISTED
@@ -43,9 +42,9 @@ def convolve_and_pool(x: Tensor, kernel: Tensor, bias: Tensor, padding: int, poo
     matrix = kernel.new_zeros(side, side, channels, step)
     matrix[..., :units].copy_(kernel.permute(2, 3, 1, 0))
     pooled, winners = x.new_empty(2, *corners.shape[:3], units)
-    addresses = (tensor.data_ptr() for tensor in (pooled, winners, x, matrix, bias, corners, places, patch))
+    tensors = pooled, winners, x, matrix, bias, corners, places, patch
     sizes = corners.numel(), places.numel(), pool * pool, len(patch), units, step
-    _convolve_and_pool(tasks_for(corners.numel() * matrix.numel()), *addresses, *sizes)
+    _convolve_and_pool(tasks_for(corners.numel() * matrix.numel()), *tensors, *sizes)
     return pooled.permute(0, 3, 1, 2), winners.permute(0, 3, 1, 2)
 
 
@@ -80,18 +79,21 @@ def through_winners(
     within(lines).copy_(kernel)
     sums, biases = x.new_zeros(tasks, units, side, line), x.new_zeros(tasks, units)
     slope, winners = (maps.permute(0, 2, 3, 1).contiguous() for maps in (slope, winners))
-    addresses = (tensor.data_ptr() for tensor in (sums, biases, slope, winners, spaced, lines))
+    tensors = sums, biases, slope, winners, spaced, lines
     sizes = rows, slope.numel() // (rows * units), units, spaced.shape[1], wide, channels, side, line
-    _learn(tasks, below[0].data_ptr() if below else 0, *addresses, *sizes)
+    _learn(tasks, below[0] if below else None, *tensors, *sizes)
     return inside(below[0]) if below else None, within(sums.sum(0)), biases.sum(0)
 
 
-@Tasks
-def _convolve_and_pool(task: int, tasks: int, packed: Pointer) -> None:
+@kernel
+def _convolve_and_pool(
+    task: int, tasks: int,
+    pooled: Floats, winners: Floats, x: Strided[Floats], matrix: Floats, bias: Floats, corners: Longs, places: Longs,
+    patch: Longs,
+    rows: int, a_picture: int, members: int, terms: int, units: int, step: int,
+) -> None:  # fmt: skip
     """The total inputs go no further than a strip in the first cache."""
-    (pooled, winners, x, matrix, bias, corners, places, patch, rows, a_picture, members, terms, units, step,
-    ) = unpacked(packed, "fffff www iiiiii")  # fmt: skip
-    strip, row_offsets, tall = floats(room(STRIP)), words(room(TABLE)), HEIGHT // members * members
+    strip, row_offsets, tall = floats(stack_buffer(STRIP)), longs(stack_buffer(TABLE)), HEIGHT // members * members
     first, last = share(rows, task, tasks, members)
     for row in range(first, last, tall):
         height = min(tall, last - row)
@@ -99,26 +101,28 @@ def _convolve_and_pool(task: int, tasks: int, packed: Pointer) -> None:
         for column in range(0, units, SIDE):
             width = min(SIDE, units - column)
             for k in range(0, terms, SIDE):
-                work = (strip, height, min(SIDE, terms - k), width, moved(matrix, k * step + column), step, k)
-                add_dense(work, (x, 0, x, 0, 0, x, 0), x, row_offsets, moved(patch, k))
+                work = (strip, height, min(SIDE, terms - k), width, offset(matrix, k * step + column), step, k)
+                add_dense(work, (x, 0, x, 0, 0, x, 0), x, row_offsets, offset(patch, k))
             at, place = row // members * units + column, row % a_picture
             for i in range(0, height, members):
                 for j in range(0, width, LANES):
-                    best, winner = load(strip, i * SIDE + j), spread(places[place])
+                    best, winner = load(strip, i * SIDE + j), splat(places[place])
                     for member in range(1, members):
                         z = load(strip, (i + member) * SIDE + j)
                         best, winner = if_less(best, z, z, best), if_less(best, z, places[place + member], winner)
-                    store_some(pooled, at + j, width - j, best + load_some(bias, column + j, width - j, 0))
-                    store_some(winners, at + j, width - j, winner)
+                    masked_store(pooled, at + j, width - j, best + masked_load(bias, column + j, width - j, 0))
+                    masked_store(winners, at + j, width - j, winner)
                 at, place = at + units, place + members if place + members < a_picture else 0
 
 
-@Tasks
-def _learn(task: int, tasks: int, packed: Pointer) -> None:
+@kernel
+def _learn(
+    task: int, tasks: int,
+    below: Maybe[Floats], sums: Floats, biases: Floats, slope: Floats, winners: Floats, x: Floats, kernel: Floats,
+    rows: int, pools: int, units: int, picture: int, wide: int, channels: int, side: int, line: int,
+) -> None:  # fmt: skip
     """For a few pictures and one unit at a time, list the winners that have a slope, and then sum their patches."""
-    (below, sums, biases, slope, winners, x, kernel, rows, pools, units, picture, wide, channels, side, line,
-    ) = unpacked(packed, "fffffff iiiiiiii")  # fmt: skip
-    values, corners, across = floats(room(_FLOATS)), words(room(_WORDS)), wide - side + 1
+    values, corners, across = floats(stack_buffer(_FLOATS)), longs(stack_buffer(_WORDS)), wide - side + 1
     last, down, inverse = rows * (task + 1) // tasks * pools, wide * channels, 1 / across
     listed = min(_LISTED, 4 * pools)
     for first in range(rows * task // tasks * pools, last, listed):
@@ -135,7 +139,7 @@ def _learn(task: int, tasks: int, packed: Pointer) -> None:
             for i in range(count):
                 bias += values[i]
             biases[task * units + unit] += bias
-            own, weights = moved(sums, (task * units + unit) * side * line), moved(kernel, unit * side * line)
+            own, weights = offset(sums, (task * units + unit) * side * line), offset(kernel, unit * side * line)
             for j in range(0, line, LANES):
                 for y in range(0, side, 5):  # Five lines of the patch at once. Those past its last repeat it.
                     y1, y2, y3, y4 = (
@@ -147,7 +151,7 @@ def _learn(task: int, tasks: int, packed: Pointer) -> None:
                     z0, z1, z2 = load(own, y * line + j), load(own, y1 * line + j), load(own, y2 * line + j)
                     z3, z4 = load(own, y3 * line + j), load(own, y4 * line + j)
                     for i in range(count):
-                        patch, value = moved(x, corners[i] + j), values[i]
+                        patch, value = offset(x, corners[i] + j), values[i]
                         z0, z1 = z0 + value * load(patch, y * down), z1 + value * load(patch, y1 * down)
                         z2, z3 = z2 + value * load(patch, y2 * down), z3 + value * load(patch, y3 * down)
                         z4 += value * load(patch, y4 * down)
@@ -159,6 +163,6 @@ def _learn(task: int, tasks: int, packed: Pointer) -> None:
             for i in range(count if given(below) else 0):
                 value = values[i]
                 for y in range(side):
-                    patch, w = moved(below, corners[i] + y * down), moved(weights, y * line)
+                    patch, w = offset(below, corners[i] + y * down), offset(weights, y * line)
                     for j in range(0, line, LANES):
                         store(patch, j, load(patch, j) + value * load(w, j))

@@ -4,71 +4,73 @@ from typing import Any
 
 from torch import Tensor
 
-from reverie.engine.backend.lanes import (
+from reverie.engine.backend.cpu.launch import Floats, kernel
+from reverie.engine.backend.cpu.simd import (
     LANES,
     Pointer,
-    inner,
     load,
-    load_some,
-    moved,
-    spread,
+    masked_load,
+    masked_store,
+    offset,
+    reduce_sum,
+    splat,
     store,
-    store_some,
-    total,
-    turn,
+    subroutine,
+    transpose_8x8,
 )
-from reverie.engine.backend.tasks import Tasks, unpacked
 
 HEIGHT = 4
 """The rows of a tile, whose sums fill eight of AVX2's registers."""
 
 
-@inner
+@subroutine
 def some(address: Pointer, at: int, count: int) -> Any:
     """Up to `count` values, then zeros."""
-    return load(address, at) if count >= LANES else load_some(address, at, count, 0)
+    return load(address, at) if count >= LANES else masked_load(address, at, count, 0)
 
 
-@inner
+@subroutine
 def tile(a: Pointer, gap: int, step: int, last: int, b: Pointer, b_step: int, terms: int) -> Any:
     """For four rows r, Σ_t a[r·gap + t·step] × (the vector at b[t·b_step]). Rows after the `last` repeat it."""
-    a1, a2, a3 = moved(a, min(1, last) * gap), moved(a, min(2, last) * gap), moved(a, min(3, last) * gap)
-    s0 = s1 = s2 = s3 = spread(0)
+    a1, a2, a3 = offset(a, min(1, last) * gap), offset(a, min(2, last) * gap), offset(a, min(3, last) * gap)
+    s0 = s1 = s2 = s3 = splat(0)
     for t in range(terms):
         line, i = load(b, t * b_step), t * step
         s0, s1, s2, s3 = s0 + a[i] * line, s1 + a1[i] * line, s2 + a2[i] * line, s3 + a3[i] * line
     return s0, s1, s2, s3
 
 
-@inner
+@subroutine
 def product(out: Pointer, base: Pointer, gap: int, a: Pointer, b: Pointer, rows: int, terms: int, columns: int) -> None:
     """out [rows, columns] = base + a @ b. The rows of `base` are `gap` apart, and b is in `strips`."""
     for j in range(0, columns, LANES):
-        strip, left = moved(b, j * terms), columns - j
+        strip, left = offset(b, j * terms), columns - j
         for first in range(0, rows, HEIGHT):
-            sums = tile(moved(a, first * terms), terms, 1, rows - 1 - first, strip, LANES, terms)
+            sums = tile(offset(a, first * terms), terms, 1, rows - 1 - first, strip, LANES, terms)
             for r in range(HEIGHT):
                 if first + r < rows:
-                    store_some(out, (first + r) * columns + j, left, sums[r] + some(base, (first + r) * gap + j, left))
+                    masked_store(
+                        out, (first + r) * columns + j, left, sums[r] + some(base, (first + r) * gap + j, left)
+                    )
 
 
-@inner
+@subroutine
 def squared_distance(a: Pointer, b: Pointer, count: int) -> Any:
-    squares = spread(0)
+    squares = splat(0)
     for i in range(0, count, LANES):
         d = some(a, i, count - i) - some(b, i, count - i)
         squares += d * d
-    return total(squares)
+    return reduce_sum(squares)
 
 
-@inner
+@subroutine
 def stand_up(strip: Pointer, x: Pointer, rows: int, terms: int) -> None:
     """The first rows of x [rows, terms] become the lanes of a strip [terms, LANES]. Any spare lanes are 0."""
     if rows >= LANES and terms >= 8:
         for block in range(0, terms, 8):
             t = min(block, terms - 8)
             for r in range(0, LANES, 8):
-                turn(moved(strip, t * LANES + r), LANES, moved(x, r * terms + t), terms)
+                transpose_8x8(offset(strip, t * LANES + r), LANES, offset(x, r * terms + t), terms)
         return
     for t in range(terms):
         for r in range(LANES):
@@ -79,16 +81,15 @@ def strips(matrix: Tensor, *, turned: bool = False) -> Tensor:
     """A contiguous matrix, or its transpose, as `product` reads it."""
     terms, columns = matrix.shape[::-1] if turned else matrix.shape
     out = matrix.new_empty(-(-columns // LANES), terms, LANES)
-    _lay_out(1, out.data_ptr(), matrix.data_ptr(), terms, columns, turned)
+    _lay_out(1, out, matrix, terms, columns, turned)
     return out
 
 
-@Tasks
-def _lay_out(task: int, tasks: int, packed: Pointer) -> None:
-    out, matrix, terms, columns, turned = unpacked(packed, "ff iii")
+@kernel
+def _lay_out(task: int, tasks: int, out: Floats, matrix: Floats, terms: int, columns: int, turned: int) -> None:
     for j in range(0, columns, LANES):
         if turned:
-            stand_up(moved(out, j * terms), moved(matrix, j * terms), columns - j, terms)
+            stand_up(offset(out, j * terms), offset(matrix, j * terms), columns - j, terms)
             continue
         for t in range(terms):
             store(out, j * terms + t * LANES, some(matrix, t * columns + j, columns - j))

@@ -5,13 +5,13 @@ from unittest.mock import Mock
 import numba
 import pytest
 
-from reverie.engine.backend import kernels
+from reverie.engine.backend.cpu import compiler
 
 SOURCE = """
-from reverie.engine.backend.kernels import kernel
+from reverie.engine.backend.cpu.compiler import jit
 
 def scaling(factor):
-    return kernel(lambda x: x * factor)
+    return jit(lambda x: x * factor)
 """
 
 
@@ -27,7 +27,7 @@ def test_each_variant_is_cached_alone_and_a_new_edition_compiles_afresh(tmp_path
 
     assert [was_cached(factor) for factor in (2, 3, 2, 3)] == [False, False, True, True]
     assert len([*Path(scaling(2).stats.cache_path).glob("*.nbi")]) == 2
-    monkeypatch.setattr(kernels, "_edition", lambda: "the next release")
+    monkeypatch.setattr(compiler, "_edition", lambda: "the next release")
     assert not was_cached(2)
 
 

@@ -1,4 +1,4 @@
-"""What the Numba kernels share: how they are compiled, and when they apply."""
+"""Compiles functions with Numba, and caches their machine code."""
 
 import pickle
 from collections.abc import Callable
@@ -6,19 +6,17 @@ from contextlib import suppress
 from functools import cache
 from hashlib import sha256
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import numba
 from numba.core.caching import FunctionCache, IndexDataCacheFile, NullCache
+from numba.core.ccallback import CFunc
 from numba.core.runtime import rtsys
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-def cache_for(function: Callable[..., Any]) -> Any:
+def _cache_for(function: Callable[..., Any]) -> Any:
     try:
         return _Cache(function)
     except RuntimeError:  # No folder for a cache can be written to.
@@ -68,27 +66,31 @@ class _CheckedFiles(IndexDataCacheFile):  # type: ignore[misc]
 @cache
 def _edition() -> str:
     """A hash of all that a kernel may have compiled into it. Numba watches only the kernel's own file."""
-    here = Path(__file__).parent
-    sources = [*sorted(here.glob("*.py")), here.parent / "optim" / "rules.py"]
+    backend = Path(__file__).parents[1]
+    sources = [*sorted(backend.rglob("*.py")), backend.parent / "optim" / "rules.py"]
     return sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
 
 
 def _compiled(function: F, **options: Any) -> F:
     dispatcher = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)(function)
-    dispatcher._cache = cache_for(function)
+    dispatcher._cache = _cache_for(function)
     return cast(F, dispatcher)
 
 
-def kernel(function: F) -> F:
+def jit(function: F) -> F:
     """Compile for the CPU. It releases the interpreter lock, so that the screen keeps drawing."""
     return _compiled(function, fastmath={"contract"})
 
 
-def parallel_kernel(function: F) -> F:
+def parallel_jit(function: F) -> F:
     """A kernel whose `numba.prange` loops share torch's threads."""
     return _compiled(function, parallel=True)
 
 
-def on_host(tensor: "Tensor") -> bool:
-    """Whether a kernel can work on this tensor's memory."""
-    return tensor.is_cpu and tensor.is_contiguous() and not tensor.requires_grad
+def c_function(function: Callable[..., None], *argument_types: Any) -> Any:
+    """Compile now, to be called by its `address`."""
+    options = {"error_model": "numpy", "fastmath": {"contract"}, "no_rewrites": True}
+    compiled: Any = CFunc(function, (argument_types, numba.void), {}, options)
+    compiled._cache = _cache_for(function)
+    compiled.compile()
+    return compiled

@@ -4,24 +4,23 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from reverie.engine.backend.lanes import (
+from reverie.engine.backend.cpu.brute_force import empty_heaps, in_order, offer
+from reverie.engine.backend.cpu.launch import Floats, Longs, kernel, tasks_for
+from reverie.engine.backend.cpu.packed_gemm import some
+from reverie.engine.backend.cpu.simd import (
     LANES,
-    Pointer,
     floats,
     if_less,
     load,
-    lowest_one,
-    moved,
-    nonzeros,
-    room,
-    spread,
+    longs,
+    nonzero_mask,
+    offset,
+    reduce_sum,
+    splat,
+    stack_buffer,
     store,
-    total,
-    words,
+    trailing_zeros,
 )
-from reverie.engine.backend.scans import empty_heaps, in_order, offer
-from reverie.engine.backend.strips import some
-from reverie.engine.backend.tasks import Tasks, tasks_for, unpacked
 
 MOST_FEATURES = 8
 """Beyond this a search opens so many leaves that a scan is quicker."""
@@ -55,38 +54,44 @@ class Tree:
     def nearest(self, queries: Tensor, k: int) -> tuple[Tensor, Tensor]:
         """For contiguous float32 queries: the k least squared distances of each, and their rows."""
         heaps, sizes = empty_heaps(len(queries), k), (len(queries), self._features, k, self._count, self._size)
-        _search(tasks_for(10_000 * len(queries)), *sizes, *map(Tensor.data_ptr, (queries, *self._tensors, heaps)))
+        _search(tasks_for(10_000 * len(queries)), *sizes, queries, *self._tensors, heaps)
         return in_order(heaps)
 
 
-@Tasks
-def _search(task: int, tasks: int, packed: Pointer) -> None:
-    queries, features, k, first_leaf, size, x, boxes, leaves, numbers, heaps = unpacked(packed, "iiiii fff ww")
-    waiting, gaps, found = words(room(_STACK_BYTES)), floats(room(_STACK_BYTES)), floats(room(_VECTOR_BYTES))
+@kernel
+def _search(
+    task: int, tasks: int, queries: int, features: int, k: int, first_leaf: int, size: int,
+    x: Floats, boxes: Floats, leaves: Floats, numbers: Longs, heaps: Longs,
+) -> None:  # fmt: skip
+    waiting, gaps, found = (
+        longs(stack_buffer(_STACK_BYTES)),
+        floats(stack_buffer(_STACK_BYTES)),
+        floats(stack_buffer(_VECTOR_BYTES)),
+    )
     for n in range(queries * task // tasks, queries * (task + 1) // tasks):
-        query, worst, depth = moved(x, n * features), np.float32(np.inf), 1
+        query, worst, depth = offset(x, n * features), np.float32(np.inf), 1
         q, waiting[0], gaps[0] = some(query, 0, features), 1, 0
         while depth:
             depth -= 1
             node, gap = waiting[depth], gaps[depth]
             while node < first_leaf and gap < worst:  # Into the nearer half, leaving the other for later.
                 for half in range(2):
-                    box = moved(boxes, (2 * node + half) * 2 * LANES)
+                    box = offset(boxes, (2 * node + half) * 2 * LANES)
                     low, high = load(box, 0), load(box, LANES)
                     outside = q - if_less(q, low, low, if_less(high, q, high, q))
-                    found[half] = total(outside * outside)
+                    found[half] = reduce_sum(outside * outside)
                 nearer = np.int64(found[1] < found[0])
                 waiting[depth], gaps[depth] = 2 * node + 1 - nearer, found[1 - nearer]
                 node, gap, depth = 2 * node + nearer, found[nearer], depth + 1
             for first in range(0, _LEAF if gap < worst else 0, LANES):
-                leaf, squares = node - first_leaf, spread(0)
+                leaf, squares = node - first_leaf, splat(0)
                 for i in range(features):
                     d = load(leaves, (leaf * features + i) * _LEAF + first) - query[i]
                     squares += d * d
                 store(found, 0, squares)
-                listed = nonzeros(if_less(squares, worst, 1, 0))
+                listed = nonzero_mask(if_less(squares, worst, 1, 0))
                 while listed:
-                    lane = lowest_one(listed)
+                    lane = trailing_zeros(listed)
                     listed &= listed - 1
                     if found[lane] < worst:
-                        worst = offer(moved(heaps, n * k), k, found[lane], numbers[leaf * size + first + lane])
+                        worst = offer(offset(heaps, n * k), k, found[lane], numbers[leaf * size + first + lane])

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from reverie.engine.backend import tasks
+from reverie.engine.backend.cpu import launch
 
 T = TypeVar("T")
 _MOST_BYTES = 1 << 26
@@ -48,7 +48,7 @@ class Tape(Generic[T]):
         recording, step = _Recording(), self._step(*self._inputs)
         while True:
             try:
-                with recording, tasks.noted_in(recording.kernels):
+                with recording, launch.recorded_in(recording.kernels):
                     phase = next(step)
             except StopIteration as end:
                 recording.add(None)
@@ -70,7 +70,7 @@ class Tape(Generic[T]):
 class _Recording(TorchFunctionMode):
     def __init__(self) -> None:
         self.entries: list[str | Callable[[], object]] = []
-        self.kernels: list[int] = []
+        self.kernels: list[bytes] = []
         self.result: Any = None
         self.sound, self._bytes = True, 0
         self._kept: list[object] = []
@@ -78,7 +78,7 @@ class _Recording(TorchFunctionMode):
     def add(self, entry: str | Callable[[], object] | None) -> None:
         """The kernels called since the last entry go before this one, as a single call."""
         if self.kernels:
-            self.entries.append(tasks.program(self.kernels))
+            self.entries.append(launch.Launch(b"".join(self.kernels), self._kept))
             self.kernels.clear()
         if entry is not None:
             self.entries.append(entry)

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from reverie.engine.backend.causes import Family, redraw
+from reverie.engine.backend.sbn_gibbs import Family, redraw
 
 
 def family(children, scale, gaps, dtype):

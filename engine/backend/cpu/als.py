@@ -8,21 +8,22 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from reverie.engine.backend.lanes import (
+from reverie.engine.backend.cpu.launch import Floats, Longs, kernel, tasks_for
+from reverie.engine.backend.cpu.simd import (
     LANES,
     Pointer,
-    fetch,
     floats,
-    inner,
     load,
-    load_some,
-    moved,
-    room,
-    spread,
+    masked_load,
+    offset,
+    prefetch,
+    splat,
+    stack_buffer,
     store,
-    turn,
+    subroutine,
+    transpose_8x8,
 )
-from reverie.engine.backend.tasks import Tasks, tasks_for, unpacked
+from reverie.engine.backend.dispatch import suits_kernel
 
 _TALLIES = 4 * 4 * LANES
 _AHEAD = 6
@@ -40,38 +41,40 @@ def regress(out: Tensor, beliefs: Tensor, ratings: Sequence[Tensor], prior: Sequ
     `ratings` are where each owner's start and end, and for each rating its value and its row of `beliefs`.
     `prior` is each owner's popularity, the trends, the variances and the noise. All must be contiguous.
     """
-    if not out.is_cpu or out.dtype is not torch.float32:
+    if not suits_kernel(out):
         return None
     (owners, size), width = out.shape, len(prior[2])
     tasks = tasks_for(size * (int(ratings[0][-1] - ratings[0][0]) + owners * width))
     totals, scratch = out.new_zeros(tasks, 3 * width + 1, LANES), out.new_empty(tasks, 6, size, LANES)
-    _regress(tasks, owners, width, size, *map(Tensor.data_ptr, (out, beliefs, *ratings, *prior, totals, scratch)))
+    _regress(tasks, owners, width, size, out, beliefs, *ratings, *prior, totals, scratch)
     return totals.sum((0, 2), dtype=torch.float64)
 
 
-@inner
+@subroutine
 def _stand(into: Pointer, rows: Pointer, size: int, count: int) -> None:
     """Turn the first `count` values of sixteen rows into a vector each."""
     for j in range(0, count, 8):
         for lane in range(0, LANES, 8):
-            turn(moved(into, j * LANES + lane), LANES, moved(rows, lane * size + j), size)
+            transpose_8x8(offset(into, j * LANES + lane), LANES, offset(rows, lane * size + j), size)
 
 
-@inner
+@subroutine
 def _add(totals: Pointer, place: int, values: Pointer) -> None:
     store(totals, place * LANES, load(totals, place * LANES) + values)
 
 
-@Tasks
-def _regress(task: int, tasks: int, packed: Pointer) -> None:
-    (owners, width, size, out, beliefs, starts, values, others, popularity, trends, variances, noise, totals, scratch,
-    ) = unpacked(packed, "iii ff wfw ffff ff")  # fmt: skip
-    part, tallies, last = size * LANES, floats(room(_TALLIES)), (width - 1) * LANES
-    rows = moved(scratch, 6 * task * part)
-    rated, sums, pull = moved(rows, part), moved(rows, 2 * part), moved(rows, 3 * part)
-    column, target, triangle = moved(rows, 4 * part), moved(rows, 5 * part), moved(sums, width * LANES)
-    edge = moved(triangle, last * width // 2)  # The triangle's last row, where the bias meets the factors.
-    totals = moved(totals, task * (3 * width + 1) * LANES)
+@kernel
+def _regress(
+    task: int, tasks: int, owners: int, width: int, size: int,
+    out: Floats, beliefs: Floats, starts: Longs, values: Floats, others: Longs, popularity: Floats, trends: Floats,
+    variances: Floats, noise: Floats, totals: Floats, scratch: Floats,
+) -> None:  # fmt: skip
+    part, tallies, last = size * LANES, floats(stack_buffer(_TALLIES)), (width - 1) * LANES
+    rows = offset(scratch, 6 * task * part)
+    rated, sums, pull = offset(rows, part), offset(rows, 2 * part), offset(rows, 3 * part)
+    column, target, triangle = offset(rows, 4 * part), offset(rows, 5 * part), offset(sums, width * LANES)
+    edge = offset(triangle, last * width // 2)  # The triangle's last row, where the bias meets the factors.
+    totals = offset(totals, task * (3 * width + 1) * LANES)
     for first in range(task * LANES, owners, tasks * LANES):
         for lane in range(LANES):
             here = first + lane if first + lane < owners else owners - 1  # Spare lanes repeat the last owner.
@@ -80,17 +83,17 @@ def _regress(task: int, tasks: int, packed: Pointer) -> None:
             for j in range(0, size, LANES):
                 store(rows, at + j, 0)
             for n in range(start, stop - 1, 2):
-                one, other = moved(beliefs, others[n] * size), moved(beliefs, others[n + 1] * size)
+                one, other = offset(beliefs, others[n] * size), offset(beliefs, others[n + 1] * size)
                 ahead = n + _AHEAD if n + _AHEAD + 1 < starts[owners] else n
-                coming, following = moved(beliefs, others[ahead] * size), moved(beliefs, others[ahead + 1] * size)
+                coming, following = offset(beliefs, others[ahead] * size), offset(beliefs, others[ahead + 1] * size)
                 for j in range(0, size, LANES):
-                    fetch(coming, j)
-                    fetch(following, j)
+                    prefetch(coming, j)
+                    prefetch(following, j)
                     store(rows, at + j, load(rows, at + j) + load(one, j) + load(other, j))
             for j in range(0, size if (stop - start) & 1 else 0, LANES):
                 store(rows, at + j, load(rows, at + j) + load(beliefs, others[stop - 1] * size + j))
             for j in range(0, width, LANES):
-                weighted = spread(0)
+                weighted = splat(0)
                 for n in range(start, stop):
                     weighted += values[n] * load(beliefs, others[n] * size + j)
                 store(rated, at + j, weighted)
@@ -109,7 +112,7 @@ def _regress(task: int, tasks: int, packed: Pointer) -> None:
         store(pull, last, load(tallies, LANES) - load(sums, last))
         store(edge, last, load(tallies, 0))
         # The matrix and its target are each the equations' times the noise.
-        liked = load_some(popularity, first, owners - first, 0)
+        liked = masked_load(popularity, first, owners - first, 0)
         for i in range(width):
             ridge, at = noise[0] / variances[i], i * (i + 3) // 2 * LANES
             store(triangle, at, load(triangle, at) + ridge)
@@ -146,6 +149,6 @@ def _regress(task: int, tasks: int, packed: Pointer) -> None:
         _add(totals, 3 * width, counts * error)
         for j in range(0, size, 8):
             for lane in range(0, LANES, 8):
-                turn(moved(rows, lane * size + j), size, moved(sums, j * LANES + lane), LANES)
+                transpose_8x8(offset(rows, lane * size + j), size, offset(sums, j * LANES + lane), LANES)
         for j in range(0, (LANES if first + LANES < owners else owners - first) * size, LANES):
             store(out, first * size + j, load(rows, j))

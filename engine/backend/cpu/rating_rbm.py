@@ -5,27 +5,27 @@
 
 from collections.abc import Mapping, Sequence
 
-import torch
 from torch import Tensor
 
-from reverie.engine.backend.lanes import (
+from reverie.engine.backend.cpu.launch import Floats, Longs, kernel
+from reverie.engine.backend.cpu.simd import (
     LANES,
     Pointer,
-    exp_less,
+    exp_minus,
     floats,
-    greatest,
     if_less,
-    inner,
-    load_some,
-    moved,
-    room,
-    spread,
+    masked_load,
+    masked_store,
+    offset,
+    reduce_max,
+    reduce_sum,
+    splat,
+    stack_buffer,
     store,
-    store_some,
-    total,
+    subroutine,
 )
+from reverie.engine.backend.dispatch import suits_kernel
 from reverie.engine.backend.random import Random
-from reverie.engine.backend.tasks import Tasks, unpacked
 
 _NAMES = "weights", "hidden_bias", "visible_bias", "shared_bias", "unit_lean_bias", "case_lean_bias", "popularity_bias"
 _VECTOR = 4 * LANES
@@ -46,7 +46,7 @@ def contrast(
     cases and of units, the levels, and the shapes. Returns False, having done nothing, if the kernel does not apply.
     """
     weights, levels = learned["weights"], len(facts[-1])
-    if not weights.is_cpu or weights.dtype is not torch.float32 or levels > LANES:
+    if not suits_kernel(weights) or levels > LANES:
         return False
     (_, shapes, hidden), chosen, turned = weights.shape, chosen.contiguous(), facts[-1].T.contiguous()
     means, drawn = weights.new_empty(len(chosen), 2, hidden), chosen.new_empty(ratings)
@@ -61,48 +61,51 @@ def contrast(
     for step in range(steps):
         noise = random.uniform(len(chosen), hidden), random.uniform(ratings)
         sizes = len(chosen), levels, shapes, hidden, step == 0, step == steps - 1
-        _gibbs(1, *sizes, *map(Tensor.data_ptr, (*tensors, *noise)))
+        _gibbs(1, *sizes, *tensors, *noise)
     return True
 
 
-@inner
+@subroutine
 def _add(out: Pointer, at: int, count: int, values: Pointer) -> None:
-    store_some(out, at, count, load_some(out, at, count, 0) + values)
+    masked_store(out, at, count, masked_load(out, at, count, 0) + values)
 
 
-@Tasks
-def _gibbs(task: int, tasks: int, packed: Pointer) -> None:
-    (cases, kinds, shapes, hidden, first, last, chosen, starts, units, given, case_fame, unit_fame, scale, bends,
-     w, hidden_bias, visible_bias, shared, unit_lean, case_lean, fame,
-     d_w, d_hidden, d_visible, d_shared, d_unit_lean, d_case_lean, d_fame, means, drawn, bars, chances,
-    ) = unpacked(packed, "iiiiii wwww ffff fffffff fffffff fw ff")  # fmt: skip
-    levels, odds, done = load_some(scale, 0, kinds, 0), floats(room(_VECTOR)), 0
+@kernel
+def _gibbs(
+    task: int, tasks: int, cases: int, kinds: int, shapes: int, hidden: int, first: int, last: int,
+    chosen: Longs, starts: Longs, units: Longs, given: Longs, case_fame: Floats, unit_fame: Floats, scale: Floats,
+    bends: Floats, w: Floats, hidden_bias: Floats, visible_bias: Floats, shared: Floats, unit_lean: Floats,
+    case_lean: Floats, fame: Floats, d_w: Floats, d_hidden: Floats, d_visible: Floats, d_shared: Floats,
+    d_unit_lean: Floats, d_case_lean: Floats, d_fame: Floats, means: Floats, drawn: Longs, bars: Floats,
+    chances: Floats,
+) -> None:  # fmt: skip
+    levels, odds, done = masked_load(scale, 0, kinds, 0), floats(stack_buffer(_VECTOR)), 0
     for c in range(cases):
-        case, h, h_model = chosen[c], moved(means, 2 * c * hidden), moved(means, (2 * c + 1) * hidden)
-        count, own, data = starts[case + 1] - starts[case], moved(units, starts[case]), moved(given, starts[case])
-        state, summed, famed = moved(bars, c * hidden), spread(0), spread(0)
+        case, h, h_model = chosen[c], offset(means, 2 * c * hidden), offset(means, (2 * c + 1) * hidden)
+        count, own, data = starts[case + 1] - starts[case], offset(units, starts[case]), offset(given, starts[case])
+        state, summed, famed = offset(bars, c * hidden), splat(0), splat(0)
         for negative in range(1 - first, 2):
             before = h if first else h_model
             for j in range(0, hidden if negative else 0, LANES):
-                on = if_less(load_some(state, j, hidden - j, 0), load_some(before, j, hidden - j, 0), 0.5, -0.5)
-                store_some(state, j, hidden - j, on)
-            base = load_some(shared, 0, kinds, -1e30) + case_fame[case] * load_some(fame, 0, kinds, 0)
+                on = if_less(masked_load(state, j, hidden - j, 0), masked_load(before, j, hidden - j, 0), 0.5, -0.5)
+                masked_store(state, j, hidden - j, on)
+            base = masked_load(shared, 0, kinds, -1e30) + case_fame[case] * masked_load(fame, 0, kinds, 0)
             for n in range(count if negative else 0):
                 unit = own[n]
                 z = (
                     base
-                    + load_some(visible_bias, unit * kinds, kinds, 0)
-                    + unit_fame[unit] * load_some(fame, kinds, kinds, 0)
+                    + masked_load(visible_bias, unit * kinds, kinds, 0)
+                    + unit_fame[unit] * masked_load(fame, kinds, kinds, 0)
                 )
                 z += (case_lean[case] + unit_lean[unit]) * levels
                 for r in range(shapes):
-                    dot, row = spread(0), moved(w, (unit * shapes + r) * hidden)
+                    dot, row = splat(0), offset(w, (unit * shapes + r) * hidden)
                     for j in range(0, hidden, LANES):
-                        dot += load_some(state, j, hidden - j, 0) * load_some(row, j, hidden - j, 0)
-                    z += total(dot) * load_some(bends, r * kinds, kinds, 0)
-                z = exp_less(z - greatest(z), 0)
+                        dot += masked_load(state, j, hidden - j, 0) * masked_load(row, j, hidden - j, 0)
+                    z += reduce_sum(dot) * masked_load(bends, r * kinds, kinds, 0)
+                z = exp_minus(z - reduce_max(z), 0)
                 store(odds, 0, z)
-                whole, running, level = total(z), odds[0], 0
+                whole, running, level = reduce_sum(z), odds[0], 0
                 for k in range(1, kinds):
                     level += running < chances[done + n] * whole
                     running += odds[k]
@@ -111,21 +114,21 @@ def _gibbs(task: int, tasks: int, packed: Pointer) -> None:
                     actual = scale[data[n]]
                     excess = z / whole - if_less(levels, actual, 0, if_less(actual, levels, 0, 1))
                     _add(d_visible, unit * kinds, kinds, excess)
-                    d_unit_lean[unit] += total(excess * levels)
+                    d_unit_lean[unit] += reduce_sum(excess * levels)
                     summed, famed = summed + excess, famed + unit_fame[unit] * excess
-            states = moved(drawn, done) if negative else data
+            states = offset(drawn, done) if negative else data
             for j in range(0, hidden, LANES):
-                z = load_some(hidden_bias, j, hidden - j, 0)
+                z = masked_load(hidden_bias, j, hidden - j, 0)
                 for n in range(count):
-                    term = spread(0)
+                    term = splat(0)
                     for r in range(shapes):
-                        term += bends[r * kinds + states[n]] * load_some(
+                        term += bends[r * kinds + states[n]] * masked_load(
                             w, (own[n] * shapes + r) * hidden + j, hidden - j, 0
                         )
                     z += term
-                store_some(h_model if negative else h, j, hidden - j, 1 / exp_less(0 - z, -1))
+                masked_store(h_model if negative else h, j, hidden - j, 1 / exp_minus(0 - z, -1))
         for j in range(0, hidden if last else 0, LANES):
-            seen, dreamt = load_some(h, j, hidden - j, 0) - 0.5, load_some(h_model, j, hidden - j, 0) - 0.5
+            seen, dreamt = masked_load(h, j, hidden - j, 0) - 0.5, masked_load(h_model, j, hidden - j, 0) - 0.5
             _add(d_hidden, j, hidden - j, dreamt - seen)
             for n in range(count):
                 for r in range(shapes):
@@ -134,5 +137,5 @@ def _gibbs(task: int, tasks: int, packed: Pointer) -> None:
         _add(d_shared, 0, kinds, summed)
         _add(d_fame, 0, kinds, case_fame[case] * summed)
         _add(d_fame, kinds, kinds, famed)
-        d_case_lean[case] += total(summed * levels)
+        d_case_lean[case] += reduce_sum(summed * levels)
         done += count

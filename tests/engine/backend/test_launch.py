@@ -1,0 +1,50 @@
+import pytest
+import torch
+
+from reverie.engine.backend.cpu.launch import Longs, Maybe, Reals, Strided, kernel
+from reverie.engine.backend.cpu.simd import given
+
+
+@kernel
+def scale(task: int, tasks: int, out: Reals, x: Strided[Reals], step: int, count: int, times: Maybe[Longs] = None):
+    for i in range(count * task // tasks, count * (task + 1) // tasks):
+        out[i] = x[i * step] * (times[i] if given(times) else 2)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("tasks", [1, 3])
+def test_a_kernel_takes_tensors_by_place_name_or_default(dtype, tasks):
+    x, out = torch.arange(14, dtype=dtype)[::2], torch.zeros(7, dtype=dtype)
+    scale(tasks, out, x, 2, 7)
+    assert torch.equal(out, 2 * x)
+    scale.bound(tasks, out, x, times=torch.arange(7), count=7, step=2)()
+    assert torch.equal(out, x * torch.arange(7))
+
+
+GOOD = {"out": torch.zeros(4), "x": torch.ones(4), "step": 1, "count": 4}
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ({"x": torch.ones(4, dtype=torch.float64)}, "x must be a CPU tensor of torch.float32"),
+        ({"times": torch.ones(4, dtype=torch.int32)}, "times must be a contiguous CPU tensor of torch.int64"),
+        ({"out": torch.zeros(8)[::2]}, "out must be a contiguous"),
+        ({"x": torch.ones(4, device="meta")}, "x must be a CPU tensor"),
+        ({"x": None}, "x must be"),
+        ({"x": GOOD["x"].data_ptr()}, "x must be"),
+        ({"count": 4.0}, "not a whole number"),
+        ({"size": 4}, "it takes only out, x, step, count, times"),
+    ],
+)
+def test_a_launch_that_breaks_the_signature_is_refused(change, reason):
+    with pytest.raises(TypeError, match=reason):
+        scale(1, **GOOD | change)
+    assert not GOOD["out"].any()
+
+
+def test_a_launch_needs_every_argument_and_no_more():
+    with pytest.raises(TypeError, match="count is missing"):
+        scale(1, GOOD["out"], GOOD["x"], 1)
+    with pytest.raises(TypeError, match="it takes only"):
+        scale(1, *GOOD.values(), None, 5)
