@@ -13,7 +13,7 @@ import numpy as np
 
 from benchmarks import races, table
 from benchmarks.harness import RACES, Race
-from benchmarks.lanes import Lanes
+from benchmarks.recorders import Lanes
 
 
 def matrix_rate() -> float:
@@ -55,10 +55,10 @@ def main() -> int:
     print(f"The matrix rate is {rate / 1e9:.0f} GFLOP/s.")
     for module, group in itertools.groupby(picked, _module):
         began = time.perf_counter()
-        with Lanes() as lanes:
+        with Lanes() as recorders:
             for race in group:
                 try:
-                    heats = _heats(lanes, race, options.size or race.sizes, options.rounds, rate)
+                    heats = _heats(recorders, race, options.size or race.sizes, options.rounds, rate)
                 except Exception:  # The other races are still worth having.
                     traceback.print_exc()
                     failed.append(race.title)
@@ -71,12 +71,12 @@ def main() -> int:
     return len(failed) > 0
 
 
-def _heats(lanes: Lanes, race: Race, wanted, rounds: int, rate: float) -> dict[str, table.Heat]:
+def _heats(recorders: Lanes, race: Race, wanted, rounds: int, rate: float) -> dict[str, table.Heat]:
     heats: dict[str, table.Heat] = {}
     for size in (size for size in race.sizes if size in wanted):
         if not heats and race.warm:  # Imports and compiling are timed in races of their own.
-            lanes.run(race, next(iter(race.sizes)), 1)
-        heats[size] = lanes.run(race, size, rounds)
+            recorders.run(race, next(iter(race.sizes)), 1)
+        heats[size] = recorders.run(race, size, rounds)
         print(table.lines(race, size, heats[size], rate), flush=True)
     return heats
 

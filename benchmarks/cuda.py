@@ -14,7 +14,7 @@ from benchmarks.inputs import NO_PARTS, dense
 from reverie.engine import sweep
 from reverie.engine.backend import devices
 from reverie.engine.settings import catalogue, resolve
-from reverie.engine.training import opening
+from reverie.engine.training import setup
 from reverie.engine.training.job import Job
 
 ENDLESS = {"train.epochs": 0, "train.patience": 0, "train.tolerance": 0}
@@ -35,7 +35,7 @@ AGAINST_EAGER = {
 def speed(preset: str, settings: dict, device: str, seconds: float, *, graphs: bool = True) -> tuple[float, str]:
     """Steps a second once the first strides are over, logging and validating included; and what `auto` would pick."""
     with tempfile.TemporaryDirectory() as out:
-        trainer = opening.new_run(Job(resolve(preset, settings | {"run.device": device}), Path(out)))
+        trainer = setup.new_run(Job(resolve(preset, settings | {"run.device": device}), Path(out)))
         model, position, marks = trainer.model, trainer.position, [(0, 0.0)]
         for steps, limit in ((2 * trainer.course.feed.stride, 10 * seconds), (math.inf, seconds)):
             last, deadline = position.step + steps, position.seconds + limit
@@ -46,7 +46,7 @@ def speed(preset: str, settings: dict, device: str, seconds: float, *, graphs: b
                 trainer.advance()
             marks.append((position.step, position.seconds))
         trainer.stop()
-        trainer.lanes[0].folder.unlock()
+        trainer.recorders[0].folder.unlock()
     (first, began), (last, ended) = marks[1] if marks[2][0] > marks[1][0] else marks[0], marks[2]
     return (last - first) / (ended - began), devices.choose_device("auto", model.work(), model.replays).type
 

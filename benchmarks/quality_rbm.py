@@ -15,7 +15,7 @@ import reverie.engine
 from benchmarks.harness import clocked
 from benchmarks.races.energy import fit_sklearn, mnist
 from reverie.engine.models.base import finish
-from reverie.engine.models.energy import partition
+from reverie.engine.models.rbm import partition
 
 SAMPLED = {"data.binarize": "sample"}
 CHAINS, TEMPERATURES = 100, 10_000

@@ -18,17 +18,17 @@ from typing import Any
 from drills.commands import Child, Ending, assert_same, reverie, run_command
 from reverie.engine.runs import checkpoints
 from reverie.engine.runs.folder import RunFolder
-from reverie.engine.training import opening
-from reverie.engine.training.course import Course
-from reverie.engine.training.lane import Lane
+from reverie.engine.training import setup
+from reverie.engine.training.recorder import Recorder
+from reverie.engine.training.stages import Course
 from reverie.engine.training.trainer import Trainer
 
 ANY_TIME = "any time"
 _LANDMARKS: list[tuple[Any, str, Callable[..., str | None]]] = [
-    (opening, "new_run", lambda *_: "start-up"),
-    (opening, "continued_run", lambda *_: "start-up"),
+    (setup, "new_run", lambda *_: "start-up"),
+    (setup, "continued_run", lambda *_: "start-up"),
     (Trainer, "advance", lambda trainer, *_: "finishing" if trainer.evaluating else "training"),
-    (Lane, "save", lambda *_: "saving"),
+    (Recorder, "save", lambda *_: "saving"),
     (Course, "begin_stage", lambda _, number: "stage change" if number else None),
 ]
 """Functions of the loop, and the moment that a call of each belongs to, by its arguments."""

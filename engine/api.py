@@ -12,7 +12,7 @@ from reverie.engine.data.dataset import Array
 from reverie.engine.errors import TrainingError
 from reverie.engine.isolation import exclusive, isolated
 from reverie.engine.results.posterior import posterior as posteriors
-from reverie.engine.runs.run import Predictor, Run
+from reverie.engine.run import Predictor, Run
 from reverie.engine.search.board import Board
 from reverie.engine.search.compare import compare as compare_runs
 from reverie.engine.search.ensemble import Ensemble, make_ensemble, open_run

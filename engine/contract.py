@@ -20,15 +20,15 @@ import torch
 
 from reverie.engine.backend import devices
 from reverie.engine.backend.cuda.strict import StrictDevice
-from reverie.engine.data.dataset import Array, Dataset, Part
+from reverie.engine.data.dataset import Array, Dataset, Split
 from reverie.engine.models.abilities import Encodes, Predicts, Recalls, Samples, Scores
 from reverie.engine.models.base import Model, Setup
 from reverie.engine.runs import checkpoints
 from reverie.engine.runs.folder import RunFolder
 from reverie.engine.runs.state import capture, revive
 from reverie.engine.settings import Settings, resolve
-from reverie.engine.training import opening
-from reverie.engine.training.feed import Feed
+from reverie.engine.training import setup
+from reverie.engine.training.batches import Feed
 from reverie.engine.training.job import Job
 from reverie.engine.training.trainer import Trainer
 from reverie.engine.training.viewer import Viewer
@@ -58,24 +58,24 @@ class Contract:
         """In some stage, the objective ends better than it began. A model fitted in one step has no before."""
         seen: dict[int, list[float]] = {}
         with self._trainer() as trainer:
-            lane = trainer.lanes[0]
+            recorder = trainer.recorders[0]
             while _go_on(trainer, _LEARNING_STEPS):
                 trainer.take_step()
                 stage, figures = (
                     trainer.course.stage,
-                    lane.log.latest.get("validation", {}) | lane.log.latest.get("train", {}),
+                    recorder.log.latest.get("validation", {}) | recorder.log.latest.get("train", {}),
                 )
                 if stage.objective in figures:
                     gain = figures[stage.objective] * (1 if stage.maximize else -1)
                     seen.setdefault(trainer.position.stage, []).append(gain)
-        assert lane.summary.status != "diverged", lane.summary.message
+        assert recorder.summary.status != "diverged", recorder.summary.message
         if trainer.position.step > len(trainer.course.stages):
             assert any(max(v[len(v) // 2 :]) > v[0] for v in seen.values()), f"No objective improved: {seen}"
 
     def repeats(self) -> None:
         """The same seed gives the same bits, however steps fall into chunks and whether or not anyone watches."""
         with self._trainer() as trainer:
-            viewer = Viewer(trainer.model, trainer.lanes[0].log)
+            viewer = Viewer(trainer.model, trainer.recorders[0].log)
             trainer.take_step(phase=True)
             for info in viewer.catalogue:
                 viewer.view(info.name)
@@ -89,11 +89,11 @@ class Contract:
             while _go_on(trainer):
                 if trainer.position.stage_step == _STEPS // 2:
                     trainer.stop()
-                    trainer.lanes[0].folder.unlock()
-                    job = Job(run=trainer.lanes[0].folder.path, trusted=True)
-                    trainer = opening.continued_run(job, data=self._data)
+                    trainer.recorders[0].folder.unlock()
+                    job = Job(run=trainer.recorders[0].folder.path, trusted=True)
+                    trainer = setup.continued_run(job, data=self._data)
                 trainer.take_step()
-            trainer.lanes[0].folder.unlock()
+            trainer.recorders[0].folder.unlock()
             _same(self._reference[1], capture(trainer.model), "A resumed run")
 
     def round_trips(self) -> None:
@@ -111,7 +111,7 @@ class Contract:
             _train(trainer)
             while not trainer.ended:
                 trainer.advance()
-        summary, model = trainer.lanes[0].summary, trainer.model
+        summary, model = trainer.recorders[0].summary, trainer.model
         assert summary.status == "finished", summary.message
         if model.config.needs().layout == "rows":
             x = model.data["train"].x[:3]
@@ -127,7 +127,7 @@ class Contract:
     def shows(self) -> None:
         """There are views, before the first step and after the last, and they hold nothing on the device."""
         with self._trainer() as trainer:
-            viewer = Viewer(trainer.model, trainer.lanes[0].log)
+            viewer = Viewer(trainer.model, trainer.recorders[0].log)
             assert viewer.catalogue, "The model offers no views"
             for _ in ("before", "after"):
                 for info in viewer.catalogue:
@@ -142,9 +142,9 @@ class Contract:
         """On a device that holds no data, a capturable step can neither sync nor mix in the host's tensors."""
         folder, _ = self._reference
         host = revive(folder.settings(trusted=True), checkpoints.read(folder), devices.CPU)
-        opening.attach(host, self._data)
+        setup.attach(host, self._data)
         model: Model[Any] = type(host)(Setup(host.all_settings, host.coding, host.rows, torch.device("meta")))
-        opening.attach(model, self._data)
+        setup.attach(model, self._data)
         for number, (stage, on_host) in enumerate(zip(model.stages(), host.stages(), strict=True)):
             if stage.capturable:
                 model.stage = host.stage = number
@@ -198,11 +198,11 @@ class Contract:
     @cached_property
     def _data(self) -> Dataset:
         """Few rows are held out, so that validating is quick."""
-        data = opening.load_data(self.settings)
+        data = setup.load_data(self.settings)
         if self.settings.model.needs().layout != "rows":
             return data
-        limits = dict.fromkeys(data.parts(), self._rows) | {"validation": self._rows or 256}
-        parts: dict[str, Any] = {name: _first(part, limits[name]) for name, part in data.parts().items()}
+        limits = dict.fromkeys(data.splits(), self._rows) | {"validation": self._rows or 256}
+        parts: dict[str, Any] = {name: _first(part, limits[name]) for name, part in data.splits().items()}
         return dataclasses.replace(data, **parts)
 
     @cached_property
@@ -211,13 +211,13 @@ class Contract:
             _train(trainer)
             state = capture(trainer.model)
             trainer.stop()
-            return trainer.lanes[0].folder, state
+            return trainer.recorders[0].folder, state
 
     @contextmanager
     def _trainer(self, *given: Settings) -> Iterator[Trainer]:
         replicas = given or [self.settings]
         folders = [RunFolder.create(Path(tempfile.mkdtemp(dir=self._scratch)), "") for _ in replicas]
-        trainer = opening.begin(replicas, self._data, folders)
+        trainer = setup.begin(replicas, self._data, folders)
         try:
             yield trainer
         finally:
@@ -240,9 +240,9 @@ def _train(trainer: Trainer) -> None:
         trainer.advance(math.inf, 1 if position.at_end or trainer.course.stage.done else left)
 
 
-def _first(part: Part, rows: int | None) -> Part:
+def _first(part: Split, rows: int | None) -> Split:
     y, weight, known = (None if array is None else array[:rows] for array in (part.y, part.weight, part.known))
-    return Part(part.x[:rows], y, weight, known)
+    return Split(part.x[:rows], y, weight, known)
 
 
 def _same(expected: Mapping[str, Array], found: Mapping[str, Array], what: str) -> None:

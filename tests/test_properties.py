@@ -21,7 +21,7 @@ from hypothesis import strategies as st
 from drills import samples
 from reverie.engine import InputError, Run
 from reverie.engine.settings import catalogue, resolve
-from reverie.engine.training import opening
+from reverie.engine.training import setup
 from reverie.engine.training.job import Job
 
 NAMES = [info.name for info in catalogue()]
@@ -135,7 +135,7 @@ def assert_no_nan(values, what):
 def trains_or_says_why(preset, changes, folder):
     """A few steps of each stage, the final evaluation, and then every view and answer that the model gives."""
     try:
-        trainer = opening.new_run(Job(resolve(preset, changes), folder / "run"))
+        trainer = setup.new_run(Job(resolve(preset, changes), folder / "run"))
     except InputError:
         return "refused"
     try:

@@ -18,12 +18,12 @@ from textual.screen import Screen
 from reverie.engine.errors import ReverieError
 from reverie.engine.training.detach import carry_on, has_set_end, signals_caught
 from reverie.engine.training.job import Job
-from reverie.tui.conductor import Conductor, Session
 from reverie.tui.drawing.letters import printable, wants_ascii
 from reverie.tui.drawing.look import look_for
 from reverie.tui.link import HANG_UP, Link
 from reverie.tui.screens.form import Draft
 from reverie.tui.themes import theme_for
+from reverie.tui.worker import Conductor, Session
 
 
 class Reverie(App[None]):

@@ -215,7 +215,7 @@ def equal_error(rows, epochs, error):
     }
 
 
-def log_chance(states, z):
+def log_probability_of(states, z):
     return (states * z - softplus(z)).sum(-1)
 
 
@@ -225,7 +225,13 @@ def loop_likelihood(w, x, samples):
         z = layer(w, "recognition.layer1", v)
         h = (torch.rand(samples, *z.shape) < z.sigmoid()).float()
         down = layer(w, "generative.layer1", h.flatten(0, 1)).view(samples, *v.shape)
-        totals.append((log_chance(v, down) + log_chance(h, w["generative.prior_bias"]) - log_chance(h, z)).logsumexp(0))
+        totals.append(
+            (
+                log_probability_of(v, down)
+                + log_probability_of(h, w["generative.prior_bias"])
+                - log_probability_of(h, z)
+            ).logsumexp(0)
+        )
     return torch.cat(totals) - math.log(samples)
 
 

@@ -16,7 +16,7 @@ def squared_error(x, redrawn) -> str:
     return f"squared error {np.square(np.asarray(redrawn) - x).sum(1).mean():.2f}"
 
 
-def coding(preset, x, settings, epochs, flops=0):
+def encoding(preset, x, settings, epochs, flops=0):
     def ours():
         summary = trained(preset, x, settings=NO_PARTS | settings, epochs=epochs)
         return Timing(summary.train_seconds, f"squared error {summary.metrics['train']['squared_error']:.2f}", flops)
@@ -43,7 +43,7 @@ def pca(rows):
 
         return clocked(lambda: PCA(30, random_state=0).fit(x), quality, flops)
 
-    return {"Reverie": coding("pca", x, {"model.components": 30}, 1, flops), "scikit-learn": sklearn}
+    return {"Reverie": encoding("pca", x, {"model.components": 30}, 1, flops), "scikit-learn": sklearn}
 
 
 @race("`pca`, encoding", small=dict(rows=5_000), usual=dict(rows=20_000), large=dict(rows=200_000), linear=True)
@@ -94,7 +94,7 @@ def autoencoder(rows, hidden):
         return fit(torch.optim.Adam(net.parameters(), 0.003, fused=True), loss, [x], 100, 1, quality, flops)
 
     settings = {"model.hidden": hidden, "train.patience": 0, "train.schedule": "constant"}
-    return {"Reverie": coding("autoencoder", x, settings, 1, flops), "PyTorch": pytorch}
+    return {"Reverie": encoding("autoencoder", x, settings, 1, flops), "PyTorch": pytorch}
 
 
 def distance(x, samples) -> str:

@@ -52,7 +52,7 @@ def pixel_major(kernel: Tensor) -> Tensor:
     return torch.empty_like(kernel, memory_format=torch.channels_last).copy_(kernel)
 
 
-def halve(x: Tensor, kernel: Tensor, bias: Tensor | None = None, *, leaky: bool = False) -> Tensor:
+def strided_conv(x: Tensor, kernel: Tensor, bias: Tensor | None = None, *, leaky: bool = False) -> Tensor:
     """A 4x4 convolution with stride 2, over maps whose sides are even."""
     if suits(x, kernel):
         return _convolved(framed(x, 1), kernel, 2, bias, "leaky" if leaky else "linear")
@@ -73,7 +73,7 @@ def double(y: Tensor, kernel: Tensor) -> Tensor:
     return out.permute(0, 3, 1, 2)
 
 
-def correlate_maps(large: Tensor, small: Tensor, out: Tensor, sums: Tensor | None = None) -> None:
+def conv_grad_weight(large: Tensor, small: Tensor, out: Tensor, sums: Tensor | None = None) -> None:
     """The gradient of the kernel between these maps, one an input and the other a slope. `sums` adds up `small`."""
     if not suits(large, out):
         out.copy_(conv2d_weight(large, out.shape, small, stride=2, padding=1))

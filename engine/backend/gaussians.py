@@ -24,10 +24,10 @@ def mahalanobis(x: Tensor, means: Tensor, whiten: Tensor) -> Tensor:
         return gaussian_mixture.whitened_squares(x, means.float(), whiten.float())
     if whiten.dim() == 2:
         origin, precisions = means.mean(0), whiten.square()
-        slopes = (means - origin) * precisions
-        at_origin = (slopes * (means - origin)).sum(1, keepdim=True)
+        grads = (means - origin) * precisions
+        at_origin = (grads * (means - origin)).sum(1, keepdim=True)
         moved = (block - origin for block in x.split(_block_rows(x, x.shape[1])))
-        pieces = [at_origin.addmm(slopes, d.T, alpha=-2).addmm_(precisions, d.square_().T) for d in moved]
+        pieces = [at_origin.addmm(grads, d.T, alpha=-2).addmm_(precisions, d.square_().T) for d in moved]
         return torch.cat(pieces, 1).to(x.dtype)
     means, whiten = means.to(x.dtype), whiten.to(x.dtype)
     blocks = x.split(_block_rows(x, means.numel()))

@@ -31,7 +31,7 @@ class Neuron(Protocol):
     def backward(self) -> Any: ...
 
 
-def multiply(x: Tensor, weights: Tensor, bias: Tensor | None = None, neuron: Neuron | None = None) -> Tensor:
+def linear(x: Tensor, weights: Tensor, bias: Tensor | None = None, neuron: Neuron | None = None) -> Tensor:
     """f(x @ weights + bias), for [R, rows, inputs], [R, inputs, units] and [R, 1, units]. Any may be a view."""
     known = gemm.NEURONS.get(neuron.name) if neuron else 0
     plan = _plan(x, weights, False, False, None, bias)
@@ -47,23 +47,23 @@ def multiply(x: Tensor, weights: Tensor, bias: Tensor | None = None, neuron: Neu
     return neuron.activate(z) if neuron and known is None else z
 
 
-def propagate(slope: Tensor, weights: Tensor, neuron: Neuron | None, y: Tensor, mask: Tensor | None) -> Tensor:
+def grad_input(grad: Tensor, weights: Tensor, neuron: Neuron | None, y: Tensor, mask: Tensor | None) -> Tensor:
     """(slope @ weightsᵀ) × mask, passed back through the `neuron` whose outputs were y."""
     known = gemm.NEURONS.get(neuron.name) if neuron else 0
-    plan = _plan(slope, weights, False, True, None, None)
+    plan = _plan(grad, weights, False, True, None, None)
     if plan is None or not _fits(plan, mask) or (known and not _fits(plan, y)):
-        below = torch.bmm(slope, weights.mT)
+        below = torch.bmm(grad, weights.mT)
         below, known = below if mask is None else below.mul_(mask), None
     else:
-        below = slope.new_empty(plan.shape)
+        below = grad.new_empty(plan.shape)
         outputs = y if known else None
         gemm.product(
-            plan.tasks, below, slope, weights, *plan.sizes, known or 0, None, outputs, mask, None, None, None, None
+            plan.tasks, below, grad, weights, *plan.sizes, known or 0, None, outputs, mask, None, None, None, None
         )
     return neuron.backward(below, y) if neuron and known is None else below
 
 
-def correlate(x: Tensor, y: Tensor, out: Tensor, factors: Tensor | None = None, sums: Tensor | None = None) -> Tensor:
+def grad_weight(x: Tensor, y: Tensor, out: Tensor, factors: Tensor | None = None, sums: Tensor | None = None) -> Tensor:
     """out = xᵀ @ y, the sum over rows of x ⊗ y. `sums` [R, 1, units] gets the sum of y's rows.
 
     With `factors` [R, 2], out becomes the first times itself plus the second times that product.
@@ -77,7 +77,7 @@ def correlate(x: Tensor, y: Tensor, out: Tensor, factors: Tensor | None = None, 
         and out.is_cpu
         and out.is_contiguous()
     ):
-        correlate(y, x, out.view(len(out), 1, -1))
+        grad_weight(y, x, out.view(len(out), 1, -1))
         if sums is not None:
             torch.sum(y, 1, keepdim=True, out=sums)
         return out

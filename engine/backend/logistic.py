@@ -27,7 +27,7 @@ _WORK = 20
 """Multiply-adds that take as long as a unit."""
 
 
-def log_chance(states: Tensor, z: Tensor) -> Tensor:
+def log_probability_of(states: Tensor, z: Tensor) -> Tensor:
     """log p(states | z) = Σ s z - log(1 + exp z), over the last axis. The two broadcast."""
     if _suits(states, z):
         return _compiled(z, states, 1)

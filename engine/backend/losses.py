@@ -37,7 +37,7 @@ _MOST_UNITS = 512
 _BLOCK = 4 * LANES * _MOST_UNITS
 
 
-def add_slope(
+def add_loss_grad(
     loss: str,
     z: Tensor,
     target: Tensor,
@@ -101,11 +101,11 @@ def _wide(kind: int) -> Kernel:
                 errors, share = splat(0), (weights[r * w_next + row] if given(weights) else 1) * over / under
                 for j in range(0, units, LANES):
                     spare = -100 if kind == _LOGISTIC else 0  # A unit past the last adds nothing.
-                    error, slope = _unit(
+                    error, grad = _unit(
                         kind, masked_load(own, j, units - j, spare), masked_load(wanted, j, units - j, 0)
                     )
                     errors += error
-                    masked_store(own, j, units - j, slope * share)
+                    masked_store(own, j, units - j, grad * share)
                 loss += share * reduce_sum(errors)
             sums[task * replicas + r] = loss
 
@@ -152,9 +152,9 @@ def _narrow(kind: int) -> Kernel:
                 else:
                     for at in range(0, units * LANES, LANES):
                         no_unroll()
-                        error, slope = _unit(kind, load(block, at), load(wanted, at))
+                        error, grad = _unit(kind, load(block, at), load(wanted, at))
                         errors += error
-                        store(block, at, slope)
+                        store(block, at, grad)
                 loss += reduce_sum(errors * share)
                 for unit in range(units):
                     no_unroll()

@@ -54,14 +54,21 @@ def _compiled_bits(builder: Any, index: Any, first: Any, second: Any) -> Any:
 
 @kernel
 def _draw(
-    task: int, tasks: int, state: Longs, out: Floats, chances: Maybe[Floats], replicas: int, count: int, advance: int
+    task: int,
+    tasks: int,
+    state: Longs,
+    out: Floats,
+    probabilities: Maybe[Floats],
+    replicas: int,
+    count: int,
+    advance: int,
 ) -> None:
-    """Fill `out` with uniform numbers or, given `chances`, with whether each number fell below its chance."""
+    """Fill `out` with uniform numbers or, given `probabilities`, with whether each number fell below its chance."""
     for r in range(replicas):
         first, second, start = state[2 * r], state[2 * r + 1], count * task // tasks
         for i in range(start, count * (task + 1) // tasks):
             u = np.float32(_compiled_bits(i, first, second)) * np.float32(_UNIT)
-            out[r * count + i] = np.float32(u < chances[r * count + i]) if given(chances) else u
+            out[r * count + i] = np.float32(u < probabilities[r * count + i]) if given(probabilities) else u
         if advance:
             state[2 * r], state[2 * r + 1] = first * _TIMES[0] % _MODULI[0], second * _TIMES[1] % _MODULI[1]
 
@@ -129,17 +136,17 @@ class Random:
         self.state.mul_(self._multipliers).remainder_(self._moduli)
         return torch.mul(bits.to(self.dtype), _UNIT).view(shape)
 
-    def bernoulli(self, chances: Tensor) -> Tensor:
+    def bernoulli(self, probabilities: Tensor) -> Tensor:
         """1 with each chance, and otherwise 0."""
         if self._sharing:
             rows, axis = self._sharing
-            by_row = chances.unflatten(axis, (-1, rows))
+            by_row = probabilities.unflatten(axis, (-1, rows))
             drawn = self._uniform(*by_row.shape[: axis + 1], 1, *by_row.shape[axis + 2 :])
-            return torch.lt(drawn, by_row, out=chances.new_empty(by_row.shape)).view(chances.shape)
-        if suits_kernel(chances):
-            chances = chances.contiguous()
-            return self._filled(torch.empty_like(chances), chances)
-        return (self.uniform(*chances.shape) < chances).to(chances.dtype)
+            return torch.lt(drawn, by_row, out=probabilities.new_empty(by_row.shape)).view(probabilities.shape)
+        if suits_kernel(probabilities):
+            probabilities = probabilities.contiguous()
+            return self._filled(torch.empty_like(probabilities), probabilities)
+        return (self.uniform(*probabilities.shape) < probabilities).to(probabilities.dtype)
 
     def normal(self, *shape: int) -> Tensor:
         """Standard normal, by the inverse of its distribution function. The tails end at 5.3."""
@@ -153,10 +160,10 @@ class Random:
         _add_noise(torch.get_num_threads() if out.numel() >= _SHARED else 1, out, mean, out.numel())
         return out
 
-    def categorical(self, chances: Tensor) -> Tensor:
-        """An index into the last axis, in proportion to `chances`."""
-        totals = chances.cumsum(-1)
-        return (totals[..., :-1] < self.uniform(*chances.shape[:-1], 1) * totals[..., -1:]).sum(-1)
+    def categorical(self, probabilities: Tensor) -> Tensor:
+        """An index into the last axis, in proportion to `probabilities`."""
+        totals = probabilities.cumsum(-1)
+        return (totals[..., :-1] < self.uniform(*probabilities.shape[:-1], 1) * totals[..., -1:]).sum(-1)
 
     def integers(self, high: int, *shape: int) -> Tensor:
         """Whole numbers from 0 up to, but not including, `high`."""
@@ -169,10 +176,10 @@ class Random:
         keys = torch.from_numpy(np.sort(keys.numpy())) if has_kernels(self.device) else keys.sort().values
         return keys.bitwise_and_((1 << bits) - 1)
 
-    def _filled(self, out: Tensor, chances: Tensor | None = None) -> Tensor:
+    def _filled(self, out: Tensor, probabilities: Tensor | None = None) -> Tensor:
         count, spare = divmod(out.numel(), len(self.seeds))
         assert not spare, "A draw leads with the replica axis."
-        fixed = self.state, out, chances, len(self.seeds)
+        fixed = self.state, out, probabilities, len(self.seeds)
         if count >= _SHARED:  # The stream advances only once every thread has read it.
             _draw(torch.get_num_threads(), *fixed, count, 0)
         _draw(1, *fixed, count * (count < _SHARED), 1)

@@ -22,12 +22,12 @@ _WORK = 8
 """Multiply-adds that take as long as a pass over one value."""
 
 
-def thinned(x: Tensor, uniform: Tensor, chance: Tensor) -> tuple[Tensor, Tensor]:
-    """x times a mask, and that mask: 0 where `uniform`, which it overwrites, is below the `chance` [R, 1, 1]."""
-    if not (_suits(x, uniform, chance) and x.shape == uniform.shape and chance.numel() == len(x)):
-        return x * uniform.ge_(chance).div_(1 - chance), uniform
+def thinned(x: Tensor, uniform: Tensor, probability: Tensor) -> tuple[Tensor, Tensor]:
+    """x times a mask, and that mask: 0 where `uniform`, which it overwrites, is below the `probability` [R, 1, 1]."""
+    if not (_suits(x, uniform, probability) and x.shape == uniform.shape and probability.numel() == len(x)):
+        return x * uniform.ge_(probability).div_(1 - probability), uniform
     out = torch.empty_like(x)
-    _thin(tasks_for(_WORK * x.numel()), out, x, uniform, chance, len(x), x.numel() // len(x))
+    _thin(tasks_for(_WORK * x.numel()), out, x, uniform, probability, len(x), x.numel() // len(x))
     return out, uniform
 
 
@@ -61,12 +61,12 @@ def _suits(*tensors: Tensor) -> bool:
 
 @kernel
 def _thin(
-    task: int, tasks: int, out: Floats, x: Floats, masks: Floats, chances: Floats, replicas: int, size: int
+    task: int, tasks: int, out: Floats, x: Floats, masks: Floats, probabilities: Floats, replicas: int, size: int
 ) -> None:
     for r in range(replicas):
-        chance, last = splat(chances[r]), r * size + size * (task + 1) // tasks
+        probability, last = splat(probabilities[r]), r * size + size * (task + 1) // tasks
         for i in range(r * size + size * task // tasks, last, LANES):
-            mask = if_less(masked_load(masks, i, last - i, 0), chance, 0, 1 / (1 - chance))
+            mask = if_less(masked_load(masks, i, last - i, 0), probability, 0, 1 / (1 - probability))
             masked_store(masks, i, last - i, mask)
             masked_store(out, i, last - i, mask * masked_load(x, i, last - i, 0))
 

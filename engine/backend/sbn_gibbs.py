@@ -50,14 +50,14 @@ def redraw(
         return (terms if family.known is None else terms * family.known).sum(-1)
 
     log_probability, z = log_probability or logistic, family.child_input
-    chances = torch.empty_like(family.parents)
+    probabilities = torch.empty_like(family.parents)
     for j, weights in enumerate(family.weights[:, None, None].unbind(3)):
         off = z - family.parents[..., j, None] * weights
         given_off, given_on = log_probability(torch.cat([off, off + weights], 1)).split(1, 1)
-        chances[..., j] = torch.sigmoid(family.parent_input[..., j] + strength * (given_on - given_off))
-        family.parents[..., j] = uniform[..., j] < chances[..., j]
+        probabilities[..., j] = torch.sigmoid(family.parent_input[..., j] + strength * (given_on - given_off))
+        family.parents[..., j] = uniform[..., j] < probabilities[..., j]
         z = off + family.parents[..., j, None] * weights
-    return chances
+    return probabilities
 
 
 def _redraw_compiled(family: Family, uniform: Tensor, strength: float) -> Tensor:
@@ -109,9 +109,9 @@ def _sweep(
                         change, product = change + math.log(product), 1.0
                     product *= lanes[lane]
                 change += math.log(product)
-            chance = 1 / (1 + math.exp(-odds[at] - strength[0] * (change if was_on else -change)))
-            odds[at] = chance
-            if (uniform[at] < chance) != was_on:
+            probability = 1 / (1 + math.exp(-odds[at] - strength[0] * (change if was_on else -change)))
+            odds[at] = probability
+            if (uniform[at] < probability) != was_on:
                 parents[at] = 0 if was_on else 1
                 for child in range(size):
                     total = q[child] + p[child] * gain[child]

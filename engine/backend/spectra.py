@@ -5,7 +5,7 @@ from collections.abc import Generator
 import torch
 from torch import Tensor
 
-from reverie.engine.backend.linear import correlate
+from reverie.engine.backend.linear import grad_weight
 
 _BLOCK = 96
 _TURNS = 12
@@ -17,7 +17,7 @@ def add_upper(squares: Tensor, x: Tensor) -> None:
     """Add xᵀ x to the blocks on and above the diagonal, which is little more than half the work."""
     for start in range(0, x.shape[1], _BLOCK):
         block = squares[start : start + _BLOCK, start:]
-        block += correlate(x[None, :, start : start + _BLOCK], x[None, :, start:], x.new_empty(1, *block.shape))[0]
+        block += grad_weight(x[None, :, start : start + _BLOCK], x[None, :, start:], x.new_empty(1, *block.shape))[0]
 
 
 def mirrored(squares: Tensor) -> Tensor:

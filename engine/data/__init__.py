@@ -8,7 +8,7 @@ from types import ModuleType
 from typing import Any
 
 from reverie.engine.data import layouts
-from reverie.engine.data.dataset import Array, Coding, Dataset
+from reverie.engine.data.dataset import Array, Dataset, Encoding
 from reverie.engine.data.description import describe
 from reverie.engine.data.download import Progress
 from reverie.engine.data.memory import require_memory
@@ -27,7 +27,7 @@ def prepare(
     source: Any = None,
     test_source: Any = None,
     progress: Progress | None = None,
-    stored: Coding | None = None,
+    stored: Encoding | None = None,
 ) -> Dataset:
     """Read, split and code data as a model needs it.
 
@@ -42,18 +42,18 @@ def prepare(
     return dataset
 
 
-def dump_coding(coding: Coding) -> tuple[dict[str, Any], dict[str, Array]]:
+def dump_encoding(encoding: Encoding) -> tuple[dict[str, Any], dict[str, Array]]:
     """A coding as JSON values and numeric arrays, for a checkpoint."""
-    facts, arrays = coding.dump()
-    return {"layout": type(coding).__module__.rpartition(".")[2], "coding": facts}, arrays
+    facts, arrays = encoding.dump()
+    return {"layout": type(encoding).__module__.rpartition(".")[2], "coding": facts}, arrays
 
 
-def restore_coding(facts: Mapping[str, Any], arrays: Mapping[str, Array]) -> Coding:
+def restore_encoding(facts: Mapping[str, Any], arrays: Mapping[str, Array]) -> Encoding:
     try:
-        coding: Coding = _layout(str(facts["layout"])).CODING.restore(facts["coding"], arrays)
+        encoding: Encoding = _layout(str(facts["layout"])).ENCODING.restore(facts["coding"], arrays)
     except (KeyError, TypeError) as error:
         raise InputError(f"The checkpoint's record of its data is damaged ({error}).") from None
-    return coding
+    return encoding
 
 
 def _layout(name: str) -> ModuleType:

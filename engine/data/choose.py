@@ -29,30 +29,30 @@ def fit_fields(
         for name, values in inputs.items()
         if isinstance(values, np.ndarray) and (values.dtype.kind == "U" or set(needs.inputs) & set(_TAKES))
     }
-    coding = _choose(inputs, levels, needs.inputs)
-    flags = needs.target != "unused" and coding in ("real", "unit")
-    scaling = settings.normalize if coding == "real" else coding
-    shared = _shared_levels(levels, coding)
+    encoding = _choose(inputs, levels, needs.inputs)
+    flags = needs.target != "unused" and encoding in ("real", "unit")
+    scaling = settings.normalize if encoding == "real" else encoding
+    shared = _shared_levels(levels, encoding)
 
     def fit(name: str, values: Any) -> Field:
         names = [] if name == WHOLE else [name]
         if isinstance(values, Labels):
-            return Categories.fit(name, values, rows, pairs=coding in ("real", "unit", "bits"), flags=flags)
+            return Categories.fit(name, values, rows, pairs=encoding in ("real", "unit", "bits"), flags=flags)
         if isinstance(values, Texts):
-            return Words.fit(name, values, rows, coding, settings.vocabulary)
+            return Words.fit(name, values, rows, encoding, settings.vocabulary)
         if values.dtype.kind == "M":
-            return Dates.fit(name, values, rows, unit=coding == "unit")
+            return Dates.fit(name, values, rows, unit=encoding == "unit")
         own = levels.get(name) if shared is None else shared
         if own is None and values.dtype.kind == "U":
             raise InputError(f"The sequences must use from 1 to {MOST_LEVELS} different letters.")
-        if own is not None and (coding == "states" or values.dtype.kind == "U"):
+        if own is not None and (encoding == "states" or values.dtype.kind == "U"):
             return States.fit(names, values, rows, own)
-        if own is not None and coding == "bits":
+        if own is not None and encoding == "bits":
             return Bits.fit(names, values, rows, own)
         return Numbers.fit(names, values, rows, scaling, flags)
 
-    notes = [f"The inputs are coded as {coding}."] if len(needs.inputs) > 1 else []
-    return coding, in_threads(lambda name: fit(name, inputs[name]), inputs, len(rows) * len(inputs)), notes
+    notes = [f"The inputs are coded as {encoding}."] if len(needs.inputs) > 1 else []
+    return encoding, in_threads(lambda name: fit(name, inputs[name]), inputs, len(rows) * len(inputs)), notes
 
 
 def few_levels(values: Array, most: int = MOST_LEVELS) -> Array | None:
@@ -69,9 +69,9 @@ def few_levels(values: Array, most: int = MOST_LEVELS) -> Array | None:
     return levels if len(levels) else None
 
 
-def _shared_levels(levels: Mapping[str, Array | None], coding: Inputs) -> Array | None:
+def _shared_levels(levels: Mapping[str, Array | None], encoding: Inputs) -> Array | None:
     """A table of bits has one pair of values, which a column that never changes cannot show by itself."""
-    found = [each for each in levels.values() if each is not None and coding == "bits"]
+    found = [each for each in levels.values() if each is not None and encoding == "bits"]
     union = np.unique(np.concatenate(found)) if found else np.zeros(0)
     return union if len(union) == 2 else None
 
@@ -80,41 +80,41 @@ def _choose(inputs: Mapping[str, Any], levels: Mapping[str, Array | None], offer
     """The first coding that fits the data naturally; failing that, the first that can hold it at all."""
     misfits: dict[Inputs, str] = {}
     for natural in (True, False):
-        for coding in offered:
-            reasons = (_misfit(name, values, levels.get(name), coding, natural) for name, values in inputs.items())
-            misfits[coding] = next(filter(None, reasons), "")
-            if coding == "states" and natural and "counts" in offered and _sparse(inputs):
+        for encoding in offered:
+            reasons = (_misfit(name, values, levels.get(name), encoding, natural) for name, values in inputs.items())
+            misfits[encoding] = next(filter(None, reasons), "")
+            if encoding == "states" and natural and "counts" in offered and _sparse(inputs):
                 continue
-            if not misfits[coding] and (coding != "counts" or not natural or _sparse(inputs)):
-                return coding
-    takes = " or ".join(_TAKES[coding] for coding in offered)
+            if not misfits[encoding] and (encoding != "counts" or not natural or _sparse(inputs)):
+                return encoding
+    takes = " or ".join(_TAKES[encoding] for encoding in offered)
     advice = "Convert the values first" if WHOLE in inputs else "Set its role with data.roles"
     raise InputError(
         f"This model takes {takes}, but {misfits[offered[-1]]}. {advice}, or choose a model for real values."
     )
 
 
-def _misfit(name: str, values: Any, levels: Array | None, coding: Inputs, natural: bool) -> str:
+def _misfit(name: str, values: Any, levels: Array | None, encoding: Inputs, natural: bool) -> str:
     """Why a column does not suit a coding, or nothing."""
     what = "the data" if name == WHOLE else f"column {name!r}"
-    if coding in ("real", "unit"):
+    if encoding in ("real", "unit"):
         return ""
     if isinstance(values, Texts):
-        return f"{what} is text" if coding == "states" or (natural and coding == "bits") else ""
+        return f"{what} is text" if encoding == "states" or (natural and encoding == "bits") else ""
     if isinstance(values, Labels) or values.dtype.kind == "U":
         count = len(values.names) if isinstance(values, Labels) else 0 if levels is None else len(levels)
-        fits = coding == "states" or not natural or (coding == "bits" and count <= 2)
+        fits = encoding == "states" or not natural or (encoding == "bits" and count <= 2)
         return "" if fits else f"{what} holds categories"
     if values.dtype.kind == "M":
         return f"{what} holds dates"
-    if coding == "bits" and levels is not None and (len(levels) == 2 or set(levels) in ({-1}, {0}, {1})):
+    if encoding == "bits" and levels is not None and (len(levels) == 2 or set(levels) in ({-1}, {0}, {1})):
         return ""
     odd = _first_fraction(values if levels is None else levels[:, None])
     low, high = float(np.fmin.reduce(values, None)), float(np.fmax.reduce(values, None))
     small = high - low < MOST_STATES and abs(low) < MOST_STATES
-    if odd is None and coding == "states" and levels is not None and (small or not natural):
+    if odd is None and encoding == "states" and levels is not None and (small or not natural):
         return ""
-    if odd is None and coding == "counts" and low >= 0:
+    if odd is None and encoding == "counts" and low >= 0:
         return ""
     kind = "whole numbers" if odd is None else f"real values such as {odd:g},"
     return f"{what} holds {kind} from {low:g} to {high:g}"
@@ -148,14 +148,14 @@ def _fit_picture(
             f"data.picture must be [height, width] or [height, width, 3] for rows of {values.shape[1]:,} "
             f"values; got {list(picture)}."
         )
-    coding = needs.pictures or next((each for each in needs.inputs if each in ("real", "unit", "bits")), None)
-    if coding is None:
+    encoding = needs.pictures or next((each for each in needs.inputs if each in ("real", "unit", "bits")), None)
+    if encoding is None:
         return fit_fields({WHOLE: values}, rows, (), settings, needs)
-    if coding != "bits":
+    if encoding != "bits":
         pixels = Pixels.fit([], values, rows, "", settings.seed)
-        if coding == "real" and settings.normalize == "centre":
+        if encoding == "real" and settings.normalize == "centre":
             pixels.centre(values, rows)
-        return coding, [pixels], []
+        return encoding, [pixels], []
     levels = few_levels(values, 2)
     if levels is not None and (set(levels) <= {0, 1} or set(levels) <= {-1, 1}):
         return "bits", [Bits.fit([], values, rows, levels)], []

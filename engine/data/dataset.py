@@ -15,15 +15,15 @@ from reverie.engine.errors import InputError
 from reverie.engine.settings.data import Inputs, Needs, Role
 
 Array = NDArray[Any]
-Split = Literal["random", "group", "time"]
+SplitMethod = Literal["random", "group", "time"]
 
 
 @dataclass(frozen=True)
-class Part:
+class Split:
     """Coded rows."""
 
     x: Array
-    """[rows, features], contiguous. Pictures are flattened from `Coding.picture`."""
+    """[rows, features], contiguous. Pictures are flattened from `Encoding.picture`."""
     y: Array | None = None
     """Class numbers [rows] as int64 with -1 for no label, or scaled targets [rows, outputs]."""
     weight: Array | None = None
@@ -33,9 +33,9 @@ class Part:
     index: Array | None = None
     """[rows]: each row's place in its source."""
     keys: Mapping[str, Array] = field(default_factory=dict)
-    """The id and date columns as written, which lead each CSV of results. Kept only by `Coding.apply`."""
+    """The id and date columns as written, which lead each CSV of results. Kept only by `Encoding.apply`."""
     notes: tuple[str, ...] = ()
-    """What `Coding.apply` had to settle, such as cells that it could not read, in sentences for the user."""
+    """What `Encoding.apply` had to settle, such as cells that it could not read, in sentences for the user."""
     identity: str = ""
     """For a held-out part, a hash of its source and row numbers: equal for runs measured on the same rows."""
     group: Array | None = None
@@ -44,14 +44,14 @@ class Part:
     def __len__(self) -> int:
         return len(self.x)
 
-    def rows(self, chosen: Array | slice) -> Part:
+    def rows(self, chosen: Array | slice) -> Split:
         arrays = (self.y, self.weight, self.known, self.index, self.group)
         y, weight, known, index, group = (None if array is None else array[chosen] for array in arrays)
         if weight is not None and weight.any():
             weight = weight / weight.mean()
-        return Part(self.x[chosen], y, weight, known, index, group=group)
+        return Split(self.x[chosen], y, weight, known, index, group=group)
 
-    def by_split(self, splits: Array) -> dict[str, Part]:
+    def by_split(self, splits: Array) -> dict[str, Split]:
         """Its rows under the names of their splits, as `SeenRows.splits_of` numbers them."""
         return {SPLITS[split]: self.rows(splits == split) for split in np.unique(splits)}
 
@@ -70,7 +70,7 @@ MOST_PICTURES = 10_000
 """On one sheet."""
 
 
-class Coding(ABC):
+class Encoding(ABC):
     """Preprocessing fitted on the training part. It is stored in every checkpoint."""
 
     inputs: Inputs
@@ -104,7 +104,7 @@ class Coding(ABC):
         return shades.clip(0, 1, out=shades).reshape(*x.shape[:-1], *self.picture)
 
     @abstractmethod
-    def apply(self, source: Any) -> Part:
+    def apply(self, source: Any) -> Split:
         """Code new data as in training, keeping every row in order. `y` is there if the target is.
 
         `x` may share the source's memory.
@@ -134,21 +134,21 @@ class Coding(ABC):
 
 @dataclass(frozen=True)
 class Dataset:
-    train: Part
-    validation: Part | None
-    test: Part | None
-    coding: Coding
+    train: Split
+    validation: Split | None
+    test: Split | None
+    encoding: Encoding
     rows: int
     """Usable rows before splitting."""
     fingerprint: str
     """A hash of the data, the same on any machine."""
     notes: tuple[str, ...] = ()
     """What was decided and what was dropped, in sentences for the user."""
-    split: Split = "random"
+    split: SplitMethod = "random"
     """How a table's rows were held out. With time, the validation and then the test rows are the latest."""
     seen: SeenRows | None = None
     """The train and validation rows, if the coding has `row_hashes`."""
 
-    def parts(self) -> dict[str, Part]:
+    def splits(self) -> dict[str, Split]:
         named = {"train": self.train, "validation": self.validation, "test": self.test}
         return {name: part for name, part in named.items() if part is not None}

@@ -102,17 +102,17 @@ class Words(Field):
     """A bag of words: their counts, whether each is present, or log counts scaled to unit length."""
 
     vocabulary: list[str]
-    coding: str
+    encoding: str
 
     @classmethod
-    def fit(cls, name: str, texts: Texts, rows: Array, coding: str, size: int) -> Words:
+    def fit(cls, name: str, texts: Texts, rows: Array, encoding: str, size: int) -> Words:
         spread = Counter(word for row in rows for word in set(words_of(texts.documents[row])))
         if not spread:
             raise InputError(f"Column {name!r} has no words in the training rows.")
         # In a real collection, a word in most documents or in only one says nothing of a topic.
         useful = [word for word, count in spread.items() if 1 < count <= len(rows) / 2]
         ranked = sorted(useful if len(useful) >= 50 else spread, key=lambda word: (-spread[word], word))
-        return cls([name], ranked[:size], coding)
+        return cls([name], ranked[:size], encoding)
 
     @cached_property
     def _places(self) -> dict[str, int]:
@@ -133,14 +133,14 @@ class Words(Field):
         counts = np.zeros((len(values), self.width))
         for row, document in zip(counts, values.documents, strict=True):
             np.add.at(row, [self._places[word] for word in words_of(document) if word in self._places], 1)
-        if self.coding in ("counts", "bits"):
-            return counts if self.coding == "counts" else counts > 0, None
+        if self.encoding in ("counts", "bits"):
+            return counts if self.encoding == "counts" else counts > 0, None
         damped = np.log1p(counts)
         return damped / np.maximum(np.linalg.norm(damped, axis=1, keepdims=True), 1e-9), None
 
     def decode(self, x: Array) -> Array:
         """The words of each row, in order of their frequency in training: a bag keeps no other order."""
-        counts = np.rint(x.clip(0)).astype(int) if self.coding in ("counts", "bits") else x > 0.1
+        counts = np.rint(x.clip(0)).astype(int) if self.encoding in ("counts", "bits") else x > 0.1
         return np.array([[" ".join(np.repeat(self.vocabulary, row))] for row in counts], dtype=str)
 
     def feature_names(self) -> list[str]:

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from reverie.engine.data.dataset import Array, Coding, Part
+from reverie.engine.data.dataset import Array, Encoding, Split
 from reverie.engine.data.fields import Categories, Field, Numbers, Pixels, States
-from reverie.engine.data.layouts.rows import RowCoding
+from reverie.engine.data.layouts.rows import RowEncoding
 from reverie.engine.data.schema import WHOLE
 from reverie.engine.data.values import Labels, native
 
@@ -26,11 +26,13 @@ class Unseen:
 class Given:
     """New rows, both coded and as they were read."""
 
-    def __init__(self, coding: Coding, source: Any) -> None:
-        self._coding = coding
+    def __init__(self, encoding: Encoding, source: Any) -> None:
+        self._coding = encoding
         self._inputs: dict[str, Any] = {}
         """Empty for an array that is its own coding, and for data that is not independent rows."""
-        self.part: Part = coding.apply(source, self._inputs) if isinstance(coding, RowCoding) else coding.apply(source)
+        self.part: Split = (
+            encoding.apply(source, self._inputs) if isinstance(encoding, RowEncoding) else encoding.apply(source)
+        )
 
     def unseen(self) -> Iterator[Unseen]:
         for field, span, values in self._columns():
@@ -70,8 +72,8 @@ class Given:
         return self._rows.arranged(decoded)
 
     @property
-    def _rows(self) -> RowCoding:
-        assert isinstance(self._coding, RowCoding)
+    def _rows(self) -> RowEncoding:
+        assert isinstance(self._coding, RowEncoding)
         return self._coding
 
     def _columns(self) -> Iterator[tuple[Field, slice, Any]]:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from reverie.engine.data.copies import Repeats
-from reverie.engine.data.dataset import Array, Part, Split
+from reverie.engine.data.dataset import Array, Split, SplitMethod
 from reverie.engine.data.seen import NEW, SeenRows, seen_caveats
 from reverie.engine.data.splits import split
 from reverie.engine.data.values import Labels, fingerprint
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 class Holdout:
     """It is plain JSON, and is stored with the coding, so that a run's rows never change their split."""
 
-    split: Split = "random"
+    split: SplitMethod = "random"
     column: str = ""
     """Whose values stay in one split: an id, or a time. Without one, time is the order of the rows."""
     copies: bool = False
@@ -124,7 +124,7 @@ def split_rows(
     return rows, [f"{note} (data.split={holdout.split})."]
 
 
-def new_test_rows(test: Part, hashes: Array, seen: SeenRows, settings: DataSettings) -> tuple[Part | None, list[str]]:
+def new_test_rows(test: Split, hashes: Array, seen: SeenRows, settings: DataSettings) -> tuple[Split | None, list[str]]:
     """Separate test data without the rows that the run learns from, and a count of those."""
     splits = seen.splits_of(hashes)
     if (splits == NEW).all() or not settings.drop_overlap:

@@ -11,7 +11,7 @@ from typing import Literal, Protocol, runtime_checkable
 
 from torch import Tensor
 
-from reverie.engine.data.dataset import Array, Part
+from reverie.engine.data.dataset import Array, Split
 from reverie.engine.models.batch import Batch
 from reverie.engine.results.outcome import Outcome
 
@@ -36,19 +36,19 @@ class Predicts(Protocol):
 class PredictsInOrder(Protocol):
     """For rows that are not independent, as in a series, so that a part cannot be cut into pieces."""
 
-    def outcome(self, part: Part) -> Outcome:
+    def outcome(self, part: Split) -> Outcome:
         """One row for each of the source's. A row that is not the part's own, or has no past, is not measurable."""
 
 
 @runtime_checkable
 class MeasuresInOrder(Protocol):
-    def row_figures(self, part: Part) -> tuple[dict[str, Array], Array]:
+    def row_figures(self, part: Split) -> tuple[dict[str, Array], Array]:
         """Figures for each sequence or passage of a part, and their weights."""
 
 
 @runtime_checkable
 class MeasuresSome(Protocol):
-    def measured_rows(self, part: Part) -> Array | slice:
+    def measured_rows(self, part: Split) -> Array | slice:
         """The rows of a part that its figures are of."""
 
 

@@ -18,7 +18,7 @@ import torch
 from torch import Tensor
 
 from reverie.engine.backend.random import Random
-from reverie.engine.data.dataset import Coding
+from reverie.engine.data.dataset import Encoding
 from reverie.engine.data.memory import require_memory
 from reverie.engine.models.batch import Batch
 from reverie.engine.settings import GradientSettings, ModelSettings, Settings
@@ -100,7 +100,7 @@ class Setup:
 
     settings: Sequence[Settings]
     """One for each replica."""
-    coding: Coding
+    coding: Encoding
     rows: int
     """In the training part."""
     device: torch.device

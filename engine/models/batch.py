@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from reverie.engine.data.dataset import Array, Part
+from reverie.engine.data.dataset import Array, Split
 
 
 @dataclass(slots=True)
 class Batch:
-    """The tensors of a `Part`. A step's batch leads with the replica axis; elsewhere rows come first."""
+    """The tensors of a `Split`. A step's batch leads with the replica axis; elsewhere rows come first."""
 
     x: Tensor
     y: Tensor | None = None
@@ -20,7 +20,7 @@ class Batch:
     known: Tensor | None = None
 
     @classmethod
-    def of(cls, part: Part, device: torch.device, dtype: torch.dtype) -> "Batch":
+    def of(cls, part: Split, device: torch.device, dtype: torch.dtype) -> "Batch":
         def move(array: Array | None) -> Tensor | None:
             return None if array is None else to_tensor(array, device, dtype)
 

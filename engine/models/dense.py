@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from reverie.engine.backend.cpu.gemm import LEAK
-from reverie.engine.backend.linear import correlate, multiply, propagate
+from reverie.engine.backend.linear import grad_input, grad_weight, linear
 from reverie.engine.backend.random import Random
 from reverie.engine.backend.regularisers import thinned
 from reverie.engine.models.base import Model
@@ -34,26 +34,26 @@ _aten = torch.ops.aten
 _logistic_slope = _aten.sigmoid_backward.default  # y (1 - y)
 _where_positive = _aten.threshold_backward.default
 _ALL = (
-    Neuron("linear", lambda z: z, lambda slope, y: slope),
+    Neuron("linear", lambda z: z, lambda grad, y: grad),
     Neuron("logistic", torch.sigmoid_, _logistic_slope, gain=2.0),
     Neuron("tanh", torch.tanh_, _aten.tanh_backward.default),  # 1 - y²
-    Neuron("rectified", torch.relu_, lambda slope, y: _where_positive(slope, y, 0), gain=math.sqrt(2)),
+    Neuron("rectified", torch.relu_, lambda grad, y: _where_positive(grad, y, 0), gain=math.sqrt(2)),
     Neuron(
         "leaky",
         lambda z: torch.nn.functional.leaky_relu_(z, LEAK),
-        lambda slope, y: _aten.leaky_relu_backward.default(slope, y, LEAK, True),
+        lambda grad, y: _aten.leaky_relu_backward.default(grad, y, LEAK, True),
         gain=math.sqrt(2 / (1 + LEAK**2)),
     ),
-    Neuron("softmax", lambda z: z.softmax(-1), lambda slope, y: y * (slope - (slope * y).sum(-1, keepdim=True)), 2.0),
+    Neuron("softmax", lambda z: z.softmax(-1), lambda grad, y: y * (grad - (grad * y).sum(-1, keepdim=True)), 2.0),
     Neuron("threshold", torch.sigmoid_, _logistic_slope, 2.0, lambda y, random: y.round()),
     Neuron("stochastic", torch.sigmoid_, _logistic_slope, 4.0, lambda y, random: random.bernoulli(y) if random else y),
 )
 NEURONS = {neuron.name: neuron for neuron in _ALL}
 
 
-def dropped(random: Random, chance: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
-    """x with each unit left out with this `chance` [R, 1, 1], and the rest scaled up to match. Then the mask itself."""
-    return thinned(x, _draw(random, random.uniform, chance, x.shape), chance)
+def dropped(random: Random, probability: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
+    """x with each unit left out with this `probability` [R, 1, 1], and the rest scaled up. Then the mask itself."""
+    return thinned(x, _draw(random, random.uniform, probability, x.shape), probability)
 
 
 def jittered(random: Random, deviation: Tensor, x: Tensor) -> Tensor:
@@ -135,26 +135,26 @@ class Layers:
                     x, mask = dropped(self.random, dropout, x)
             done.inputs.append(x)
             done.masks.append(mask)
-            x = multiply(x, self.weights[layer], self.biases[layer], neuron)
+            x = linear(x, self.weights[layer], self.biases[layer], neuron)
             done.outputs.append(x)
         return done
 
-    def backward(self, done: Pass, slope: Tensor, *, to_input: bool = False, learn: bool = True) -> Tensor:
-        """From `slope`, ∂E/∂z of the last layer: fill the gradient if asked to `learn`; return ∂E/∂x if `to_input`."""
+    def backward(self, done: Pass, grad: Tensor, *, to_input: bool = False, learn: bool = True) -> Tensor:
+        """From `grad`, ∂E/∂z of the last layer: fill the gradient if asked to `learn`; return ∂E/∂x if `to_input`."""
         for layer in reversed(range(len(self.weights))):
             x, weights = done.inputs[layer], self.weights[layer]
             if learn:  # ∂E/∂w = xᵀ ∂E/∂z, and a bias is a weight from an input of 1.
-                correlate(x, slope, self.weight_gradients[layer], sums=self.bias_gradients[layer])
+                grad_weight(x, grad, self.weight_gradients[layer], sums=self.bias_gradients[layer])
             if layer:  # ∂E/∂y = ∂E/∂z wᵀ for the layer below, and its neurons turn that into their own ∂E/∂z.
-                slope = propagate(slope, weights, self.neurons[layer - 1], done.outputs[layer - 1], done.masks[layer])
+                grad = grad_input(grad, weights, self.neurons[layer - 1], done.outputs[layer - 1], done.masks[layer])
             elif to_input:
-                slope = propagate(slope, weights, None, x, None)
-        return slope
+                grad = grad_input(grad, weights, None, x, None)
+        return grad
 
     def tangent(self, done: Pass, direction: Mapping[str, Tensor], dx: Tensor | None = None) -> Tensor:
         """How fast the last layer's z changes as the weights move along `direction`, and the input along `dx`."""
         for layer, (dw, db) in enumerate(zip(*self._own(direction), strict=True)):
-            dz = multiply(done.inputs[layer], dw, db)
+            dz = linear(done.inputs[layer], dw, db)
             if dx is not None:
                 dz.baddbmm_(dx if (mask := done.masks[layer]) is None else dx * mask, self.weights[layer])
             # Every neuron's Jacobian is symmetric, so its backward rule serves going forward too.

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from reverie.engine.data.dataset import Array, Coding
+from reverie.engine.data.dataset import Array, Encoding
 from reverie.engine.models.batch import to_array
 from reverie.engine.views import Line, Scatter
 
@@ -23,7 +23,7 @@ class Plane:
     More are drawn on their first two principal components, and a field is then the slice along that plane.
     """
 
-    def __init__(self, x: Tensor, coding: Coding | None = None, *, margin: float = 0.12) -> None:
+    def __init__(self, x: Tensor, encoding: Encoding | None = None, *, margin: float = 0.12) -> None:
         x = x[:: len(x) // (2 * POINTS) + 1]
         self.whole = x.shape[1] <= 2
         """Whether the plane is all of the space, so that a field over it hides nothing."""
@@ -32,7 +32,7 @@ class Plane:
         """[features, 2]"""
         self._offset, self._basis = np.zeros(2), np.eye(2)
         if self.whole:
-            offset, basis = _units(coding, count := x.shape[1])
+            offset, basis = _units(encoding, count := x.shape[1])
             self._offset[:count], self._basis[:count, :count] = offset + to_array(self.origin) @ basis, basis
         # A few stray rows would squeeze the rest into a corner.
         low, high = np.quantile(self.points(x), [0.002, 0.998], axis=0)
@@ -94,13 +94,13 @@ def _principal_axes(centred: Tensor) -> Tensor:
     return axes
 
 
-def _units(coding: Coding | None, features: int) -> tuple[Array, Array]:
+def _units(encoding: Encoding | None, features: int) -> tuple[Array, Array]:
     """The offset and matrix that take rows to the user's units, if each feature stands for one column of numbers.
 
     Every such coding is affine, so the origin and a step along each feature show it. Whitening makes it a rotation too.
     """
-    if coding is not None and coding.inputs in ("real", "unit") and not coding.picture:
-        restored = coding.restore_inputs(np.eye(features + 1, features, -1))
+    if encoding is not None and encoding.inputs in ("real", "unit") and not encoding.picture:
+        restored = encoding.restore_inputs(np.eye(features + 1, features, -1))
         columns = list(restored.values() if isinstance(restored, Mapping) else restored.reshape(features + 1, -1).T)
         if len(columns) == features and all(column.dtype.kind == "f" for column in columns):
             values = np.stack(columns, 1)

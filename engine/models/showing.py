@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from reverie.engine.data.dataset import Coding
+from reverie.engine.data.dataset import Encoding
 from reverie.engine.models.batch import to_array
 from reverie.engine.views import Bins, Histogram, Matrix, Tiles
 
@@ -29,20 +29,20 @@ def histogram(layers: Mapping[str, Tensor]) -> Histogram:
     return Histogram(tuple(binned))
 
 
-def rows_view(x: Tensor, coding: Coding, labels: tuple[str, ...] = ()) -> Tiles | Matrix:
+def rows_view(x: Tensor, encoding: Encoding, labels: tuple[str, ...] = ()) -> Tiles | Matrix:
     """Coded rows [count, features]: pictures if they are pictures, otherwise a heat map."""
-    if coding.picture:
-        return Tiles(coding.pictures(to_array(x[:TILES]).reshape(-1, coding.features)), labels=labels[:TILES])
-    return Matrix(to_array(x[:TILES]), labels[:TILES], coding.feature_names)
+    if encoding.picture:
+        return Tiles(encoding.pictures(to_array(x[:TILES]).reshape(-1, encoding.features)), labels=labels[:TILES])
+    return Matrix(to_array(x[:TILES]), labels[:TILES], encoding.feature_names)
 
 
-def filters_view(weights: Tensor, coding: Coding) -> Tiles | Matrix:
+def filters_view(weights: Tensor, encoding: Encoding) -> Tiles | Matrix:
     """The weights [features, units] into each unit, laid out as the input is."""
     filters = weights[:, :TILES].T
-    if not coding.picture:
-        return Matrix(to_array(filters), columns=coding.feature_names, style="hinton")
+    if not encoding.picture:
+        return Matrix(to_array(filters), columns=encoding.feature_names, style="hinton")
     filters = filters / filters.abs().amax(1, keepdim=True).clamp(min=1e-12)
-    return Tiles(to_array(filters).reshape(-1, *coding.picture), signed=True)
+    return Tiles(to_array(filters).reshape(-1, *encoding.picture), signed=True)
 
 
 def units_view(activities: Tensor) -> Tiles:

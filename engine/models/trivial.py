@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from reverie.engine.data.dataset import Coding
+from reverie.engine.data.dataset import Encoding
 from reverie.engine.models.base import Figures, average, finish
 from reverie.engine.models.batch import Batch
 
@@ -32,21 +32,21 @@ def mean_of(measure: Callable[[Batch], Tensor], part: Batch) -> Tensor:
 class Independent:
     """Features that say nothing of each other. Real ones are Gaussian, and so are all unless it is `discrete`."""
 
-    def __init__(self, train: Batch, coding: Coding, *, discrete: bool) -> None:
+    def __init__(self, train: Batch, encoding: Encoding, *, discrete: bool) -> None:
         self._mean = mean_row(train).double()
         variance = mean_row(train, lambda x: (x - self._mean.to(x.dtype)).square_()).double()
-        if coding.picture:  # A picture's corners hardly vary.
+        if encoding.picture:  # A picture's corners hardly vary.
             variance = variance.mean().expand_as(variance)
         # At this variance the density at the mean is 1, so a constant feature leaves the likelihood as it is.
         self._variance = variance.where(variance > 1e-12 * self._mean.square(), 1 / (2 * math.pi))
-        self._is_real = torch.full_like(self._mean, coding.inputs == "real", dtype=torch.bool)
+        self._is_real = torch.full_like(self._mean, encoding.inputs == "real", dtype=torch.bool)
         self._is_choice = torch.zeros_like(self._is_real)
         # Half a row of each kind is added, so that nothing is impossible.
         counts = self._mean * len(train) + 0.5
         self._chance = counts / (len(train) + 1)
         if discrete:
-            self._is_real[list(coding.bits)] = False
-            for start, stop in [(0, coding.features)] if coding.inputs == "counts" else coding.groups:
+            self._is_real[list(encoding.bits)] = False
+            for start, stop in [(0, encoding.features)] if encoding.inputs == "counts" else encoding.groups:
                 self._is_real[start:stop] = False
                 self._is_choice[start:stop] = True
                 self._chance[start:stop] = counts[start:stop] / counts[start:stop].sum()

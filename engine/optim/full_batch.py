@@ -128,7 +128,7 @@ class ConjugateGradient(FullBatch):
         first = torch.where(onward, ratio(self._descent, -dot(g, direction)), _first_length(g))
         yield "direction"
         lines = yield from self._search(gradient, w, direction, first, exact=True)
-        self._descent.copy_(w.new_tensor([[-line[0].slope * line[-1].length] for line in lines]))
+        self._descent.copy_(w.new_tensor([[-line[0].grad * line[-1].length] for line in lines]))
         self._direction.copy_(direction)
         self._last.copy_(g)
 

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from reverie.engine.caveats import Caveat
-from reverie.engine.data.dataset import MOST_PICTURES, Array, Coding, Part
+from reverie.engine.data.dataset import MOST_PICTURES, Array, Encoding, Split
 from reverie.engine.data.given import Given
 from reverie.engine.data.memory import require_memory
 from reverie.engine.errors import InputError, unknown
@@ -52,11 +52,11 @@ def able(model: Model[Any], name: str, ability: Callable[..., A]) -> A:
     raise InputError(f"The {model.config.kind} model cannot {name}.{instead}")
 
 
-def outcome(model: Model[Any], part: Part) -> Outcome:
+def outcome(model: Model[Any], part: Split) -> Outcome:
     """The predictions for all the rows of a part."""
     if isinstance(model, PredictsInOrder):
         return model.outcome(part)
-    predictor, coding = able(model, "predict", Predicts), model.coding
+    predictor, encoding = able(model, "predict", Predicts), model.coding
     with model.random.aside(_ANSWERING):
         pieces = list(map(_asking(predictor.predict), _batch(model, part).pieces(PIECE)))
     value = to_array(torch.cat([piece.value for piece in pieces]))
@@ -66,11 +66,11 @@ def outcome(model: Model[Any], part: Part) -> Outcome:
     told = Outcome(value, weight=part.weight, keys=part.keys, notes=part.notes, group=part.group)
     if pieces[0].clusters:
         return replace(told, classes=tuple(range(value.shape[1])))
-    if coding.classes:
-        return replace(told, classes=coding.classes, truth=part.y)
+    if encoding.classes:
+        return replace(told, classes=encoding.classes, truth=part.y)
 
     def restored(values: Array) -> Array:
-        return coding.restore_target(values).reshape(len(part), -1)
+        return encoding.restore_target(values).reshape(len(part), -1)
 
     lower, upper = (
         restored(to_array(torch.cat(ends))) if ends else None
@@ -114,7 +114,7 @@ def score(model: Model[Any], data: Any) -> Answer:
     return Answer(scores, {"log_probability": scores}, part.keys, notes=tuple(notes))
 
 
-def _with_least_likely_states(model: Model[Any], given: Given, score: Callable[[Batch], Tensor]) -> tuple[Part, Array]:
+def _with_least_likely_states(model: Model[Any], given: Given, score: Callable[[Batch], Tensor]) -> tuple[Split, Array]:
     """The rows with each unseen state replaced by the known one that scores lowest there, and how many each had."""
     part, counts = given.part, np.zeros(len(given.part), int)
     for column in given.unseen():
@@ -153,13 +153,13 @@ def recall(model: Model[Any], data: Any, *, seed: int = 0, clean: bool = False) 
 
 def sample(model: Model[Any], count: int | None = None, *, seed: int = 0, **options: Any) -> Answer:
     """`start` and `clamp` are data: chains begin at its rows, and with `clamp` the values present are held."""
-    sampler, coding = able(model, "sample", Samples), model.coding
+    sampler, encoding = able(model, "sample", Samples), model.coding
     is_prose = model.config.needs().layout == "text"
     if count is None:
         count = 1 if is_prose else 64
     if not 1 <= count <= sys.maxsize:
         raise InputError(f"The number of samples must be at least 1, and few enough to fit in memory; got {count}.")
-    require_memory(count * coding.features * 16, f"{count:,} samples")
+    require_memory(count * encoding.features * 16, f"{count:,} samples")
     options = {name: value for name, value in options.items() if value is not None}
     taken = set(list(inspect.signature(sampler.sample).parameters)[1:])
     taken = {"clamp" if name == "known" else name for name in taken}
@@ -169,14 +169,14 @@ def sample(model: Model[Any], count: int | None = None, *, seed: int = 0, **opti
     if options.get("steps", 0) + options.get("thin", 0) * (count - 1) > _MOST_STEPS and not is_prose:
         raise InputError(f"A chain runs for at most {_MOST_STEPS:,} steps. Give fewer steps, or a lower thin.")
     if "label" in options:
-        (place,) = places_of([options["label"]], coding.classes).tolist()
+        (place,) = places_of([options["label"]], encoding.classes).tolist()
         if place < 0:
-            raise unknown("label", str(options["label"]), map(str, coding.classes))
+            raise unknown("label", str(options["label"]), map(str, encoding.classes))
         options["label"] = place
     if "prompt" in options:
-        options["prompt"] = _batch(model, coding.apply([options["prompt"]])).x
+        options["prompt"] = _batch(model, encoding.apply([options["prompt"]])).x
     if "start" in options or "clamp" in options:
-        rows = _batch(model, coding.apply(options["clamp" if "clamp" in options else "start"]))
+        rows = _batch(model, encoding.apply(options["clamp" if "clamp" in options else "start"]))
         rows = rows[torch.arange(count, device=model.device) % len(rows)]
         options["start"] = rows.x
         if options.pop("clamp", None) is not None:
@@ -186,16 +186,18 @@ def sample(model: Model[Any], count: int | None = None, *, seed: int = 0, **opti
     with model.random.aside(_ANSWERING, _checked(seed)):
         drawn = sampler.sample(count, **options).detach().cpu()
     # Tidying float32's last digits is slow, and matters only in a table, or for a value that the user gave.
-    bare = coding.inputs == "real" and not (coding.feature_names or coding.picture or "start" in options or is_prose)
+    bare = encoding.inputs == "real" and not (
+        encoding.feature_names or encoding.picture or "start" in options or is_prose
+    )
     x = drawn.numpy().astype(np.float64) if bare else to_array(drawn)
-    return replace(as_inputs(x, coding), is_prose=is_prose)
+    return replace(as_inputs(x, encoding), is_prose=is_prose)
 
 
-def as_inputs(x: Array, coding: Coding, restored: Array | Mapping[str, Array] | None = None) -> Answer:
+def as_inputs(x: Array, encoding: Encoding, restored: Array | Mapping[str, Array] | None = None) -> Answer:
     """Coded rows as an answer in the coding of the user's own data, to which they may be `restored` already."""
     if restored is None:
-        restored = coding.restore_inputs(x)
-    pictures = coding.pictures(x[: MOST_PICTURES + 1]) if coding.picture else None
+        restored = encoding.restore_inputs(x)
+    pictures = encoding.pictures(x[: MOST_PICTURES + 1]) if encoding.picture else None
     if not isinstance(restored, Mapping):
         return Answer(restored, pictures=pictures)
     numeric = all(column.dtype.kind in "biuf" for column in restored.values())
@@ -212,14 +214,14 @@ def minds_gaps(ability: Callable[..., Any]) -> bool:
     return "known" in inspect.signature(ability).parameters
 
 
-def _batch(model: Model[Any], part: Part) -> Batch:
+def _batch(model: Model[Any], part: Split) -> Batch:
     return Batch.of(part, model.device, model.dtype)
 
 
-def by_pieces(model: Model[Any], part: Part, answer: Callable[[Batch], Tensor], seed: int = 0) -> Array:
+def by_pieces(model: Model[Any], part: Split, answer: Callable[[Batch], Tensor], seed: int = 0) -> Array:
     """Complete rows are answered apart from the others, and so just as they would be alone."""
 
-    def answered(rows: Part) -> Array:
+    def answered(rows: Split) -> Array:
         with model.random.aside(_ANSWERING, _checked(seed)):
             return np.concatenate([to_array(answer(batch)) for batch in _batch(model, rows).pieces(PIECE)])
 
@@ -230,13 +232,13 @@ def by_pieces(model: Model[Any], part: Part, answer: Callable[[Batch], Tensor], 
     return np.concatenate([answered(_rows_of(part, rows)) for rows in groups])[np.argsort(np.concatenate(groups))]
 
 
-def _complete(part: Part) -> Array:
+def _complete(part: Split) -> Array:
     return np.ones(len(part), bool) if part.known is None else np.asarray(part.known.all(1))
 
 
-def _rows_of(part: Part, rows: Array) -> Part:
+def _rows_of(part: Split, rows: Array) -> Split:
     known = None if part.known is None else part.known[rows]
-    return Part(part.x[rows], known=None if known is None or known.all() else known)
+    return Split(part.x[rows], known=None if known is None or known.all() else known)
 
 
 def _numbered(name: str, values: Array) -> dict[str, Array]:

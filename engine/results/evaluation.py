@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from reverie.engine.caveats import Caveat
-from reverie.engine.data.dataset import Array, Coding, Part
+from reverie.engine.data.dataset import Array, Encoding, Split
 from reverie.engine.data.seen import NEW, TRAIN, seen_caveats
 from reverie.engine.errors import InputError
 from reverie.engine.models.base import EVALUATION, Model, as_floats, finish
@@ -36,7 +36,7 @@ class Evaluation:
         return replace(self, report=report, remarks=(*counted, *self.remarks), trained_rows=trained)
 
 
-def evaluate_given(model: Model[Any], given: Part, splits: Array, trivial: Any, train: Part | None) -> Evaluation:
+def evaluate_given(model: Model[Any], given: Split, splits: Array, trivial: Any, train: Split | None) -> Evaluation:
     """Measure the user's data. `splits` says which of its rows the model has seen."""
     parts = {"test": given} if (splits == NEW).all() else given.by_split(splits)
     found = evaluate(model, parts, trivial, train, are_own=False).counting(splits)
@@ -44,7 +44,7 @@ def evaluate_given(model: Model[Any], given: Part, splits: Array, trivial: Any, 
 
 
 def evaluate(
-    model: Model[Any], parts: Mapping[str, Part], trivial: Any, train: Part | None, *, are_own: bool = True
+    model: Model[Any], parts: Mapping[str, Split], trivial: Any, train: Split | None, *, are_own: bool = True
 ) -> Evaluation:
     """`trivial` is the baseline's answer for a model that predicts. Any other's is fitted to the `train` part."""
     remarks: list[str] = []
@@ -67,9 +67,9 @@ def evaluate(
     return Evaluation(metrics, len(parts[name]), described, (*remarks, *verdicts(described)))
 
 
-def _labelled(part: Part, coding: Coding) -> Part:
+def _labelled(part: Split, encoding: Encoding) -> Split:
     """The rows that have a target."""
     if part.y is None:
-        return Part(part.x[:0])
-    rows = has_target(part.y, coding)
+        return Split(part.x[:0])
+    rows = has_target(part.y, encoding)
     return part if rows.all() else part.rows(rows)

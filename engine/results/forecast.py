@@ -11,7 +11,7 @@ from torch import Tensor
 
 from reverie.engine.caveats import Caveat
 from reverie.engine.data.dataset import Array
-from reverie.engine.data.layouts.series import SeriesCoding, Stretch
+from reverie.engine.data.layouts.series import SeriesEncoding, Stretch
 from reverie.engine.data.values import listed
 from reverie.engine.errors import InputError
 from reverie.engine.intervals import Z95
@@ -23,7 +23,7 @@ from reverie.engine.results.answers import Answer, predicted
 from reverie.engine.results.outcome import Outcome
 
 if TYPE_CHECKING:
-    from reverie.engine.runs.run import Run
+    from reverie.engine.run import Run
 
 MOST_STEPS = 100_000
 _ORIGINS, _LONGEST_BACKTEST = 200, 1000
@@ -37,18 +37,18 @@ def forecast(run: Run, steps: int, data: Any = None, *, interval: bool = True) -
     task = _series(run.model)
     if not 1 <= steps <= MOST_STEPS:
         raise InputError(f"A forecast has from 1 to {MOST_STEPS:,} steps; got {steps:,}.")
-    coding, held = task.coding, 0
+    encoding, held = task.coding, 0
     if data is None:
         dataset = run.backtest.attach_data()
-        given = list(dataset.parts().values())[-1]
+        given = list(dataset.splits().values())[-1]
         held = len(given) - len(dataset.train) if given.weight is not None else 0
     else:
-        given = coding.apply(data)
+        given = encoding.apply(data)
     assert isinstance(given, Stretch)
     end, history = given.history.end, given.history.until(given.history.end + steps)
-    part = task.batch(coding.encode(history))
+    part = task.batch(encoding.encode(history))
     strayed, at = finish(task.departures(part, torch.tensor([end], device=part.x.device), steps))
-    prediction = coding.restore_target(to_array(task.levels(part, at, strayed)[:, 0]))
+    prediction = encoding.restore_target(to_array(task.levels(part, at, strayed)[:, 0]))
     found, how = Outcome(prediction), ""
     if interval:
         tested = _series(run.backtest.model)  # A refit has seen every row, so its own errors would flatter it.
@@ -57,28 +57,28 @@ def forecast(run: Run, steps: int, data: Any = None, *, interval: bool = True) -
         found = _with_interval(prediction, to_array(margin), tested)
 
     last = history.timeline.spell(history.ticks[end - 1 : end])[0]
-    notes = [*given.notes, f"{listed(list(map(repr, coding.target_names)), 20)}, on from {last}. {how}"]
+    notes = [*given.notes, f"{listed(list(map(repr, encoding.target_names)), 20)}, on from {last}. {how}"]
     if end < min(task.model.memory, 20):
         notes.append(
             Caveat(f"The model looks back over {task.model.memory:,} steps, and this series has only {end:,}.")
         )
-    notes += _about_inputs(coding, history.values[end:])
+    notes += _about_inputs(encoding, history.values[end:])
     keys = {history.timeline.name: history.timeline.times(history.ticks[end:])}
     return predicted(replace(found, keys=keys, notes=tuple(notes)))
 
 
-def _about_inputs(coding: SeriesCoding, future: Array) -> list[str]:
+def _about_inputs(encoding: SeriesEncoding, future: Array) -> list[str]:
     """What the forecast assumes of the inputs at its steps, and what it cannot use."""
     notes: list[str] = []
-    given, fed_back = ~np.isnan(future), coding.features - coding.drivers
+    given, fed_back = ~np.isnan(future), encoding.features - encoding.drivers
     if unplanned := np.count_nonzero(~given[:, fed_back:].all(1)):
-        assumed = "usual or last" if coding.table else "last"
-        remedy = "add rows with an empty target" if coding.table else "carry x on with NaN in y"
+        assumed = "usual or last" if encoding.table else "last"
+        remedy = "add rows with an empty target" if encoding.table else "carry x on with NaN in y"
         told = f"For {unplanned:,} steps the inputs are held at their {assumed} values, as if those were known."
         notes.append(Caveat(f"{told} To give them, {remedy}."))
-    if unused := [repr(coding.names[place]) for place in np.flatnonzero(given[:, :fed_back].any(0))]:
+    if unused := [repr(encoding.names[place]) for place in np.flatnonzero(given[:, :fed_back].any(0))]:
         told = f"The values given for the steps to come in {listed(unused, 20)} are not used: this run forecasts them."
-        notes.append(Caveat(f"{told} To use them, train with data.known_ahead." if coding.table else told))
+        notes.append(Caveat(f"{told} To use them, train with data.known_ahead." if encoding.table else told))
     return notes
 
 

@@ -13,7 +13,7 @@ from reverie.engine.errors import InputError
 from reverie.engine.models.abilities import Scores
 from reverie.engine.results import answers
 from reverie.engine.results.answers import Answer
-from reverie.engine.runs.run import Run
+from reverie.engine.run import Run
 
 
 def posterior(runs: Sequence[Run], data: Any, priors: Sequence[float] = ()) -> Answer:
@@ -46,9 +46,9 @@ def posterior(runs: Sequence[Run], data: Any, priors: Sequence[float] = ()) -> A
 
 def _space(run: Run) -> str:
     """What a run's probabilities are of. A density and the chance of a pattern of bits are not comparable."""
-    coding = run.model.coding
+    encoding = run.model.coding
     kind = {"real": "real values", "unit": "values from 0 to 1", "counts": "counts"}.get(
-        coding.inputs, "discrete values"
+        encoding.inputs, "discrete values"
     )
-    columns = sorted(name for name, role in coding.columns.items() if role not in ("ignored", "target"))
-    return f"{kind} in {', '.join(columns) if columns else f'{coding.features:,} features'}"
+    columns = sorted(name for name, role in encoding.columns.items() if role not in ("ignored", "target"))
+    return f"{kind} in {', '.join(columns) if columns else f'{encoding.features:,} features'}"

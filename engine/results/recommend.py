@@ -7,7 +7,7 @@ import numpy as np
 
 from reverie.engine.caveats import Caveat
 from reverie.engine.data.dataset import Array
-from reverie.engine.data.layouts.ratings import ITEM, RATING, USER, RatingCoding, Ratings, latest
+from reverie.engine.data.layouts.ratings import ITEM, RATING, USER, RatingEncoding, Ratings, latest
 from reverie.engine.data.values import Labels, native, spell
 from reverie.engine.errors import InputError
 from reverie.engine.models.base import Model
@@ -29,7 +29,7 @@ def recommend(
     """
     raters = [_rater(each) for each in (model if isinstance(model, Sequence) else [model])]
     codings = [rater.ratings for rater in raters]
-    if any(coding.names[ITEM] != codings[0].names[ITEM] for coding in codings):
+    if any(encoding.names[ITEM] != codings[0].names[ITEM] for encoding in codings):
         raise InputError("These runs know different items, so their recommendations cannot be averaged.")
     if (user is None) == (data is None):
         raise InputError("Give either --user, for someone in the training data, or --data with someone's ratings.")
@@ -55,25 +55,25 @@ def _rater(model: Model[Any]) -> Rater[Any]:
 
 
 def _of_user(model: Rater[Any], user: object) -> Iterator[Outlook]:
-    coding = model.ratings
-    number = int(coding.number(USER, Labels(np.zeros(1, int), [spell(user)]))[0])
-    if number == len(coding.names[USER]):
+    encoding = model.ratings
+    number = int(encoding.number(USER, Labels(np.zeros(1, int), [spell(user)]))[0])
+    if number == len(encoding.names[USER]):
         raise InputError(f"There is no user {spell(user)!r} in the data. For a new user, give --data their ratings.")
-    yield to_array(model.expect(model.pairs_of(number))), coding.pairs[coding.pairs[:, USER] == number, ITEM]
+    yield to_array(model.expect(model.pairs_of(number))), encoding.pairs[encoding.pairs[:, USER] == number, ITEM]
 
 
 def _from_ratings(model: Rater[Any], rows: Ratings, notes: list[str]) -> Iterator[Outlook]:
-    coding = model.ratings
+    encoding = model.ratings
     assert rows.items is not None and rows.values is not None
-    items, values = coding.number(ITEM, rows.items), coding.code(rows.values)
-    known = items < len(coding.names[ITEM])
+    items, values = encoding.number(ITEM, rows.items), encoding.code(rows.values)
+    known = items < len(encoding.names[ITEM])
     usable = known & ~np.isnan(values)
     if not usable.any():
-        example = coding.names[ITEM][0]
+        example = encoding.names[ITEM][0]
         raise InputError(f"No row rates an item that the run knows. Its items have names such as {example!r}.")
-    low, high = coding.ends
+    low, high = encoding.ends
     if (outside := usable & ((values < low - (high - low) / 4) | (values > high + (high - low) / 4))).any():
-        scale = " to ".join(f"{end:.4g}" for end in coding.restore_target(np.array(coding.ends)))
+        scale = " to ".join(f"{end:.4g}" for end in encoding.restore_target(np.array(encoding.ends)))
         raise InputError(f"The rating {rows.values[outside][0]:g} is off the scale that the run learned, {scale}.")
     if not usable.all():
         notes.append(
@@ -82,15 +82,15 @@ def _from_ratings(model: Rater[Any], rows: Ratings, notes: list[str]) -> Iterato
     users = rows.users or Labels(np.zeros(len(items), int), [""])
     if (users.codes < 0).any():
         raise InputError(f"Row {np.argmax(users.codes < 0) + 1:,} names no user.")
-    before = _grouped(coding.pairs[:, USER], len(coding.names[USER]) + 1)
-    numbers = coding.number(USER, Labels(np.arange(len(users.names)), users.names))
-    if returning := np.count_nonzero(numbers < len(coding.names[USER])):
+    before = _grouped(encoding.pairs[:, USER], len(encoding.names[USER]) + 1)
+    numbers = encoding.number(USER, Labels(np.arange(len(users.names)), users.names))
+    if returning := np.count_nonzero(numbers < len(encoding.names[USER])):
         notes.append(f"Users that the run knows, whose earlier ratings count too: {returning:,}.")
     for number, own in zip(numbers, _grouped(users.codes, len(numbers)), strict=True):
         old, new = before[number], own[usable[own]]
-        rated = np.concatenate([coding.pairs[old, ITEM], items[new]])
+        rated = np.concatenate([encoding.pairs[old, ITEM], items[new]])
         last = latest(np.column_stack([0 * rated, rated]))
-        given = rated[last], np.concatenate([coding.values[old], values[new]])[last]
+        given = rated[last], np.concatenate([encoding.values[old], values[new]])[last]
         expected = model.fold_in(*(to_tensor(array, model.device, model.dtype) for array in given))
         yield to_array(expected), np.concatenate([rated, items[own[known[own]]]])
 
@@ -100,15 +100,15 @@ def _grouped(owners: Array, count: int) -> list[Array]:
     return np.split(np.argsort(owners, kind="stable"), np.bincount(owners, minlength=count).cumsum()[:-1])
 
 
-def _best(codings: Sequence[RatingCoding], outlooks: Sequence[Outlook], count: int) -> tuple[Array, Array]:
+def _best(codings: Sequence[RatingEncoding], outlooks: Sequence[Outlook], count: int) -> tuple[Array, Array]:
     """The items and their predictions. Those that tie at the top of the scale go by how far beyond it they lie."""
     unseen = np.ones(len(codings[0].names[ITEM]), bool)
     unseen[np.concatenate([seen for _, seen in outlooks])] = False
     items = np.flatnonzero(unseen)
     expected = [each[items] for each, _ in outlooks]
     held = [
-        coding.restore_target(each.clip(coding.ends[0], coding.ends[1]))
-        for coding, each in zip(codings, expected, strict=True)
+        encoding.restore_target(each.clip(encoding.ends[0], encoding.ends[1]))
+        for encoding, each in zip(codings, expected, strict=True)
     ]
     predicted = np.mean(held, axis=0).round(6)
     near = np.flatnonzero(predicted >= (np.partition(predicted, -count)[-count] if count < len(items) else -np.inf))

@@ -5,27 +5,27 @@ from typing import Any
 
 import numpy as np
 
-from reverie.engine.data.dataset import Array, Coding, Part
+from reverie.engine.data.dataset import Array, Encoding, Split
 from reverie.engine.data.values import spell
 from reverie.engine.intervals import Z95, effective_rows, loss_interval, missed_by, paired_test, share_interval
 from reverie.engine.results.outcome import TRAINING_MEAN, Outcome, places_of
 
 
-def has_target(y: Array, coding: Coding) -> Array:
-    return np.asarray(y >= 0 if coding.classes else np.isfinite(y.reshape(len(y), -1)).all(1))
+def has_target(y: Array, encoding: Encoding) -> Array:
+    return np.asarray(y >= 0 if encoding.classes else np.isfinite(y.reshape(len(y), -1)).all(1))
 
 
-def trivial_answer(train: Part, coding: Coding) -> Any:
+def trivial_answer(train: Split, encoding: Encoding) -> Any:
     """The commonest label or the mean targets of the training part, as the user would write them."""
-    if train.y is None or not coding.outputs:
+    if train.y is None or not encoding.outputs:
         return None
-    known = has_target(train.y, coding)
+    known = has_target(train.y, encoding)
     y, weights = train.y[known], None if train.weight is None else train.weight[known]
-    if not len(y) or y.ndim > (1 if coding.classes else 2):
+    if not len(y) or y.ndim > (1 if encoding.classes else 2):
         return None
-    if coding.classes:
-        return spell(coding.classes[np.bincount(y, weights).argmax()])
-    return coding.restore_target(np.average(y.reshape(len(y), -1), 0, weights)[None]).ravel().tolist()
+    if encoding.classes:
+        return spell(encoding.classes[np.bincount(y, weights).argmax()])
+    return encoding.restore_target(np.average(y.reshape(len(y), -1), 0, weights)[None]).ravel().tolist()
 
 
 def brief_report(outcome: Outcome, part: str, trivial: Any) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from reverie.engine.models.belief.retrieval import Distance, Library, suitable_d
 from reverie.engine.results.answers import Answer, able, by_pieces
 
 if TYPE_CHECKING:
-    from reverie.engine.runs.run import Run
+    from reverie.engine.run import Run
 
 
 def similar(run: Run, data: Any, count: int = 10, distance: str = "auto") -> Answer:
@@ -28,7 +28,7 @@ def similar(run: Run, data: Any, count: int = 10, distance: str = "auto") -> Ans
         raise InputError(f"The number of neighbours must be at least 1; got {count}.")
     if distance not in choices:
         raise unknown("distance", distance, choices)
-    coding, queries = model.coding, model.coding.apply(data)
+    encoding, queries = model.coding, model.coding.apply(data)
     dataset = run.attach_data()
     train, count = dataset.train, min(count, len(dataset.train))
     require_memory(len(queries) * count * 64, f"{count:,} neighbours of {len(queries):,} rows")
@@ -36,7 +36,7 @@ def similar(run: Run, data: Any, count: int = 10, distance: str = "auto") -> Ans
         torch.from_numpy(by_pieces(model, part, lambda batch: encoder.encode(batch.x))).flatten(1).to(model.device)
         for part in (queries, train)
     )
-    suited = suitable_distance(codes, coding)
+    suited = suitable_distance(codes, encoding)
     if distance == "hamming" != suited:
         raise InputError(f"The codes of this {model.config.kind} run are not bits. Use --distance {suited}.")
     library = Library(codes, suited if distance == "auto" else cast(Distance, distance))
@@ -46,13 +46,13 @@ def similar(run: Run, data: Any, count: int = 10, distance: str = "auto") -> Ans
     places = found if train.index is None else train.index[found]
 
     facts = {"row": places, "distance": gaps} | _identities(run, dataset, places)
-    if coding.classes and train.y is not None and train.y.ndim == 1:
-        facts["label"] = np.array([*coding.classes, None], object)[train.y[found]]  # No label is -1.
+    if encoding.classes and train.y is not None and train.y.ndim == 1:
+        facts["label"] = np.array([*encoding.classes, None], object)[train.y[found]]  # No label is -1.
     columns = {f"{name}_{rank + 1}": values[:, rank] for rank in range(count) for name, values in facts.items()}
     pictures = None
-    if coding.picture:
+    if encoding.picture:
         shown = slice(MOST_PICTURES // (count + 1) + 1)  # One too many is enough for a sheet to be refused.
-        pictures = _strips(coding.pictures(np.concatenate([queries.x[shown, None], train.x[found[shown]]], 1)))
+        pictures = _strips(encoding.pictures(np.concatenate([queries.x[shown, None], train.x[found[shown]]], 1)))
     note = f"Rows are counted from 0 in the run's data. The distance between codes is {library.distance}."
     return Answer(places, columns, queries.keys, pictures, (*queries.notes, note))
 
@@ -60,9 +60,9 @@ def similar(run: Run, data: Any, count: int = 10, distance: str = "auto") -> Ans
 def _identities(run: Run, dataset: Dataset, places: Array) -> dict[str, Array]:
     """The neighbours' own id and date columns, or their files, which only a fresh reading keeps."""
     source = run.settings.data.source
-    if not {"ignored", "date"} & set(dataset.coding.columns.values()) and not Path(source).is_dir():
+    if not {"ignored", "date"} & set(dataset.encoding.columns.values()) and not Path(source).is_dir():
         return {}
-    keys = dataset.coding.apply(source).keys
+    keys = dataset.encoding.apply(source).keys
     return {f"neighbour_{name}": np.asarray(column)[places] for name, column in keys.items()}
 
 

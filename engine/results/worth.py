@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from reverie.engine.caveats import Verdict
-from reverie.engine.data.dataset import Array, Part
+from reverie.engine.data.dataset import Array, Split
 from reverie.engine.intervals import loss_interval, paired_test, share_interval
 from reverie.engine.models.abilities import (
     HasBaseline,
@@ -38,10 +38,10 @@ _LEAST_LEAD = 1e-3
 def worth(
     model: Model[Any],
     name: str,
-    part: Part,
+    part: Split,
     figures: Mapping[str, float],
     trivial: Any,
-    train: Part | None,
+    train: Split | None,
     describe: Callable[[Outcome, str, Any], dict[str, Any]] = brief_report,
 ) -> dict[str, Any]:
     """Empty where the model has no trivial counterpart, or that needs the `train` part and there is none.
@@ -77,7 +77,7 @@ def may_miss_errors(model: Model[Any], rows: int) -> bool:
     return isinstance(model, Predicts) and not model.coding.classes and rows < _SPREAD_ROWS
 
 
-def outcome_of_some(model: Model[Any], train: Part) -> Outcome:
+def outcome_of_some(model: Model[Any], train: Split) -> Outcome:
     return outcome(model, _sample(train, 10 * _SPREAD_ROWS))
 
 
@@ -103,7 +103,7 @@ def predicts_a_target(model: Model[Any], trivial: Any) -> bool:
     return by_rows or isinstance(model, PredictsInOrder)
 
 
-def row_figures(model: Model[Any], part: Part) -> tuple[dict[str, Array], Array]:
+def row_figures(model: Model[Any], part: Split) -> tuple[dict[str, Array], Array]:
     """The figures that the model has for each row, any likelihood first, and the rows' weights."""
     if isinstance(model, MeasuresInOrder):
         return model.row_figures(part)
@@ -118,7 +118,7 @@ def row_figures(model: Model[Any], part: Part) -> tuple[dict[str, Array], Array]
     return rows, np.ones(len(part)) if part.weight is None else part.weight
 
 
-def _beside_independent(model: Model[Any], figures: Mapping[str, float], train: Part, part: Part) -> dict[str, Any]:
+def _beside_independent(model: Model[Any], figures: Mapping[str, float], train: Split, part: Split) -> dict[str, Any]:
     """The interval is that of the lead over the baseline, since a rare row is unlikely under both."""
     if not isinstance(model, Scores):
         return {}
@@ -139,21 +139,21 @@ def _beside_independent(model: Model[Any], figures: Mapping[str, float], train: 
 
 def _independent_scores(model: Model[Any], train: Batch) -> Callable[[Batch], Tensor]:
     """In the model's own terms: a density over every feature if it takes only real values, and gaps as it has them."""
-    coding, discrete = model.coding, model.config.needs().inputs != ("real",)
-    trivial = Independent(train, coding, discrete=discrete)
+    encoding, discrete = model.coding, model.config.needs().inputs != ("real",)
+    trivial = Independent(train, encoding, discrete=discrete)
     sums_out_gaps = isinstance(model, Scores) and minds_gaps(model.score)
 
     def scores(rows: Batch) -> Tensor:
         terms = trivial.log_densities(rows.x)
         if rows.known is not None and sums_out_gaps:
             # A density is converted to the user's units only where there is a value.
-            terms = torch.where(rows.known, terms, -terms.new_tensor(log_jacobians(coding)))
-        return terms.sum(1) + coding.log_jacobian
+            terms = torch.where(rows.known, terms, -terms.new_tensor(log_jacobians(encoding)))
+        return terms.sum(1) + encoding.log_jacobian
 
     return scores
 
 
-def _beside_mean_row(model: Model[Any], metric: str, value: float, train: Part, part: Part) -> dict[str, Any]:
+def _beside_mean_row(model: Model[Any], metric: str, value: float, train: Split, part: Split) -> dict[str, Any]:
     assert isinstance(model, HasBaseline)
     return {
         "interval": _loss_interval(model, metric, value, part),
@@ -162,7 +162,7 @@ def _beside_mean_row(model: Model[Any], metric: str, value: float, train: Part, 
     }
 
 
-def _beside_constant_steps(model: Model[Any], metric: str, value: float, train: Part, part: Part) -> dict[str, Any]:
+def _beside_constant_steps(model: Model[Any], metric: str, value: float, train: Split, part: Split) -> dict[str, Any]:
     """For sequences with a target at every step. A text's is its next character."""
     if not isinstance(model, MeasuresInOrder):
         return {}
@@ -183,7 +183,7 @@ def _beside_constant_steps(model: Model[Any], metric: str, value: float, train: 
     }
 
 
-def _loss_interval(model: Model[Any], name: str, value: float, part: Part) -> list[float] | None:
+def _loss_interval(model: Model[Any], name: str, value: float, part: Split) -> list[float] | None:
     """Around `value`, for the figure with this name. None for a figure of the whole part, which rows do not have."""
     some = _sample(part)
     rows, weights = row_figures(model, some)
@@ -193,9 +193,9 @@ def _loss_interval(model: Model[Any], name: str, value: float, part: Part) -> li
     return [value * (1 + (end / mean - 1) * narrowing) for end in loss_interval(rows[name].astype(np.float64), weights)]
 
 
-def _sample(part: Part, most: int = _SPREAD_ROWS) -> Part:
+def _sample(part: Split, most: int = _SPREAD_ROWS) -> Split:
     return part.rows(slice(0, None, math.ceil(len(part) / most)))
 
 
-def _batch(model: Model[Any], part: Part) -> Batch:
+def _batch(model: Model[Any], part: Split) -> Batch:
     return Batch.of(part, model.device, model.dtype)

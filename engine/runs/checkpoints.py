@@ -25,7 +25,7 @@ HISTORY = 16
 class Checkpoint:
     step: int
     state: Mapping[str, Array]
-    coding: Mapping[str, Array]
+    encoding: Mapping[str, Array]
     facts: Mapping[str, Any]
     """JSON values: the position, the stopping record, the coding, the data's hash and the log's length."""
     warnings: tuple[str, ...] = field(default=(), compare=False)
@@ -54,7 +54,7 @@ def path_of(folder: RunFolder, step: int) -> Path:
 
 def write(folder: RunFolder, checkpoint: Checkpoint) -> None:
     arrays = {f"state/{name}": array for name, array in checkpoint.state.items()}
-    arrays |= {f"coding/{name}": array for name, array in checkpoint.coding.items()}
+    arrays |= {f"coding/{name}": array for name, array in checkpoint.encoding.items()}
     arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     facts = json.dumps(checkpoint.facts)
     metadata = {"format": str(FORMAT), "facts": facts, "crc32": _checksum(arrays, facts)}
@@ -137,11 +137,11 @@ def _read(folder: RunFolder, step: int) -> Checkpoint:
         arrays = {name: file.get_tensor(name) for name in file.offset_keys()}
     if metadata["crc32"] != _checksum(arrays, metadata["facts"]):
         raise SafetensorError("its checksum is wrong")
-    state, coding = (
+    state, encoding = (
         {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
         for prefix in ("state/", "coding/")
     )
-    return Checkpoint(step, state, coding, json.loads(metadata["facts"]))
+    return Checkpoint(step, state, encoding, json.loads(metadata["facts"]))
 
 
 def _serialise(arrays: Mapping[str, Array], metadata: Mapping[str, str], file: BinaryIO) -> None:

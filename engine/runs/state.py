@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from reverie.engine.data import restore_coding
+from reverie.engine.data import restore_encoding
 from reverie.engine.data.dataset import Array, require_within
 from reverie.engine.errors import InputError
 from reverie.engine.isolation import isolated
@@ -42,9 +42,9 @@ def _may_grow(tensor: torch.Tensor, stored: Array) -> bool:
 def revive(settings: Settings, checkpoint: Checkpoint, device: torch.device) -> Model[Any]:
     """The model as it was at a checkpoint, without its data."""
     facts = checkpoint.facts
-    coding = restore_coding(facts["coding"], checkpoint.coding)
+    encoding = restore_encoding(facts["coding"], checkpoint.encoding)
     then = settings.after(facts["position"]["events"])
-    model: Model[Any] = model_class(settings.model)(Setup([then], coding, facts["train_rows"], device))
+    model: Model[Any] = model_class(settings.model)(Setup([then], encoding, facts["train_rows"], device))
     restore(model, checkpoint.state)
     require_within("stage", facts["position"]["stage"], 0, len(model.stages()))
     model.stage = facts["position"]["stage"]

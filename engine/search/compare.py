@@ -14,7 +14,7 @@ from reverie.engine.intervals import missed_by, paired_test
 from reverie.engine.models.abilities import MeasuresInOrder
 from reverie.engine.results.outcome import aligned
 from reverie.engine.results.worth import may_miss_errors, outcome_of_some, row_figures
-from reverie.engine.runs.run import Run
+from reverie.engine.run import Run
 from reverie.engine.search.ensemble import Ensemble, require_one_target, seen_by_any
 from reverie.engine.settings.settings import CLOCK
 
@@ -112,7 +112,7 @@ def _by_figures(first: Run, second: Run, data: Any, splits: Array) -> dict[str, 
 
 def _row_figures(run: Run, data: Any, splits: Array) -> tuple[dict[str, Array], Array]:
     if data is None:
-        return row_figures(run.backtest.model, run.backtest.attach_data().parts()["test"])
+        return row_figures(run.backtest.model, run.backtest.attach_data().splits()["test"])
     part = run.model.coding.apply(data).by_split(splits).get(SPLITS[splits.max()])
     if part is None:
         raise InputError("The data has too little that is new to both runs to compare them.")

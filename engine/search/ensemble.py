@@ -22,10 +22,10 @@ from reverie.engine.results.evaluation import Evaluation
 from reverie.engine.results.outcome import Outcome, averaged
 from reverie.engine.results.report import report
 from reverie.engine.results.worth import verdicts
+from reverie.engine.run import Predictor, Run
 from reverie.engine.runs import checkpoints
 from reverie.engine.runs.files import replace_file
 from reverie.engine.runs.folder import MEMBERS, RunFolder
-from reverie.engine.runs.run import Predictor, Run
 from reverie.engine.runs.summary import Summary
 from reverie.engine.search.board import is_sweep, read_board
 
@@ -134,7 +134,9 @@ def make_ensemble(paths: Sequence[str | Path], out: str | Path | None = None, *,
 
 def require_one_target(runs: Sequence[Run]) -> None:
     codings = [run.model.coding for run in runs]
-    targets = {(tuple(name.casefold() for name in coding.target_names), bool(coding.classes)) for coding in codings}
+    targets = {
+        (tuple(name.casefold() for name in encoding.target_names), bool(encoding.classes)) for encoding in codings
+    }
     if len(targets) > 1:
         named = sorted(f"{', '.join(names)} as {'classes' if classes else 'numbers'}" for names, classes in targets)
         raise InputError(f"These runs predict different things: {'; '.join(named)}.")

@@ -15,13 +15,13 @@ from typing import Any
 
 from reverie.engine.backend import devices
 from reverie.engine.errors import InputError
+from reverie.engine.run import Run
 from reverie.engine.runs.folder import RUNS, RunFolder, require_unused, unused_folder
-from reverie.engine.runs.run import Run
 from reverie.engine.search import board, cluster, local, tasks
 from reverie.engine.search.ensemble import make_ensemble
 from reverie.engine.search.space import Space
 from reverie.engine.settings import Settings
-from reverie.engine.training import opening
+from reverie.engine.training import setup
 from reverie.engine.training.control import Control
 from reverie.engine.training.session import plain_faults
 
@@ -112,7 +112,7 @@ def _plan(
     sweep: Sweep, folder: RunFolder, cache: tasks.DataCache, slots: int, on_gpu: bool
 ) -> tuple[dict[str, Any], list[tasks.Task]]:
     trials = sweep.space.trials(_with_kept_data(sweep, folder.path))
-    trials = [dataclasses.replace(t, settings=opening.with_sources(t.settings, folder.path)) for t in trials]
+    trials = [dataclasses.replace(t, settings=setup.with_sources(t.settings, folder.path)) for t in trials]
     record = board.enrol(folder.path, trials, sweep.rank)
     by_data: dict[str, list[tuple[Settings, Path]]] = {}
     for trial, listed in zip(trials, record["trials"], strict=True):
@@ -132,7 +132,7 @@ def _plan(
 def _with_kept_data(sweep: Sweep, folder: Path) -> Settings:
     """Data with no file of its own is kept once for all the trials, and never replaces what is kept already."""
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        settings = opening.with_sources(sweep.base, Path(scratch), sweep.source, sweep.test_source)
+        settings = setup.with_sources(sweep.base, Path(scratch), sweep.source, sweep.test_source)
         for key in ("data.source", "data.test_source"):
             kept = Path(settings.values()[key])
             if kept.parent == Path(scratch):

@@ -14,7 +14,7 @@ from reverie.engine.runs import checkpoints
 from reverie.engine.runs.folder import RunFolder
 from reverie.engine.runs.summary import Summary
 from reverie.engine.settings import Settings, trust
-from reverie.engine.training import opening
+from reverie.engine.training import setup
 from reverie.engine.training.control import Control
 from reverie.engine.training.session import drive, plain_faults
 
@@ -37,14 +37,14 @@ class Task:
 class DataCache:
     """Holds the data set last asked for. Tasks come in order of their data."""
 
-    def __init__(self, progress: opening.Progress | None = None) -> None:
+    def __init__(self, progress: setup.Progress | None = None) -> None:
         self._progress = progress
         self._held: tuple[str, Dataset] | None = None
 
     def get(self, settings: Settings) -> Dataset:
         if self._held is None or self._held[0] != data_key(settings):
             self._held = None  # Freed before the next is read.
-            self._held = data_key(settings), opening.load_data(settings, self._progress)
+            self._held = data_key(settings), setup.load_data(settings, self._progress)
         return self._held[1]
 
 
@@ -63,7 +63,7 @@ def plan(trials: Sequence[tuple[Settings, Path]], cache: DataCache, slots: int, 
         groups.setdefault(json.dumps([shape, _place(RunFolder(path))]), []).append((settings, path))
     for group in groups.values():
         try:
-            model = opening.build_on_host([group[0][0]], data)
+            model = setup.build_on_host([group[0][0]], data)
             size, work, stackable = sum(p.size for p in model.parameters) or 1, model.work(), model.stackable
         except InputError:
             size, work, stackable = 1, 0.0, False  # Doing the task records the reason with each trial.
@@ -92,12 +92,10 @@ def perform(task: Task, data: Dataset, control: Control, device: str, most_threa
             threads = task.settings[0]["run.threads"] or min(most_threads, devices.suitable_threads(task.work))
             placed = {"run.threads": threads} | ({"run.device": device} if device else {})
             if resuming:
-                trainer = opening.go_on([_stored(folder, task, device) for folder in folders], data, folders)
+                trainer = setup.go_on([_stored(folder, task, device) for folder in folders], data, folders)
                 trainer.save()
             else:
-                trainer = opening.begin(
-                    [Settings.build({**values, **placed}) for values in task.settings], data, folders
-                )
+                trainer = setup.begin([Settings.build({**values, **placed}) for values in task.settings], data, folders)
             drive(trainer, control)
     except Exception as error:  # Whatever ends one task, the user's own model included, must not end the rest.
         plain = isinstance(error, ReverieError)

@@ -5,13 +5,13 @@ from typing import Any
 
 from reverie.engine.errors import InputError
 from reverie.engine.models.base import Model
+from reverie.engine.run import Run
 from reverie.engine.runs import checkpoints
 from reverie.engine.runs.log import MetricLog
-from reverie.engine.runs.run import Run
 from reverie.engine.training import refit
 from reverie.engine.training.control import Control, Snapshot
 from reverie.engine.training.job import Job
-from reverie.engine.training.opening import Progress
+from reverie.engine.training.setup import Progress
 from reverie.engine.training.viewer import Viewer
 
 _POLL_SECONDS = 1.0

@@ -13,7 +13,7 @@ import torch
 
 from reverie.engine.backend.cpu.thread_contention import Crowding
 from reverie.engine.errors import InputError, ReverieError, TrainingError
-from reverie.engine.training import opening
+from reverie.engine.training import setup
 from reverie.engine.training.control import Abandoned, Control, Snapshot, Status
 from reverie.engine.training.following import follow
 from reverie.engine.training.job import Job
@@ -36,7 +36,7 @@ def conduct(job: Job, control: Control, *, linger: bool = False) -> Snapshot:
             if job.read_only:
                 follow(job, control, control.report_loading)
             else:
-                trainer = (opening.new_run if job.settings else opening.continued_run)(job, control.report_loading)
+                trainer = (setup.new_run if job.settings else setup.continued_run)(job, control.report_loading)
                 drive(trainer, control, linger=linger)
     except Abandoned:
         control.publish(Snapshot("stopped"))
@@ -57,8 +57,8 @@ def drive(trainer: Trainer, control: Control, *, linger: bool = False) -> None:
         raise
     finally:
         session.crowding.close()
-        for lane in trainer.lanes:
-            lane.folder.unlock()
+        for recorder in trainer.recorders:
+            recorder.folder.unlock()
     session.publish()
     while linger and not control.stopping:
         session.obey(None)
@@ -85,8 +85,8 @@ def plain_faults() -> Iterator[None]:
 class _Session:
     def __init__(self, trainer: Trainer, control: Control) -> None:
         self.trainer, self.control = trainer, control
-        self.lane = trainer.lanes[0]
-        self.viewer = Viewer(trainer.model, self.lane.log)
+        self.recorder = trainer.recorders[0]
+        self.viewer = Viewer(trainer.model, self.recorder.log)
         self._recent: deque[tuple[float, int]] = deque(maxlen=60)
         self._refusal = ""
         self.crowding = Crowding()
@@ -111,7 +111,7 @@ class _Session:
             if now - polled >= _POLL_SECONDS:
                 polled = now
                 self.crowding.check()
-                if any(lane.folder.stop_requested() for lane in trainer.lanes):
+                if any(recorder.folder.stop_requested() for recorder in trainer.recorders):
                     control.stop()
             if control.stopping:
                 self.obey(0)
@@ -144,10 +144,10 @@ class _Session:
         return True
 
     def publish(self) -> None:
-        trainer, control, lane = self.trainer, self.control, self.lane
-        position, failed = trainer.position, lane.summary.status in ("diverged", "failed")
+        trainer, control, recorder = self.trainer, self.control, self.recorder
+        position, failed = trainer.position, recorder.summary.status in ("diverged", "failed")
         status: Status = "paused" if control.paused else "evaluating" if trainer.evaluating else "running"
-        status = lane.summary.status if trainer.ended else status
+        status = recorder.summary.status if trainer.ended else status
         self._recent.append((position.seconds, position.step))
         (then, first), (now, last) = self._recent[0], self._recent[-1]
         speed = (last - first) / (now - then) if now > then else 0.0
@@ -157,14 +157,14 @@ class _Session:
         moment = (position.step, position.events, position.reviewed, trainer.phase, trainer.ended)
         hurried = status in ("running", "evaluating")
         shown = control.snapshot.views  # What a spoilt model would show means nothing, but its curves do.
-        watched = control.watched & set(lane.log.names) if failed else control.watched
+        watched = control.watched & set(recorder.log.names) if failed else control.watched
         views = self.viewer.refresh(watched, moment, control.view_interval if hurried else None)
         control.publish(
             Snapshot(
                 status=status,
-                message=lane.summary.message or self._refusal,
+                message=recorder.summary.message or self._refusal,
                 settings=trainer.model.settings,
-                path=lane.folder.path,
+                path=recorder.folder.path,
                 notes=trainer.notes,
                 stage=self._stage,
                 phase=trainer.phase if control.paused and not trainer.ended else "",
@@ -176,10 +176,10 @@ class _Session:
                 seconds=position.seconds,
                 samples_per_second=speed * trainer.course.feed.batch_size,
                 eta=left / speed if speed and left is not None else None,
-                saved_step=lane.saved_step,
-                metrics=lane.summary.figures() if trainer.ended else lane.log.latest,
+                saved_step=recorder.saved_step,
+                metrics=recorder.summary.figures() if trainer.ended else recorder.log.latest,
                 catalogue=self.viewer.catalogue,
                 views={**shown, **views} if failed else views,
-                summary=lane.summary if trainer.ended else None,
+                summary=recorder.summary if trainer.ended else None,
             )
         )

@@ -19,9 +19,9 @@ from reverie.engine.runs.state import capture, restore
 from reverie.engine.runs.summary import RunStatus, Summary
 from reverie.engine.settings.settings import CLOCK, Settings
 from reverie.engine.training import clock, divergence, refit
-from reverie.engine.training.course import Course
-from reverie.engine.training.lane import Lane
 from reverie.engine.training.position import Position
+from reverie.engine.training.recorder import Recorder
+from reverie.engine.training.stages import Course
 
 CHUNK_SECONDS = 0.03
 SAVE_SECONDS = 20.0
@@ -31,13 +31,13 @@ class Trainer:
     def __init__(
         self,
         model: Model[Any],
-        lanes: Sequence[Lane],
+        recorders: Sequence[Recorder],
         open_refit: Callable[[RunFolder, Settings], "Trainer"],
         notes: Sequence[str] = (),
     ) -> None:
-        self.model, self.lanes, self.notes = model, lanes, tuple(notes)
+        self.model, self.recorders, self.notes = model, recorders, tuple(notes)
         self.position = Position()
-        self.course = Course(model, lanes, self.position)
+        self.course = Course(model, recorders, self.position)
         self.phase = ""
         """The phase just done, or empty between steps."""
         self.evaluating = self.ended = False
@@ -59,9 +59,9 @@ class Trainer:
         self.save()
 
     def resume(self, latest: Sequence[Checkpoint]) -> None:
-        for replica, (lane, checkpoint) in enumerate(zip(self.lanes, latest, strict=True)):
+        for replica, (recorder, checkpoint) in enumerate(zip(self.recorders, latest, strict=True)):
             restore(self.model, checkpoint.state, replica)
-            lane.resume(checkpoint)
+            recorder.resume(checkpoint)
         vars(self.position).update(latest[0].facts["position"])
         self._saved_at = self.position.seconds
         self.course.load_stage()
@@ -82,8 +82,8 @@ class Trainer:
             # Saving would finish a step that is being walked by phase.
             if self._save_is_due() and not (self._mid_step and steps == 1):
                 self.save()
-            for lane in self.lanes:
-                lane.log.flush()
+            for recorder in self.recorders:
+                recorder.log.flush()
 
     @contextmanager
     def on_the_clock(self) -> Iterator[None]:
@@ -123,23 +123,23 @@ class Trainer:
         if self.ended:
             return
         began = clock.now()
-        for replica, lane in self._active():
-            self._save(replica, lane, self.position)
-            lane.report()
+        for replica, recorder in self._active():
+            self._save(replica, recorder, self.position)
+            recorder.report()
         self._saved_at, self._save_cost = self.position.seconds, clock.now() - began
 
     def stop(self) -> None:
         """Checkpoint, and end every run that has not ended."""
         self.save()
         self._loop.close()
-        for lane in self.lanes:
-            if lane.summary.status == "running":
-                lane.report(status="stopped")
+        for recorder in self.recorders:
+            if recorder.summary.status == "running":
+                recorder.report(status="stopped")
         self.ended = True
 
     def as_work(self) -> Work[Summary]:
         """Train a single run to its end, a chunk at a time, and unlock it. Closing the work stops the run."""
-        (lane,) = self.lanes
+        (recorder,) = self.recorders
         try:
             while not self.ended:
                 self.advance()
@@ -148,22 +148,22 @@ class Trainer:
             self.stop()
             raise
         finally:
-            lane.folder.unlock()
-        return lane.summary
+            recorder.folder.unlock()
+        return recorder.summary
 
     def fail(self, message: str) -> None:
         """End after a fault. The model may be mid-step, so the last checkpoint stands."""
         self.ended = True
-        for lane in self.lanes:
-            if lane.summary.status == "running":
+        for recorder in self.recorders:
+            if recorder.summary.status == "running":
                 with suppress(OSError):  # With the disk full, the summary on it will read as stopped.
-                    lane.report(status="failed", message=message)
+                    recorder.report(status="failed", message=message)
 
     # The loop itself. It yields the name of each phase, and an empty one after each step.
 
     def _train(self) -> Generator[str, None, None]:
         position = self.position
-        while any(lane.active for lane in self.lanes):
+        while any(recorder.active for recorder in self.recorders):
             if not position.awaits_review:
                 self.course.apply_events()
                 self._tick()
@@ -173,14 +173,14 @@ class Trainer:
             elif not position.at_end:
                 yield from self._burst()
             elif not self.course.in_last_stage:
-                for replica, lane in self._active():  # The next stage builds on the best that this one reached.
-                    if lane.stopping.best_step not in (None, position.step):
-                        restore(self.model, lane.result().state, replica)
+                for replica, recorder in self._active():  # The next stage builds on the best that this one reached.
+                    if recorder.stopping.best_step not in (None, position.step):
+                        restore(self.model, recorder.result().state, replica)
                 self.course.begin_stage(position.stage + 1)
                 self._warm_up()
             else:
-                for replica, lane in self._active():
-                    self._retire(replica, lane)
+                for replica, recorder in self._active():
+                    self._retire(replica, recorder)
         yield from self._conclude()
         self.ended = True
 
@@ -235,65 +235,69 @@ class Trainer:
         position.converged |= bool(stage.done and stage.done())
         self._tick()
         improved = []
-        for replica, lane in self._active():
+        for replica, recorder in self._active():
             parts_logged = {"train": trained[replica], "validation": validated[replica]}
-            lane.log.append(self.course.stamp() | {part: values for part, values in parts_logged.items() if values})
+            recorder.log.append(self.course.stamp() | {part: values for part, values in parts_logged.items() if values})
             if signs[replica]:
-                self._diverge(lane, signs[replica], sound_at)
+                self._diverge(recorder, signs[replica], sound_at)
                 continue
             value = validated[replica].get(stage.objective) if train.patience else None
-            if value is not None and lane.stopping.validated(value, position.step, stage, train):
-                improved.append((replica, lane))
+            if value is not None and recorder.stopping.validated(value, position.step, stage, train):
+                improved.append((replica, recorder))
             if validating and train.tolerance and not stage.converges and stage.objective in trained[replica]:
-                lane.stopping.trained(trained[replica][stage.objective], stage, train)
-        position.converged |= all(lane.stopping.reason for _, lane in self._active())
-        for replica, lane in improved:
-            lane.note_best(capture(model, replica), position)
-        for replica, lane in self._active():
-            if lane.stopping.reason and not position.converged and self.course.in_last_stage:
-                self._retire(replica, lane)
+                recorder.stopping.trained(trained[replica][stage.objective], stage, train)
+        position.converged |= all(recorder.stopping.reason for _, recorder in self._active())
+        for replica, recorder in improved:
+            recorder.note_best(capture(model, replica), position)
+        for replica, recorder in self._active():
+            if recorder.stopping.reason and not position.converged and self.course.in_last_stage:
+                self._retire(replica, recorder)
 
     def _conclude(self) -> Work[None]:
         """Measure every part with the weights that results will come from."""
         self._tick()
         self._ticked, self.evaluating = None, True
-        finished = [(r, lane) for r, lane in enumerate(self.lanes) if lane.summary.status == "running"]
+        finished = [(r, recorder) for r, recorder in enumerate(self.recorders) if recorder.summary.status == "running"]
         if not finished:
             return
-        for replica, lane in finished:
-            restore(self.model, lane.result().state, replica)
+        for replica, recorder in finished:
+            restore(self.model, recorder.result().state, replica)
         yield "evaluating"
         with self.model.random.aside(EVALUATION):
             parts = yield from self.model.evaluate(self.model.data, final=True)
             remarks = self.model.remarks()
         figures = {name: as_floats(part, self.model.replicas) for name, part in parts.items()}
-        for replica, lane in finished:
+        for replica, recorder in finished:
             metrics = {name: part[replica] for name, part in figures.items()}
-            report = lane.worth(self.model, metrics)
-            refitted = [(yield from self._refit(lane))] if lane.refits else []
-            lane.finish(metrics, report, [*remarks, *refitted])
+            report = recorder.worth(self.model, metrics)
+            refitted = [(yield from self._refit(recorder))] if recorder.refits else []
+            recorder.finish(metrics, report, [*remarks, *refitted])
 
-    def _refit(self, lane: Lane) -> Work[str]:
+    def _refit(self, recorder: Recorder) -> Work[str]:
         """Drive the lane's refit to its end, and say how it went. The run is not finished until then."""
         self.refitting = True
-        lane.report()
+        recorder.report()
         yield "refitting"
         try:
-            summary = yield from self._open_refit(lane.folder, self._refit_settings(lane)).as_work()
+            summary = yield from self._open_refit(recorder.folder, self._refit_settings(recorder)).as_work()
         except InputError as error:
             return refit.failure(str(error))
         if summary.status != "finished":
             return refit.failure(f"It {summary.status}.")
-        lane.summary = replace(lane.summary, train_seconds=lane.summary.train_seconds + summary.train_seconds)
+        recorder.summary = replace(
+            recorder.summary, train_seconds=recorder.summary.train_seconds + summary.train_seconds
+        )
         return refit.success(summary.data["rows"])
 
-    def _refit_settings(self, lane: Lane) -> Settings:
+    def _refit_settings(self, recorder: Recorder) -> Settings:
         """As they stood at the step that results come from, and for as many epochs as that took."""
-        result, train = Position(**lane.result().facts["position"]), self.model.settings.train
+        result, train = Position(**recorder.result().facts["position"]), self.model.settings.train
         epochs = max(1, math.ceil(result.stage_step / self.course.feed.steps_per_epoch))
-        if train.epochs and (lane.stopping.best_step is None or len(self.course.stages) > 1):
+        if train.epochs and (recorder.stopping.best_step is None or len(self.course.stages) > 1):
             epochs = train.epochs  # One length serves every stage, and a run that converged will do so again.
-        return refit.settings_for(lane.settings.after(result.events), self.model.choices(), epochs, train.max_seconds)
+        return refit.settings_for(
+            recorder.settings.after(result.events), self.model.choices(), epochs, train.max_seconds
+        )
 
     def _warm_up(self) -> None:
         """Take a step and undo it, so that what only a first step does, such as loading GPU code, is not timed."""
@@ -309,49 +313,51 @@ class Trainer:
     def _save_is_due(self) -> bool:
         """Every so often, and as the step doubles wherever that is cheap, which gives the history."""
         waited = self.position.seconds - self._saved_at
-        saved_step = max(lane.saved_step for lane in self.lanes)
+        saved_step = max(recorder.saved_step for recorder in self.recorders)
         doubled = self.position.step >= 2 * saved_step and waited > 40 * self._save_cost
         return self.position.step > saved_step and (doubled or waited >= SAVE_SECONDS)
 
-    def _save(self, replica: int, lane: Lane, position: Position) -> None:
+    def _save(self, replica: int, recorder: Recorder, position: Position) -> None:
         self._tick()
         state = capture(self.model, replica)
         if sign := divergence.sign_in_state(self.model, state, replica):
-            self._diverge(lane, sign, position.logged)
+            self._diverge(recorder, sign, position.logged)
         else:
-            lane.save(state, position)
-            self._note(lane, "running")
+            recorder.save(state, position)
+            self._note(recorder, "running")
 
-    def _retire(self, replica: int, lane: Lane) -> None:
+    def _retire(self, replica: int, recorder: Recorder) -> None:
         """One replica may stop while the rest go on. Its checkpoint must say that it has ended."""
         self._save(
-            replica, lane, replace(self.position, converged=self.position.converged or bool(lane.stopping.reason))
+            replica,
+            recorder,
+            replace(self.position, converged=self.position.converged or bool(recorder.stopping.reason)),
         )
-        lane.active = False
+        recorder.active = False
 
-    def _diverge(self, lane: Lane, sign: str, sound_at: int) -> None:
-        lane.save(None, self.position)
-        settings = self.model.all_settings[self.lanes.index(lane)]
+    def _diverge(self, recorder: Recorder, sign: str, sound_at: int) -> None:
+        recorder.save(None, self.position)
+        settings = self.model.all_settings[self.recorders.index(recorder)]
         message = divergence.message(
-            settings, self.course.stage.rate, sign, sound_at, self.position.step, lane.saved_step
+            settings, self.course.stage.rate, sign, sound_at, self.position.step, recorder.saved_step
         )
-        self._note(lane, "diverged", message)
-        lane.report()
-        lane.active = False
+        self._note(recorder, "diverged", message)
+        recorder.report()
+        recorder.active = False
 
-    def _note(self, lane: Lane, status: RunStatus, message: str = "") -> None:
+    def _note(self, recorder: Recorder, status: RunStatus, message: str = "") -> None:
         """Bring the summary of an active run up to date, in memory."""
-        position, stage, best = self.position, self.course.stage, lane.stopping.best_step
+        position, stage, best = self.position, self.course.stage, recorder.stopping.best_step
         epochs = round(position.epochs_before + self.course.epoch, 4)
-        lane.summary = replace(
-            lane.summary,
+        recorder.summary = replace(
+            recorder.summary,
             status=status,
             message=message,
             epochs=int(epochs) if epochs.is_integer() else epochs,
             steps=position.step,
             train_seconds=position.seconds,
-            metrics=lane.log.latest,
-            result_step=lane.saved_step if best is None else best,
+            metrics=recorder.log.latest,
+            result_step=recorder.saved_step if best is None else best,
             objective=stage.objective,
             maximize=stage.maximize,
         )
@@ -360,8 +366,8 @@ class Trainer:
         while self._mid_step:
             self.phase = next(self._loop)
 
-    def _active(self) -> list[tuple[int, Lane]]:
-        return [(replica, lane) for replica, lane in enumerate(self.lanes) if lane.active]
+    def _active(self) -> list[tuple[int, Recorder]]:
+        return [(replica, recorder) for replica, recorder in enumerate(self.recorders) if recorder.active]
 
     def _tick(self) -> None:
         if self._ticked is not None:

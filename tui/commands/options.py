@@ -11,7 +11,7 @@ from reverie.engine.settings import Settings, by_key, parse_overrides, resolve
 from reverie.tui.commands.output import say
 
 if TYPE_CHECKING:
-    from reverie.engine.runs.run import Run
+    from reverie.engine.run import Run
     from reverie.engine.search.ensemble import Ensemble
 
 
@@ -60,7 +60,7 @@ def open_predictor(
     from reverie.engine.runs.folder import RunFolder
 
     RunFolder.open(path).protect(out)
-    from reverie.engine.runs.run import Run
+    from reverie.engine.run import Run
     from reverie.engine.search import ensemble
 
     run = ensemble.open_run(path, at=at, trust=trust, device=device or "cpu")

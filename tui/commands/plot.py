@@ -17,7 +17,7 @@ from reverie.tui.commands.app import Ascii
 from reverie.tui.commands.output import console, say
 
 if TYPE_CHECKING:
-    from reverie.engine.runs.run import Run
+    from reverie.engine.run import Run
 
 _KINDS = (".csv", ".png", ".gif")
 
@@ -33,7 +33,7 @@ def plot(
 ) -> None:
     """Draw a view of a run in the terminal, or into a file."""
     from reverie.engine.data.files import format_of
-    from reverie.engine.lab.comparing import curves_of, until
+    from reverie.engine.interactive.comparing import curves_of, until
     from reverie.engine.runs.folder import RunFolder
 
     kind = format_of(out, _KINDS) if out else ""
@@ -67,7 +67,7 @@ def plot(
 
 
 def _moments(run: Run, name: str, at: int | None, log: bool) -> Iterator[tuple[str, View]]:
-    from reverie.engine.lab.comparing import curves_of, until
+    from reverie.engine.interactive.comparing import curves_of, until
 
     logged = name in curves_of(run.path)
     for step in run.checkpoints:

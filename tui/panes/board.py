@@ -7,7 +7,7 @@ from textual import events
 from textual.geometry import Region
 from textual.message import Message
 
-from reverie.engine.lab.scenes import Press
+from reverie.engine.interactive.scenes import Press
 from reverie.engine.pictures.arrays import resize
 from reverie.engine.views import Scatter, Tiles
 from reverie.tui.drawing import pixels, scatters

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from textual import events
 from textual.message import Message
 
-from reverie.engine.lab.recipes import idle_keys, spell
+from reverie.engine.interactive.recipes import idle_keys, spell
 from reverie.engine.pictures.scales import number
 from reverie.engine.settings import Settings, catalogue
 from reverie.tui.drawing.canvas import BOLD, Canvas

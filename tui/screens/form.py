@@ -6,7 +6,7 @@ from typing import Any
 
 from textual.app import App
 
-from reverie.engine.lab.recipes import spell
+from reverie.engine.interactive.recipes import spell
 from reverie.engine.settings import Field, Settings, parse_value
 from reverie.tui.panes.menu import Item
 from reverie.tui.screens.dialogs import Choice, Prompt

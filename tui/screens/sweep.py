@@ -14,7 +14,7 @@ from textual.binding import Binding, BindingType
 from textual.containers import Horizontal
 
 from reverie.engine.errors import ReverieError
-from reverie.engine.lab.recipes import spell
+from reverie.engine.interactive.recipes import spell
 from reverie.engine.pictures.scales import number
 from reverie.engine.runs.folder import RunFolder
 from reverie.engine.runs.log import MetricLog

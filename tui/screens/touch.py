@@ -10,7 +10,7 @@ from textual.binding import Binding, BindingType
 from textual.containers import Horizontal
 from textual.message import Message
 
-from reverie.engine.lab.scenes import Gesture, Pick, Scene
+from reverie.engine.interactive.scenes import Gesture, Pick, Scene
 from reverie.engine.settings.data import OF_ONE_SOURCE
 from reverie.engine.training.control import Control, Subject
 from reverie.engine.training.job import Job
@@ -21,7 +21,7 @@ from reverie.tui.panes.pane import Pane
 from reverie.tui.screens.base import Base
 
 if TYPE_CHECKING:
-    from reverie.engine.lab.bench import Bench
+    from reverie.engine.interactive.bench import Bench
 
 _KEYS = {
     "settle": ("g", "Let the net settle from the picture"),
@@ -86,7 +86,7 @@ class Touch(Base):
             self.control.submit(self._answer)
 
     def _answer(self, subject: Subject) -> None:
-        from reverie.engine.lab.bench import Bench
+        from reverie.engine.interactive.bench import Bench
 
         self._asked = False
         try:

@@ -10,13 +10,12 @@ from typing import Any, ClassVar
 from textual.binding import Binding, BindingType
 
 from reverie.engine.errors import InputError, ReverieError
-from reverie.engine.lab.recipes import command_for, save_preset, spell
+from reverie.engine.interactive.recipes import command_for, save_preset, spell
 from reverie.engine.settings import Field, Settings, parse_value, resolve
 from reverie.engine.training.control import ENDED
 from reverie.engine.training.job import Job
 from reverie.engine.views import Curve, Line, ViewInfo
 from reverie.tui.commands.output import beside_baseline
-from reverie.tui.conductor import Session
 from reverie.tui.panes.menu import Item, Paragraph
 from reverie.tui.panes.pane import Pane
 from reverie.tui.panes.side import Side, live_keys
@@ -24,6 +23,7 @@ from reverie.tui.screens.base import Base, about
 from reverie.tui.screens.dialogs import Choice, Prompt, Sheet, ask_for_file
 from reverie.tui.screens.form import ask_value, form_items
 from reverie.tui.screens.watching import Watching
+from reverie.tui.worker import Session
 
 _PACES = (0.5, 1, 2, 5, 10, 30, 100, 300, 1000, 0)
 _ROUND = (1, 1.5, 2, 3, 5, 7)
@@ -85,7 +85,7 @@ class Training(Watching):
         """Draw other runs' curves behind this one's, under these names."""
         ghosts: dict[str, tuple[Line, ...]] = {}
         for label, path in runs:
-            from reverie.engine.lab.comparing import curves_of
+            from reverie.engine.interactive.comparing import curves_of
 
             for name, curve in curves_of(path).items():
                 lines = (dataclasses.replace(line, name=label) for line in curve.lines)

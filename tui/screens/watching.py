@@ -13,7 +13,6 @@ from textual.message import Message
 from reverie.engine.training.control import ENDED, Snapshot, Subject
 from reverie.engine.views import Curve
 from reverie.tui.commands.output import beside_baseline
-from reverie.tui.conductor import Session
 from reverie.tui.drawing.look import Tone
 from reverie.tui.drawing.words import wrap
 from reverie.tui.link import BUSY_SHARE, Cadence
@@ -22,9 +21,10 @@ from reverie.tui.panes.pane import Pane
 from reverie.tui.panes.side import Side
 from reverie.tui.panes.surface import Surface
 from reverie.tui.screens.base import Base
+from reverie.tui.worker import Session
 
 if TYPE_CHECKING:
-    from reverie.engine.lab.diagnoses import Checkup, Doctor
+    from reverie.engine.interactive.diagnoses import Checkup, Doctor
 
 ROOMY = (100, 30)
 """In a smaller window the panes become tabs."""
@@ -219,7 +219,7 @@ class Watching(Base):
         self._examined, path = (float("inf"), now.step), now.path
 
         def examine(subject: Subject) -> None:
-            from reverie.engine.lab.diagnoses import Doctor
+            from reverie.engine.interactive.diagnoses import Doctor
 
             began = thread_time()
             try:

@@ -59,7 +59,7 @@ def _members(corners: Tensor, pool: int) -> tuple[Tensor, Tensor]:
 
 
 def through_winners(
-    slope: Tensor, winners: Tensor, x: Tensor, kernel: Tensor, padding: int, to_input: bool
+    grad: Tensor, winners: Tensor, x: Tensor, kernel: Tensor, padding: int, to_input: bool
 ) -> tuple[Tensor | None, Tensor, Tensor]:
     """From the slope at each pool: the slope at the convolution's input x, and the gradients of its kernel and bias."""
     (rows, channels, height, width), (units, _, side, _) = x.shape, kernel.shape
@@ -74,13 +74,13 @@ def through_winners(
 
     # A line of a patch is read and written in whole vectors, so there is room to spare after each picture.
     spaced, *below = x.new_zeros(1 + to_input, rows, high * wide * channels + LANES)
-    tasks, lines = min(rows, tasks_for(slope.numel() * side * line)), x.new_zeros(units, side, line)
+    tasks, lines = min(rows, tasks_for(grad.numel() * side * line)), x.new_zeros(units, side, line)
     inside(spaced).copy_(x)
     within(lines).copy_(kernel)
     sums, biases = x.new_zeros(tasks, units, side, line), x.new_zeros(tasks, units)
-    slope, winners = (maps.permute(0, 2, 3, 1).contiguous() for maps in (slope, winners))
-    tensors = sums, biases, slope, winners, spaced, lines
-    sizes = rows, slope.numel() // (rows * units), units, spaced.shape[1], wide, channels, side, line
+    grad, winners = (maps.permute(0, 2, 3, 1).contiguous() for maps in (grad, winners))
+    tensors = sums, biases, grad, winners, spaced, lines
+    sizes = rows, grad.numel() // (rows * units), units, spaced.shape[1], wide, channels, side, line
     _learn(tasks, below[0] if below else None, *tensors, *sizes)
     return inside(below[0]) if below else None, within(sums.sum(0)), biases.sum(0)
 
@@ -118,7 +118,7 @@ def _convolve_and_pool(
 @kernel
 def _learn(
     task: int, tasks: int,
-    below: Maybe[Floats], sums: Floats, biases: Floats, slope: Floats, winners: Floats, x: Floats, kernel: Floats,
+    below: Maybe[Floats], sums: Floats, biases: Floats, grad: Floats, winners: Floats, x: Floats, kernel: Floats,
     rows: int, pools: int, units: int, picture: int, wide: int, channels: int, side: int, line: int,
 ) -> None:  # fmt: skip
     """For a few pictures and one unit at a time, list the winners that have a slope, and then sum their patches."""
@@ -131,9 +131,9 @@ def _learn(
             for at in range(first * units + unit, min(first + listed, last) * units, units):
                 # Always written, and only kept if it has a slope: a branch here would be mispredicted.
                 place = winners[at]
-                values[count] = slope[at]
+                values[count] = grad[at]
                 corners[count] = start + (int(place) + int((place + 0.5) * inverse) * (side - 1)) * channels
-                count, left = count + (slope[at] != 0), left - 1
+                count, left = count + (grad[at] != 0), left - 1
                 if left == 0:
                     start, left = start + picture, pools
             for i in range(count):

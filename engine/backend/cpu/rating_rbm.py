@@ -77,7 +77,7 @@ def _gibbs(
     bends: Floats, w: Floats, hidden_bias: Floats, visible_bias: Floats, shared: Floats, unit_lean: Floats,
     case_lean: Floats, fame: Floats, d_w: Floats, d_hidden: Floats, d_visible: Floats, d_shared: Floats,
     d_unit_lean: Floats, d_case_lean: Floats, d_fame: Floats, means: Floats, drawn: Longs, bars: Floats,
-    chances: Floats,
+    probabilities: Floats,
 ) -> None:  # fmt: skip
     levels, odds, done = masked_load(scale, 0, kinds, 0), floats(stack_buffer(_VECTOR)), 0
     for c in range(cases):
@@ -107,7 +107,7 @@ def _gibbs(
                 store(odds, 0, z)
                 whole, running, level = reduce_sum(z), odds[0], 0
                 for k in range(1, kinds):
-                    level += running < chances[done + n] * whole
+                    level += running < probabilities[done + n] * whole
                     running += odds[k]
                 drawn[done + n] = level
                 if last:

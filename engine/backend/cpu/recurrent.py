@@ -52,13 +52,13 @@ class Cells:
         self._pass(x.contiguous(), *self._held, z, None)
         return z, self._held[1][0, 1:]
 
-    def backward(self, slope: Tensor) -> Tensor:
+    def backward(self, grad: Tensor) -> Tensor:
         """From ∂E/∂z after `forward`: ∂E/∂ each unit's sums, at every step."""
         sums, states = self._held
         steps, rows, _ = sums.shape
         turned = strips(self._w, turned=True), strips(self._v, turned=True)
-        tensors = slope.contiguous(), *turned, sums, states, sums.new_zeros(2, rows, self._units)
-        _backward(*self._sizes(steps, rows, len(slope)), *tensors)
+        tensors = grad.contiguous(), *turned, sums, states, sums.new_zeros(2, rows, self._units)
+        _backward(*self._sizes(steps, rows, len(grad)), *tensors)
         return sums
 
     def _carry(self, x: Tensor, state: Tensor | None, z: Tensor, feedback: Feedback | None) -> tuple[Tensor, Tensor]:
@@ -133,7 +133,7 @@ def _forward(
 @kernel
 def _backward(
     task: int, tasks: int, share: int, steps: int, count: int, last: int, units: int, width: int, outputs: int,
-    slope: Floats, w: Floats, v: Floats, sums: Floats, h: Floats, back: Floats,
+    grad: Floats, w: Floats, v: Floats, sums: Floats, h: Floats, back: Floats,
 ) -> None:  # fmt: skip
     """`w` and `v` are transposed. `back` starts at zero, and carries ∂E/∂h and ∂E/∂cell."""
     a_step = count * units
@@ -142,7 +142,7 @@ def _backward(
         for t in range(steps - 1, -1, -1):
             s, before = offset(sums, (t * count + first) * width), offset(h, (t * count + first) * units)
             if t >= steps - last:
-                taught = offset(slope, ((t - steps + last) * count + first) * outputs)
+                taught = offset(grad, ((t - steps + last) * count + first) * outputs)
                 product(dh, dh, units, taught, v, rows, outputs, units)
             if width > units:
                 cells = offset(before, (steps + 1) * a_step)
@@ -160,9 +160,9 @@ def _tanh(z: Any) -> Any:
 
 
 @subroutine
-def _flushed(slope: Any) -> Any:
+def _flushed(grad: Any) -> Any:
     """A vanishing gradient would turn subnormal, which many CPUs handle very slowly."""
-    return if_less(if_less(slope, 0, 0 - slope, slope), 1e-18, 0, slope)
+    return if_less(if_less(grad, 0, 0 - grad, grad), 1e-18, 0, grad)
 
 
 @subroutine
@@ -234,11 +234,11 @@ def _gates_back(gates: Pointer, old: Pointer, new: Pointer, dh: Pointer, dcell: 
             s, at, left = offset(gates, 4 * row * units + j), row * units + j, units - j
             squashed, passed = _tanh(some(new, at, left)), _flushed(some(dh, at, left))
             write, keep, content, read = _four(s, units, left)
-            slope = _flushed(some(dcell, at, left) + passed * read * (1 - squashed * squashed))
-            masked_store(dcell, at, left, slope * keep)
-            masked_store(s, 0, left, slope * content * write * (1 - write))
-            masked_store(s, units, left, slope * some(old, at, left) * keep * (1 - keep))
-            masked_store(s, 2 * units, left, slope * write * (1 - content * content))
+            grad = _flushed(some(dcell, at, left) + passed * read * (1 - squashed * squashed))
+            masked_store(dcell, at, left, grad * keep)
+            masked_store(s, 0, left, grad * content * write * (1 - write))
+            masked_store(s, units, left, grad * some(old, at, left) * keep * (1 - keep))
+            masked_store(s, 2 * units, left, grad * write * (1 - content * content))
             masked_store(s, 3 * units, left, passed * squashed * read * (1 - read))
 
 

@@ -1,6 +1,6 @@
 """Many sequences, as x [cases, steps, inputs], each with a target at its end or at every step.
 
-A part's `y` is as in any `Part` for a target at the end. For one at every step it has a steps axis after the first.
+A part's `y` is as in any `Split` for a target at the end. For one at every step it has a steps axis after the first.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ import numpy as np
 
 from reverie.engine.caveats import Caveat
 from reverie.engine.data.copies import find_repeats, row_hashes
-from reverie.engine.data.dataset import Array, Coding, Dataset, Part
+from reverie.engine.data.dataset import Array, Dataset, Encoding, Split
 from reverie.engine.data.fields import Numbers
 from reverie.engine.data.gaps import blank_inputs, blank_target
 from reverie.engine.data.holdout import Holdout, choose_holdout, group_rows, new_test_rows, split_rows
@@ -30,7 +30,7 @@ from reverie.engine.settings.data import Case, DataSettings, Needs
 
 
 @dataclass
-class CaseCoding(Coding):
+class CaseEncoding(Encoding):
     numbers: Numbers
     target: Target
     each_step: bool
@@ -51,7 +51,7 @@ class CaseCoding(Coding):
             self.classes, self.outputs = tuple(native(self.target.classes)), self.width
         self.target_scale = np.array(self.target.scale or [1.0] * self.width)
 
-    def apply(self, source: Any) -> Part:
+    def apply(self, source: Any) -> Split:
         """Sequences may be of another length than in training."""
         data = read(source)
         if not isinstance(data, Arrays) or data.x.shape[-1:] != (self.features,) or data.x.ndim not in (2, 3):
@@ -67,10 +67,10 @@ class CaseCoding(Coding):
         padded = np.isnan(steps).all(1)
         notes = tuple(novelty_notes(list(self.numbers.check(steps[~padded])), int(np.count_nonzero(~padded))))
         if data.y is None or len(data.y) != len(x):
-            return Part(coded, keys=data.keys, notes=notes)
+            return Split(coded, keys=data.keys, notes=notes)
         found = _targets(data, self.each_step, bool(self.target.classes), self.missing, self.case)
         y = self.target.encode(found, self.dtype)
-        return Part(coded, y.reshape(len(x), -1, *y.shape[1:]) if self.each_step else y, keys=data.keys, notes=notes)
+        return Split(coded, y.reshape(len(x), -1, *y.shape[1:]) if self.each_step else y, keys=data.keys, notes=notes)
 
     def row_hashes(self, source: Any, needs: Needs) -> Array:
         data = read(source)
@@ -101,10 +101,10 @@ class CaseCoding(Coding):
         return cls(**{"case": case, **facts, **fitted})
 
 
-CODING = CaseCoding
+ENCODING = CaseEncoding
 
 
-def from_loaded(loaded: Loaded, settings: DataSettings, dtype: str, stored: CaseCoding | None) -> Dataset:
+def from_loaded(loaded: Loaded, settings: DataSettings, dtype: str, stored: CaseEncoding | None) -> Dataset:
     data, missing, role = loaded.data, list(settings.missing), settings.roles.get("y")
     assert isinstance(data, Arrays) and data.y is not None
     if settings.target not in ("", "y") or set(settings.roles) - {"y"}:
@@ -137,33 +137,38 @@ def from_loaded(loaded: Loaded, settings: DataSettings, dtype: str, stored: Case
     seen = SeenRows.of(repeats.hashes, repeats.chance, rows[0], rows[1])
 
     if stored:
-        coding = stored
+        encoding = stored
     else:
         trained = (rows[0][:, None] * x.shape[1] + np.arange(x.shape[1])).ravel()
         numbers = Numbers.fit([], x.reshape(-1, x.shape[2]), trained, "standard", flags=False)
         target = Target.fit(["y"], targets, trained if each_step else rows[0])
-        coding = CaseCoding(numbers, target, each_step, x.shape[1], missing, dtype, holdout, wild, case)
-    whole = coding.apply(data)
+        encoding = CaseEncoding(numbers, target, each_step, x.shape[1], missing, dtype, holdout, wild, case)
+    whole = encoding.apply(data)
     assert whole.y is not None
     hashes = loaded.fingerprints()
     train, validation, test = (
-        Part(whole.x[each], whole.y[each], index=each, identity=fingerprint([hashes[0], each])) if len(each) else None
+        Split(whole.x[each], whole.y[each], index=each, identity=fingerprint([hashes[0], each])) if len(each) else None
         for each in rows
     )
     if loaded.test is not None:
-        test = replace(coding.apply(loaded.test), keys={}, identity=fingerprint([hashes[1]]))
+        test = replace(encoding.apply(loaded.test), keys={}, identity=fingerprint([hashes[1]]))
         if test.y is None:
             raise InputError(f"The test data, {loaded.test.name}, has no y.")
-        test, overlap = new_test_rows(test, coding.row_hashes(loaded.test, Needs()), seen, settings)
+        test, overlap = new_test_rows(test, encoding.row_hashes(loaded.test, Needs()), seen, settings)
         split_notes += overlap
     assert train is not None
     when = "at every step" if each_step else "at the end"
-    notes = [f"{len(usable):,} sequences of {x.shape[1]:,} steps, each with a target {when}.", coding.target.summary()]
+    notes = [
+        f"{len(usable):,} sequences of {x.shape[1]:,} steps, each with a target {when}.",
+        encoding.target.summary(),
+    ]
     notes += [f"Left out sequences with no target: {len(x) - len(usable):,}."] * (len(usable) < len(x))
     notes += [*wild_notes, *split_notes]
     if isinstance(targets, Labels):
         notes += case_notes("y", targets)
-    return Dataset(train, validation, test, coding, len(usable), fingerprint(hashes), tuple(notes), holdout.split, seen)
+    return Dataset(
+        train, validation, test, encoding, len(usable), fingerprint(hashes), tuple(notes), holdout.split, seen
+    )
 
 
 def _without_wild(values: Array, name: str, source: str) -> tuple[Array, list[str]]:

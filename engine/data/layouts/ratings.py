@@ -12,7 +12,7 @@ import numpy as np
 from reverie.engine.caveats import Caveat, about
 from reverie.engine.data.columns import Column, check_missing_codes, given_roles, settle_marks
 from reverie.engine.data.copies import row_hashes
-from reverie.engine.data.dataset import Array, Coding, Dataset, Part, require_within
+from reverie.engine.data.dataset import Array, Dataset, Encoding, Split, require_within
 from reverie.engine.data.fields import moments
 from reverie.engine.data.gaps import NOT, na_as_label, spellings_for
 from reverie.engine.data.holdout import new_test_rows
@@ -55,7 +55,7 @@ class Ratings:
 
 
 @dataclass(eq=False)
-class RatingCoding(Coding):
+class RatingEncoding(Encoding):
     """Users and items are numbered from 0. The number after the last stands for any that the data did not hold."""
 
     headings: list[str]
@@ -114,7 +114,7 @@ class RatingCoding(Coding):
     def code(self, ratings: Array) -> Array:
         return ((ratings - self.mean) / self.scale).astype(self.dtype)
 
-    def encode(self, rows: Ratings) -> Part:
+    def encode(self, rows: Ratings) -> Split:
         assert rows.users is not None and rows.items is not None
         x, notes = np.column_stack([self.number(USER, rows.users), self.number(ITEM, rows.items)]), list(rows.notes)
         for side in (USER, ITEM):
@@ -122,9 +122,9 @@ class RatingCoding(Coding):
                 note = f"Rows whose {ROLES[side]} is new or missing, and is taken as typical: {strangers:,}."
                 notes.append(Caveat(note))
         y = None if rows.values is None else self.code(rows.values)[:, None]
-        return Part(x, y, index=np.arange(len(x)), keys=rows.keys, notes=tuple(notes))
+        return Split(x, y, index=np.arange(len(x)), keys=rows.keys, notes=tuple(notes))
 
-    def apply(self, source: Any) -> Part:
+    def apply(self, source: Any) -> Split:
         return self.encode(self.read(source, (USER, ITEM), (USER, ITEM)))
 
     def row_hashes(self, source: Any, needs: Needs) -> Array:
@@ -152,10 +152,12 @@ class RatingCoding(Coding):
         return cls(**{"case": "merge", **facts}, pairs=pairs, values=values)
 
 
-CODING = RatingCoding
+ENCODING = RatingEncoding
 
 
-def prepare(settings: DataSettings, needs: Needs, dtype: str, sources: Sources, stored: RatingCoding | None) -> Dataset:
+def prepare(
+    settings: DataSettings, needs: Needs, dtype: str, sources: Sources, stored: RatingEncoding | None
+) -> Dataset:
     if settings.weight:
         raise InputError("Ratings cannot be weighted, so there is no use for data.weight.")
     if settings.group or settings.split in ("group", "time"):
@@ -183,7 +185,7 @@ def prepare(settings: DataSettings, needs: Needs, dtype: str, sources: Sources, 
         raise InputError(f"Every rating to train on in {table.name} is {mean:g}, so there is nothing to learn.")
     y = stored.code(rows.values) if stored else ((rows.values - mean) / scale).astype(dtype)
     order = np.concatenate([train, validation, test])
-    coding = stored or RatingCoding(
+    encoding = stored or RatingEncoding(
         headings=headings,
         all_headings=list(table.cells),
         names=names,
@@ -199,15 +201,15 @@ def prepare(settings: DataSettings, needs: Needs, dtype: str, sources: Sources, 
         values=y[order],
     )
 
-    def part(x: Array, y: Array, chosen: Array, source: str) -> Part:
-        return Part(x[chosen], y[chosen].reshape(-1, 1), index=chosen, identity=fingerprint([source, chosen]))
+    def part(x: Array, y: Array, chosen: Array, source: str) -> Split:
+        return Split(x[chosen], y[chosen].reshape(-1, 1), index=chosen, identity=fingerprint([source, chosen]))
 
     hashes = loaded.fingerprints()
     seen = SeenRows.of(row_hashes([pairs]), 0.0, train, validation)
     held = part(pairs, y, test, hashes[0]) if len(test) else None
-    notes = [*rows.notes, _summary(coding, len(usable))]
+    notes = [*rows.notes, _summary(encoding, len(usable))]
     if loaded.test is not None:
-        tested = coding.encode(coding.read(loaded.test, (USER, ITEM, RATING), ()))
+        tested = encoding.encode(encoding.read(loaded.test, (USER, ITEM, RATING), ()))
         assert tested.y is not None
         if np.isnan(tested.y).all():
             raise InputError("No test row has a rating.")
@@ -218,7 +220,7 @@ def prepare(settings: DataSettings, needs: Needs, dtype: str, sources: Sources, 
     steering = part(pairs, y, validation, hashes[0]) if len(validation) else None
     identity = fingerprint([*hashes, *headings])
     trained = part(pairs, y, train, hashes[0])
-    return Dataset(trained, steering, held, coding, len(usable), identity, tuple(notes), seen=seen)
+    return Dataset(trained, steering, held, encoding, len(usable), identity, tuple(notes), seen=seen)
 
 
 def _as_table(data: Arrays | Table) -> Table:
@@ -270,7 +272,7 @@ def _rating_column(table: Table, name: str, missing: list[str], decimal: str) ->
     return column
 
 
-def _ids(table: Table, name: str, side: int, trained: RatingCoding | None) -> Labels:
+def _ids(table: Table, name: str, side: int, trained: RatingEncoding | None) -> Labels:
     """`data.missing` is for ratings: a 0 or -1 that means "unrated" is still somebody's id."""
     if trained is None:
         worded = not isinstance(table.cells[name], np.ndarray)
@@ -281,7 +283,7 @@ def _ids(table: Table, name: str, side: int, trained: RatingCoding | None) -> La
 
 
 def _parse(
-    table: Table, found: Sequence[str | None], missing: list[str], decimal: str, trained: RatingCoding | None
+    table: Table, found: Sequence[str | None], missing: list[str], decimal: str, trained: RatingEncoding | None
 ) -> Ratings:
     user, item, rating = found
     notes = list(table.notes)
@@ -322,9 +324,9 @@ def _levels(y: Array) -> list[float]:
     return [float(level) for level in levels]
 
 
-def _summary(coding: RatingCoding, ratings: int) -> str:
-    (user, item, rating), (low, high) = coding.headings, coding.restore_target(np.array(coding.ends))
+def _summary(encoding: RatingEncoding, ratings: int) -> str:
+    (user, item, rating), (low, high) = encoding.headings, encoding.restore_target(np.array(encoding.ends))
     return (
-        f"{ratings:,} ratings ({rating}) from {low:.4g} to {high:.4g}, by {len(coding.names[USER]):,} users ({user}) "
-        f"of {len(coding.names[ITEM]):,} items ({item})."
+        f"{ratings:,} ratings ({rating}) from {low:.4g} to {high:.4g}, by {len(encoding.names[USER]):,} users ({user}) "
+        f"of {len(encoding.names[ITEM]):,} items ({item})."
     )

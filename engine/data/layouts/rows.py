@@ -13,7 +13,7 @@ import numpy as np
 from reverie.engine.caveats import Caveat, about
 from reverie.engine.data.choose import fit_fields
 from reverie.engine.data.copies import Repeats, find_repeats, row_hashes
-from reverie.engine.data.dataset import Array, Coding, Dataset, Part
+from reverie.engine.data.dataset import Array, Dataset, Encoding, Split
 from reverie.engine.data.features import Dates, Words
 from reverie.engine.data.fields import Bits, Categories, Field, Numbers, Pixels, States
 from reverie.engine.data.giveaways import giveaway_caveats
@@ -35,7 +35,7 @@ _FIELDS: dict[str, type[Field]] = {
 }
 
 
-class RowCoding(Coding):
+class RowEncoding(Encoding):
     holdout = Holdout()
 
     def __init__(
@@ -84,7 +84,7 @@ class RowCoding(Coding):
             found += self.target.check(values.target)
         return novelty_notes(found, values.rows, empty_is_routine=self.target is None)
 
-    def encode(self, values: Values) -> Part:
+    def encode(self, values: Values) -> Split:
         """Every row. Each column of `values` is released once coded, which halves the peak of memory."""
         size = values.rows * self.features * np.dtype(self.dtype).itemsize
         require_memory(2 * size, f"Coding {values.rows:,} rows of {self.features:,} features")
@@ -106,13 +106,13 @@ class RowCoding(Coding):
 
         gaps = any(in_threads(lambda each: code(*each), self.spans(), x.size))
         known = np.logical_not(filled, out=filled) if gaps else None
-        part = Part(x, None, values.weight, known, np.arange(values.rows), values.keys, tuple(values.notes))
+        part = Split(x, None, values.weight, known, np.arange(values.rows), values.keys, tuple(values.notes))
         if self.target and values.target is not None:
             y = self.target.encode(values.target, self.dtype)
             part = replace(part, y=y, notes=(*part.notes, *_unseen_classes(values.target, y)))
         return self.turned(part)
 
-    def turned(self, part: Part) -> Part:
+    def turned(self, part: Split) -> Split:
         if not self.rotation:
             return part
         self.rotation.turn(part.x)
@@ -129,10 +129,10 @@ class RowCoding(Coding):
         pieces = [source[block] for block in blocks(len(source), self.features)]
         return self.fields[0].keeps(pieces[0]) and all(in_threads(self.fields[0].keeps, pieces[1:], source.size // 8))
 
-    def apply(self, source: Any, inputs: dict[str, Any] | None = None) -> Part:
+    def apply(self, source: Any, inputs: dict[str, Any] | None = None) -> Split:
         """`inputs`, if given, is filled with the columns as they were read."""
         if self._is_coded(source):
-            return Part(source.reshape(len(source), -1), index=np.arange(len(source)))
+            return Split(source.reshape(len(source), -1), index=np.arange(len(source)))
         values, groups = self._read(source)
         values.notes += self.check(values)
         if inputs is not None:
@@ -207,12 +207,12 @@ class RowCoding(Coding):
         if "case" not in (facts.get("array") or facts["table"]["columns"][0]):
             _keep_alphabets(schema, fields, target)
         rotation = Rotation(**arrays) if arrays else None
-        coding = cls(schema, facts["inputs"], fields, target, facts["dtype"], rotation)
-        coding.holdout = Holdout(**facts.get("holdout", {}))
-        return coding
+        encoding = cls(schema, facts["inputs"], fields, target, facts["dtype"], rotation)
+        encoding.holdout = Holdout(**facts.get("holdout", {}))
+        return encoding
 
 
-CODING = RowCoding
+ENCODING = RowEncoding
 
 
 def _keep_alphabets(schema: Schema, fields: list[Field], target: Target | None) -> None:
@@ -237,7 +237,7 @@ class _Parsed:
     groups: Array | None
 
 
-def prepare(settings: DataSettings, needs: Needs, dtype: str, sources: Sources, stored: RowCoding | None) -> Dataset:
+def prepare(settings: DataSettings, needs: Needs, dtype: str, sources: Sources, stored: RowEncoding | None) -> Dataset:
     parsed = _parse(load(settings, sources), settings, needs, stored)
     schema, values, tested, holdout = parsed.schema, parsed.values, parsed.tested, parsed.holdout
     if not stored and settings.wild == "omit":
@@ -250,20 +250,20 @@ def prepare(settings: DataSettings, needs: Needs, dtype: str, sources: Sources, 
     seen = SeenRows.of(parsed.repeats.hashes, parsed.repeats.chance, train, validation)
 
     if stored:
-        coding, whole = stored, stored.encode(values)
+        encoding, whole = stored, stored.encode(values)
     else:
         notes += _giveaways(parsed, train, needs)
-        coding, whole = _fit(schema, values, train, len(usable), settings, needs, dtype)
-        coding.holdout = holdout
+        encoding, whole = _fit(schema, values, train, len(usable), settings, needs, dtype)
+        encoding.holdout = holdout
 
     notes = [*whole.notes, *notes]
     groups = parsed.groups if holdout.split == "group" else None
     parts = [_identified(whole, rows, parsed.fingerprints[0], groups) for rows in (validation, test)]
     if tested is not None:
         rows, hashes = _usable(tested, needs, "test "), _hashes(tested, needs)
-        tested.notes += about("Test data", coding.check(tested))
-        coded = coding.encode(tested)
-        if coding.classes and coded.y is not None and needs.target in ("required", "classes"):
+        tested.notes += about("Test data", encoding.check(tested))
+        coded = encoding.encode(tested)
+        if encoding.classes and coded.y is not None and needs.target in ("required", "classes"):
             rows = rows[coded.y[rows] >= 0]
             if not len(rows):
                 raise InputError("No test row has a label that was seen in training.")
@@ -273,7 +273,7 @@ def prepare(settings: DataSettings, needs: Needs, dtype: str, sources: Sources, 
         notes += [*coded.notes, *overlap]
     identity = fingerprint(parsed.fingerprints)
     return Dataset(
-        _take(whole, train), parts[0], parts[1], coding, len(usable), identity, tuple(notes), holdout.split, seen
+        _take(whole, train), parts[0], parts[1], encoding, len(usable), identity, tuple(notes), holdout.split, seen
     )
 
 
@@ -299,31 +299,31 @@ def _hashes(values: Values, needs: Needs) -> Array:
 
 def _fit(
     schema: Schema, values: Values, train: Array, usable: int, settings: DataSettings, needs: Needs, dtype: str
-) -> tuple[RowCoding, Part]:
+) -> tuple[RowEncoding, Split]:
     """A coding fitted on the `train` rows, and every row in that coding."""
     inputs, fields, notes = fit_fields(values.inputs, train, schema.picture, settings, needs)
     target = None if values.target is None else Target.fit(schema.targets, values.target, train)
     if target and needs.target != "unused":
         _check_target(target, needs, usable)
         notes.append(target.summary())
-    coding = RowCoding(schema, inputs, fields, target, dtype)
-    whole = coding.encode(values)
+    encoding = RowEncoding(schema, inputs, fields, target, dtype)
+    whole = encoding.encode(values)
     if inputs == "real" and settings.normalize in ("pca", "whiten"):
         floor = 1e-4 if schema.picture else 1e-8  # Pictures have corners that hardly ever vary.
         rotation = Rotation.fit(whole.x, train, settings.normalize == "whiten", floor)
-        coding = RowCoding(schema, inputs, fields, target, dtype, rotation)
-        whole = coding.turned(whole)
-    return coding, replace(whole, notes=(*whole.notes, *notes))
+        encoding = RowEncoding(schema, inputs, fields, target, dtype, rotation)
+        whole = encoding.turned(whole)
+    return encoding, replace(whole, notes=(*whole.notes, *notes))
 
 
-def _identified(whole: Part, rows: Array, source: str, groups: Array | None = None) -> Part | None:
+def _identified(whole: Split, rows: Array, source: str, groups: Array | None = None) -> Split | None:
     if not len(rows):
         return None
     identity = fingerprint([source, rows.astype(np.int64)])
     return replace(_take(whole, rows), identity=identity, group=None if groups is None else groups[rows])
 
 
-def _parse(loaded: Loaded, settings: DataSettings, needs: Needs, stored: RowCoding | None) -> _Parsed:
+def _parse(loaded: Loaded, settings: DataSettings, needs: Needs, stored: RowEncoding | None) -> _Parsed:
     """The raw cells are let go on return."""
     data = loaded.rows()
     schema, values = (stored.schema, stored.schema.read(data)) if stored else _fit_schema(loaded, settings, needs)
@@ -389,11 +389,11 @@ def _unseen_classes(target: Labels | Array, y: Array) -> list[str]:
     return [Caveat(note)]
 
 
-def _take(part: Part, rows: Array) -> Part:
+def _take(part: Split, rows: Array) -> Split:
     """Some rows, contiguous, with their weights averaging 1."""
     weight = None if part.weight is None else np.nan_to_num(part.weight[rows]).clip(0)
     known = None if part.known is None else _gather(part.known, rows)
-    return Part(
+    return Split(
         _gather(part.x, rows),
         None if part.y is None else part.y[rows],
         None if weight is None or not weight.any() else (weight / weight.mean()).astype(part.x.dtype),

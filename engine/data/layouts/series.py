@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from reverie.engine.data.copies import seen_steps, window_hashes
-from reverie.engine.data.dataset import Array, Coding, Dataset, Part
+from reverie.engine.data.dataset import Array, Dataset, Encoding, Split
 from reverie.engine.data.fields import value_range
 from reverie.engine.data.gaps import refuse_evident_code
 from reverie.engine.data.history import History, Records, Rules, from_arrays, in_order
@@ -39,12 +39,12 @@ MOST_COLUMNS = 1000
 
 
 @dataclass(frozen=True, kw_only=True)
-class Stretch(Part):
+class Stretch(Split):
     """`y` [steps(, targets)] is in the user's units less `centre`, with gaps filled. `known` is never None."""
 
     history: History
 
-    def by_split(self, splits: Array) -> dict[str, Part]:
+    def by_split(self, splits: Array) -> dict[str, Split]:
         """Each split is a stretch that ends at its last step, so that no step is new if a later one was seen."""
         stops = np.bincount(np.minimum.accumulate(splits[::-1]), minlength=len(SPLITS)).cumsum().tolist()
         parts = (_part(self, start, stop) for start, stop in pairwise([0, *stops]))
@@ -57,7 +57,7 @@ class Stretch(Part):
 
 
 @dataclass
-class SeriesCoding(Coding):
+class SeriesEncoding(Encoding):
     names: list[str]
     drivers: int
     """How many of the last columns are inputs, known ahead and not forecast."""
@@ -191,64 +191,70 @@ class SeriesCoding(Coding):
             )
 
 
-CODING = SeriesCoding
+ENCODING = SeriesEncoding
 
 
 def prepare(
-    settings: DataSettings, needs: Needs, dtype: str, sources: Sources, stored: SeriesCoding | cases.CaseCoding | None
+    settings: DataSettings,
+    needs: Needs,
+    dtype: str,
+    sources: Sources,
+    stored: SeriesEncoding | cases.CaseEncoding | None,
 ) -> Dataset:
     for key in ("weight", "normalize", "picture", "group"):
         if getattr(settings, key) != getattr(DataSettings(), key):
             raise InputError(f"data.{key} does not apply to sequences.")
     loaded = load(settings, sources)
     if isinstance(loaded.data, Arrays) and loaded.data.x.ndim == 3 and loaded.data.y is not None:
-        return cases.from_loaded(loaded, settings, dtype, stored if isinstance(stored, cases.CaseCoding) else None)
-    if isinstance(stored, SeriesCoding):
-        coding, records = stored, stored.read(loaded.data)
+        return cases.from_loaded(loaded, settings, dtype, stored if isinstance(stored, cases.CaseEncoding) else None)
+    if isinstance(stored, SeriesEncoding):
+        encoding, records = stored, stored.read(loaded.data)
     elif isinstance(loaded.data, Arrays):
-        coding, records = _from_arrays(loaded.data, settings, dtype)
+        encoding, records = _from_arrays(loaded.data, settings, dtype)
     else:
         from reverie.engine.data.series_table import SeriesTable
 
         table, records = SeriesTable.fit(loaded.data, settings, loaded.target)
         timeline, missing = Timeline(table.time_name), list(settings.missing)
-        coding = SeriesCoding(table.names, table.drivers, timeline, table, missing, dtype, targets=table.targets)
-    if coding.features > MOST_COLUMNS:
-        raise InputError(f"A series can have {MOST_COLUMNS:,} columns, and {records.name} has {coding.features:,}.")
-    if coding is stored:
-        history = coding.ordered(records)
+        encoding = SeriesEncoding(table.names, table.drivers, timeline, table, missing, dtype, targets=table.targets)
+    if encoding.features > MOST_COLUMNS:
+        raise InputError(f"A series can have {MOST_COLUMNS:,} columns, and {records.name} has {encoding.features:,}.")
+    if encoding is stored:
+        history = encoding.ordered(records)
     else:
-        coding.rules = Rules(settings.calendar, settings.absent, settings.wild)
-        history = _with_target(in_order(records, coding.timeline.name, coding.rules), records, coding.names[0])
-        coding.timeline = history.timeline
+        encoding.rules = Rules(settings.calendar, settings.absent, settings.wild)
+        history = _with_target(in_order(records, encoding.timeline.name, encoding.rules), records, encoding.names[0])
+        encoding.timeline = history.timeline
     history = history.since(int(np.isnan(history.values[:, 0]).argmin()))
     separate = loaded.test
     if separate is not None and not settings.hold_out:
-        history, separate = _joined(coding, history, coding.ordered(coding.read(separate))) or history, None
+        history, separate = _joined(encoding, history, encoding.ordered(encoding.read(separate))) or history, None
     rows = history.end
     parts = split(rows, settings, own_test=separate is not None, in_order=True)
-    if (count := np.count_nonzero(~np.isnan(history.values[parts[0]][:, coding.targets]), axis=0).min()) < FEWEST_STEPS:
+    if (
+        count := np.count_nonzero(~np.isnan(history.values[parts[0]][:, encoding.targets]), axis=0).min()
+    ) < FEWEST_STEPS:
         raise InputError(f"A series needs {FEWEST_STEPS} values to train on, and {records.name} leaves {count}.")
-    if coding is not stored:
-        coding.fit(history, len(parts[0]), settings)
-    notes = [*records.notes, *_summary(coding, history)]
+    if encoding is not stored:
+        encoding.fit(history, len(parts[0]), settings)
+    notes = [*records.notes, *_summary(encoding, history)]
 
-    whole = coding.encode(history)
+    whole = encoding.encode(history)
     train, validation, latest = (_part(whole, steps[0], steps[-1] + 1) if len(steps) else None for steps in parts)
     seen = seen_steps(history.values[:, 0], FEWEST_STEPS, parts[0], parts[1])
-    test: Part | None = latest
+    test: Split | None = latest
     if separate is not None:
-        test = given = _separate_test(coding, history, coding.apply(separate), notes)
+        test = given = _separate_test(encoding, history, encoding.apply(separate), notes)
         if given.weight is None:  # It stands alone, so it may overlap the rest.
             hashes = window_hashes(given.history.values[:, 0], FEWEST_STEPS)
             test, overlap = new_test_rows(given, hashes, seen, settings)
             notes += overlap
     assert train is not None
     identity = fingerprint(loaded.fingerprints())
-    return Dataset(train, validation, test, coding, rows, identity, tuple(notes), "time", seen)
+    return Dataset(train, validation, test, encoding, rows, identity, tuple(notes), "time", seen)
 
 
-def _from_arrays(data: Arrays, settings: DataSettings, dtype: str) -> tuple[SeriesCoding, Records]:
+def _from_arrays(data: Arrays, settings: DataSettings, dtype: str) -> tuple[SeriesEncoding, Records]:
     for key in ("roles", "known_ahead"):
         if set(getattr(settings, key)) - {"none"}:
             raise InputError(f"{data.name} has no named columns, so data.{key} does not apply.")
@@ -266,7 +272,7 @@ def _from_arrays(data: Arrays, settings: DataSettings, dtype: str) -> tuple[Seri
     if drivers:
         records.notes.append("y is one series, driven by x. Separate sequences need x as [cases, steps, inputs].")
     targets = list(range(width - drivers)) if drivers and settings.target in ("", "y") else [0]
-    return SeriesCoding(names, drivers, Timeline(), None, missing, dtype, column, targets=targets), records
+    return SeriesEncoding(names, drivers, Timeline(), None, missing, dtype, column, targets=targets), records
 
 
 def _numbered(name: str, count: int) -> list[str]:
@@ -289,33 +295,33 @@ def _part(whole: Stretch, start: int, stop: int) -> Stretch | None:
     return Stretch(whole.x[:stop], whole.y[:stop], weight, whole.known[:stop], identity=identity, history=whole.history)
 
 
-def _separate_test(coding: SeriesCoding, history: History, test: Stretch, notes: list[str]) -> Stretch:
+def _separate_test(encoding: SeriesEncoding, history: History, test: Stretch, notes: list[str]) -> Stretch:
     """Test data whose times carry straight on from the rest has that as its past. Otherwise it stands alone."""
     notes += test.notes
     later = test.history
-    if joined := _joined(coding, history, later):
-        return _part(coding.encode(joined), history.end, joined.end) or test
+    if joined := _joined(encoding, history, later):
+        return _part(encoding.encode(joined), history.end, joined.end) or test
     return replace(test, identity=fingerprint([later.values[:, 0], later.ticks]))
 
 
-def _joined(coding: SeriesCoding, history: History, later: History) -> History | None:
+def _joined(encoding: SeriesEncoding, history: History, later: History) -> History | None:
     """The two as one series, if the later one's times carry straight on."""
     past = history.until(history.end)
-    late = later.ticks[0] - coding.timeline.after(past.ticks[-1], 1)[0]
-    if not (coding.table and coding.table.time and -1 < late / coding.timeline.step < 0.5):
+    late = later.ticks[0] - encoding.timeline.after(past.ticks[-1], 1)[0]
+    if not (encoding.table and encoding.table.time and -1 < late / encoding.timeline.step < 0.5):
         return None
     values, ticks = np.vstack([past.values, later.values]), np.append(past.ticks, later.ticks)
     return replace(past, values=values, ticks=ticks, written=len(past) + later.written)
 
 
-def _summary(coding: SeriesCoding, history: History) -> list[str]:
-    timeline, name, end = coding.timeline, coding.names[0], history.end
+def _summary(encoding: SeriesEncoding, history: History) -> list[str]:
+    timeline, name, end = encoding.timeline, encoding.names[0], history.end
     first, last = timeline.spell(history.ticks[[0, end - 1]])
-    dated = f", {timeline.spacing} apart, from {first} to {last}" if coding.table and coding.table.time else ""
-    season = f", with a season of {coding.season:,} (data.season)" if coding.season else ""
+    dated = f", {timeline.spacing} apart, from {first} to {last}" if encoding.table and encoding.table.time else ""
+    season = f", with a season of {encoding.season:,} (data.season)" if encoding.season else ""
     notes = [f"A series of {end:,} steps{dated}{season}.", *timeline.summary()]
     if gaps := np.count_nonzero(np.isnan(history.values[:end])):
         notes.append(f"Gaps, filled from the last value before each and never scored: {gaps:,}.")
-    if how := coding.adjustments[0].summary():
+    if how := encoding.adjustments[0].summary():
         notes.append(f"{name!r} is modelled {how} (data.trend, data.season).")
     return notes

@@ -14,7 +14,7 @@ import numpy as np
 
 from reverie.engine.data import named
 from reverie.engine.data.copies import seen_steps, window_hashes
-from reverie.engine.data.dataset import Array, Coding, Dataset, Part
+from reverie.engine.data.dataset import Array, Dataset, Encoding, Split
 from reverie.engine.data.holdout import new_test_rows
 from reverie.engine.data.memory import require_memory
 from reverie.engine.data.readers.archives import unpacked
@@ -31,14 +31,14 @@ _PASSAGE = 64
 """The characters in a row that must match for a passage to be one that was trained on."""
 
 
-class Passage(Part):
-    def by_split(self, splits: Array) -> dict[str, Part]:
+class Passage(Split):
+    def by_split(self, splits: Array) -> dict[str, Split]:
         """Without a split that has no character to predict, such as a last line end."""
         return {name: part for name, part in super().by_split(splits).items() if (part.x[1:] >= 0).any()}
 
 
 @dataclass
-class TextCoding(Coding):
+class TextEncoding(Encoding):
     alphabet: str
     """The training part's characters, in order."""
 
@@ -51,7 +51,7 @@ class TextCoding(Coding):
         table[_points(self.alphabet)] = np.arange(self.features)
         return table[_points(text)]
 
-    def apply(self, source: Any) -> Part:
+    def apply(self, source: Any) -> Split:
         x = self.numbers(_read(source))
         unseen = np.count_nonzero(x < 0)
         return Passage(
@@ -76,10 +76,10 @@ class TextCoding(Coding):
         return cls(**facts)
 
 
-CODING = TextCoding
+ENCODING = TextEncoding
 
 
-def prepare(settings: DataSettings, needs: Needs, dtype: str, sources: Sources, stored: TextCoding | None) -> Dataset:
+def prepare(settings: DataSettings, needs: Needs, dtype: str, sources: Sources, stored: TextEncoding | None) -> Dataset:
     for key in ("target", "roles", "weight", "picture", "group"):
         if getattr(settings, key):
             raise InputError(f"data.{key} does not apply to plain text.")
@@ -90,14 +90,15 @@ def prepare(settings: DataSettings, needs: Needs, dtype: str, sources: Sources, 
         raise InputError(f"A text needs {FEWEST} characters to train on, and this one leaves {len(places[0])}.")
     points, counts = np.unique(_points(text[: len(places[0])]), return_counts=True)
     common = np.sort(points[np.argsort(-counts, kind="stable")[: settings.vocabulary]])
-    coding = stored or TextCoding("".join(map(chr, common)))
+    encoding = stored or TextEncoding("".join(map(chr, common)))
     passages = [text[each[0] : each[-1] + 1] if len(each) else "" for each in places]
     if own_test is not None:
         passages[2] = _read(own_test)
-    parts = [coding.numbers(passage) for passage in passages]
+    parts = [encoding.numbers(passage) for passage in passages]
     notes = [f"A text of {len(text):,} characters, {len(points):,} of them different."]
     if len(points) > len(common):
         notes.append(f"Only the {len(common):,} most common are modelled (data.vocabulary).")
+    test: Split | None
     validation, test = (
         Passage(part, identity=fingerprint([passage])) if (part[1:] >= 0).any() else None
         for part, passage in zip(parts[1:], passages[1:], strict=True)
@@ -106,8 +107,8 @@ def prepare(settings: DataSettings, needs: Needs, dtype: str, sources: Sources, 
     if own_test is not None and test is not None:
         test, overlap = new_test_rows(test, window_hashes(_points(passages[2]), _PASSAGE), seen, settings)
         notes += overlap
-    identity = fingerprint([coding.alphabet, *parts])
-    return Dataset(Part(parts[0]), validation, test, coding, len(text), identity, tuple(notes), seen=seen)
+    identity = fingerprint([encoding.alphabet, *parts])
+    return Dataset(Split(parts[0]), validation, test, encoding, len(text), identity, tuple(notes), seen=seen)
 
 
 def _read(source: Any) -> str:

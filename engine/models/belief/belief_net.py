@@ -20,7 +20,7 @@ from reverie.engine.models.belief import posterior
 from reverie.engine.models.belief.directed import Generative
 from reverie.engine.models.belief.settings import DirectedSettings
 from reverie.engine.models.density.columns import log_jacobians
-from reverie.engine.models.energy.units import Binary, units_for
+from reverie.engine.models.rbm.units import Binary, units_for
 from reverie.engine.models.showing import filters_view, histogram, rows_view, units_view
 from reverie.engine.optim.optimizer import Optimizer
 from reverie.engine.views import View
@@ -189,7 +189,7 @@ class BeliefNet(Model[S]):
     # Views.
 
     def views(self) -> Sequence[Showing]:
-        coding = self.coding
+        encoding = self.coding
         layers = {
             f"{group.name} {key.removesuffix('.weights')}": values[0]
             for group in self.parameters
@@ -202,14 +202,14 @@ class BeliefNet(Model[S]):
             Showing("dreams", self._dreams, caption="What the net believes in: one pass down from the top."),
             Showing(
                 "causes",
-                lambda: filters_view(self.net.weights[0][0].T, coding),
+                lambda: filters_view(self.net.weights[0][0].T, encoding),
                 caption="What each first-layer cause does to the data.",
             ),
-            Showing("data", lambda: rows_view(self.examples.x, coding), caption="Held-out cases."),
+            Showing("data", lambda: rows_view(self.examples.x, encoding), caption="Held-out cases."),
             Showing("hidden", lambda: units_view(self.encode(self.examples.x)), caption="The causes of each case."),
             Showing(
                 "reconstruction",
-                lambda: rows_view(self.decode(self.encode(self.examples.x)), coding),
+                lambda: rows_view(self.decode(self.encode(self.examples.x)), encoding),
                 caption="Each case, redrawn from its causes.",
             ),
         ]

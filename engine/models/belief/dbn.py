@@ -25,8 +25,8 @@ from reverie.engine.models.belief.memory import AssociativeMemory
 from reverie.engine.models.belief.settings import DBNSettings, DBNTraining
 from reverie.engine.models.belief.stack import Stack, contrastive_rule, sparse_bias
 from reverie.engine.models.dense import DenseNet
-from reverie.engine.models.energy.contrastive import Contrastive
-from reverie.engine.models.energy.units import Binary, Gaussian, units_for
+from reverie.engine.models.rbm.contrastive import Contrastive
+from reverie.engine.models.rbm.units import Binary, Gaussian, units_for
 from reverie.engine.models.supervised.outputs import output_for
 from reverie.engine.models.supervised.predictor import Predictor
 from reverie.engine.models.trivial import mean_of, mean_row
@@ -44,10 +44,10 @@ class DeepBeliefNet(Predictor[DBNSettings]):
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        coding, (*lower, top) = self.coding, self.config.hidden
-        visible = units_for(coding)
-        self.documents = Documents(self) if coding.inputs == "counts" else None
-        self.gain = self.zeros(coding.features) + 1
+        encoding, (*lower, top) = self.coding, self.config.hidden
+        visible = units_for(encoding)
+        self.documents = Documents(self) if encoding.inputs == "counts" else None
+        self.gain = self.zeros(encoding.features) + 1
         for part, span in visible.pieces():
             self.gain[span] = _GAIN if isinstance(part, Gaussian) else 1
         self.stack = Stack(self, [visible, *map(Binary, lower)], self.present, ends_in_code=False)
@@ -56,7 +56,7 @@ class DeepBeliefNet(Predictor[DBNSettings]):
         self.top_learner = Contrastive(self, self.top, method, adapt=contrastive_rule("pretrain_rate"))
         self.starts = self.keep("starts", self.zeros(_STARTS, self.top.classes or 1, lower[-1]))
         """The features of a few rows of each class, from which dreams set out."""
-        self.recognition = Recognition(self, coding.features, lower)
+        self.recognition = Recognition(self, encoding.features, lower)
         self.generative = Generative(self, visible, lower, prior=False)
         self.greedy_top = None
         """The top RBM as it was before up-down, to show what that stage gained."""
@@ -69,12 +69,12 @@ class DeepBeliefNet(Predictor[DBNSettings]):
             ]
         self.nets: list[DenseNet] = []
         """The classifier and, if there is one, its control."""
-        if coding.outputs and "backpropagation" in self.config.fine_tune:
-            sizes, neurons = (coding.features, *lower, top, coding.outputs), ["logistic"] * (len(lower) + 1)
+        if encoding.outputs and "backpropagation" in self.config.fine_tune:
+            sizes, neurons = (encoding.features, *lower, top, encoding.outputs), ["logistic"] * (len(lower) + 1)
             names = ["classifier", "control"][: 1 + self.config.control]
             self.nets = [DenseNet(self, name, sizes, [*neurons, "linear"]) for name in names]
             self.optimizers = [Optimizer(net.parameters) for net in self.nets]
-            self.output, self.dropout = output_for(coding), self.live("model.dropout")
+            self.output, self.dropout = output_for(encoding), self.live("model.dropout")
         self._stages = self._list_stages()
 
     def start(self, train: Batch) -> None:
@@ -171,8 +171,10 @@ class DeepBeliefNet(Predictor[DBNSettings]):
         v = top.joined(awake[-1][:, 0], batch.y)
         h = top.up(v)
         v_model, h_model = top.gibbs(h, self.config.cd_steps)
-        chances = None if batch.weight is None else batch.weight / batch.weight.sum(1, keepdim=True)
-        top.contrast(v, h, v_model, h_model, batch.weight, chances=chances)  # A chain weighs what its row does.
+        probabilities = None if batch.weight is None else batch.weight / batch.weight.sum(1, keepdim=True)
+        top.contrast(
+            v, h, v_model, h_model, batch.weight, probabilities=probabilities
+        )  # A chain weighs what its row does.
         yield "top RBM"
         z, hidden = generative.descend(v_model[:, None, :, : top.features])
         # Data in shades of grey are probabilities, so their dreams are too.
@@ -373,7 +375,7 @@ class DeepBeliefNet(Predictor[DBNSettings]):
             return self.stack.input_below(codes[None])[:, None]
         h = codes[None, None]
         for layer in range(len(self.generative.weights) - 1, 0, -1):
-            h = self.generative.chances(layer, h)
+            h = self.generative.probabilities(layer, h)
         return self.generative.input(0, h)
 
     def rows_from(self, z: Tensor) -> Tensor:

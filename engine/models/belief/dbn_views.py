@@ -31,7 +31,7 @@ def _judged_cases(model: Model[Any], rows: int) -> Batch:
 
 
 def views(model: DeepBeliefNet) -> Sequence[Showing]:
-    coding = model.coding
+    encoding = model.coding
     offered = [
         Showing("weights", lambda: histogram(_weights(model)), "weights"),
         Showing(
@@ -40,9 +40,9 @@ def views(model: DeepBeliefNet) -> Sequence[Showing]:
             caption="Cases redrawn through the RBMs so far; then dreams of each class, from the top RBM.",
         ),
         Showing(
-            "filters", lambda: filters_view(_first_layer(model), coding), caption="What the first layer looks for."
+            "filters", lambda: filters_view(_first_layer(model), encoding), caption="What the first layer looks for."
         ),
-        Showing("data", lambda: rows_view(model.examples.x, coding), caption="Held-out cases."),
+        Showing("data", lambda: rows_view(model.examples.x, encoding), caption="Held-out cases."),
         Showing("hidden", lambda: units_view(model.encode(model.examples.x)), caption="The features of each case."),
         Showing("reconstruction", lambda: _redrawn(model), caption="Each case, redrawn from its features."),
     ]

@@ -19,7 +19,7 @@ from reverie.engine.models.belief.stack import Stack
 from reverie.engine.models.codes.autoencoder import Autoencoder
 from reverie.engine.models.codes.settings import AutoencoderSettings
 from reverie.engine.models.dense import dropped
-from reverie.engine.models.energy.units import Binary, Counts, Gaussian, Units
+from reverie.engine.models.rbm.units import Binary, Counts, Gaussian, Units
 from reverie.engine.models.showing import filters_view, histogram
 
 _UNITS: dict[str, type[Units]] = {"linear": Gaussian, "logistic": Binary, "softmax": Counts}

@@ -17,12 +17,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from reverie.engine.backend.linear import correlate, multiply
-from reverie.engine.backend.logistic import log_chance
+from reverie.engine.backend.linear import grad_weight, linear
+from reverie.engine.backend.logistic import log_probability_of
 from reverie.engine.models.base import Model
 from reverie.engine.models.belief.visible import Visible
 from reverie.engine.models.dense import NEURONS, Neuron
-from reverie.engine.models.energy.units import Gaussian, Units
+from reverie.engine.models.rbm.units import Gaussian, Units
 from reverie.engine.optim.parameters import Parameters
 
 
@@ -46,10 +46,10 @@ class _Connections:
 
     def input(self, layer: int, source: Tensor, neuron: Neuron | None = None) -> Tensor:
         """b + Σ s_j w_j, or what a `neuron` makes of that."""
-        z = multiply(source.flatten(1, 2), self.weights[layer], self.biases[layer], neuron)
+        z = linear(source.flatten(1, 2), self.weights[layer], self.biases[layer], neuron)
         return z.view(*source.shape[:3], -1)
 
-    def chances(self, layer: int, source: Tensor) -> Tensor:
+    def probabilities(self, layer: int, source: Tensor) -> Tensor:
         """σ(b + Σ s_j w_j)"""
         return self.input(layer, source, NEURONS["logistic"])
 
@@ -58,7 +58,9 @@ class _Connections:
         gradient, name = self.parameters.gradient, self._layers[layer]
         if source.shape[1] < error.shape[1]:
             error = error.sum(1, keepdim=True)
-        correlate(source.flatten(1, 2), error.flatten(1, 2), gradient[f"{name}.weights"], sums=gradient[f"{name}.bias"])
+        grad_weight(
+            source.flatten(1, 2), error.flatten(1, 2), gradient[f"{name}.weights"], sums=gradient[f"{name}.bias"]
+        )
 
 
 class Generative(_Connections):
@@ -79,14 +81,14 @@ class Generative(_Connections):
 
     def log_joint(self, states: Sequence[Tensor], inputs: Sequence[Tensor], known: Tensor | None = None) -> Tensor:
         """log p(x, h), as [R, samples, rows]."""
-        hidden = (log_chance(s, z) for s, z in zip(states[1:], inputs[1:], strict=False))
+        hidden = (log_probability_of(s, z) for s, z in zip(states[1:], inputs[1:], strict=False))
         return sum(hidden, self.visible.log_probability(states[0], inputs[0], known))
 
     def descend(self, top: Tensor) -> tuple[Tensor, list[Tensor]]:
         """Draw each hidden level from the one above. Returns the input to the data, and the hidden states."""
         hidden = [top]
         for layer in range(len(self.weights) - 1, 0, -1):
-            hidden.insert(0, self.random.bernoulli(self.chances(layer, hidden[0])))
+            hidden.insert(0, self.random.bernoulli(self.probabilities(layer, hidden[0])))
         return self.input(0, hidden[0]), hidden
 
     def draw_top(self, rows: int) -> Tensor:
@@ -96,8 +98,8 @@ class Generative(_Connections):
     def learn(self, states: Sequence[Tensor], inputs: Sequence[Tensor], shares: Tensor, known: Tensor | None) -> None:
         """Fill the gradient of -Σ share × log p(x, h), for `shares` [R, samples, rows, 1]."""
         gradient = self.parameters.gradient
-        slope, spread = self.visible.slopes(states[0], inputs[0], known)
-        errors = [slope, *(z.sigmoid() - s for s, z in zip(states[1:], inputs[1:], strict=False))]
+        grad, spread = self.visible.grads(states[0], inputs[0], known)
+        errors = [grad, *(z.sigmoid() - s for s, z in zip(states[1:], inputs[1:], strict=False))]
         for layer, above in enumerate(states[1:]):
             self._delta_rule(layer, above, errors[layer].mul_(shares))
         if self.prior is not None:
@@ -131,12 +133,12 @@ class Recognition(_Connections):
         """Each hidden level's chances, when chances and not states are passed up."""
         levels = [x]
         for layer in range(len(self.weights)):
-            levels.append(self.chances(layer, levels[-1]))
+            levels.append(self.probabilities(layer, levels[-1]))
         return levels[1:]
 
     def log_probability(self, states: Sequence[Tensor], inputs: Sequence[Tensor]) -> Tensor:
         """log q(h | x), as [R, samples, rows]."""
-        terms = [log_chance(s, z) for s, z in zip(states[1:], inputs, strict=True)]
+        terms = [log_probability_of(s, z) for s, z in zip(states[1:], inputs, strict=True)]
         return sum(terms[1:], terms[0])
 
     def learn(self, states: Sequence[Tensor], inputs: Sequence[Tensor], shares: Tensor) -> None:

@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 from reverie.engine.backend import sbn_gibbs
-from reverie.engine.backend.logistic import log_chance
+from reverie.engine.backend.logistic import log_probability_of
 from reverie.engine.models.base import Phases, Setup, Stage
 from reverie.engine.models.batch import Batch
 from reverie.engine.models.belief.belief_net import BeliefNet, Proposal
@@ -61,13 +61,13 @@ class SigmoidBeliefNet(BeliefNet[SigmoidBeliefNetSettings]):
         levels = self.chains.gather(1, chains)[:, None].split(list(self.hidden), -1)
         states = [batch.x[:, None], *(level.to(self.dtype).contiguous() for level in levels)]
         for _ in range(self.config.sweeps):
-            chances = torch.cat(self.sweep(states, known), -1)
+            probabilities = torch.cat(self.sweep(states, known), -1)
         on = torch.cat(states[1:], -1).bool()
         self.chains.scatter_(1, chains, on[:, 0])
         yield "sample the posterior"
         inputs, shares = net.inputs(states), row_shares(batch.x, batch.weight)
         # The last sweep was a proposal whose probability is known, so it gives one importance sample of p(x).
-        log_weights = net.log_joint(states, inputs, known) - chances.where(on, 1 - chances).log_().sum(-1)
+        log_weights = net.log_joint(states, inputs, known) - probabilities.where(on, 1 - probabilities).log_().sum(-1)
         self.estimate += ((log_weights + self.log_jacobian(known)) * shares[..., 0]).sum((1, 2))
         net.learn(states, inputs, shares, known)
         self.optimizer.step()
@@ -78,7 +78,7 @@ class SigmoidBeliefNet(BeliefNet[SigmoidBeliefNetSettings]):
 
         A `strength` below 1 weakens the evidence of the children, which lets a chain leave a poor explanation.
         """
-        net, inputs, chances = self.net, self.net.inputs(states), []
+        net, inputs, probabilities = self.net, self.net.inputs(states), []
         for layer, (children, level) in enumerate(pairwise(states)):
             mask = None if layer else known
             other = (
@@ -86,28 +86,28 @@ class SigmoidBeliefNet(BeliefNet[SigmoidBeliefNetSettings]):
             )
             # Drawing the level below has not changed what this level gives it, nor what this level gets from above.
             family = sbn_gibbs.Family(level, inputs[layer + 1], net.weights[layer], children, inputs[layer], mask)
-            chances.append(sbn_gibbs.redraw(family, self.random.uniform(*level.shape), strength, other))
-        return chances
+            probabilities.append(sbn_gibbs.redraw(family, self.random.uniform(*level.shape), strength, other))
+        return probabilities
 
     def anneal(self, x: Tensor, known: Tensor | None) -> Iterator[tuple[list[Tensor], list[Tensor]]]:
         """Anneal a new chain from the prior for half of the sweeps, then yield its states and chances after each."""
         states, sweeps = [x, *self.net.descend(self.net.draw_top(x.shape[2]))[1]], self.config.inference_sweeps
         for done in range(sweeps):
-            chances = self.sweep(states, known, _FIRST_STRENGTH ** max(0.0, 1 - done / (sweeps // 2)))
+            probabilities = self.sweep(states, known, _FIRST_STRENGTH ** max(0.0, 1 - done / (sweeps // 2)))
             if done >= sweeps // 2:
-                yield states, chances
+                yield states, probabilities
 
     def explain(self, x: Tensor, known: Tensor | None = None) -> list[Tensor]:
-        seen = [chances for _, chances in self.anneal(x, known)]
+        seen = [probabilities for _, probabilities in self.anneal(x, known)]
         return [torch.stack(level).mean(0) for level in zip(*seen, strict=True)]
 
     def proposal(self, x: Tensor, known: Tensor | None) -> Proposal:
         """Independent units with the chances that a chain found, softened so that any state can be drawn."""
-        inputs = [chances.logit(0.25 / (1 + sum(self.hidden))) for chances in self.explain(x, known)]
+        inputs = [probabilities.logit(0.25 / (1 + sum(self.hidden))) for probabilities in self.explain(x, known)]
 
         def draw(samples: int) -> tuple[list[Tensor], Tensor]:
             hidden = [self.random.bernoulli(z.sigmoid().expand(-1, samples, -1, -1)) for z in inputs]
-            return [x, *hidden], log_chance(torch.cat(hidden, -1), torch.cat(inputs, -1))
+            return [x, *hidden], log_probability_of(torch.cat(hidden, -1), torch.cat(inputs, -1))
 
         return draw
 

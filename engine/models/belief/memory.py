@@ -5,12 +5,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from reverie.engine.backend.linear import multiply
+from reverie.engine.backend.linear import linear
 from reverie.engine.backend.logistic import log_partition
 from reverie.engine.models.base import Model
 from reverie.engine.models.dense import NEURONS
-from reverie.engine.models.energy.restricted import Restricted
-from reverie.engine.models.energy.units import Binary, Mixed, Softmax
+from reverie.engine.models.rbm.restricted import Restricted
+from reverie.engine.models.rbm.units import Binary, Mixed, Softmax
 
 _ROWS = 256
 
@@ -25,7 +25,7 @@ class AssociativeMemory(Restricted):
     def label_scores(self, features: Tensor) -> Tensor:
         """-F(features, y) for each label y, less a term that they share. So p(y | features) is their softmax."""
         own, by_label = self.weights[:, : self.features], self.weights[:, None, self.features :]
-        z = multiply(features, own, self.hidden_bias)
+        z = linear(features, own, self.hidden_bias)
         pieces = [log_partition(rows[:, :, None], by_label) for rows in z.split(_ROWS, 1)]
         return torch.cat(pieces, 1) + self.visible_bias[..., self.features :]
 
@@ -50,6 +50,6 @@ class AssociativeMemory(Restricted):
         up, bias, down_bias = own * cold, bias * cold, self.visible_bias[..., : self.features] * cold
         down = up.mT.contiguous()
         for _ in range(steps):
-            h = self.random.bernoulli(multiply(v, up).add_(bias).sigmoid_())
-            v = self.random.bernoulli(multiply(h, down, down_bias, NEURONS["logistic"]))
+            h = self.random.bernoulli(linear(v, up).add_(bias).sigmoid_())
+            v = self.random.bernoulli(linear(h, down, down_bias, NEURONS["logistic"]))
         return v

@@ -24,7 +24,7 @@ class Explanations:
     """What is on in each, the most ambiguous row first."""
     causes: list[str]
     """What is on in each configuration."""
-    chances: dict[str, Tensor]
+    probabilities: dict[str, Tensor]
     """[configurations, rows], for each way of working them out."""
 
 
@@ -56,7 +56,7 @@ def explanations(model: BeliefNet[Any]) -> Explanations:
     independent = torch.lerp(1 - each, each, on).prod(-1)
     order = ((exact - independent).abs().sum(0) * counts[common]).argsort(descending=True, stable=True)
     method, guessed = model.guesses(x, None)
-    chances = {"true": exact, "if independent": independent, method: guessed}
+    probabilities = {"true": exact, "if independent": independent, method: guessed}
     features = model.coding.feature_names or [f"x{number + 1}" for number in range(model.coding.features)]
     causes = model.config.names or [f"h{number + 1}" for number in range(on.shape[-1])]
 
@@ -64,21 +64,23 @@ def explanations(model: BeliefNet[Any]) -> Explanations:
         return [" + ".join(n for n, bit in zip(names, row, strict=True) if bit) or "nothing" for row in bits.tolist()]
 
     return Explanations(
-        listed(features, rows[common][order]), listed(causes, on[:, 0]), {k: v[:, order] for k, v in chances.items()}
+        listed(features, rows[common][order]),
+        listed(causes, on[:, 0]),
+        {k: v[:, order] for k, v in probabilities.items()},
     )
 
 
 def _bars(found: Explanations) -> Bars:
-    ways = [way for way in found.chances if way != "if independent"]
+    ways = [way for way in found.probabilities if way != "if independent"]
     labels = tuple(f"{way}: {causes}" for way in ways for causes in found.causes)
-    return Bars(labels, to_array(torch.cat([found.chances[way][:, 0] for way in ways])))
+    return Bars(labels, to_array(torch.cat([found.probabilities[way][:, 0] for way in ways])))
 
 
 def _table(found: Explanations) -> Table:
-    chances = torch.stack(list(found.chances.values()), -1).transpose(0, 1).tolist()
+    probabilities = torch.stack(list(found.probabilities.values()), -1).transpose(0, 1).tolist()
     lines = (
-        ("" if place else row, causes, *(f"{chance:.3f}" for chance in by_way))
-        for row, of_row in zip(found.rows, chances, strict=True)
+        ("" if place else row, causes, *(f"{probability:.3f}" for probability in by_way))
+        for row, of_row in zip(found.rows, probabilities, strict=True)
         for place, (causes, by_way) in enumerate(zip(found.causes, of_row, strict=True))
     )
-    return Table(("seen", "causes", *found.chances), tuple(lines))
+    return Table(("seen", "causes", *found.probabilities), tuple(lines))

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from reverie.engine.backend.distances import Points
-from reverie.engine.data.dataset import Coding
+from reverie.engine.data.dataset import Encoding
 from reverie.engine.models.abilities import Encodes
 from reverie.engine.models.base import Model, Showing, Work
 from reverie.engine.models.batch import Batch
@@ -20,11 +20,11 @@ _PIECE = 512
 _QUERIES, _SHOWN, _SHOWN_LIBRARY = 10_000, 8, 1000
 
 
-def suitable_distance(codes: Tensor, coding: Coding) -> Distance:
+def suitable_distance(codes: Tensor, encoding: Encoding) -> Distance:
     """Bits are compared by how many differ. The length of a document's code says little of its topic."""
     if bool(((codes == 0) | (codes == 1)).all()):
         return "hamming"
-    return "cosine" if coding.inputs == "counts" and codes.shape[1] > 2 else "euclidean"
+    return "cosine" if encoding.inputs == "counts" and codes.shape[1] > 2 else "euclidean"
 
 
 class Library:
@@ -75,32 +75,32 @@ def views(model: Model[Any]) -> list[Showing]:
 
 
 def _neighbours(model: Model[Any]) -> View:
-    coding, encode = model.coding, cast(Encodes, model).encode
+    encoding, encode = model.coding, cast(Encodes, model).encode
     queries, rows = model.examples.spread(_SHOWN), model.data["train"].spread(_SHOWN_LIBRARY)
     codes = encode(rows.x)
-    library = Library(codes, suitable_distance(codes, coding))
-    gaps, nearest = library.nearest(encode(queries.x), _SHOWN - 1 if coding.picture else 3)
+    library = Library(codes, suitable_distance(codes, encoding))
+    gaps, nearest = library.nearest(encode(queries.x), _SHOWN - 1 if encoding.picture else 3)
     x = torch.cat([queries.x[:, None], rows.x[nearest]], 1).flatten(0, 1)
     form = "{}" if library.distance == "hamming" else "{:.2g}"
     marks = tuple(mark for row in gaps.tolist() for mark in ("query", *map(form.format, row)))
-    if coding.picture:
-        return rows_view(x, coding, marks)
+    if encoding.picture:
+        return rows_view(x, encoding, marks)
     columns = {"distance": marks}
-    if coding.classes and queries.y is not None:
+    if encoding.classes and queries.y is not None:
         classes = torch.cat([queries.y[:, None], rows.target[nearest]], 1).flatten().tolist()
-        columns["class"] = tuple(str(coding.classes[number]) if number >= 0 else "" for number in classes)
-    columns |= _described(x, coding)
+        columns["class"] = tuple(str(encoding.classes[number]) if number >= 0 else "" for number in classes)
+    columns |= _described(x, encoding)
     return Table(tuple(columns), tuple(zip(*columns.values(), strict=True)))
 
 
-def _described(x: Tensor, coding: Coding) -> dict[str, tuple[str, ...]]:
+def _described(x: Tensor, encoding: Encoding) -> dict[str, tuple[str, ...]]:
     """Rows in a few words each: a document by its commonest, and anything else by its first columns."""
-    if coding.inputs == "counts":
-        names = coding.feature_names or [f"#{number}" for number in range(coding.features)]
-        counts, words = (each.tolist() for each in x.topk(min(8, coding.features)))
+    if encoding.inputs == "counts":
+        names = encoding.feature_names or [f"#{number}" for number in range(encoding.features)]
+        counts, words = (each.tolist() for each in x.topk(min(8, encoding.features)))
         rows = (zip(*row, strict=True) for row in zip(counts, words, strict=True))
         return {"words": tuple(" ".join(names[word] for count, word in row if count) for row in rows)}
-    restored = coding.restore_inputs(x.cpu().numpy())
+    restored = encoding.restore_inputs(x.cpu().numpy())
     if not isinstance(restored, Mapping):
         restored = {f"x{number}": column for number, column in enumerate(restored.reshape(len(x), -1).T)}
     return {

@@ -18,7 +18,7 @@ _WIDEST = 1_000_000
 
 def _fitted_layers(hidden: tuple[int, ...], data: Dataset, per_feature: int) -> list[int]:
     """Layers of the same proportions, no wider than a narrow table can use."""
-    scale = min(1.0, per_feature * data.coding.features / max(hidden, default=1))
+    scale = min(1.0, per_feature * data.encoding.features / max(hidden, default=1))
     return [max(2, round(units * scale)) for units in hidden]
 
 
@@ -73,7 +73,7 @@ class SigmoidBeliefNetSettings(DirectedSettings):
 
     def tailor(self, settings: Settings, data: Dataset) -> Mapping[str, Any]:
         # A sweep is far dearer where the data are not bits.
-        hidden, steps = (self.hidden, 1800) if data.coding.inputs == "bits" else ((20,), 1000)
+        hidden, steps = (self.hidden, 1800) if data.encoding.inputs == "bits" else ((20,), 1000)
         return _fitted_length(data, steps) | {"model.hidden": _fitted_layers(hidden, data, 1)}
 
 
@@ -139,13 +139,13 @@ class DBNSettings(ModelSettings):
             raise InputError("model.control and model.dropout need backpropagation in model.fine_tune.")
 
     def tailor(self, settings: Settings, data: Dataset) -> Mapping[str, Any]:
-        if not data.coding.outputs and (self.control or self.labels):
+        if not data.encoding.outputs and (self.control or self.labels):
             raise InputError("model.control and model.labels need data with a target. Name it with --target.")
-        if 0 < self.labels < len(data.coding.classes):
-            raise InputError(f"model.labels must be at least {len(data.coding.classes)}: one for each class.")
+        if 0 < self.labels < len(data.encoding.classes):
+            raise InputError(f"model.labels must be at least {len(data.encoding.classes)}: one for each class.")
         # Few inputs leave a middle layer nothing to add, and it blurs what the top RBM sees.
-        width = min(128, max(32, 6 * data.coding.features))
-        hidden = self.hidden if data.coding.features > 200 else (width, 2 * width)
+        width = min(128, max(32, 6 * data.encoding.features))
+        hidden = self.hidden if data.encoding.features > 200 else (width, 2 * width)
         return _fitted_length(data, 900) | {"model.hidden": hidden}
 
 
@@ -171,14 +171,14 @@ class DeepAutoencoderSettings(AutoencoderSettings):
         return Needs(inputs=("bits", "counts", "real"), pictures="unit")
 
     def tailor(self, settings: Settings, data: Dataset) -> Mapping[str, Any]:
-        documents, suggested = data.coding.inputs == "counts", dict(super().tailor(settings, data))
+        documents, suggested = data.encoding.inputs == "counts", dict(super().tailor(settings, data))
         if "model.output" not in settings.auto and documents != (self.output == "softmax"):
             raise InputError("model.output=softmax goes with word counts, and they with it. Use model.output=auto.")
         if documents:
             suggested |= {"model.output": "softmax", "model.hidden": (256, 32), "model.input_dropout": 0.4}
-        elif data.coding.picture:
+        elif data.encoding.picture:
             suggested["model.hidden"] = (*_fitted_layers(self.hidden[:-1], data, 2), suggested["model.hidden"][-1])
-        if data.coding.inputs in ("bits", "unit"):
+        if data.encoding.inputs in ("bits", "unit"):
             suggested["model.output"] = "logistic"
         length = _fitted_length(data, 1200 if documents else 2700)
         if "train.epochs" in settings.auto and not documents:

@@ -14,9 +14,9 @@ from torch import Tensor
 from reverie.engine.models.base import PIECE, Figures, Model, Phases, Stage
 from reverie.engine.models.batch import Batch
 from reverie.engine.models.belief.settings import StackTraining
-from reverie.engine.models.energy.contrastive import Contrastive
-from reverie.engine.models.energy.restricted import Restricted
-from reverie.engine.models.energy.units import Binary, Counts, Gaussian, Units
+from reverie.engine.models.rbm.contrastive import Contrastive
+from reverie.engine.models.rbm.restricted import Restricted
+from reverie.engine.models.rbm.units import Binary, Counts, Gaussian, Units
 from reverie.engine.settings import GradientSettings
 
 _ADAM_SHARE = 0.005

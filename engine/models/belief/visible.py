@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from reverie.engine.backend.logistic import log_chance
+from reverie.engine.backend.logistic import log_probability_of
 from reverie.engine.backend.random import Random
-from reverie.engine.models.energy.units import Binary, Counts, Gaussian, Softmax, Units
+from reverie.engine.models.rbm.units import Binary, Counts, Gaussian, Softmax, Units
 
 _LEAST_VARIANCE = 0.01
 """A column with few distinct values could otherwise earn any likelihood by shrinking its variance."""
@@ -28,7 +28,7 @@ class Visible:
     def log_probability(self, x: Tensor, z: Tensor, known: Tensor | None = None) -> Tensor:
         """log p(x | z), summed over the units."""
         if self.logistic and known is None:
-            return log_chance(x, z)
+            return log_probability_of(x, z)
         totals = []
         for part, span in self.parts:
             values, inputs = x[..., span], z[..., span]
@@ -55,18 +55,18 @@ class Visible:
                 drawn[..., span] = torch.lerp(mean[..., span], drawn[..., span], self._variance(span).sqrt())
         return drawn
 
-    def slopes(self, x: Tensor, z: Tensor, known: Tensor | None) -> tuple[Tensor, Tensor | None]:
+    def grads(self, x: Tensor, z: Tensor, known: Tensor | None) -> tuple[Tensor, Tensor | None]:
         """The slope of -log p(x | z) along z, and along each log-variance if there are any."""
-        slope = self.mean(z, x).sub_(x)
-        spread = None if self._log_variance is None else torch.zeros_like(slope)
+        grad = self.mean(z, x).sub_(x)
+        spread = None if self._log_variance is None else torch.zeros_like(grad)
         for part, span in self.parts:
             if isinstance(part, Gaussian) and spread is not None:
                 variance = self._variance(span)
-                spread[..., span] = (1 - slope[..., span].square() / variance) * (1 - _LEAST_VARIANCE / variance) / 2
-                slope[..., span] /= variance
+                spread[..., span] = (1 - grad[..., span].square() / variance) * (1 - _LEAST_VARIANCE / variance) / 2
+                grad[..., span] /= variance
         if known is None:
-            return slope, spread
-        return slope * known, None if spread is None else spread * known
+            return grad, spread
+        return grad * known, None if spread is None else spread * known
 
     def fit_variance(self, x: Tensor, z: Tensor) -> None:
         """Give each Gaussian unit the variance that z leaves unexplained."""

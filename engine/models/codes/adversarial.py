@@ -83,9 +83,9 @@ class Adversarial(Model[A]):
         if weight is not None:
             shares[:, :rows, 0] *= weight
         self.losses["discriminator_loss"] += (softplus(signed) * shares).sum()
-        slope = signed.sigmoid_().mul_(shares)
-        slope[:, :rows].neg_()
-        return slope
+        grad = signed.sigmoid_().mul_(shares)
+        grad[:, :rows].neg_()
+        return grad
 
     def generator_errors(self, a: Tensor) -> Tensor:
         """∂loss/∂a. The minimax loss, log(1 - D), has almost no slope while the discriminator is winning."""

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from reverie.engine.backend.losses import add_slope
+from reverie.engine.backend.losses import add_loss_grad
 from reverie.engine.models.base import Figures, Phases, Setup, Showing, Stage
 from reverie.engine.models.batch import Batch
 from reverie.engine.models.codes.coder import Coder
@@ -52,10 +52,10 @@ class Autoencoder(Coder[AutoencoderSettings]):
         code = self.squash(self.disturb(encoded.output))
         yield "encode"
         decoded = self.decoder.forward(code)
-        slope = self._mean_slope(decoded.output, batch)
+        grad = self._mean_slope(decoded.output, batch)
         yield "decode"
-        slope = self.decoder.backward(decoded, slope, to_input=True)
-        self.encoder.backward(encoded, slope * code * (1 - code) if self.config.code == "logistic" else slope)
+        grad = self.decoder.backward(decoded, grad, to_input=True)
+        self.encoder.backward(encoded, grad * code * (1 - code) if self.config.code == "logistic" else grad)
         yield "backward"
         for optimizer in self.optimizers:
             optimizer.step()
@@ -64,13 +64,13 @@ class Autoencoder(Coder[AutoencoderSettings]):
     def _mean_slope(self, z: Tensor, batch: Batch) -> Tensor:
         """Of the mean loss, which is itself tallied."""
         kernel = {"linear": "squared", "logistic": "logistic"}.get(self.config.output, "")
-        if batch.known is None and add_slope(kernel, z, batch.x, batch.weight, self.loss, (1, z.shape[1])):
+        if batch.known is None and add_loss_grad(kernel, z, batch.x, batch.weight, self.loss, (1, z.shape[1])):
             return z
-        losses, slope = self.errors(z, batch.x, batch.known)
+        losses, grad = self.errors(z, batch.x, batch.known)
         if batch.weight is not None:
-            losses, slope = losses * batch.weight, slope * batch.weight[..., None]
+            losses, grad = losses * batch.weight, grad * batch.weight[..., None]
         self.loss += losses.mean(1)
-        return slope.div_(slope.shape[1])
+        return grad.div_(grad.shape[1])
 
     def present(self, x: Tensor) -> Tensor:
         """What the encoder is given of a row."""
@@ -92,11 +92,11 @@ class Autoencoder(Coder[AutoencoderSettings]):
 
     def errors(self, z: Tensor, x: Tensor, known: Tensor | None) -> tuple[Tensor, Tensor]:
         """Each row's loss over its known values, and ∂loss/∂z. For both losses that is the output less the row."""
-        slope = self.output(z) - x
-        losses = softplus(z).addcmul_(x, z, value=-1) if self.config.output == "logistic" else slope.square() / 2
+        grad = self.output(z) - x
+        losses = softplus(z).addcmul_(x, z, value=-1) if self.config.output == "logistic" else grad.square() / 2
         if known is not None:
-            losses, slope = losses * known, slope * known
-        return losses.sum(-1), slope
+            losses, grad = losses * known, grad * known
+        return losses.sum(-1), grad
 
     def measure(self, batch: Batch) -> Figures:
         x = self.replicate(batch.x)

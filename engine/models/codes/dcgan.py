@@ -13,8 +13,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from reverie.engine.backend.convolutions import as_maps, as_rows, correlate_maps, double, halve
-from reverie.engine.backend.linear import correlate, multiply, propagate
+from reverie.engine.backend.convolutions import as_maps, as_rows, conv_grad_weight, double, strided_conv
+from reverie.engine.backend.linear import grad_input, grad_weight, linear
 from reverie.engine.models.base import Phases
 from reverie.engine.models.batch import Batch
 from reverie.engine.models.codes.adversarial import Adversarial
@@ -75,7 +75,7 @@ class DCGAN(Adversarial[DCGANSettings]):
 
     def generator(self, w: Weights, z: Tensor, moments: Moments | None = None) -> tuple[Tensor, list[Level]]:
         """Rows from noise [rows, latent]. Each level is normalised by its `moments`, or else by these rows' own."""
-        h, levels = as_maps(multiply(z[None], w["project.weights"]), self.top), []
+        h, levels = as_maps(linear(z[None], w["project.weights"]), self.top), []
         for n in range(self.levels, 0, -1):
             gain, bias = w[f"norm{n}.gain"][0, :, 0], w[f"norm{n}.bias"][0]
             centre, variance = moments[n] if moments else (None, None)
@@ -85,42 +85,42 @@ class DCGAN(Adversarial[DCGANSettings]):
         pictures = h[:, :, : self.height, : self.width].permute(0, 2, 3, 1)
         return (pictures + w["output.bias"][0]).sigmoid_().flatten(1), levels
 
-    def _teach_generator(self, z: Tensor, made: Tensor, levels: Sequence[Level], slope: Tensor) -> None:
-        """Fill its gradient, from the `slope` at the rows that it `made`."""
-        w, gradient, slope = self.generating.values, self.generating.gradient, _LOGISTIC.backward(slope, made)
-        torch.sum(slope.sum(0).view(-1, self.colours), 0, out=gradient["output.bias"][0])
-        slope = self._padded(slope)
+    def _teach_generator(self, z: Tensor, made: Tensor, levels: Sequence[Level], grad: Tensor) -> None:
+        """Fill its gradient, from the `grad` at the rows that it `made`."""
+        w, gradient, grad = self.generating.values, self.generating.gradient, _LOGISTIC.backward(grad, made)
+        torch.sum(grad.sum(0).view(-1, self.colours), 0, out=gradient["output.bias"][0])
+        grad = self._padded(grad)
         for n, h, y, mean, scale in reversed(levels):
-            correlate_maps(slope, y, gradient[f"up{n}.weights"][0])
-            slope = _RECTIFIED.backward(halve(slope, w[f"up{n}.weights"][0]), y)
-            slope, gains, biases = torch.ops.aten.native_batch_norm_backward.default(
-                slope, h, w[f"norm{n}.gain"][0, :, 0], None, None, mean, scale, True, _EPSILON, [True] * 3
+            conv_grad_weight(grad, y, gradient[f"up{n}.weights"][0])
+            grad = _RECTIFIED.backward(strided_conv(grad, w[f"up{n}.weights"][0]), y)
+            grad, gains, biases = torch.ops.aten.native_batch_norm_backward.default(
+                grad, h, w[f"norm{n}.gain"][0, :, 0], None, None, mean, scale, True, _EPSILON, [True] * 3
             )
             gradient[f"norm{n}.gain"].copy_(gains[:, None])
             gradient[f"norm{n}.bias"].copy_(biases)
-        correlate(z[None], as_rows(slope), gradient["project.weights"])
+        grad_weight(z[None], as_rows(grad), gradient["project.weights"])
 
     def discriminator(self, x: Tensor) -> tuple[Tensor, list[Tensor]]:
         """Its total input for each row, as [1, rows, 1], and the maps of each level from the picture's on."""
         w, maps = self.judging.values, [self._padded(2 * x - 1)]
         for n in range(1, self.levels + 1):
-            maps.append(halve(maps[-1], w[f"down{n}.weights"][0], w[f"down{n}.bias"][0], leaky=True))
-        return multiply(as_rows(maps[-1]), w["judge.weights"], w["judge.bias"][None]), maps
+            maps.append(strided_conv(maps[-1], w[f"down{n}.weights"][0], w[f"down{n}.bias"][0], leaky=True))
+        return linear(as_rows(maps[-1]), w["judge.weights"], w["judge.bias"][None]), maps
 
-    def _back_through_discriminator(self, maps: Sequence[Tensor], slope: Tensor, *, learn: bool) -> Tensor:
+    def _back_through_discriminator(self, maps: Sequence[Tensor], grad: Tensor, *, learn: bool) -> Tensor:
         """Either fill its gradient, or return the slope at the rows that it judged."""
         w, gradient, top = self.judging.values, self.judging.gradient, as_rows(maps[-1])
         if learn:
-            correlate(top, slope, gradient["judge.weights"], sums=gradient["judge.bias"][None])
-        slope = as_maps(propagate(slope, w["judge.weights"], _LEAKY, top, None), self.top)
+            grad_weight(top, grad, gradient["judge.weights"], sums=gradient["judge.bias"][None])
+        grad = as_maps(grad_input(grad, w["judge.weights"], _LEAKY, top, None), self.top)
         for n in range(self.levels, 0, -1):
             if learn:
-                correlate_maps(maps[n - 1], slope, gradient[f"down{n}.weights"][0], gradient[f"down{n}.bias"][0])
+                conv_grad_weight(maps[n - 1], grad, gradient[f"down{n}.weights"][0], gradient[f"down{n}.bias"][0])
             if n > 1:
-                slope = _LEAKY.backward(double(slope, w[f"down{n}.weights"][0]), maps[n - 1])
+                grad = _LEAKY.backward(double(grad, w[f"down{n}.weights"][0]), maps[n - 1])
         if learn:
-            return slope
-        return 2 * as_rows(double(slope, w["down1.weights"][0])[:, :, : self.height, : self.width])[0]
+            return grad
+        return 2 * as_rows(double(grad, w["down1.weights"][0])[:, :, : self.height, : self.width])[0]
 
     def learn(self, batch: Batch) -> Phases:
         z = self.random.normal(batch.x.shape[1], self.config.latent)
@@ -131,8 +131,8 @@ class DCGAN(Adversarial[DCGANSettings]):
         self.discriminator_optimizer.step()
         yield "discriminator's turn"
         a, maps = self.discriminator(fake)
-        slope = self._back_through_discriminator(maps, self.generator_errors(a), learn=False)
-        self._teach_generator(z, fake, levels, slope)
+        grad = self._back_through_discriminator(maps, self.generator_errors(a), learn=False)
+        self._teach_generator(z, fake, levels, grad)
         self.update_generator()
         yield "generator's turn"
 

@@ -98,9 +98,9 @@ class GAN(Adversarial[GANSettings]):
         self.discriminator_optimizer.step()
         yield "discriminator's turn"
         judged = discriminator.forward(shown[:, rows:])
-        slope = discriminator.backward(judged, self.generator_errors(judged.output), to_input=True, learn=False)
-        slope = slope[..., :-1] * _LEAST_NOISE ** (level * self.damping)
-        generator.backward(made, generator.neurons[-1].backward(slope, made.output))
+        grad = discriminator.backward(judged, self.generator_errors(judged.output), to_input=True, learn=False)
+        grad = grad[..., :-1] * _LEAST_NOISE ** (level * self.damping)
+        generator.backward(made, generator.neurons[-1].backward(grad, made.output))
         self.update_generator()
         yield "generator's turn"
 

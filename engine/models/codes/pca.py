@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from reverie.engine.backend import spectra
-from reverie.engine.backend.linear import multiply
+from reverie.engine.backend.linear import linear
 from reverie.engine.data.memory import require_memory
 from reverie.engine.models.base import PIECE, Figures, Phases, Setup, Showing, Stage, Work, finish
 from reverie.engine.models.batch import Batch, to_array
@@ -98,7 +98,7 @@ class PCA(Coder[PCASettings]):
         if not self.wide:
             return ((x - self.mean) @ self.directions.T).to(x.dtype)
         origin = (self.directions @ self.mean).neg_().to(x.dtype)
-        return multiply(x[None], self.directions.to(x.dtype).T[None], origin[None, None])[0]
+        return linear(x[None], self.directions.to(x.dtype).T[None], origin[None, None])[0]
 
     def decode(self, codes: Tensor) -> Tensor:
         return (codes.double() @ self.directions + self.mean).to(codes.dtype)

@@ -18,7 +18,7 @@ _WIDEST = 1_000_000
 
 def _code_size(data: Dataset) -> int:
     """Few enough numbers that they cannot simply copy a row."""
-    features = data.coding.features
+    features = data.encoding.features
     return max(1, min(features - 1, len(data.train) - 2, max(2, features // 4), 30))
 
 
@@ -44,7 +44,7 @@ class PCASettings(ModelSettings):
     components: int = setting(2, "Directions kept", low=1, high=_WIDEST, auto=True)
 
     def tailor(self, settings: Settings, data: Dataset) -> Mapping[str, Any]:
-        rows, features = len(data.train), data.coding.features
+        rows, features = len(data.train), data.encoding.features
         if "model.components" not in settings.auto and self.components > min(rows, features):
             raise InputError(
                 f"model.components is {self.components:,}, but {rows:,} training rows of {features:,} features "
@@ -73,11 +73,11 @@ class AutoencoderSettings(ModelSettings):
             raise InputError("model.hidden needs at least one layer, the code.")
 
     def tailor(self, settings: Settings, data: Dataset) -> Mapping[str, Any]:
-        x, picture = data.train.x, bool(data.coding.picture)
+        x, picture = data.train.x, bool(data.encoding.picture)
         in_unit_range = x.min() >= 0 and x.max() <= 1
         if self.output == "logistic" and not in_unit_range:
             raise InputError("model.output=logistic needs values in [0, 1]. Use model.output=linear for this data.")
-        wide = picture or data.coding.features > 64
+        wide = picture or data.encoding.features > 64
         return _length(settings, data, 100, 3000, 60) | {
             "model.hidden": (256, _code_size(data)) if wide else (64, 64, _code_size(data)),
             "model.output": "logistic" if picture and in_unit_range and self.neuron != "linear" else "linear",
@@ -97,12 +97,12 @@ class DenoisingSettings(AutoencoderSettings):
     )
 
     def tailor(self, settings: Settings, data: Dataset) -> Mapping[str, Any]:
-        picture = data.coding.picture
+        picture = data.encoding.picture
         if self.corruption == "patches" and not picture:
             raise InputError("model.corruption=patches needs pictures. Use blanks or gaussian for this data.")
         # The noise stops it from copying, so the code need not be narrow.
         return dict(super().tailor(settings, data)) | {
-            "model.hidden": (256, 96) if picture or data.coding.features > 64 else (64, 32),
+            "model.hidden": (256, 96) if picture or data.encoding.features > 64 else (64, 32),
             "model.corruption": "patches" if picture else "blanks",
         }
 
@@ -137,12 +137,12 @@ class GANSettings(AdversarialSettings):
     )
 
     def tailor(self, settings: Settings, data: Dataset) -> Mapping[str, Any]:
-        wide = data.coding.features > 64
+        wide = data.encoding.features > 64
         return _length(settings, data, 128, 3000 if wide else 6000, 20) | {
             "model.hidden": (128, 256) if wide else (64, 64, 64),
-            "model.latent": 64 if wide else max(16, data.coding.features),
+            "model.latent": 64 if wide else max(16, data.encoding.features),
             "model.categories": 0 if wide else 128,
-            "model.noise": 0.0 if data.coding.picture else 1.0,
+            "model.noise": 0.0 if data.encoding.picture else 1.0,
         }
 
 
@@ -160,7 +160,7 @@ class DCGANSettings(AdversarialSettings):
     channels: int = setting(16, "Feature maps next to the picture; each halving doubles them", low=1, high=1024)
 
     def tailor(self, settings: Settings, data: Dataset) -> Mapping[str, Any]:
-        if not data.coding.picture:
+        if not data.encoding.picture:
             raise InputError(
                 "dcgan needs pictures. If each row is one, give its shape, such as --set data.picture=[28,28]. "
                 "For a table, use gan."

@@ -5,9 +5,9 @@ import math
 import torch
 from torch import Tensor
 
-from reverie.engine.data.dataset import Coding
+from reverie.engine.data.dataset import Encoding
 from reverie.engine.data.fields import Categories, Numbers
-from reverie.engine.data.layouts.rows import RowCoding
+from reverie.engine.data.layouts.rows import RowEncoding
 from reverie.engine.models.batch import Batch
 
 _SAMPLE = 4096
@@ -24,11 +24,11 @@ def resolution(train: Batch) -> Tensor:
     return gaps.masked_fill_(gaps == 0, torch.inf).amin(1).nan_to_num_(posinf=0)
 
 
-def log_jacobians(coding: Coding) -> list[float]:
+def log_jacobians(encoding: Encoding) -> list[float]:
     """Each feature's part of `coding.log_jacobian`."""
-    assert isinstance(coding, RowCoding)
+    assert isinstance(encoding, RowEncoding)
     parts = []
-    for field in coding.fields:
+    for field in encoding.fields:
         if isinstance(field, Numbers):
             parts += [-math.log(scale) for scale in field.scale] + [0.0] * len(field.flagged)
         else:
@@ -36,12 +36,12 @@ def log_jacobians(coding: Coding) -> list[float]:
     return parts
 
 
-def flags(coding: Coding) -> list[int]:
+def flags(encoding: Encoding) -> list[int]:
     """The features that only say whether a value was missing."""
-    assert isinstance(coding, RowCoding)
+    assert isinstance(encoding, RowEncoding)
     found: list[int] = []
     stop = 0
-    for field in coding.fields:
+    for field in encoding.fields:
         stop += field.width
         count = len(field.flagged) if isinstance(field, Numbers) else isinstance(field, Categories) and field.flagged
         found += range(stop - count, stop)

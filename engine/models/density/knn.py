@@ -38,16 +38,16 @@ class KNN(Smoother[KNNSettings]):
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        coding = self.coding
-        self.x = self.keep("rows", self.zeros(0, coding.features), grows=True)
-        if coding.classes:
-            self.y = self.keep("targets", self.zeros(0, dtype=torch.int64), grows=True, within=(0, coding.outputs))
+        encoding = self.coding
+        self.x = self.keep("rows", self.zeros(0, encoding.features), grows=True)
+        if encoding.classes:
+            self.y = self.keep("targets", self.zeros(0, dtype=torch.int64), grows=True, within=(0, encoding.outputs))
         else:
             self.y = self.keep("targets", self.zeros(0), grows=True)
         self.weight = self.keep("weights", self.zeros(0), grows=True)
         self.least_radius = self.keep("least_radius", self.zeros(1))
         """Half the finest rounding. Copies of a row would otherwise have a ball of no volume."""
-        self.objective = "accuracy" if coding.classes else "rmse" if coding.outputs else "log_density"
+        self.objective = "accuracy" if encoding.classes else "rmse" if encoding.outputs else "log_density"
         self.maximize = self.objective != "rmse"
         self._found: dict[Probe, tuple[Tensor, Tensor]] = {}
 

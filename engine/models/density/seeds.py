@@ -40,8 +40,10 @@ class Seeds:
         """k-means++: a row's chance is its squared distance from the centres so far. Of a few draws, take the best."""
         chosen, least = [], None
         for _ in range(count):
-            chances, draws = (self._weight, 1) if least is None else (self._weight * least, 2 + int(math.log(count)))
-            rows = by_weight(self._random, chances, draws)
+            probabilities, draws = (
+                (self._weight, 1) if least is None else (self._weight * least, 2 + int(math.log(count)))
+            )
+            rows = by_weight(self._random, probabilities, draws)
             squares = torch.cat([block for _, block in self._points.blocks(self.rows.x[rows])]).clamp_(min=0)
             squares = squares if least is None else squares.minimum(least)
             best = (squares @ self._weight).argmin()

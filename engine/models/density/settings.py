@@ -109,9 +109,9 @@ class KMeansSettings(ModelSettings):
         _within_rows("model.components", self.components, settings, data)
         count = self.components
         if "model.components" in settings.auto:
-            count = min(len(data.coding.classes) if 1 < len(data.coding.classes) <= 100 else count, len(data.train))
+            count = min(len(data.encoding.classes) if 1 < len(data.encoding.classes) <= 100 else count, len(data.train))
         # A distance costs far more than its multiply-adds when there are few features.
-        work = len(data.train) * count * (data.coding.features + 100)
+        work = len(data.train) * count * (data.encoding.features + 100)
         return {"model.components": count, "model.restarts": _restarts(work, 10)}
 
 
@@ -141,7 +141,7 @@ class GMMSettings(ModelSettings):
 
     def tailor(self, settings: Settings, data: Dataset) -> Mapping[str, Any]:
         _within_rows("model.components", self.components, settings, data)
-        rows, features, picture = len(data.train), data.coding.features, data.coding.picture
+        rows, features, picture = len(data.train), data.encoding.features, data.encoding.picture
         covariance = self.covariance
         if "model.covariance" in settings.auto and (features > 128 or rows < 2 * features):
             covariance = "diagonal"

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from reverie.engine.data.dataset import Part
+from reverie.engine.data.dataset import Split
 from reverie.engine.models.base import Figures, Model, Phases, S, Setup, Showing, Stage, Work
 from reverie.engine.models.batch import Batch, to_array
 from reverie.engine.models.density.seeds import weights_of
@@ -161,7 +161,7 @@ class Smoother(Model[S]):
     def _most_measured(self) -> int:
         return max(2 * _PROBES, int(_MOST_PAIRS / self.compared))
 
-    def measured_rows(self, part: Part) -> slice:
+    def measured_rows(self, part: Split) -> slice:
         return slice(0, None, math.ceil(len(part) / self._most_measured))
 
     def evaluate(self, parts: Mapping[str, Batch], final: bool) -> Work[dict[str, Figures]]:

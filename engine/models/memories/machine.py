@@ -56,10 +56,10 @@ class Machine(Model[S]):
 
     def start(self, train: Batch) -> None:
         net, config = self.net, self.config
-        chances = torch.cat([(train.x.sum(0) + 1) / (len(train) + 2), self.zeros(config.hidden) + 0.5])
-        self.mean.copy_(net.from_bits(chances))
+        probabilities = torch.cat([(train.x.sum(0) + 1) / (len(train) + 2), self.zeros(config.hidden) + 0.5])
+        self.mean.copy_(net.from_bits(probabilities))
         wiring.type_in(net.weights, net.bias, config.weights, self.visible)
-        self.chains.copy_(net.from_bits(self.random.bernoulli(chances.repeat(_CHAINS, 1))))
+        self.chains.copy_(net.from_bits(self.random.bernoulli(probabilities.repeat(_CHAINS, 1))))
 
     def stages(self) -> Sequence[Stage]:
         return [Stage(self.wander, monitor=self._watch_chains, objective="distance", capturable=False)]
@@ -263,7 +263,7 @@ class Machine(Model[S]):
         return tables.marginal(v, self.table(), data, sampled)
 
     def views(self) -> Sequence[Showing]:
-        net, coding, visible = self.net, self.coding, self.visible
+        net, encoding, visible = self.net, self.coding, self.visible
         names = wiring.unit_names(visible, self.config.hidden)
         shown = torch.arange(len(names))[:: -(-len(names) // 40)].tolist()
         labels = tuple(names[i] for i in shown)
@@ -277,19 +277,19 @@ class Machine(Model[S]):
             Showing("weights", lambda: histogram(self.export()), "weights"),
             Showing(
                 "dreams",
-                lambda: rows_view(self.chain_states()[:, :visible], coding),
+                lambda: rows_view(self.chain_states()[:, :visible], encoding),
                 caption="The visible units of the chains that run free.",
             ),
-            Showing("data", lambda: rows_view(self.examples.x, coding), caption="The rows that it was given."),
+            Showing("data", lambda: rows_view(self.examples.x, encoding), caption="The rows that it was given."),
         ]
         if self.small:
             table = Showing("table", self._table_view, caption="Configurations, their energies and probabilities.")
-            showings.insert(3 if coding.picture else 2, table)
+            showings.insert(3 if encoding.picture else 2, table)
         if self.config.hidden:
             showings += [
                 Showing(
                     "filters",
-                    lambda: filters_view(net.weights[:visible, visible:], coding),
+                    lambda: filters_view(net.weights[:visible, visible:], encoding),
                     caption="The weights from the visible units into each hidden unit.",
                 ),
                 Showing(

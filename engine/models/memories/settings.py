@@ -158,7 +158,7 @@ class BoltzmannSettings(MachineSettings):
         _check_names("connections", self.connections, f"{_UNITS}-{_UNITS}")
 
     def tailor(self, settings: Settings, data: Dataset) -> Mapping[str, Any]:
-        visible, rows = data.coding.features, len(data.train)
+        visible, rows = data.encoding.features, len(data.train)
         hidden = self.hidden
         if "model.hidden" in settings.auto:
             hidden = min(6, visible) if visible <= 16 else min(64, visible // 2)

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
-from reverie.engine.data.layouts.ratings import ITEM, USER, RatingCoding
+from reverie.engine.data.layouts.ratings import ITEM, USER, RatingEncoding
 from reverie.engine.models.abilities import Prediction
 from reverie.engine.models.base import Figures, Model, Setup, Showing, Work, average
 from reverie.engine.models.batch import Batch, to_array, to_tensor
@@ -46,15 +46,15 @@ class Side:
     """The training ratings in order of user, or of item. The last owner has none, and stands for any stranger."""
 
     def __init__(self, model: "Rater[S]", side: int) -> None:
-        coding = model.ratings
-        owners = coding.pairs[: coding.trained, side]
+        encoding = model.ratings
+        owners = encoding.pairs[: encoding.trained, side]
         order = np.argsort(owners, kind="stable")
-        self.size = len(coding.names[side]) + 1
+        self.size = len(encoding.names[side]) + 1
         counts = np.bincount(owners, minlength=self.size)
         starts = np.append(0, counts.cumsum())
         self.others, self.values, self.counts, self.starts = (
             to_tensor(array, model.device, model.dtype)
-            for array in (coding.pairs[order, 1 - side].astype(np.int64), coding.values[order], counts, starts)
+            for array in (encoding.pairs[order, 1 - side].astype(np.int64), encoding.values[order], counts, starts)
         )
         logs = np.log1p(counts)[owners]
         self._fewest, self._mean, self._spread = float(logs.min()), float(logs.mean()), float(logs.std()) + 0.1
@@ -80,7 +80,7 @@ class Rater(Model[S]):
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        self.ratings = cast(RatingCoding, self.coding)
+        self.ratings = cast(RatingEncoding, self.coding)
         self.sides = Side(self, USER), Side(self, ITEM)
 
     @abstractmethod

@@ -130,11 +130,11 @@ class RatingRBM(Rater[RatingRBMSettings]):
         owners, units, cases, levels = given.owners, given.others, chosen[given.owners], self._level_of(given.values)
         h = h_model = self.up(given, levels, len(chosen))
         for _ in range(self.config.cd_steps):
-            chances = self.support(self.random.bernoulli(h_model)[owners], cases, units).softmax(1)
-            drawn = self.random.categorical(chances)
+            probabilities = self.support(self.random.bernoulli(h_model)[owners], cases, units).softmax(1)
+            drawn = self.random.categorical(probabilities)
             h_model = self.up(given, drawn, len(chosen))
         dreamt, seen = (self.shapes[k, :, None] * (x - 0.5)[owners, None] for k, x in ((drawn, h_model), (levels, h)))
-        excess = chances - torch.nn.functional.one_hot(levels, len(self.levels))
+        excess = probabilities - torch.nn.functional.one_hot(levels, len(self.levels))
         gradient["weights"].index_put_((units,), dreamt - seen, accumulate=True)
         gradient["visible_bias"].index_put_((units,), excess, accumulate=True)
         gradient["unit_lean_bias"].index_put_((units,), excess @ self.levels, accumulate=True)
@@ -254,12 +254,12 @@ def _most_probable(support: Tensor, effects: Tensor, levels: Tensor, precision: 
 
     theta = torch.zeros_like(precision)
     for _ in range(30):
-        chances = (support + effects @ theta).softmax(1)[..., None]
-        centred = effects - (chances * effects).sum(1, keepdim=True)
-        slope = precision * theta - centred[torch.arange(len(levels)), levels].sum(0)
-        scaled = (centred * chances.sqrt()).flatten(0, 1)
-        step = torch.linalg.solve(scaled.T @ scaled + precision.diag(), slope)
-        if slope @ step < 1e-4:
+        probabilities = (support + effects @ theta).softmax(1)[..., None]
+        centred = effects - (probabilities * effects).sum(1, keepdim=True)
+        grad = precision * theta - centred[torch.arange(len(levels)), levels].sum(0)
+        scaled = (centred * probabilities.sqrt()).flatten(0, 1)
+        step = torch.linalg.solve(scaled.T @ scaled + precision.diag(), grad)
+        if grad @ step < 1e-4:
             break
         theta = min((theta - step / 2**halvings for halvings in range(6)), key=cost)
     return theta

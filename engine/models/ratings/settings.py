@@ -10,7 +10,7 @@ from reverie.engine.settings import GradientSettings, ModelSettings, Needs, Sett
 
 if TYPE_CHECKING:
     from reverie.engine.data.dataset import Dataset
-    from reverie.engine.data.layouts.ratings import RatingCoding
+    from reverie.engine.data.layouts.ratings import RatingEncoding
 
 
 @dataclass(frozen=True)
@@ -39,8 +39,8 @@ class RatingRBMSettings(RatingSettings):
     cd_steps: int = setting(1, "Full Gibbs steps in the negative phase", low=1, high=1000, live=True)
 
     def tailor(self, settings: Settings, data: Dataset) -> Mapping[str, Any]:
-        coding, ratings = cast("RatingCoding", data.coding), len(data.train)
-        cases = len(coding.names[self.cases == "items"])
+        encoding, ratings = cast("RatingEncoding", data.encoding), len(data.train)
+        cases = len(encoding.names[self.cases == "items"])
         steps = max(20, ratings // 100_000)
         return {"train.batch_size": -(-cases // steps), "train.epochs": min(30, max(15, 20_000_000 // ratings))}
 

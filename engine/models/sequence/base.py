@@ -7,9 +7,9 @@ from typing import TypeVar
 from torch import Tensor
 
 from reverie.engine.backend.feedback import Feedback
-from reverie.engine.data.dataset import Array, Part
-from reverie.engine.data.layouts.cases import CaseCoding
-from reverie.engine.data.layouts.series import SeriesCoding
+from reverie.engine.data.dataset import Array, Split
+from reverie.engine.data.layouts.cases import CaseEncoding
+from reverie.engine.data.layouts.series import SeriesEncoding
 from reverie.engine.models.base import Figures, Model, Phases, Setup, Showing, Stage, Work
 from reverie.engine.models.batch import Batch, to_array
 from reverie.engine.models.sequence.cases import Cases
@@ -35,10 +35,10 @@ class SequenceModel(Model[S]):
         super().__init__(setup)
         self.task: Task
         # What the model can do depends on its data: a series is predicted in order, and cases one by one.
-        if isinstance(self.coding, SeriesCoding):
+        if isinstance(self.coding, SeriesEncoding):
             self.task = Series(self, self.coding)
             self.outcome = self.task.outcome
-        elif isinstance(self.coding, CaseCoding):
+        elif isinstance(self.coding, CaseEncoding):
             self.task = Cases(self, self.coding)
             self.predict = self.task.predict
         else:
@@ -63,7 +63,7 @@ class SequenceModel(Model[S]):
         self._measured = results if final else {}
         return results
 
-    def row_figures(self, part: Part) -> tuple[dict[str, Array], Array]:
+    def row_figures(self, part: Split) -> tuple[dict[str, Array], Array]:
         """A figure for each sequence or passage, and their weights."""
         name, sums, weights = self.task.row_totals(Batch.of(part, self.device, self.dtype))
         return {name: to_array(sums / weights.clamp(min=1e-12))}, to_array(weights)

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from reverie.engine.data.layouts.cases import CaseCoding
+from reverie.engine.data.layouts.cases import CaseEncoding
 from reverie.engine.errors import InputError
 from reverie.engine.models.abilities import Prediction
 from reverie.engine.models.base import Figures, Showing, Work
@@ -25,10 +25,10 @@ _QUICK = 512
 
 
 class Cases(Task):
-    def __init__(self, model: SequenceModel[Any], coding: CaseCoding) -> None:
+    def __init__(self, model: SequenceModel[Any], encoding: CaseEncoding) -> None:
         super().__init__(model)
-        self.coding, self.classes = coding, bool(coding.target.classes)
-        self.inputs, self.outputs = coding.features, coding.width
+        self.coding, self.classes = encoding, bool(encoding.target.classes)
+        self.inputs, self.outputs = encoding.features, encoding.width
 
     def items(self) -> Tensor:
         return torch.arange(self.model.rows, device=self.model.device)
@@ -106,10 +106,10 @@ class Cases(Task):
 
     def _bits(self) -> View:
         shown = self.example(3)
-        chance = self.model.run(shown.inputs, None, shown.last)[0].softmax(-1)
+        probability = self.model.run(shown.inputs, None, shown.last)[0].softmax(-1)
         inputs = shown.inputs[..., :4]
         inputs = (inputs - inputs.amin((0, 1))) / (inputs.amax((0, 1)) - inputs.amin((0, 1))).clamp(min=1e-9)
-        rows = torch.cat([inputs, shown.targets[..., 1:], chance[..., 1:]], -1) * 2 - 1
+        rows = torch.cat([inputs, shown.targets[..., 1:], probability[..., 1:]], -1) * 2 - 1
         rows = torch.nn.functional.pad(rows, (0, 1)).flatten(1).T[:-1]
         names = (*(f"input {number + 1}" for number in range(inputs.shape[2])), "target", "output", "")
         return Matrix(to_array(rows), (names * 3)[: len(rows)])

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from reverie.engine.backend.cpu.recurrent import Cells
 from reverie.engine.backend.feedback import Feedback
-from reverie.engine.backend.linear import correlate
-from reverie.engine.data.layouts.cases import CaseCoding
+from reverie.engine.backend.linear import grad_weight
+from reverie.engine.data.layouts.cases import CaseEncoding
 from reverie.engine.data.memory import require_memory
 from reverie.engine.models.base import Phases, Setup, Showing, Work
 from reverie.engine.models.batch import Batch, to_array
@@ -39,7 +39,7 @@ class Recurrent(Descending[S]):
         super().__init__(setup)
         units, task = self.config.hidden, self.task
         self.width = sums * units
-        self.memory = self.coding.steps if isinstance(self.coding, CaseCoding) else self.config.window
+        self.memory = self.coding.steps if isinstance(self.coding, CaseEncoding) else self.config.window
         # A window on a series starts from a blank state, so its first outputs are not taught.
         self.taught = self.memory - (self.memory // 4 if task.fed_back else 0)
         shapes = {"input.weights": (task.inputs, self.width), "recurrent.weights": (units, self.width)}
@@ -82,18 +82,18 @@ class Recurrent(Descending[S]):
             return (yield from self.backpropagate(episodes))
         x = episodes.inputs.contiguous()
         z, h = self._cells.forward(x, episodes.last)
-        loss, slope = episodes.loss_and_slope(z)
+        loss, grad = episodes.loss_and_slope(z)
         yield "forward"
-        self.accumulate(x, h, slope, self._cells.backward(slope))
+        self.accumulate(x, h, grad, self._cells.backward(grad))
         yield "backward through time"
         return loss[None]
 
-    def accumulate(self, x: Tensor, h: Tensor, slope: Tensor, delta: Tensor) -> None:
+    def accumulate(self, x: Tensor, h: Tensor, grad: Tensor, delta: Tensor) -> None:
         """Every step shares the weights, so their gradient is the sum over the steps."""
         u, w, b, v, c = (self.p.gradient[name] for name in _NAMES)
-        correlate(x.flatten(0, 1)[None], delta.flatten(0, 1)[None], u, sums=b[:, None])
-        correlate(h[:-1].flatten(0, 1)[None], delta[1:].flatten(0, 1)[None], w)
-        correlate(h[len(h) - len(slope) :].flatten(0, 1)[None], slope.flatten(0, 1)[None], v, sums=c[:, None])
+        grad_weight(x.flatten(0, 1)[None], delta.flatten(0, 1)[None], u, sums=b[:, None])
+        grad_weight(h[:-1].flatten(0, 1)[None], delta[1:].flatten(0, 1)[None], w)
+        grad_weight(h[len(h) - len(grad) :].flatten(0, 1)[None], grad.flatten(0, 1)[None], v, sums=c[:, None])
 
     def descend(self, optimizer: Optimizer, episodes: Episodes) -> Phases:
         self.loss += yield from self.gradient(episodes)

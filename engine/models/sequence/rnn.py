@@ -52,13 +52,13 @@ class RNN(Recurrent[RNNSettings]):
     def output(self, h: Tensor, last: int) -> Tensor:
         return (h[len(h) - last :] @ self.v).add_(self.c)
 
-    def backward(self, h: Tensor, slope: Tensor, extra: Tensor | None = None, gain: float = 1.0) -> Tensor:
+    def backward(self, h: Tensor, grad: Tensor, extra: Tensor | None = None, gain: float = 1.0) -> Tensor:
         """δ(t) = (1 - h(t)²) (∂E/∂z(t) Vᵀ + δ(t+1) Wᵀ): the gradient at each step's total input.
 
         It is linear in δ, so through many steps it dies away or explodes. `extra` adds to each ∂E/∂h(t).
         """
         delta = torch.zeros_like(h) if extra is None else extra
-        delta[len(h) - len(slope) :] += slope @ self.v.T
+        delta[len(h) - len(grad) :] += grad @ self.v.T
         later, back = None, (gain * self.w.T).contiguous()
         for now, steepness in zip(delta.unbind()[::-1], (1 - h * h).unbind()[::-1], strict=True):
             later = (now if later is None else now.addmm_(later, back)).mul_(steepness)
@@ -66,9 +66,9 @@ class RNN(Recurrent[RNNSettings]):
 
     def backpropagate(self, episodes: Episodes) -> Work[Tensor]:
         h = self.forward(episodes.inputs)
-        loss, slope = episodes.loss_and_slope(self.output(h, episodes.last))
+        loss, grad = episodes.loss_and_slope(self.output(h, episodes.last))
         yield "forward"
-        self.accumulate(episodes.inputs, h, slope, self.backward(h, slope))
+        self.accumulate(episodes.inputs, h, grad, self.backward(h, grad))
         yield "backward through time"
         return loss[None]
 
@@ -88,8 +88,8 @@ class RNN(Recurrent[RNNSettings]):
             for now, steep in zip(dh.unbind(), steepness.unbind(), strict=True):
                 earlier = (now if earlier is None else now.addmm_(earlier, self.w)).mul_(steep)
             read = slice(len(h) - episodes.last, None)
-            slope = episodes.curvature(z, dh[read] @ self.v + h[read] @ dv + dc)
-            self.accumulate(x, h, slope, self.backward(h, slope, dh.mul_(damping * structural)))
+            grad = episodes.curvature(z, dh[read] @ self.v + h[read] @ dv + dc)
+            self.accumulate(x, h, grad, self.backward(h, grad, dh.mul_(damping * structural)))
 
         return product
 

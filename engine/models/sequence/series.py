@@ -14,8 +14,8 @@ from torch import Tensor
 
 from reverie.engine.backend.feedback import Bounded
 from reverie.engine.caveats import Verdict
-from reverie.engine.data.dataset import Array, Part
-from reverie.engine.data.layouts.series import SeriesCoding, Stretch
+from reverie.engine.data.dataset import Array, Split
+from reverie.engine.data.layouts.series import SeriesEncoding, Stretch
 from reverie.engine.errors import InputError
 from reverie.engine.models.base import Figures, Showing, Work, finish
 from reverie.engine.models.batch import Batch, to_array, to_tensor
@@ -34,13 +34,13 @@ _BASELINES = {"persistence": "persistence", "seasonal_naive": "the seasonal naiv
 class Series(Stream):
     """At step t the model is given every column's value at t - 1, and the driving inputs at t."""
 
-    def __init__(self, model: SequenceModel[Any], coding: SeriesCoding) -> None:
+    def __init__(self, model: SequenceModel[Any], encoding: SeriesEncoding) -> None:
         super().__init__(model)
-        self.coding = coding
-        self.targets = coding.targets
-        self.adjustments = [coding.adjustments[place] for place in coding.targets]
-        self.inputs = coding.features
-        self.outputs = self.fed_back = coding.features - coding.drivers
+        self.coding = encoding
+        self.targets = encoding.targets
+        self.adjustments = [encoding.adjustments[place] for place in encoding.targets]
+        self.inputs = encoding.features
+        self.outputs = self.fed_back = encoding.features - encoding.drivers
         # The other columns are forecast only to be fed back, so together they count as much as a target.
         others = self.outputs - len(self.targets)
         importance = [1.0 if place in self.targets else 1 / others for place in range(self.outputs)]
@@ -52,7 +52,7 @@ class Series(Stream):
         self.scales = for_each_target([each.scale for each in self.adjustments])
         self.differenced = for_each_target([each.differenced for each in self.adjustments], torch.bool)
         self._logged = for_each_target([each.log for each in self.adjustments], torch.bool)
-        self._floors = for_each_target(np.where(coding.positive, np.negative(coding.centre), -np.inf).tolist())
+        self._floors = for_each_target(np.where(encoding.positive, np.negative(encoding.centre), -np.inf).tolist())
 
     def window(self, part: Batch, ends: Tensor, length: int, last: int) -> Episodes:
         assert part.known is not None
@@ -112,13 +112,13 @@ class Series(Stream):
         at = steps.clamp(min=0)
         return self.levels(part, at, (z[..., self.targets].double() - part.x[at][..., self.targets]) * self.scales)
 
-    def batch(self, part: Part) -> Batch:
+    def batch(self, part: Split) -> Batch:
         """The levels keep double precision, as they hold an answer's digits."""
         assert part.y is not None
         model = self.model
         return replace(Batch.of(part, model.device, model.dtype), y=to_tensor(part.y, model.device, torch.float64))
 
-    def outcome(self, given: Part) -> Outcome:
+    def outcome(self, given: Split) -> Outcome:
         """Each row's prediction from the rows before it in time. The first value has none."""
         assert isinstance(given, Stretch)
         part, places = self.batch(given), given.history.places
@@ -227,21 +227,21 @@ class Series(Stream):
         return episodes.totals(z) | {"squares": errors.square().where(scored > 0, 0).sum(), "targets": scored.sum()}
 
     def _forecast(self) -> View:
-        part, coding = self.shown, self.coding
+        part, encoding = self.shown, self.coding
         assert part.known is not None
         steps = min(max(5 * self._horizon(part), 60), 300, len(part) - self.first_scored(part))
         origin = len(part) - steps if part.weight is None else self.first_scored(part)
         strayed, at = finish(self.departures(part, torch.tensor([origin], device=part.x.device), steps))
         shown = slice(max(0, origin - max(steps // 3, 30)), origin + steps)
-        truth = coding.restore_target(to_array(_truth(part)[shown]))[:, 0]
+        truth = encoding.restore_target(to_array(_truth(part)[shown]))[:, 0]
         truth[~to_array(part.known[shown, 0])] = np.nan
         x, label = np.arange(shown.start, shown.stop) + 1.0, "step"
-        line = coding.timeline
+        line = encoding.timeline
         is_even = line.unit in ("number", "month") and not line.closures
         if is_even and not (part is self.model.data.get("test") and part.weight is None):
-            x, label = line.years(coding.first_tick + (x - 1) * line.step), line.name
-        free = coding.restore_target(to_array(self.levels(part, at, strayed)[:, 0]))[:, 0]
-        lines = (Line(coding.names[0], x, truth), Line("forecast", x[-steps:], free))
+            x, label = line.years(encoding.first_tick + (x - 1) * line.step), line.name
+        free = encoding.restore_target(to_array(self.levels(part, at, strayed)[:, 0]))[:, 0]
+        lines = (Line(encoding.names[0], x, truth), Line("forecast", x[-steps:], free))
         return Curve(lines, label, marks=((float(x[-steps]), "free run"),))
 
     def _by_horizon(self) -> View:

@@ -35,9 +35,9 @@ class SequenceSettings(ModelSettings):
         return Needs(target="optional", layout="series")
 
     def tailor(self, settings: Settings, data: Dataset) -> Mapping[str, Any]:
-        from reverie.engine.models.sequence import tailoring
+        from reverie.engine.models.sequence import auto_settings
 
-        return tailoring.suggest(settings, data)
+        return auto_settings.suggest(settings, data)
 
 
 @dataclass(frozen=True)

@@ -90,10 +90,10 @@ class DelayNet(Descending[DelayNetSettings]):
         else:
             taps = tapped(x, None, self.memory, episodes.last)[0].flatten(0, 1)[None]
         done = self.net.forward(taps)
-        loss, slope = episodes.loss_and_slope(done.output.view_as(episodes.targets))
+        loss, grad = episodes.loss_and_slope(done.output.view_as(episodes.targets))
         self.loss += loss
         yield "forward"
-        self.net.backward(done, slope.reshape_as(done.output))
+        self.net.backward(done, grad.reshape_as(done.output))
         yield "backward"
         self.optimizer.step()
         yield "update"

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from reverie.engine.backend.losses import add_slope
+from reverie.engine.backend.losses import add_loss_grad
 from reverie.engine.models.base import Figures, Showing, Work, finish
 from reverie.engine.models.batch import Batch
-from reverie.engine.models.sequence.tailoring import stride_of, window_ends
+from reverie.engine.models.sequence.auto_settings import stride_of, window_ends
 
 if TYPE_CHECKING:
     from reverie.engine.models.sequence.base import SequenceModel
@@ -58,14 +58,14 @@ class Episodes:
     def loss_and_slope(self, z: Tensor) -> tuple[Tensor, Tensor]:
         """With ∂loss/∂z, which for both losses is the output less the target."""
         if self.numbers is not None:
-            slope, loss = z.clone().flatten(0, 1)[None], z.new_zeros(1)
-            if add_slope("softmax", slope, self.numbers.reshape(1, -1), self.shares.reshape(1, -1), loss, (1, 1)):
-                return loss[0], slope.view_as(z)
+            grad, loss = z.clone().flatten(0, 1)[None], z.new_zeros(1)
+            if add_loss_grad("softmax", grad, self.numbers.reshape(1, -1), self.shares.reshape(1, -1), loss, (1, 1)):
+                return loss[0], grad.view_as(z)
             logs, wanted = z.log_softmax(-1), self.targets * self.shares
             return -logs.flatten().dot(wanted.flatten()), logs.exp().mul(self.shares).sub_(wanted)
         errors = z - self.targets
-        slope = errors * self.shares
-        return errors.flatten().dot(slope.flatten()) / 2, slope
+        grad = errors * self.shares
+        return errors.flatten().dot(grad.flatten()) / 2, grad
 
     def curvature(self, z: Tensor, dz: Tensor) -> Tensor:
         """∂²loss/∂z² times dz."""

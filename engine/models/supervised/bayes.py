@@ -36,14 +36,14 @@ class Posterior:
 class Bayesian(Predictor[S]):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        config, coding = self.config, self.coding
-        self.output = output_for(coding, "logistic" if len(coding.classes) == 2 else "auto")
-        self.population = Population(self.random, (coding.features, *config.hidden, self.output.units), config.neuron)
-        if config.noise and (coding.classes or coding.outputs > 1):
+        config, encoding = self.config, self.coding
+        self.output = output_for(encoding, "logistic" if len(encoding.classes) == 2 else "auto")
+        self.population = Population(self.random, (encoding.features, *config.hidden, self.output.units), config.neuron)
+        if config.noise and (encoding.classes or encoding.outputs > 1):
             raise InputError("model.noise is the deviation of a single real target. Leave it at 0 for this data.")
-        self.known_noise = (config.noise / float(coding.target_scale[0])) ** 2
+        self.known_noise = (config.noise / float(encoding.target_scale[0])) ** 2
         """The variance of the noise on a coded target, or 0 if it is to be inferred."""
-        self.infers_noise = not coding.classes and not config.noise
+        self.infers_noise = not encoding.classes and not config.noise
         self.prior = pack(
             {
                 key: self.zeros(1, *shape) + config.prior / math.sqrt(1 if is_bias(key) else shape[0])

@@ -99,18 +99,18 @@ class ConvNet:
             x, mask = dropped(self.random, dropout, x)
         return ConvPass(inputs, totals, winners, outputs, mask, self.dense.forward(x, dropout, noise, sample=sample))
 
-    def backward(self, done: ConvPass, slope: Tensor) -> None:
-        slope = self.dense.backward(done.dense, slope, to_input=True)
-        slope = slope if done.mask is None else slope.mul_(done.mask)
-        slope = slope.view(done.outputs[-1].permute(0, 2, 3, 1).shape).permute(0, 3, 1, 2)
+    def backward(self, done: ConvPass, grad: Tensor) -> None:
+        grad = self.dense.backward(done.dense, grad, to_input=True)
+        grad = grad if done.mask is None else grad.mul_(done.mask)
+        grad = grad.view(done.outputs[-1].permute(0, 2, 3, 1).shape).permute(0, 3, 1, 2)
         for layer, (kernel_gradient, bias_gradient) in reversed(
             [*enumerate(self._convolutions(self.parameters.gradient))]
         ):
-            slope, shared, summed = self._before_pooling(done, layer, self.neuron.backward(slope, done.outputs[layer]))
+            grad, shared, summed = self._before_pooling(done, layer, self.neuron.backward(grad, done.outputs[layer]))
             kernel_gradient.copy_(shared)
             bias_gradient.copy_(summed)
 
-    def _before_pooling(self, done: ConvPass, layer: int, slope: Tensor) -> tuple[Any, Tensor, Tensor]:
+    def _before_pooling(self, done: ConvPass, layer: int, grad: Tensor) -> tuple[Any, Tensor, Tensor]:
         """The slope at a layer's input, and the gradients of its kernel and its bias.
 
         A shared weight's gradient is the sum of its gradients at every place that it is used.
@@ -118,16 +118,16 @@ class ConvNet:
         x, z, kernel, pool = done.inputs[layer], done.totals[layer], self.kernels[layer][0], [self.config.pool] * 2
         winners = done.winners[layer]
         if z is None:
-            return through_winners(slope, cast(Tensor, winners), x, kernel, self.padding, layer > 0)
+            return through_winners(grad, cast(Tensor, winners), x, kernel, self.padding, layer > 0)
         if winners is None:
-            slopes = _aten.avg_pool2d_backward(slope, z, pool, pool, [0, 0], True, True, None)
+            grads = _aten.avg_pool2d_backward(grad, z, pool, pool, [0, 0], True, True, None)
         else:  # Only the most active unit in each pool learns.
-            slopes = _aten.max_pool2d_with_indices_backward(slope, z, pool, pool, [0, 0], [1, 1], True, winners)
+            grads = _aten.max_pool2d_with_indices_backward(grad, z, pool, pool, [0, 0], [1, 1], True, winners)
         shape = [1, 1], [self.padding] * 2, [1, 1], False, [0, 0], 1
         below, shared, _ = _aten.convolution_backward(
-            slopes, x, pixel_major(kernel), None, *shape, [layer > 0, True, False]
+            grads, x, pixel_major(kernel), None, *shape, [layer > 0, True, False]
         )
-        return below, shared, slope.sum((0, 2, 3))
+        return below, shared, grad.sum((0, 2, 3))
 
     def tangent(self, done: ConvPass, direction: Mapping[str, Tensor]) -> Tensor:
         dx = None

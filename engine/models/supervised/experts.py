@@ -12,7 +12,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from reverie.engine.data.dataset import Coding
+from reverie.engine.data.dataset import Encoding
 from reverie.engine.models.abilities import Prediction
 from reverie.engine.models.base import Showing
 from reverie.engine.models.batch import to_array
@@ -31,25 +31,25 @@ _LEAST_VARIANCE = 1e-3
 class Mixture(Output):
     """z holds the gate's logits, then each expert's units. For real targets, each expert's last unit sets its noise."""
 
-    def __init__(self, coding: Coding, expert: Output, count: int) -> None:
-        super().__init__(coding, expert.neuron)
+    def __init__(self, encoding: Encoding, expert: Output, count: int) -> None:
+        super().__init__(encoding, expert.neuron)
         self.expert, self.experts = expert, count
         self.kernel = "mixture" if expert.kernel == "softmax" else ""
         self.width = expert.units + (not self.classes)
         self.units = count * (1 + self.width)
 
-    def parts(self, z: Tensor) -> tuple[Tensor, Tensor]:
+    def splits(self, z: Tensor) -> tuple[Tensor, Tensor]:
         """The gate's [..., experts], and the experts' [..., experts, width]."""
         return z[..., : self.experts], z[..., self.experts :].unflatten(-1, (self.experts, self.width))
 
     def errors(self, z: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
-        log_p, log_joint, slopes = self._judge(z, target)
+        log_p, log_joint, grads = self._judge(z, target)
         h = log_joint.softmax(-1)  # Each expert's responsibility for the case.
-        return -log_joint.logsumexp(-1), torch.cat([log_p.exp() - h, (h[..., None] * slopes).flatten(-2)], -1)
+        return -log_joint.logsumexp(-1), torch.cat([log_p.exp() - h, (h[..., None] * grads).flatten(-2)], -1)
 
     def curvature(self, z: Tensor, target: Tensor, dz: Tensor) -> Tensor:
         """With the responsibilities held fixed, as in EM. That bounds the true curvature from above."""
-        (gate, own), (d_gate, d_own) = self.parts(z), self.parts(dz)
+        (gate, own), (d_gate, d_own) = self.splits(z), self.splits(dz)
         if self.classes:
             curved = self.expert.curvature(own, self._for_each(target), d_own)
         else:
@@ -61,22 +61,22 @@ class Mixture(Output):
 
     def answers(self, z: Tensor) -> Tensor:
         """Of each expert."""
-        return self.expert.answer(self.parts(z)[1][..., : self.expert.units])
+        return self.expert.answer(self.splits(z)[1][..., : self.expert.units])
 
     def answer(self, z: Tensor) -> Tensor:
-        return (self.parts(z)[0].softmax(-1)[..., None] * self.answers(z)).sum(-2)
+        return (self.splits(z)[0].softmax(-1)[..., None] * self.answers(z)).sum(-2)
 
     def _judge(self, z: Tensor, target: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """log p_i, then log p_i − E_i, then ∂E_i/∂z."""
-        gate, own = self.parts(z)
-        losses, slopes = self.expert.errors(own[..., : self.expert.units], self._for_each(target))
+        gate, own = self.splits(z)
+        losses, grads = self.expert.errors(own[..., : self.expert.units], self._for_each(target))
         if not self.classes:  # E_i is the negative log of a Gaussian's density.
             variance, half = _variance(own), self.expert.units / 2
             scaled = losses[..., None] / variance
-            slopes = torch.cat([slopes / variance, (half - scaled) * (1 - _LEAST_VARIANCE / variance)], -1)
+            grads = torch.cat([grads / variance, (half - scaled) * (1 - _LEAST_VARIANCE / variance)], -1)
             losses = (scaled + half * (2 * math.pi * variance).log())[..., 0]
         log_p = gate.log_softmax(-1)
-        return log_p, log_p - losses, slopes
+        return log_p, log_p - losses, grads
 
     def _for_each(self, target: Tensor) -> Tensor:
         return target[..., None].expand(*target.shape, self.experts) if self.classes else target[..., None, :]
@@ -117,8 +117,8 @@ class Panel:
         passes = [net.forward(x, dropout, noise) for net in self.nets]
         return PanelPass(passes, torch.cat([done.output for done in passes], -1))
 
-    def backward(self, done: PanelPass, slope: Tensor) -> None:
-        for net, own, part in zip(self.nets, done.passes, slope.split_with_sizes(self._widths, -1), strict=True):
+    def backward(self, done: PanelPass, grad: Tensor) -> None:
+        for net, own, part in zip(self.nets, done.passes, grad.split_with_sizes(self._widths, -1), strict=True):
             net.backward(own, part)
 
     def tangent(self, done: PanelPass, direction: Mapping[str, Tensor]) -> Tensor:

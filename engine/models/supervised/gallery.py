@@ -53,12 +53,12 @@ class Gallery:
 
     def cases(self) -> list[Showing]:
         """What it makes of held-out cases."""
-        coding = self._coding
-        offered = self._summary() if coding.features <= 2 or coding.picture else []
+        encoding = self._coding
+        offered = self._summary() if encoding.features <= 2 or encoding.picture else []
         offered.append(Showing("mistakes", self._mistakes, caption="The worst mistakes: the truth → the answer."))
-        if coding.picture and coding.classes:
+        if encoding.picture and encoding.classes:
             offered.append(Showing("answers", self._answers, caption="Held-out cases, each with its answer."))
-        if coding.features > 2 and not coding.picture:
+        if encoding.features > 2 and not encoding.picture:
             caption = "The answers over the plane in which the inputs vary most."
             offered.append(Showing("regions", self.regions, caption=caption))
         return offered

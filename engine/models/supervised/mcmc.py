@@ -41,11 +41,11 @@ class BayesMCMC(Bayesian[MCMCSettings]):
         chains, count = self.config.chains, self.population.count
         self.exact = not 0 < self.batch_size < self.rows
         """Whether each step sees every case, and so can be put to the Metropolis test."""
-        self.w, self.slope, self.scale, self._squares = (
+        self.w, self.grad, self.scale, self._squares = (
             self.keep(name, self.zeros(chains, count)) for name in ("weights", "slope", "scale", "squares")
         )
         self.error = self.keep("error", self.zeros(chains, 1, dtype=torch.float64))
-        """The error summed over the cases, which has the gradient `slope`. U holds it times `precision`."""
+        """The error summed over the cases, which has the gradient `grad`. U holds it times `precision`."""
         self.precision, self.step_size = (self.keep(name, self.zeros(chains, 1)) for name in ("precision", "step_size"))
         self.steps = self.keep("steps", self.zeros(1, dtype=torch.int64), within=COUNT)
         self.samples = Trail(self, "samples", self.config.samples, chains, count + 1)
@@ -81,12 +81,12 @@ class BayesMCMC(Bayesian[MCMCSettings]):
         steps = int(self.steps)
         if steps == 1:
             self._trial.copy_(self.w)
-            error, slope = yield from self._measure(batch)
+            error, grad = yield from self._measure(batch)
             self.error.copy_(error)
-            self.slope.copy_(slope)
+            self.grad.copy_(grad)
         if steps == 1 or self._progress < _SCALES_UNTIL:
             # Over the posterior, the mean square of ∂U/∂w is the mean curvature along that weight.
-            squares = self._force(self.w, self.slope).square_()
+            squares = self._force(self.w, self.grad).square_()
             self._squares.lerp_(squares, max(1 / steps, 0.02 if self.exact else 0.005))
             torch.rsqrt(self._squares + self._stiffness, out=self.scale)
         accepted = yield from self._move(batch)
@@ -96,7 +96,7 @@ class BayesMCMC(Bayesian[MCMCSettings]):
         if accepted is None and self._progress < _SCALES_UNTIL:
             # Scaled like this, a chain would take an age to come down from afar. So it starts with RMSprop's steps.
             rate = 0.02 * (1 - self._progress / _SCALES_UNTIL)
-            self.w.addcmul_(self._force(self.w, self.slope).mul_(self.scale), self.prior, value=-rate)
+            self.w.addcmul_(self._force(self.w, self.grad).mul_(self.scale), self.prior, value=-rate)
 
     def draw(self, batch: Batch) -> Phases:
         yield from self._move(batch)
@@ -129,26 +129,26 @@ class BayesMCMC(Bayesian[MCMCSettings]):
         # Trajectories of one length could keep coming back to where they began.
         step = self.scale * (self.step_size * (0.7 + 0.6 * luck[0]) if leaps > 1 else self.step_size)
         before = self._energy(w, p, self.error)
-        p.addcmul_(step, self._force(w, self.slope), value=-0.5)
+        p.addcmul_(step, self._force(w, self.grad), value=-0.5)
         for leap in range(1, leaps + 1):
             w.addcmul_(step, p)
-            error, slope = yield from self._measure(batch)
-            p.addcmul_(step, self._force(w, slope), value=-1 if leap < leaps else -0.5)
+            error, grad = yield from self._measure(batch)
+            p.addcmul_(step, self._force(w, grad), value=-1 if leap < leaps else -0.5)
         # A trajectory that blew up has no energy, and must never be accepted.
-        chance = (before - self._energy(w, p, error)).nan_to_num_(-math.inf).clamp_(max=0).exp_().to(self.dtype)
-        accept = luck[1] < chance
-        for kept, proposed in ((self.w, w), (self.slope, slope), (self.error, error)):
+        probability = (before - self._energy(w, p, error)).nan_to_num_(-math.inf).clamp_(max=0).exp_().to(self.dtype)
+        accept = luck[1] < probability
+        for kept, proposed in ((self.w, w), (self.grad, grad), (self.error, error)):
             torch.where(accept, proposed, kept, out=kept)
         yield "accept or reject"
-        return chance
+        return probability
 
     def _langevin(self, batch: Batch) -> Work[None]:
         """Δw = −½ ε² ∂U/∂w + ε × noise, with the gradient estimated from a mini-batch (Welling and Teh 2011)."""
         step = self.scale * self.step_size
-        self.w.addcmul_(step, self.random.around(self._force(self.w, self.slope).mul_(step).mul_(-0.5)))
+        self.w.addcmul_(step, self.random.around(self._force(self.w, self.grad).mul_(step).mul_(-0.5)))
         self._trial.copy_(self.w)
-        error, slope = yield from self._measure(batch)
-        self.slope.copy_(slope)
+        error, grad = yield from self._measure(batch)
+        self.grad.copy_(grad)
         self.error.lerp_(error, max(batch.x.shape[1] / self.rows, 0.02))  # One batch alone would misjudge the noise.
 
     def _error_and_slope(self, batch: Batch) -> Work[tuple[Tensor, Tensor]]:
@@ -160,16 +160,16 @@ class BayesMCMC(Bayesian[MCMCSettings]):
             cases = cases.map(lambda part: part.expand(chains, *part.shape))
             earlier = self._gradient.clone() if start else None
             done = self._nets.forward(cases.x)
-            slope = self.output.mean_slope(done.output, cases.target, cases.weight, error, (self.rows, rows))
-            self._nets.backward(done, slope)
+            grad = self.output.mean_slope(done.output, cases.target, cases.weight, error, (self.rows, rows))
+            self._nets.backward(done, grad)
             if earlier is not None:
                 self._gradient += earlier
             yield "gradient"
         return error[:, None], self._gradient
 
-    def _force(self, w: Tensor, slope: Tensor) -> Tensor:
+    def _force(self, w: Tensor, grad: Tensor) -> Tensor:
         """∂U/∂w"""
-        return (self.precision * slope).addcmul_(self._stiffness, w)
+        return (self.precision * grad).addcmul_(self._stiffness, w)
 
     def _energy(self, w: Tensor, p: Tensor, error: Tensor) -> Tensor:
         squares = (p * p).addcmul_(self._stiffness * w, w).sum(1, keepdim=True, dtype=torch.float64)

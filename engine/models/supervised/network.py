@@ -40,7 +40,7 @@ class Net(Protocol):
 
     def start(self) -> None: ...
     def forward(self, x: Tensor, dropout: Tensor | None = None, noise: Tensor | None = None) -> Any: ...
-    def backward(self, done: Any, slope: Tensor) -> object: ...
+    def backward(self, done: Any, grad: Tensor) -> object: ...
     def tangent(self, done: Any, direction: Mapping[str, Tensor]) -> Tensor: ...
     def __call__(self, x: Tensor) -> Tensor: ...
 
@@ -110,8 +110,8 @@ class Network(Predictor[S]):
         """The input as the net sees it while learning."""
         if (deviation := self.noise("input_noise")) is not None:
             x = jittered(self.random, deviation, x)
-        if (chance := self.noise("input_dropout")) is not None:
-            x = dropped(self.random, chance, x)[0]
+        if (probability := self.noise("input_dropout")) is not None:
+            x = dropped(self.random, probability, x)[0]
         return x
 
     def _gradient(self, batch: Batch, total: Tensor | None = None) -> Work[Tensor]:
@@ -128,9 +128,9 @@ class Network(Predictor[S]):
             gradient.copy_(so_far)
             return total
         done = self.net.forward(self.disturb(batch.x), self.noise("dropout"), self.noise("activity_noise"))
-        slope = self.output.mean_slope(done.output, batch.target, self._weights_of(batch), total)
+        grad = self.output.mean_slope(done.output, batch.target, self._weights_of(batch), total)
         yield "forward"
-        self.net.backward(done, slope)
+        self.net.backward(done, grad)
         yield "backward"
         return total
 

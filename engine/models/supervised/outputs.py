@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid, softplus
 
-from reverie.engine.backend.losses import add_slope
-from reverie.engine.data.dataset import Coding
+from reverie.engine.backend.losses import add_loss_grad
+from reverie.engine.data.dataset import Encoding
 from reverie.engine.models.dense import NEURONS
 
 
@@ -19,9 +19,9 @@ class Output(ABC):
     """The compiled form of its loss and slope, if there is one."""
     experts = 0
 
-    def __init__(self, coding: Coding, neuron: str) -> None:
-        self.classes, self.neuron = len(coding.classes), neuron
-        self.units = 1 if self.classes == 2 and neuron == "logistic" else coding.outputs
+    def __init__(self, encoding: Encoding, neuron: str) -> None:
+        self.classes, self.neuron = len(encoding.classes), neuron
+        self.units = 1 if self.classes == 2 and neuron == "logistic" else encoding.outputs
         """Between two classes, one logistic unit decides."""
 
     @abstractmethod
@@ -40,13 +40,13 @@ class Output(ABC):
         Given a fraction as `scale`, that multiplies the sum over the rows, in place of one over their number.
         """
         over, under = scale = scale or (1, z.shape[1])
-        if add_slope(self.kernel, z, target, weight, total, scale, self.experts):
+        if add_loss_grad(self.kernel, z, target, weight, total, scale, self.experts):
             return z
-        losses, slope = self.errors(z, target)
+        losses, grad = self.errors(z, target)
         if weight is not None:
-            losses, slope = losses * weight, slope.mul_(weight[..., None])
+            losses, grad = losses * weight, grad.mul_(weight[..., None])
         total.add_(losses.sum(1, dtype=total.dtype), alpha=over / under)
-        return slope.mul_(over / under)
+        return grad.mul_(over / under)
 
     def answer(self, z: Tensor) -> Tensor:
         """Real values, or class probabilities that add up to 1."""
@@ -70,8 +70,8 @@ class Output(ABC):
 class SquaredError(Output):
     """E = ½ Σ (y − t)², with y = f(z)."""
 
-    def __init__(self, coding: Coding, neuron: str) -> None:
-        super().__init__(coding, neuron)
+    def __init__(self, encoding: Encoding, neuron: str) -> None:
+        super().__init__(encoding, neuron)
         self.kernel = "squared" if neuron == "linear" else ""
 
     def errors(self, z: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
@@ -115,10 +115,10 @@ class SoftmaxCrossEntropy(Output):
         return NEURONS["softmax"].backward(dz, z.softmax(-1))
 
 
-def output_for(coding: Coding, neuron: str = "auto", loss: str = "auto") -> Output:
+def output_for(encoding: Encoding, neuron: str = "auto", loss: str = "auto") -> Output:
     """Left to "auto", each takes what goes naturally with the other and with the target."""
     if neuron == "auto":
-        neuron = "softmax" if coding.classes else "linear"
+        neuron = "softmax" if encoding.classes else "linear"
     if loss == "squared" or neuron == "linear":
-        return SquaredError(coding, neuron)
-    return (SoftmaxCrossEntropy if neuron == "softmax" else LogisticCrossEntropy)(coding, neuron)
+        return SquaredError(encoding, neuron)
+    return (SoftmaxCrossEntropy if neuron == "softmax" else LogisticCrossEntropy)(encoding, neuron)

@@ -89,9 +89,9 @@ class NetworkSettings(ModelSettings):
             )
 
     def tailor(self, settings: Settings, data: Dataset) -> Mapping[str, Any]:
-        from reverie.engine.models.supervised import tailoring
+        from reverie.engine.models.supervised import auto_settings
 
-        return tailoring.for_dense(settings, data)
+        return auto_settings.for_dense(settings, data)
 
 
 @dataclass(frozen=True)
@@ -137,9 +137,9 @@ class CNNSettings(NetworkSettings):
             raise InputError("A cnn's hidden neurons each act alone, so model.neuron cannot be softmax.")
 
     def tailor(self, settings: Settings, data: Dataset) -> Mapping[str, Any]:
-        from reverie.engine.models.supervised import tailoring
+        from reverie.engine.models.supervised import auto_settings
 
-        return tailoring.for_convolution(settings, data)
+        return auto_settings.for_convolution(settings, data)
 
 
 @dataclass(frozen=True)
@@ -156,9 +156,9 @@ class ExpertsSettings(NetworkSettings):
         return bool(self.hidden or self.gate_hidden)
 
     def tailor(self, settings: Settings, data: Dataset) -> Mapping[str, Any]:
-        from reverie.engine.models.supervised import tailoring
+        from reverie.engine.models.supervised import auto_settings
 
-        return tailoring.for_experts(settings, data)
+        return auto_settings.for_experts(settings, data)
 
 
 @dataclass(frozen=True)
@@ -192,10 +192,10 @@ class PerceptronSettings(ModelSettings):
             raise InputError("model.detectors counts random features, so it needs model.features=random.")
 
     def tailor(self, settings: Settings, data: Dataset) -> Mapping[str, Any]:
-        rows, width = len(data.train), self.width(data.coding.features)
+        rows, width = len(data.train), self.width(data.encoding.features)
         # A few cases are there to be watched one by one. Many go in batches that fit the cache.
         batch = -(-rows // 250) if rows <= 2000 else min(-(-rows // 4), max(2**18 // width, 16))
-        epochs = min(max(5 * 10**9 // (rows * width * data.coding.outputs), 1), 30)
+        epochs = min(max(5 * 10**9 // (rows * width * data.encoding.outputs), 1), 30)
         return {"train.batch_size": batch, "train.epochs": epochs}
 
 
@@ -215,11 +215,11 @@ class BoostingSettings(ModelSettings):
         return Needs(target="required")
 
     def tailor(self, settings: Settings, data: Dataset) -> Mapping[str, Any]:
-        coding = data.coding
+        encoding = data.encoding
         return {
-            "model.hidden": (min(max(6, 2 * coding.outputs, 2 * round(coding.features**0.5)), 64),),
-            "train.learning_rate": 0.2 if coding.features <= 2 else 0.02,
-            "train.epochs": 150 if coding.features <= 2 else 60,
+            "model.hidden": (min(max(6, 2 * encoding.outputs, 2 * round(encoding.features**0.5)), 64),),
+            "train.learning_rate": 0.2 if encoding.features <= 2 else 0.02,
+            "train.epochs": 150 if encoding.features <= 2 else 60,
         }
 
 
@@ -258,9 +258,9 @@ class GridSettings(BayesSettings):
 
     def tailor(self, settings: Settings, data: Dataset) -> Mapping[str, Any]:
         """Six weights have nine values each. Fewer weights get a finer grid with about as many points."""
-        coding = data.coding
-        hidden = self.hidden if "model.hidden" not in settings.auto else (2,) if coding.features == 1 else ()
-        sizes = (coding.features, *hidden, 1 if len(coding.classes) == 2 else coding.outputs)
+        encoding = data.encoding
+        hidden = self.hidden if "model.hidden" not in settings.auto else (2,) if encoding.features == 1 else ()
+        sizes = (encoding.features, *hidden, 1 if len(encoding.classes) == 2 else encoding.outputs)
         weights = sum((inputs + 1) * units for inputs, units in pairwise(sizes)) - (sizes[-1] if hidden else 0)
         finest = min(9**6, 5e8 / len(data.train)) ** (1 / weights)
         return {"model.hidden": hidden, "model.values": min(max(int(finest - 1) | 1, 9), 201)}
@@ -294,9 +294,9 @@ class MCMCSettings(BayesSettings):
             raise InputError("A Langevin step uses one gradient: model.leapfrog_steps is for hamiltonian.")
 
     def tailor(self, settings: Settings, data: Dataset) -> Mapping[str, Any]:
-        from reverie.engine.models.supervised import tailoring
+        from reverie.engine.models.supervised import auto_settings
 
-        return tailoring.for_sampling(settings, data)
+        return auto_settings.for_sampling(settings, data)
 
 
 @dataclass(frozen=True)

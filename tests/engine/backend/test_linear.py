@@ -4,8 +4,8 @@ from torch.nn import functional as F
 
 from reverie.engine.backend import devices
 from reverie.engine.backend.cpu import gemm
-from reverie.engine.backend.linear import correlate, multiply, propagate
-from reverie.engine.backend.losses import add_slope
+from reverie.engine.backend.linear import grad_input, grad_weight, linear
+from reverie.engine.backend.losses import add_loss_grad
 from reverie.engine.backend.regularisers import clip_length, limit_norms, thinned
 from reverie.engine.models.dense import NEURONS
 
@@ -32,13 +32,15 @@ def test_products_match_torch(normal, zeros_below, replicas, rows, inputs, units
     monkeypatch.setattr(gemm, "product", lambda *arguments: calls.append(kernel(*arguments)))
     x, y = (F.threshold(normal(replicas, rows, size), zeros_below, 0) for size in (inputs, units))
     weights, bias, mask = normal(replicas, inputs, units), normal(replicas, 1, units), normal(*x.shape)
-    close(multiply(x, weights, bias), x @ weights + bias)
-    close(multiply(x[:1].expand_as(x), weights.mT.contiguous().mT), x[:1] @ weights)
-    close(propagate(y, weights, None, x, mask), y @ weights.mT * mask)
+    close(linear(x, weights, bias), x @ weights + bias)
+    close(linear(x[:1].expand_as(x), weights.mT.contiguous().mT), x[:1] @ weights)
+    close(grad_input(y, weights, None, x, mask), y @ weights.mT * mask)
     out, sums, factors = torch.full_like(weights, torch.nan), torch.full_like(bias, torch.nan), normal(replicas, 2)
-    close(correlate(x, y, out, sums=sums), x.mT @ y)
+    close(grad_weight(x, y, out, sums=sums), x.mT @ y)
     close(sums, y.sum(1, keepdim=True))
-    close(correlate(x, y, weights.clone(), factors), factors[:, :1, None] * weights + factors[:, 1:, None] * (x.mT @ y))
+    close(
+        grad_weight(x, y, weights.clone(), factors), factors[:, :1, None] * weights + factors[:, 1:, None] * (x.mT @ y)
+    )
     assert len(calls) >= (5 if units > 1 else 3)
 
 
@@ -50,14 +52,14 @@ def test_neurons_keep_their_precision_from_tiny_inputs_to_huge_ones(name):
         NEURONS[name],
         torch.ones(1, 1, 1),
     )
-    y = multiply(z, one, None, neuron)
+    y = linear(z, one, None, neuron)
     torch.testing.assert_close(y, neuron.activate(z.clone()), atol=1e-17, rtol=1e-6, equal_nan=True)
-    torch.testing.assert_close(propagate(z, one, neuron, y, None)[:, :-1], neuron.backward(z, y)[:, :-1])
+    torch.testing.assert_close(grad_input(z, one, neuron, y, None)[:, :-1], neuron.backward(z, y)[:, :-1])
 
 
 def test_shapes_that_do_not_fit_never_reach_the_kernel():
     with pytest.raises(RuntimeError):
-        multiply(torch.zeros(1, 4, 500), torch.zeros(1, 400, 64))
+        linear(torch.zeros(1, 4, 500), torch.zeros(1, 400, 64))
 
 
 @pytest.mark.parametrize("units", [1, 17, 300])
@@ -71,16 +73,16 @@ def test_losses_match_autograd(normal, loss, units):
         target = normal(*z.shape).sigmoid()
         each = F.binary_cross_entropy_with_logits(z, target, reduction="none")
         losses = (each if loss == "logistic" else (z - target).square() / 2).sum(2)
-    mean, slope = (losses * weight).mean(1), z.detach().clone()
-    assert add_slope(loss, slope, target, weight, total, (1, 40))
+    mean, grad = (losses * weight).mean(1), z.detach().clone()
+    assert add_loss_grad(loss, grad, target, weight, total, (1, 40))
     torch.testing.assert_close(total, 1 + mean)
-    torch.testing.assert_close(slope, torch.autograd.grad(mean.sum(), z)[0])
+    torch.testing.assert_close(grad, torch.autograd.grad(mean.sum(), z)[0])
 
 
 def test_regularisers_match_their_formulas(normal):
-    x, uniform, chance = normal(2, 301, 203), normal(2, 301, 203).sigmoid(), torch.tensor([0, 0.4]).view(2, 1, 1)
-    mask = (uniform >= chance) / (1 - chance)
-    close(thinned(x, uniform, chance), (x * mask, mask))
+    x, uniform, probability = normal(2, 301, 203), normal(2, 301, 203).sigmoid(), torch.tensor([0, 0.4]).view(2, 1, 1)
+    mask = (uniform >= probability) / (1 - probability)
+    close(thinned(x, uniform, probability), (x * mask, mask))
     limit_norms(limited := x.clone(), 17.0)
     close(limited, x * (17 / x.norm(dim=1, keepdim=True)).clamp(max=1))
     clip_length(clipped := x.flatten()[:96_000].clone(), 200.0)

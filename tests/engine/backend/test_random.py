@@ -16,11 +16,11 @@ def stream(*seeds, compiled=True, dtype=torch.float32):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_the_kernel_and_the_tensor_form_draw_the_same_bits(dtype):
     kernel, tensors = stream(1, 2, dtype=dtype), stream(1, 2, compiled=False, dtype=dtype)
-    chances = torch.linspace(0, 1, 2 * 35, dtype=dtype).view(2, 5, 7).mT
+    probabilities = torch.linspace(0, 1, 2 * 35, dtype=dtype).view(2, 5, 7).mT
     for _ in range(3):
         assert torch.equal(kernel.uniform(2, 999), tensors.uniform(2, 999))
         assert torch.equal(kernel.uniform(2, 20_001), tensors.uniform(2, 20_001))
-        assert torch.equal(kernel.bernoulli(chances), tensors.bernoulli(chances))
+        assert torch.equal(kernel.bernoulli(probabilities), tensors.bernoulli(probabilities))
 
 
 def test_noise_around_a_mean_is_the_normal_draw():

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from reverie.engine.backend.cpu.replay import Tape
-from reverie.engine.backend.linear import multiply
+from reverie.engine.backend.linear import linear
 
 
 @pytest.mark.parametrize("reads_back", [False, True])
@@ -12,11 +12,11 @@ def test_a_tape_does_what_the_step_would(reads_back):
 
         def step(x, nothing):
             ran.append(nothing)
-            z = multiply(x, w)
+            z = linear(x, w)
             yield "product"
             top, where = (1 - z).max(1)
             z[:, 0] = top + where + ~(top > 0)
-            w.add_(multiply(z.mT.contiguous(), x).tanh(), alpha=x[0, 0, 0].item() if reads_back else 0.1)
+            w.add_(linear(z.mT.contiguous(), x).tanh(), alpha=x[0, 0, 0].item() if reads_back else 0.1)
             w[:, 1] *= 0.9
             yield "update"
 

@@ -40,7 +40,7 @@ def test_objects_and_their_kept_files_agree(source, tmp_path):
     assert direct.fingerprint == kept.fingerprint
     for dataset in (direct, kept):
         np.testing.assert_allclose(dataset.train.x, (X - X.mean(0)) / X.std(0), atol=1e-6)
-        assert (dataset.train.y.tolist(), dataset.coding.classes) == (Y.tolist(), (0, 1, 2))
+        assert (dataset.train.y.tolist(), dataset.encoding.classes) == (Y.tolist(), (0, 1, 2))
 
 
 def test_pickles_are_refused(tmp_path):
@@ -105,10 +105,10 @@ def test_a_folder_of_pictures(tmp_path):
         Image.new("RGB", size, (shade,) * 3).save(tmp_path / name)
     (tmp_path / "cat/._1.png").write_text("macOS litter")
     dataset = whole(tmp_path, Needs(target="classes"))
-    assert (dataset.coding.picture, dataset.coding.classes) == ((4, 6), ("cat", "dog"))
+    assert (dataset.encoding.picture, dataset.encoding.classes) == ((4, 6), ("cat", "dog"))
     np.testing.assert_allclose(dataset.train.x.mean(axis=1), [0.2, 0, 1], atol=1e-6)
-    assert dataset.coding.apply(tmp_path).keys["file"].tolist() == ["cat/1.png", "cat/2.JPG", "dog/1.png"]
-    assert dataset.coding.apply(tmp_path / "dog/1.png").x.tolist() == [[1] * 24]
+    assert dataset.encoding.apply(tmp_path).keys["file"].tolist() == ["cat/1.png", "cat/2.JPG", "dog/1.png"]
+    assert dataset.encoding.apply(tmp_path / "dog/1.png").x.tolist() == [[1] * 24]
     (tmp_path / "dog/2.png").write_text("not a picture")
     with pytest.raises(InputError, match=r"2\.png"):
         read(tmp_path)
@@ -117,7 +117,7 @@ def test_a_folder_of_pictures(tmp_path):
 def test_aligned_fasta(tmp_path):
     (tmp_path / "a.fasta").write_text(">one\r\nAC\r\n-G\r\n\r\n>two x\r\nac.t\r\n")
     dataset = whole(tmp_path / "a.fasta", Needs(("bits", "states")))
-    assert ["".join(row) for row in dataset.coding.restore_inputs(dataset.train.x)] == ["AC-G", "AC-T"]
+    assert ["".join(row) for row in dataset.encoding.restore_inputs(dataset.train.x)] == ["AC-G", "AC-T"]
     (tmp_path / "a.fasta").write_text(">one\nACG\n>two\nAC\n")
     with pytest.raises(InputError, match="not aligned: 'two' has 2"):
         read(tmp_path / "a.fasta")

@@ -68,9 +68,9 @@ def test_the_readers_agree(tmp_path, lower_thresholds, monkeypatch, form):
     def result():
         settings = DataSettings(str(path), normalize="none", missing=("none",))
         dataset = prepare(settings, Needs(target="optional"), dtype="float64")
-        part = dataset.coding.apply(path)
+        part = dataset.encoding.apply(path)
         keys = {name: column.tolist() for name, column in part.keys.items()}
-        return dataset.coding.columns, part.x.tolist(), keys, read(path).lines.tolist()
+        return dataset.encoding.columns, part.x.tolist(), keys, read(path).lines.tolist()
 
     with monkeypatch.context() as patch:
         patch.setattr(delimited, "read_bulk", lambda *_: None)

@@ -7,7 +7,7 @@ from PIL import Image
 
 from reverie.engine.api import train
 from reverie.engine.caveats import caveats_in
-from reverie.engine.data import describe, dump_coding, prepare, restore_coding
+from reverie.engine.data import describe, dump_encoding, prepare, restore_encoding
 from reverie.engine.data.wild import wild_cells
 from reverie.engine.data.write import write
 from reverie.engine.errors import InputError
@@ -24,8 +24,8 @@ def prepared(source, needs=SUPERVISED, stored=None, **settings):
     return prepare(DataSettings(**settings), needs, source=source, stored=stored)
 
 
-def stored(coding):
-    return restore_coding(*dump_coding(coding))
+def stored(encoding):
+    return restore_encoding(*dump_encoding(encoding))
 
 
 def saved(folder, columns, name="data.csv"):
@@ -48,17 +48,17 @@ def with_labels(labels, name="y"):
 @pytest.mark.parametrize("split", ["train", "validation", "test"])
 def test_a_wild_cell_is_named_and_reaches_no_split(tmp_path, column, split):
     table = houses()
-    row = prepared(table).parts()[split].index[0]
+    row = prepared(table).splits()[split].index[0]
     table[column][row] = 999999
     path = saved(tmp_path, table)
     dataset = prepared(path)
     (caveat,) = (note for note in caveats_in(dataset.notes) if "999999" in note)
     assert f"line {row + 2}, column {column!r}" in caveat and "left out" in caveat
     assert caveat in describe(DataSettings(str(path))).notes
-    for name, part in dataset.parts().items():
+    for name, part in dataset.splits().items():
         assert row not in part.index
         assert max(np.abs(part.x).max(), np.abs(part.y).max()) < 3
-        np.testing.assert_array_equal(prepared(path, stored=stored(dataset.coding)).parts()[name].x, part.x)
+        np.testing.assert_array_equal(prepared(path, stored=stored(dataset.encoding)).splits()[name].x, part.x)
     assert prepared(path, wild="keep").rows == ROWS
 
 
@@ -68,7 +68,7 @@ def test_a_wild_cell_does_not_change_the_coding_of_an_array(levels, codings):
     clean = prepared(np.delete(x, 7, axis=0), Needs(codings))
     x[7, 2] = 999999
     dataset = prepared(x, Needs(codings))
-    assert dataset.coding.inputs == codings[0]
+    assert dataset.encoding.inputs == codings[0]
     np.testing.assert_array_equal(dataset.train.x, clean.train.x)
     assert "row 8, column 3" in dataset.notes[0] and x[7, 2] == 999999
 
@@ -84,8 +84,8 @@ def test_a_wild_date_pixel_or_rating_is_left_out():
     assert prepared(pictures, Needs()).train.x.mean() == pytest.approx(0.5, abs=0.05)
     ratings = {"user": np.arange(ROWS) // 10, "item": np.arange(ROWS) % 10, "rating": rng.integers(1, 6, ROWS)}
     ratings["rating"][0] = 55
-    coding = prepared(ratings, RATINGS).coding
-    assert coding.restore_target(np.array(coding.ends)).round(3).tolist() == [1, 5]
+    encoding = prepared(ratings, RATINGS).encoding
+    assert encoding.restore_target(np.array(encoding.ends)).round(3).tolist() == [1, 5]
 
 
 def test_heavy_tails_counts_and_rare_flags_are_not_wild():
@@ -112,7 +112,7 @@ def test_a_missing_code_can_be_given_for_one_column():
     with pytest.raises(InputError, match=r"100 times .* --set data\.missing=days:999\."):
         prepared(table)
     for source, code in ((table, "Days:999"), ((np.column_stack([days, table["price"]]), table["y"]), "1:999")):
-        known = prepared(source, missing=(code,)).coding.apply(source).known
+        known = prepared(source, missing=(code,)).encoding.apply(source).known
         assert sorted((~known).sum(axis=0)) == [0, 0, 100]
     with pytest.raises(InputError, match="no such column"):
         prepared(table, missing=("dais:999",))
@@ -135,20 +135,20 @@ def test_short_labels_keep_their_case_and_longer_ones_merge(labels, case, count,
     table = with_labels(labels)
     for source in (table, (table["area"], np.array(table["y"]))):
         dataset = prepared(source, case=case)
-        assert len(dataset.coding.classes) == count
+        assert len(dataset.encoding.classes) == count
         assert any(reported in note for note in dataset.notes)
-    coding = stored(prepared(with_labels(labels, "kind"), case=case).coding)
-    together = coding.apply({"area": [99] * len(labels), "kind": labels}).x
+    encoding = stored(prepared(with_labels(labels, "kind"), case=case).encoding)
+    together = encoding.apply({"area": [99] * len(labels), "kind": labels}).x
     assert len(np.unique(together, axis=0)) == count
     for label, row in zip(labels, together, strict=True):
-        np.testing.assert_array_equal(coding.apply({"area": [99], "kind": [label]}).x[0], row)
+        np.testing.assert_array_equal(encoding.apply({"area": [99], "kind": [label]}).x[0], row)
 
 
 def test_sequences_keep_the_case_of_their_labels_and_take_a_code_for_one_column():
     x = np.random.default_rng(0).integers(0, 3, (40, 5, 2))
     dataset = prepared((x, np.array(["A", "a"] * 20)), Needs(layout="series"), missing=("2:0",))
-    assert stored(dataset.coding).classes == ("A", "a")
-    assert dataset.coding.numbers.low == [0, 1]
+    assert stored(dataset.encoding).classes == ("A", "a")
+    assert dataset.encoding.numbers.low == [0, 1]
 
 
 def test_a_class_weight_goes_to_the_label_in_its_own_case(tmp_path):
@@ -159,26 +159,26 @@ def test_a_class_weight_goes_to_the_label_in_its_own_case(tmp_path):
 
 def test_ids_and_folder_names_are_never_folded(tmp_path):
     ratings = {"user": ["anna", "Anna"] * 20, "item": [f"i{row // 2}" for row in range(38)] + ["I0", "I0"]}
-    coding = stored(prepared(ratings | {"rating": np.arange(40) % 5 + 1}, RATINGS, case="merge").coding)
-    assert [len(names) for names in coding.names] == [2, 20]
-    assert coding.apply({"user": ["ANNA"], "item": ["i0"]}).x[0, 0] == 2
+    encoding = stored(prepared(ratings | {"rating": np.arange(40) % 5 + 1}, RATINGS, case="merge").encoding)
+    assert [len(names) for names in encoding.names] == [2, 20]
+    assert encoding.apply({"user": ["ANNA"], "item": ["i0"]}).x[0, 0] == 2
     if (tmp_path.parent / tmp_path.name.upper()).exists():
         pytest.skip("This file system ignores case.")
     for shade in range(12):
         folder = tmp_path / ("Polish", "polish")[shade % 2]
         folder.mkdir(exist_ok=True)
         Image.new("L", (4, 4), 20 * shade).save(folder / f"{shade}.png")
-    assert prepared(tmp_path).coding.classes == ("Polish", "polish")
+    assert prepared(tmp_path).encoding.classes == ("Polish", "polish")
 
 
 @pytest.mark.parametrize("labels", [["A", "a", "B", "B"], list("AaBbCcDdEe")])
 def test_a_coding_of_format_1_reads_case_as_it_did(labels):
     table = with_labels(labels)
     dataset = prepared(table, case="merge" if len(labels) == 4 else "keep")
-    facts, arrays = dump_coding(dataset.coding)
+    facts, arrays = dump_encoding(dataset.encoding)
     for column in facts["coding"]["table"]["columns"]:
         del column["case"]
-    again = prepared(table, stored=restore_coding(facts, arrays))
+    again = prepared(table, stored=restore_encoding(facts, arrays))
     np.testing.assert_array_equal(again.test.index, dataset.test.index)
     np.testing.assert_array_equal(again.test.y, dataset.test.y)
 
@@ -196,9 +196,9 @@ def test_a_coding_of_format_1_reads_case_as_it_did(labels):
     ],
 )
 def test_na_is_a_label_among_codes_like_it(tmp_path, labels, missing, is_label):
-    coding = stored(prepared(saved(tmp_path, with_labels([*labels, "NA"])), missing=missing).coding)
-    assert ("NA" in coding.classes) == is_label
-    assert (coding.apply(saved(tmp_path, {"area": [99], "y": ["NA"]}, "new.csv")).y[0] >= 0) == is_label
+    encoding = stored(prepared(saved(tmp_path, with_labels([*labels, "NA"])), missing=missing).encoding)
+    assert ("NA" in encoding.classes) == is_label
+    assert (encoding.apply(saved(tmp_path, {"area": [99], "y": ["NA"]}, "new.csv")).y[0] >= 0) == is_label
 
 
 @pytest.mark.parametrize("suffix", [".csv", ".npy", ".txt"])
@@ -209,25 +209,25 @@ def test_a_table_of_results_reads_back(tmp_path, labels, suffix):
     table = with_labels(labels, "=kind")
     for source in (table, {"=kind": table["=kind"]}):
         dataset = prepared(source, Needs())
-        answer = as_inputs(dataset.train.x, dataset.coding)
+        answer = as_inputs(dataset.train.x, dataset.encoding)
         write(path := tmp_path / f"out{suffix}", answer.values, answer.columns)
-        np.testing.assert_allclose(dataset.coding.apply(path).x, dataset.train.x, atol=1e-5)
+        np.testing.assert_allclose(dataset.encoding.apply(path).x, dataset.train.x, atol=1e-5)
 
 
 @pytest.mark.parametrize("suffix", [".csv", ".npy", ".txt"])
 @pytest.mark.parametrize("states", [list("ACG-"), [True, False]])
 def test_an_array_of_results_reads_back(tmp_path, states, suffix):
     dataset = prepared(np.random.default_rng(0).choice(states, (ROWS, 8)), DISCRETE)
-    write(path := tmp_path / f"out{suffix}", as_inputs(dataset.train.x, dataset.coding).values)
-    np.testing.assert_array_equal(dataset.coding.apply(path).x, dataset.train.x)
+    write(path := tmp_path / f"out{suffix}", as_inputs(dataset.train.x, dataset.encoding).values)
+    np.testing.assert_array_equal(dataset.encoding.apply(path).x, dataset.train.x)
 
 
 def test_new_values_are_counted_by_column():
     table = with_labels(["Basic", "Premium"], "plan")
-    coding = stored(prepared(table).coding)
-    assert not coding.apply(table).notes
+    encoding = stored(prepared(table).encoding)
+    assert not encoding.apply(table).notes
     new = {"plan": ["B", "P", "S"], "area": [np.nan, 100, 5000], "y": [1e6, 300, 300]}
-    unseen, empty, far = caveats_in(coding.apply(new).notes)
+    unseen, empty, far = caveats_in(encoding.apply(new).notes)
     assert "unseen in training: all 3 in 'plan'" in unseen
     assert "empty: 1 of 3 in 'area'" in empty
     assert "1 of 3 in 'area' (such as 5000 in row 3" in far and "1 of 3 in 'y'" in far
@@ -238,18 +238,18 @@ def test_new_values_are_counted_by_column():
 def test_new_values_of_an_array_are_counted_by_column():
     x = np.random.default_rng(0).integers(0, 4, (ROWS, 3))
     new = np.array([[0, 9, 1], [np.nan, 9, 1]])
-    unseen, empty = prepared(x, DISCRETE).coding.apply(new).notes
+    unseen, empty = prepared(x, DISCRETE).encoding.apply(new).notes
     assert "all 2 in column 2" in unseen and "1 of 2 in column 1" in empty
-    assert "far outside the training range: all 2 in column 2" in prepared(x, Needs()).coding.apply(new).notes[-1]
+    assert "far outside the training range: all 2 in column 2" in prepared(x, Needs()).encoding.apply(new).notes[-1]
 
 
 def test_a_new_number_is_read_as_in_training_whatever_a_stray_row_holds(tmp_path):
     table = houses()
     table |= {"area": [f"{10 * area:,.1f}" for area in table["area"]], "load": [f"{y} kg" for y in table["y"][::-1]]}
-    coding = prepared(saved(tmp_path, table)).coding
+    encoding = prepared(saved(tmp_path, table)).encoding
     for others in ([], [("2,5", "300")]):
         area, load = zip(("1,234", "310 kg"), *others, strict=True)
-        restored = coding.restore_inputs(coding.apply(saved(tmp_path, {"area": area, "load": load}, "new.csv")).x)
+        restored = encoding.restore_inputs(encoding.apply(saved(tmp_path, {"area": area, "load": load}, "new.csv")).x)
         assert (restored["area"][0], restored["load"][0]) == pytest.approx((1234, 310))
 
 
@@ -259,12 +259,12 @@ def test_a_wild_number_in_the_target_is_no_class(classes):
     table["y"][7] = 9999
     for source in (table, (table["area"], np.array(table["y"]))):
         dataset = prepared(source)
-        assert dataset.coding.classes == tuple(range(classes))
+        assert dataset.encoding.classes == tuple(range(classes))
         assert dataset.rows == ROWS - 1
         assert "9999" in caveats_in(dataset.notes)[0]
     table["y"][8] = 9999
-    assert 9999 in prepared(table).coding.classes
+    assert 9999 in prepared(table).encoding.classes
 
 
 def test_user_names_keep_their_case():
-    assert prepared(with_labels(["ann", "Ann", "bob"], "username")).coding.features == 4
+    assert prepared(with_labels(["ann", "Ann", "bob"], "username")).encoding.features == 4

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy.stats import multivariate_normal
 
-from reverie.engine.data import dump_coding, prepare, restore_coding
+from reverie.engine.data import dump_encoding, prepare, restore_encoding
 from reverie.engine.errors import InputError
 from reverie.engine.settings.data import DataSettings, Needs
 
@@ -18,8 +18,8 @@ ANY = ("bits", "states", "counts", "real")
 
 def coded(source, inputs=("real",), dtype="float32", **settings):
     dataset = prepare(DataSettings(validation=0, test=0, **settings), Needs(inputs), dtype=dtype, source=source)
-    facts, arrays = dump_coding(dataset.coding)
-    return dataset.train, restore_coding(json.loads(json.dumps(facts, allow_nan=False)), arrays), dataset.notes
+    facts, arrays = dump_encoding(dataset.encoding)
+    return dataset.train, restore_encoding(json.loads(json.dumps(facts, allow_nan=False)), arrays), dataset.notes
 
 
 @pytest.mark.parametrize(
@@ -37,14 +37,14 @@ def coded(source, inputs=("real",), dtype="float32", **settings):
     ],
 )
 def test_the_most_fitting_coding_is_chosen_and_undone(source, chosen, features):
-    part, coding, _ = coded(source, ANY)
-    assert (coding.inputs, part.x.shape[1]) == (chosen, features)
-    np.testing.assert_array_equal(coding.apply(source).x, part.x)
-    np.testing.assert_array_equal(coding.restore_inputs(part.x), source)
+    part, encoding, _ = coded(source, ANY)
+    assert (encoding.inputs, part.x.shape[1]) == (chosen, features)
+    np.testing.assert_array_equal(encoding.apply(source).x, part.x)
+    np.testing.assert_array_equal(encoding.restore_inputs(part.x), source)
     if chosen in ("bits", "states"):
-        assert coding.restore_inputs(part.x).dtype == source.dtype
+        assert encoding.restore_inputs(part.x).dtype == source.dtype
         assert set(np.unique(part.x)) == {0, 1}
-        assert all((part.x[:, start:stop].sum(axis=1) == 1).all() for start, stop in coding.groups)
+        assert all((part.x[:, start:stop].sum(axis=1) == 1).all() for start, stop in encoding.groups)
 
 
 @pytest.mark.parametrize("inputs", [("bits",), ("states",), ("counts",), ("bits", "states")])
@@ -56,35 +56,35 @@ def test_real_values_are_never_taken_as_discrete(inputs, source):
 
 def test_a_table_of_bits_keeps_its_constant_columns():
     table = {"a": [1, -1, 1], "b": [1, 1, 1], "c": [-1, -1, -1]}
-    part, coding, _ = coded(table, ("bits",))
+    part, encoding, _ = coded(table, ("bits",))
     assert part.x.tolist() == [[1, 1, 0], [0, 1, 0], [1, 1, 0]]
-    assert {name: column.tolist() for name, column in coding.restore_inputs(1 - part.x).items()} == {
+    assert {name: column.tolist() for name, column in encoding.restore_inputs(1 - part.x).items()} == {
         name: [-value for value in column] for name, column in table.items()
     }
 
 
 def test_categories_as_bits_and_as_states():
     table = {"vote": ["y", "n", "y", "?"], "side": ["left", "right", "centre", "left"]}
-    part, coding, _ = coded(table, ("bits",))
-    assert coding.feature_names == ("vote=y", "side=centre", "side=left", "side=right")
+    part, encoding, _ = coded(table, ("bits",))
+    assert encoding.feature_names == ("vote=y", "side=centre", "side=left", "side=right")
     assert part.known[:, 0].tolist() == [True, True, True, False]
-    part, coding, _ = coded(table, ("bits", "states", "real"))
-    assert (coding.inputs, coding.groups) == ("states", ((0, 2), (2, 5)))
-    assert coding.restore_inputs(part.x)["side"].tolist() == table["side"]
+    part, encoding, _ = coded(table, ("bits", "states", "real"))
+    assert (encoding.inputs, encoding.groups) == ("states", ((0, 2), (2, 5)))
+    assert encoding.restore_inputs(part.x)["side"].tolist() == table["side"]
 
 
 def test_a_probe_marks_its_unknown_bits_and_other_values_are_refused():
-    coding = coded(2 * BITS[:, :3] - 1, ("bits",))[1]
-    assert coding.apply(np.array([1, 0, np.nan])).known.tolist() == [[True, False, False]]
+    encoding = coded(2 * BITS[:, :3] - 1, ("bits",))[1]
+    assert encoding.apply(np.array([1, 0, np.nan])).known.tolist() == [[True, False, False]]
     with pytest.raises(InputError, match=r"Column 2 holds 0\.5"):
-        coding.apply(np.array([1, 0.5, 1]))
+        encoding.apply(np.array([1, 0.5, 1]))
 
 
 def test_text_is_a_bag_of_words():
     table = {"post": [f"The cat and the dog, number{n}" for n in range(10)], "stars": list(range(10))}
-    part, coding, _ = coded(table, ("counts",), vocabulary=4)
-    assert dict(zip(coding.feature_names, part.x[0], strict=True)) == {"and": 1, "cat": 1, "dog": 1, "the": 2}
-    assert coding.apply(["A DOG, a dog!"]).x.tolist() == [[0, 0, 2, 0]]
+    part, encoding, _ = coded(table, ("counts",), vocabulary=4)
+    assert dict(zip(encoding.feature_names, part.x[0], strict=True)) == {"and": 1, "cat": 1, "dog": 1, "the": 2}
+    assert encoding.apply(["A DOG, a dog!"]).x.tolist() == [[0, 0, 2, 0]]
 
 
 def test_grey_pictures_become_bits_with_a_note():
@@ -93,23 +93,23 @@ def test_grey_pictures_become_bits_with_a_note():
     part, _, notes = coded(grey, ANY)
     assert part.x.sum(axis=1).tolist() == [20] * 50
     assert "data.binarize" in notes[0]
-    part, coding, _ = coded(grey, ANY, binarize="sample")
+    part, encoding, _ = coded(grey, ANY, binarize="sample")
     assert part.x[:, 40:].mean() == pytest.approx(64 / 255, abs=0.01)
-    np.testing.assert_array_equal(coding.apply(grey).x, part.x)
+    np.testing.assert_array_equal(encoding.apply(grey).x, part.x)
 
 
 def test_pictures_are_understood_on_either_scale_and_in_either_order():
     colour = RNG.integers(0, 256, (5, 3, 6, 8)).astype(np.uint8)
-    part, coding, _ = coded(colour)
-    assert coding.picture == (6, 8, 3)
-    np.testing.assert_allclose(coding.apply(colour.transpose(0, 2, 3, 1) / 255).x, part.x, atol=1e-6)
-    np.testing.assert_array_equal(coding.restore_inputs(part.x), colour)
+    part, encoding, _ = coded(colour)
+    assert encoding.picture == (6, 8, 3)
+    np.testing.assert_allclose(encoding.apply(colour.transpose(0, 2, 3, 1) / 255).x, part.x, atol=1e-6)
+    np.testing.assert_array_equal(encoding.restore_inputs(part.x), colour)
 
 
 def test_unit_inputs_stay_in_range():
-    part, coding, _ = coded(REAL, ("unit",))
+    part, encoding, _ = coded(REAL, ("unit",))
     assert (part.x.min(axis=0).tolist(), part.x.max(axis=0).tolist()) == ([0, 0, 0], [1, 1, 1])
-    assert coding.apply(REAL * 100).x.max() == 1
+    assert encoding.apply(REAL * 100).x.max() == 1
 
 
 def test_a_large_offset_costs_no_precision():
@@ -119,14 +119,14 @@ def test_a_large_offset_costs_no_precision():
 
 @pytest.mark.parametrize("normalize", ["standard", "centre", "none", "pca", "whiten"])
 def test_densities_carry_over_to_the_users_units(normalize):
-    part, coding, _ = coded(REAL, dtype="float64", normalize=normalize)
+    part, encoding, _ = coded(REAL, dtype="float64", normalize=normalize)
 
     def log_density(x):
         spread = x.std(axis=0)
         return multivariate_normal(x.mean(axis=0) / spread, np.corrcoef(x.T)).logpdf(x / spread) - np.log(spread).sum()
 
-    np.testing.assert_allclose(log_density(part.x) + coding.log_jacobian, log_density(REAL), atol=1e-6)
-    np.testing.assert_allclose(coding.restore_inputs(coding.apply(REAL).x), REAL, atol=1e-9)
+    np.testing.assert_allclose(log_density(part.x) + encoding.log_jacobian, log_density(REAL), atol=1e-6)
+    np.testing.assert_allclose(encoding.restore_inputs(encoding.apply(REAL).x), REAL, atol=1e-9)
     covariance = np.cov(part.x.T, bias=True)
     if normalize in ("pca", "whiten"):
         np.testing.assert_allclose(covariance, np.diag(covariance.diagonal() ** (normalize == "pca")), atol=1e-9)
@@ -134,36 +134,36 @@ def test_densities_carry_over_to_the_users_units(normalize):
 
 def test_a_date_beside_numbers_suits_a_model_that_might_take_bits():
     table = {"day": [f"2024-01-{1 + n % 20:02}" for n in range(40)], "on": BITS[:, 0], "size": REAL[:40, 0]}
-    _, coding, _ = coded(table, ("bits", "real"))
-    assert coding.inputs == "real"
+    _, encoding, _ = coded(table, ("bits", "real"))
+    assert encoding.inputs == "real"
     part = prepare(DataSettings(target="on"), Needs(("bits", "real"), "optional"), source=table).train
     assert np.isfinite(part.x).all() and part.x.shape[1] > 1
 
 
 def test_pixels_coded_as_states_are_no_longer_a_picture():
-    _, coding, _ = coded(RNG.integers(0, 4, (40, 8, 8)), ("states",))
-    assert (coding.features, coding.picture) == (256, None)
+    _, encoding, _ = coded(RNG.integers(0, 4, (40, 8, 8)), ("states",))
+    assert (encoding.features, encoding.picture) == (256, None)
 
 
 @pytest.mark.parametrize("inputs", ["real", "bits"])
 def test_an_array_that_is_already_coded_is_not_copied_but_still_checked(inputs):
     x = np.random.default_rng(0).integers(0, 2, (400, 28, 28)).astype(np.float32)
-    coding = prepare(DataSettings(), Needs(inputs=(inputs,)), source=x).coding
-    assert np.shares_memory(coding.apply(x).x, x)
-    np.testing.assert_array_equal(coding.apply(x).x, coding.apply(x.astype(float)).x)
+    encoding = prepare(DataSettings(), Needs(inputs=(inputs,)), source=x).encoding
+    assert np.shares_memory(encoding.apply(x).x, x)
+    np.testing.assert_array_equal(encoding.apply(x).x, encoding.apply(x.astype(float)).x)
     x[-1, -1, -1] = np.nan
-    assert np.argwhere(~coding.apply(x).known).tolist() == [[399, 783]]
+    assert np.argwhere(~encoding.apply(x).known).tolist() == [[399, 783]]
 
 
 def test_decimals_come_back_from_float32_as_they_were_written():
     x = (np.random.default_rng(0).normal(size=(20_000, 3)) * [0.5, 30, 2000] + [39, 0, 1e6]).round(2)
     dataset = prepare(DataSettings(validation=0, test=0), Needs(), source=x)
-    np.testing.assert_array_equal(dataset.coding.restore_inputs(dataset.train.x), x)
+    np.testing.assert_array_equal(dataset.encoding.restore_inputs(dataset.train.x), x)
 
 
 def test_centred_pictures_are_shown_in_their_own_shades():
     shades = np.random.default_rng(0).integers(0, 256, (40, 5, 4), np.uint8)
-    coding = prepare(DataSettings(source="-", normalize="centre"), Needs(inputs=("real",)), source=shades).coding
-    coded = coding.apply(shades).x
+    encoding = prepare(DataSettings(source="-", normalize="centre"), Needs(inputs=("real",)), source=shades).encoding
+    coded = encoding.apply(shades).x
     assert coded.min() < 0
-    np.testing.assert_allclose(coding.pictures(coded), shades / 255, atol=1e-6)
+    np.testing.assert_allclose(encoding.pictures(coded), shades / 255, atol=1e-6)

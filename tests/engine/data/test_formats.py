@@ -17,7 +17,7 @@ from scipy import sparse
 from scipy.io import savemat
 from sklearn.datasets import dump_svmlight_file
 
-from reverie.engine.data import dump_coding, prepare, restore_coding
+from reverie.engine.data import dump_encoding, prepare, restore_encoding
 from reverie.engine.data.sources import read
 from reverie.engine.errors import InputError
 from reverie.engine.settings.data import DataSettings, Needs
@@ -113,8 +113,8 @@ MATRICES = {
 def test_a_table_in_any_format_trains_and_is_answered_as_its_csv_is(form):
     clean, dataset = prepared(saved(CSV, "clean.csv")), prepared(saved(TABLES[form]))
     assert cells("DATA") == cells(io.BytesIO(Path("DATA").read_bytes())) == cells("clean.csv")
-    assert dataset.coding.feature_names == clean.coding.feature_names
-    np.testing.assert_array_equal(clean.coding.apply("DATA").x, clean.train.x)
+    assert dataset.encoding.feature_names == clean.encoding.feature_names
+    np.testing.assert_array_equal(clean.encoding.apply("DATA").x, clean.train.x)
 
 
 @pytest.mark.parametrize("form", MATRICES)
@@ -122,7 +122,7 @@ def test_a_matrix_in_any_format_trains_and_is_answered(form):
     dataset = prepared(saved(MATRICES[form]))
     np.testing.assert_array_equal(dataset.train.x, X)
     np.testing.assert_array_equal(dataset.train.y, Y)
-    np.testing.assert_array_equal(dataset.coding.apply("DATA").x, X)
+    np.testing.assert_array_equal(dataset.encoding.apply("DATA").x, X)
 
 
 def test_nested_json_gives_a_column_for_each_value():
@@ -146,7 +146,7 @@ def test_nested_json_gives_a_column_for_each_value():
 def test_one_json_object_is_one_new_row():
     dataset = prepared(saved(LINES))
     one = saved(json.dumps({**RECORDS[1], "tags": ["a", "b"]}), "one.json")
-    np.testing.assert_array_equal(dataset.coding.apply(one).x, dataset.train.x[1:2])
+    np.testing.assert_array_equal(dataset.encoding.apply(one).x, dataset.train.x[1:2])
 
 
 def test_arff_strings_dates_and_gaps():
@@ -157,10 +157,10 @@ def test_arff_strings_dates_and_gaps():
 
 @pytest.mark.parametrize("first", [0, 1])
 def test_new_libsvm_rows_keep_the_features_of_training(first):
-    coding = prepared(saved(libsvm(X, Y, zero_based=first == 0))).coding
-    coding = restore_coding(*json.loads(json.dumps(dump_coding(coding))))
-    assert coding.apply(saved(f"{first + 1}:7\n", "new.txt")).x.tolist() == [[0, 7, 0, 0]]
-    wider = coding.apply(saved(f"1 {first + 2}:7 9:1\n0\n", "new.txt"))
+    encoding = prepared(saved(libsvm(X, Y, zero_based=first == 0))).encoding
+    encoding = restore_encoding(*json.loads(json.dumps(dump_encoding(encoding))))
+    assert encoding.apply(saved(f"{first + 1}:7\n", "new.txt")).x.tolist() == [[0, 7, 0, 0]]
+    wider = encoding.apply(saved(f"1 {first + 2}:7 9:1\n0\n", "new.txt"))
     assert wider.x.tolist() == [[0, 0, 7, 0], [0, 0, 0, 0]]
     assert "did not have: 1." in wider.notes[0]
     assert prepared("DATA", test_source="new.txt").test.x.tolist() == wider.x.tolist()
@@ -298,9 +298,9 @@ def test_a_table_of_words_keeps_its_first_row_unless_it_is_a_header(lines, heade
 
 
 def test_new_data_for_a_run_without_a_header_keeps_its_first_row():
-    coding = prepared(saved("\n".join(MESSAGES), "a.tsv"), target="1").coding
+    encoding = prepared(saved("\n".join(MESSAGES), "a.tsv"), target="1").encoding
     for lines in (MESSAGES[:1], MESSAGES[:2], ["call me", "at home"]):
-        assert len(coding.apply(saved("\n".join(lines), "new.tsv")).x) == len(lines)
+        assert len(encoding.apply(saved("\n".join(lines), "new.tsv")).x) == len(lines)
 
 
 def test_every_page_of_a_tiff_is_a_picture(tmp_path):

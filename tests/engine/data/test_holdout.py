@@ -32,7 +32,7 @@ def visits(rng, ids):
 
 
 def are_apart(dataset, groups):
-    held = [set(np.asarray(groups)[part.index]) for part in dataset.parts().values()]
+    held = [set(np.asarray(groups)[part.index]) for part in dataset.splits().values()]
     return len(held) == 3 and sum(map(len, held)) == len(set.union(*held))
 
 
@@ -90,14 +90,14 @@ def test_an_id_that_fixes_the_target_is_a_group(rng, name, ids, role, real):
     frame = frame.rename(columns={"key": name}).sample(frac=1, random_state=0)
     dataset = prepared(frame)
     assert are_apart(dataset, frame[name])
-    assert dataset.coding.columns[name] == role
+    assert dataset.encoding.columns[name] == role
 
 
 def test_a_column_that_only_predicts_well_is_no_group(rng):
     product, age = rng.integers(0, 40, 600), rng.integers(20, 70, 600)
     frame = cases(rng, 600).assign(product_id=product, target=(product % 2 == 0) ^ (rng.random(600) < 0.05))
     dataset = prepared(frame)
-    assert (dataset.split, dataset.coding.columns["product_id"]) == ("random", "category")
+    assert (dataset.split, dataset.encoding.columns["product_id"]) == ("random", "category")
     assert prepared(cases(rng, 600).assign(age=age, target=age > 50)).split == "random"
 
 
@@ -156,7 +156,7 @@ DAYS = pd.date_range("2023-01-01", periods=200)
 )
 def test_a_table_in_date_order_is_tested_on_its_latest_rows(rng, dates):
     dataset = prepared(cases(rng, 200).assign(year=dates))
-    trained, validated, tested = (np.asarray(dates)[part.index] for part in dataset.parts().values())
+    trained, validated, tested = (np.asarray(dates)[part.index] for part in dataset.splits().values())
     assert (dataset.split, len(tested)) == ("time", 20)
     assert trained.max() < validated.min() <= validated.max() < tested.min()
 
@@ -180,8 +180,8 @@ def test_dates_out_of_order_or_at_uneven_steps_are_no_series(rng):
 )
 def test_a_counter_is_ignored_unless_it_is_a_time_or_the_only_input(rng, name, values, role):
     frame = cases(rng, 100).assign(**{name: values})
-    assert prepared(frame).coding.columns[name] == role
-    assert prepared(frame[[name, "target"]]).coding.columns[name] == "number"
+    assert prepared(frame).encoding.columns[name] == role
+    assert prepared(frame[[name, "target"]]).encoding.columns[name] == "number"
 
 
 def test_a_column_that_gives_the_target_away_is_named(rng):
@@ -216,7 +216,7 @@ def test_a_patient_who_nearly_fixes_the_target_is_a_group(rng, real):
         frame["target"] = np.repeat(rng.normal(size=60), 8) + rng.normal(0, 0.1, 480)
     dataset = prepared(frame)
     assert are_apart(dataset, frame.patient_id)
-    assert dataset.coding.columns["patient_id"] == "ignored"
+    assert dataset.encoding.columns["patient_id"] == "ignored"
     assert prepared(frame.assign(target=rng.permutation(frame.target))).split == "random"
 
 
@@ -248,12 +248,12 @@ def test_months_and_weeks_are_dates(rng, form):
 
 
 def test_days_of_no_stated_year_are_not_taken_for_months(rng):
-    assert prepared(cases(rng, 200).assign(when=DAYS.strftime("%b-%d"))).coding.columns["when"] == "ignored"
+    assert prepared(cases(rng, 200).assign(when=DAYS.strftime("%b-%d"))).encoding.columns["when"] == "ignored"
 
 
 def test_a_column_named_as_a_counter_is_ignored_in_any_order_and_at_any_step(rng):
     for values in (rng.permutation(100) + 5000, np.arange(100) * 10, np.arange(1901, 2001)):
-        assert prepared(cases(rng, 100).assign(record=values)).coding.columns["record"] == "ignored"
+        assert prepared(cases(rng, 100).assign(record=values)).encoding.columns["record"] == "ignored"
 
 
 def test_a_duration_beside_a_date_does_not_reorder_the_rows(rng):

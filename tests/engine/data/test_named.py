@@ -82,5 +82,5 @@ def test_a_zipped_table(server, tmp_path, monkeypatch):
 )
 def test_named_sets(name, sizes, features, classes):
     dataset = prepare(DataSettings(name), Needs(target="required"))
-    assert [len(part) for part in dataset.parts().values()] == sizes
-    assert (dataset.coding.features, len(dataset.coding.classes)) == (features, classes)
+    assert [len(part) for part in dataset.splits().values()] == sizes
+    assert (dataset.encoding.features, len(dataset.encoding.classes)) == (features, classes)

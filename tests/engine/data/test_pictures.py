@@ -39,14 +39,14 @@ def shades(part):
 )
 def test_a_test_folder_is_never_trained_on(tmp_path, places):
     dataset = prepared(folder(tmp_path / "all", *places.split()))
-    assert (dataset.coding.classes, shades(dataset.train), shades(dataset.test)) == (("cat", "dog"), [0, 1], [2, 3])
+    assert (dataset.encoding.classes, shades(dataset.train), shades(dataset.test)) == (("cat", "dog"), [0, 1], [2, 3])
     assert dataset.test.y.tolist() == [0, 0, 0, 1, 1, 1]
-    assert len(dataset.coding.apply(tmp_path / "all")) == 12
+    assert len(dataset.encoding.apply(tmp_path / "all")) == 12
 
 
 def test_a_test_folder_without_classes_is_left_out(tmp_path):
     dataset = prepared(folder(tmp_path / "all", "train/cat", "train/dog", "test"))
-    assert (dataset.rows, dataset.coding.classes) == (6, ("cat", "dog"))
+    assert (dataset.rows, dataset.encoding.classes) == (6, ("cat", "dog"))
 
 
 @pytest.mark.parametrize(
@@ -54,7 +54,7 @@ def test_a_test_folder_without_classes_is_left_out(tmp_path):
     [("cat/indoors cat/outdoors dog/indoors", ("cat", "dog")), ("a/bus a/train", ("bus", "train"))],
 )
 def test_the_class_is_the_outermost_folder_that_differs(tmp_path, places, classes):
-    assert prepared(folder(tmp_path / "all", *places.split())).coding.classes == classes
+    assert prepared(folder(tmp_path / "all", *places.split())).encoding.classes == classes
 
 
 def test_linked_folders_are_read_once_and_other_files_are_reported(tmp_path):

@@ -3,7 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from reverie.engine.data import dump_coding, prepare, restore_coding
+from reverie.engine.data import dump_encoding, prepare, restore_encoding
 from reverie.engine.errors import InputError
 from reverie.engine.settings.data import DataSettings, Needs
 
@@ -23,8 +23,10 @@ def written(header, line):
 
 
 def triples(data):
-    users, items = data.coding.restore_inputs(data.train.x).values()
-    return list(zip(map(float, users), map(int, items), data.coding.restore_target(data.train.y).round(4), strict=True))
+    users, items = data.encoding.restore_inputs(data.train.x).values()
+    return list(
+        zip(map(float, users), map(int, items), data.encoding.restore_target(data.train.y).round(4), strict=True)
+    )
 
 
 @pytest.mark.parametrize(
@@ -65,9 +67,9 @@ def test_a_missing_code_applies_to_ratings_and_not_to_ids():
 
 
 def test_new_rows_keep_their_order_and_strangers_get_the_spare_number():
-    coding = restore_coding(*dump_coding(load(written("user,item,rating", "{0},{1},{2}")).coding))
+    encoding = restore_encoding(*dump_encoding(load(written("user,item,rating", "{0},{1},{2}")).encoding))
     Path("pairs.csv").write_text("item,user\n20,3\n999,1\n10,nobody\n")
-    part = coding.apply("pairs.csv")
+    part = encoding.apply("pairs.csv")
     assert part.x.tolist() == [[2, 1], [0, 5], [6, 0]] and part.y is None
     assert list(part.keys["item"]) == ["20", "999", "10"]
 

@@ -84,10 +84,10 @@ def column(tmp_path, cells, name="v", separator=";", **settings):
 
 
 def assert_clean(dataset):
-    assert dataset.coding.feature_names == ("town=Köln", "town=Leeds", "town=Nîmes", "price", "rooms")
-    assert dataset.coding.classes == ("no", "yes")
-    restored = dataset.coding.restore_inputs(dataset.train.x)
-    found = zip(*restored.values(), dataset.coding.restore_target(dataset.train.y), strict=True)
+    assert dataset.encoding.feature_names == ("town=Köln", "town=Leeds", "town=Nîmes", "price", "rooms")
+    assert dataset.encoding.classes == ("no", "yes")
+    restored = dataset.encoding.restore_inputs(dataset.train.x)
+    found = zip(*restored.values(), dataset.encoding.restore_target(dataset.train.y), strict=True)
     assert [list(row) for row in found] == ROWS
 
 
@@ -117,7 +117,7 @@ def test_parquet(tmp_path):
 def test_a_file_with_no_header_keeps_its_first_row(tmp_path):
     dataset = prepared(saved(tmp_path, text(header=None)), target="4")
     assert dataset.rows == 30
-    assert dataset.coding.columns["column_4"] == "target"
+    assert dataset.encoding.columns["column_4"] == "target"
 
 
 @pytest.mark.parametrize(
@@ -302,10 +302,10 @@ def test_short_text_is_not_garbled(word, encoding):
 
 
 def test_a_unit_is_read_in_one_new_row_and_may_not_change(tmp_path):
-    coding = prepared(saved(tmp_path, SAVED["a unit in each cell"]), normalize="none").coding
-    assert coding.apply(saved(tmp_path, "town,price,rooms\nLeeds,12.5 kg,1\n")).x[0, 3] == 12.5
+    encoding = prepared(saved(tmp_path, SAVED["a unit in each cell"]), normalize="none").encoding
+    assert encoding.apply(saved(tmp_path, "town,price,rooms\nLeeds,12.5 kg,1\n")).x[0, 3] == 12.5
     with pytest.raises(InputError, match="is in lb, but in training it was in kg"):
-        coding.apply(saved(tmp_path, "town,price,rooms\nLeeds,12.5 lb,1\n"))
+        encoding.apply(saved(tmp_path, "town,price,rooms\nLeeds,12.5 lb,1\n"))
 
 
 def test_a_k_for_thousands_is_not_dropped(tmp_path):
@@ -325,15 +325,15 @@ def test_a_wide_table_of_counts_holds_no_code():
 @pytest.mark.parametrize("name", ["__index_level_0__", "Unnamed: 0.1", "S.No", "...1"])
 def test_saved_row_numbers_are_not_learned_from(name):
     frame = {"size": np.linspace(0.5, 9, 40), name: np.random.default_rng(0).permutation(99)[:40]}
-    assert prepare(DataSettings(), Needs(), source=frame).coding.feature_names == ("size",)
+    assert prepare(DataSettings(), Needs(), source=frame).encoding.feature_names == ("size",)
 
 
 def test_a_gap_among_two_labels_takes_the_more_common():
     frame = {"smokes": ["no", "yes", "yes", "yes"] * 5, "y": [0, 1] * 10}
-    coding = prepare(DataSettings(), Needs(target="required"), source=frame).coding
-    assert coding.apply({"smokes": [None, "no"]}).x.tolist() == [[1], [0]]
+    encoding = prepare(DataSettings(), Needs(target="required"), source=frame).encoding
+    assert encoding.apply({"smokes": [None, "no"]}).x.tolist() == [[1], [0]]
 
 
 def test_a_huge_new_value_is_refused(tmp_path):
     with pytest.raises(InputError, match=r"'price' holds 1e\+300"):
-        prepared(saved(tmp_path, CLEAN)).coding.apply({"town": ["Leeds"], "price": [1e300], "rooms": [1]})
+        prepared(saved(tmp_path, CLEAN)).encoding.apply({"town": ["Leeds"], "price": [1e300], "rooms": [1]})

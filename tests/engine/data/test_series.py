@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.integrate import solve_ivp
 
-from reverie.engine.data import dump_coding, prepare, restore_coding
+from reverie.engine.data import dump_encoding, prepare, restore_encoding
 from reverie.engine.data.generators import sequences
 from reverie.engine.errors import InputError
 from reverie.engine.settings.data import DataSettings, Needs
@@ -61,8 +61,8 @@ def test_every_form_of_a_monthly_table_is_the_same_series(csv, form):
     data = series(csv(*FORMS[form]))
     np.testing.assert_array_equal(history(data).values, VALUES[:, None])
     assert next_times(data) == ["2010-01-01", "2010-02-01"]
-    assert (data.rows, data.coding.season) == (120, 12)
-    again = restore_coding(*dump_coding(data.coding)).apply(csv(*FORMS[form]))
+    assert (data.rows, data.encoding.season) == (120, 12)
+    again = restore_encoding(*dump_encoding(data.encoding)).apply(csv(*FORMS[form]))
     np.testing.assert_array_equal(again.x, data.test.x)
 
 
@@ -87,7 +87,7 @@ def test_absent_rows_and_empty_cells_are_gaps_that_are_never_scored(csv):
     rows = [(month, "" if n == 20 else value) for n, (month, value) in enumerate(PAIRS) if n not in (30, 31)]
     data = series(csv("date,sales", rows))
     assert np.flatnonzero(~data.train.known[:, 0]).tolist() == [20, 30, 31]
-    np.testing.assert_allclose(data.coding.restore_target(data.train.y[[20, 30, 31]]), VALUES[[19, 29, 29]])
+    np.testing.assert_allclose(data.encoding.restore_target(data.train.y[[20, 30, 31]]), VALUES[[19, 29, 29]])
 
 
 @pytest.mark.parametrize("trend", ["none", "linear", "exponential"])
@@ -108,7 +108,7 @@ def test_parts_follow_each_other_in_time():
 
 def test_trends_and_seasons_are_found_only_where_they_are():
     def fitted(values):
-        found = series({"date": MONTHS, "v": values}).coding.adjustments[0]
+        found = series({"date": MONTHS, "v": values}).encoding.adjustments[0]
         return found.differenced, found.log, list(found.profiles)
 
     t = np.arange(120)
@@ -117,8 +117,8 @@ def test_trends_and_seasons_are_found_only_where_they_are():
     assert fitted(VALUES + 20 * wave) == (False, False, ["year"])
     assert fitted(VALUES + t) == (True, False, [])
     assert fitted(np.exp(t / 40 + wave / 5) * (200 + VALUES)) == (True, True, ["year"])
-    assert series(VALUES + 20 * np.sin(2 * np.pi * t / 7)).coding.season == 7
-    assert series(VALUES).coding.season == 0
+    assert series(VALUES + 20 * np.sin(2 * np.pi * t / 7)).encoding.season == 7
+    assert series(VALUES).encoding.season == 0
 
 
 @pytest.mark.parametrize(
@@ -139,9 +139,9 @@ def test_what_is_not_one_series_is_named(csv, header, rows, settings, message):
 
 
 def test_new_data_must_have_the_same_steps():
-    coding = series({"date": np.datetime64("2024-01-01") + np.arange(120), "v": VALUES}).coding
+    encoding = series({"date": np.datetime64("2024-01-01") + np.arange(120), "v": VALUES}).encoding
     with pytest.raises(InputError, match="1 month apart, but the model learned steps of 1 day"):
-        coding.apply({"date": MONTHS, "v": VALUES})
+        encoding.apply({"date": MONTHS, "v": VALUES})
 
 
 def test_an_arrays_target_is_chosen_by_number():
@@ -151,9 +151,9 @@ def test_an_arrays_target_is_chosen_by_number():
 
 def test_shorter_sequences_end_with_the_rest():
     x = np.random.default_rng(0).normal(size=(30, 6, 1))
-    coding = series((x, x.sum((1, 2)))).coding
+    encoding = series((x, x.sum((1, 2)))).encoding
     padded = np.concatenate([x[:, :4], np.full((30, 2, 1), np.nan)], 1)
-    np.testing.assert_array_equal(coding.apply(padded).x[:, 2:], coding.apply(x[:, :4]).x)
+    np.testing.assert_array_equal(encoding.apply(padded).x[:, 2:], encoding.apply(x[:, :4]).x)
 
 
 def test_mackey_glass_obeys_its_equation():

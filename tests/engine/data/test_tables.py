@@ -9,7 +9,7 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from reverie.engine.data import dump_coding, keep, prepare, restore_coding
+from reverie.engine.data import dump_encoding, keep, prepare, restore_encoding
 from reverie.engine.errors import InputError
 from reverie.engine.settings.data import DataSettings, Needs
 
@@ -37,30 +37,30 @@ def prepared(frame, needs=SUPERVISED, **settings):
     return prepare(DataSettings(**{"target": "saved", **settings}), needs, source=frame)
 
 
-def stored(coding):
-    facts, arrays = dump_coding(coding)
-    return restore_coding(json.loads(json.dumps(facts, allow_nan=False)), arrays)
+def stored(encoding):
+    facts, arrays = dump_encoding(encoding)
+    return restore_encoding(json.loads(json.dumps(facts, allow_nan=False)), arrays)
 
 
 def test_roles(people):
     dataset = prepared(people, target="SAVED ")
     roles = ["ignored", "ignored", "date", "number", "category", "ignored", "number", "target"]
-    assert dataset.coding.columns == dict(zip(people, roles, strict=True))
+    assert dataset.encoding.columns == dict(zip(people, roles, strict=True))
     assert "Ignored: PersonId (an id), name (free text), ship (constant)." in dataset.notes
-    assert dataset.coding.classes == (False, True)
+    assert dataset.encoding.classes == (False, True)
 
 
 def test_roles_can_be_overruled(people):
-    coding = prepared(people, roles={"name": "text", "PORT": "ignored", "born": "ignored"}).coding
-    assert (coding.columns["name"], coding.columns["port"]) == ("text", "ignored")
-    assert "smith" in coding.feature_names
+    encoding = prepared(people, roles={"name": "text", "PORT": "ignored", "born": "ignored"}).encoding
+    assert (encoding.columns["name"], encoding.columns["port"]) == ("text", "ignored")
+    assert "smith" in encoding.feature_names
     with pytest.raises(InputError, match="Did you mean 'port'"):
         prepared(people, roles={"prot": "ignored"})
 
 
 def test_gaps_are_filled_with_the_training_mean_and_flagged(people):
     dataset = prepared(people)
-    age, flag = (dataset.coding.feature_names.index(name) for name in ("age", "age missing"))
+    age, flag = (dataset.encoding.feature_names.index(name) for name in ("age", "age missing"))
     train, raw = dataset.train, people["age"].to_numpy()[dataset.train.index]
     np.testing.assert_allclose(train.x[:, age], np.nan_to_num((raw - np.nanmean(raw)) / np.nanstd(raw)), atol=1e-6)
     np.testing.assert_array_equal(train.x[:, flag], np.isnan(raw))
@@ -69,8 +69,8 @@ def test_gaps_are_filled_with_the_training_mean_and_flagged(people):
 
 def test_a_model_without_a_target_sees_only_the_users_columns(people):
     dataset = prepared(people, Needs(), target="")
-    assert dataset.coding.feature_names == ("age", "port=Cork", "port=Hull", "port=Oban", "fare", "saved=True")
-    assert (dataset.coding.groups, dataset.coding.bits) == (((1, 4),), (5,))
+    assert dataset.encoding.feature_names == ("age", "port=Cork", "port=Hull", "port=Oban", "fare", "saved=True")
+    assert (dataset.encoding.groups, dataset.encoding.bits) == (((1, 4),), (5,))
     assert not dataset.train.known.all()
 
 
@@ -84,14 +84,14 @@ def test_rows_without_a_target_are_counted_and_left_out(people):
     dataset = prepared(people, target="age")
     assert dataset.rows == 85
     assert "Left out rows with no target: 15." in dataset.notes
-    np.testing.assert_array_equal(dataset.coding.restore_target(dataset.test.y), people["age"][dataset.test.index])
+    np.testing.assert_array_equal(dataset.encoding.restore_target(dataset.test.y), people["age"][dataset.test.index])
     assert prepared(people, Needs(target="optional"), target="age").rows == 100
 
 
 def test_the_target_decides_the_task(people):
     people["grade"] = np.arange(100) % 4 + 3
-    assert prepared(people, target="grade").coding.classes == (3, 4, 5, 6)
-    assert prepared(people, target="grade", roles={"grade": "number"}).coding.classes == ()
+    assert prepared(people, target="grade").encoding.classes == (3, 4, 5, 6)
+    assert prepared(people, target="grade", roles={"grade": "number"}).encoding.classes == ()
     assert prepared(people, target="fare", roles={"grade": "target"}).train.y.shape == (80, 2)
     for target, needs, message in [
         ("fare", Needs(target="classes"), "holds real values"),
@@ -109,7 +109,7 @@ def test_weights(people):
     dataset = prepared(people, weight="w")
     raw = people["w"][dataset.train.index]
     np.testing.assert_allclose(dataset.train.weight, raw / raw.mean(), rtol=1e-6)
-    assert (dataset.rows, dataset.coding.columns["w"]) == (66, "ignored")
+    assert (dataset.rows, dataset.encoding.columns["w"]) == (66, "ignored")
     with pytest.raises(InputError, match="0 or more"):
         prepared(people.assign(w=people["w"] - 1), weight="w")
 
@@ -118,7 +118,7 @@ def test_new_columns_match_by_name_and_no_row_is_lost(people, tmp_path):
     dataset = prepared(people)
     other = people.drop(columns=["saved", "name"]).iloc[:, ::-1].rename(columns=str.upper).assign(extra=1)
     other.to_csv(tmp_path / "new.csv", index=False, sep=";", decimal=",")
-    part = stored(dataset.coding).apply(tmp_path / "new.csv")
+    part = stored(dataset.encoding).apply(tmp_path / "new.csv")
     np.testing.assert_array_equal(part.x[dataset.train.index], dataset.train.x)
     assert part.y is None
     assert [(name, values[1]) for name, values in part.keys.items()] == [("PERSONID", "00001"), ("BORN", "2001-01-06")]
@@ -128,8 +128,8 @@ def test_one_new_row_is_parsed_as_in_training(tmp_path):
     rows = "".join(f"{day}/01/2024;{day},5;{day % 3:05};{day % 2}\n" for day in range(1, 29))
     (tmp_path / "old.csv").write_text("day;size;zip;y\n" + rows)
     (tmp_path / "new.csv").write_text("day;size;zip\n02/01/2024;1,250;00002\n")
-    coding = prepare(DataSettings(str(tmp_path / "old.csv")), SUPERVISED).coding
-    row = coding.restore_inputs(coding.apply(tmp_path / "new.csv").x)
+    encoding = prepare(DataSettings(str(tmp_path / "old.csv")), SUPERVISED).encoding
+    row = encoding.restore_inputs(encoding.apply(tmp_path / "new.csv").x)
     assert (row["day"][0].astype("M8[D]"), row["size"][0], row["zip"][0]) == (
         np.datetime64("2024-01-02"),
         1.25,
@@ -138,25 +138,25 @@ def test_one_new_row_is_parsed_as_in_training(tmp_path):
 
 
 def test_unseen_labels_and_slips_are_fine_and_a_missing_column_is_named(people):
-    coding = prepared(people).coding
-    part = coding.apply(people[:2].assign(port=["Wick", " hull"], fare=["7", "free"], saved=["maybe", "TRUE"]))
-    start, stop = coding.groups[0]
+    encoding = prepared(people).encoding
+    part = encoding.apply(people[:2].assign(port=["Wick", " hull"], fare=["7", "free"], saved=["maybe", "TRUE"]))
+    start, stop = encoding.groups[0]
     assert (part.x[:, start:stop].tolist(), part.y.tolist()) == ([[0, 0, 0], [0, 1, 0]], [-1, 1])
     assert "row 2, column 'fare': 'free'" in part.notes[0]
     assert "'maybe'" in part.notes[-1]
     with pytest.raises(InputError, match="Missing columns: 'age', 'fare'"):
-        coding.apply(people.drop(columns=["age", "fare"]))
+        encoding.apply(people.drop(columns=["age", "fare"]))
 
 
 def test_unnamed_columns_match_by_place(tmp_path):
     x = np.random.default_rng(0).normal(size=(30, 3))
     np.savetxt(tmp_path / "all.txt", x)
     np.savetxt(tmp_path / "inputs.txt", x[:, 1:])
-    coding = prepare(DataSettings(str(tmp_path / "all.txt"), target="1"), SUPERVISED).coding
+    encoding = prepare(DataSettings(str(tmp_path / "all.txt"), target="1"), SUPERVISED).encoding
     for source in (tmp_path / "inputs.txt", x[:, 1:], x):
-        np.testing.assert_array_equal(coding.apply(source).x, coding.apply(tmp_path / "all.txt").x)
+        np.testing.assert_array_equal(encoding.apply(source).x, encoding.apply(tmp_path / "all.txt").x)
     with pytest.raises(InputError, match="there are 4"):
-        coding.apply(np.zeros((2, 4)))
+        encoding.apply(np.zeros((2, 4)))
 
 
 @pytest.mark.parametrize("form", ["pandas", "polars", "pair", "dict", "stdin"])
@@ -183,19 +183,19 @@ def test_identity_follows_the_rows_and_not_the_coding(people):
 
 def test_separate_test_data_replaces_the_test_fraction(people):
     dataset = prepare(DataSettings(target="saved"), SUPERVISED, source=people[:80], test_source=people[80:])
-    assert [len(part) for part in dataset.parts().values()] == [72, 8, 20]
-    np.testing.assert_array_equal(dataset.test.x, dataset.coding.apply(people[80:]).x)
+    assert [len(part) for part in dataset.splits().values()] == [72, 8, 20]
+    np.testing.assert_array_equal(dataset.test.x, dataset.encoding.apply(people[80:]).x)
 
 
 def test_a_table_of_pixels_is_pictures():
     pixels = np.random.default_rng(0).integers(0, 256, (20, 784)) * (np.arange(784) > 10)
     dataset = prepare(DataSettings(), SUPERVISED, source=pd.DataFrame(pixels).assign(label=np.arange(20) % 2))
-    assert dataset.coding.picture == (28, 28)
+    assert dataset.encoding.picture == (28, 28)
     np.testing.assert_allclose(dataset.train.x, pixels[dataset.train.index] / 255, rtol=1e-6)
 
 
 def test_a_stranger_cannot_name_a_module(people):
-    facts, arrays = dump_coding(prepared(people).coding)
+    facts, arrays = dump_encoding(prepared(people).encoding)
     for layout in ("os", "..files", "rows.np"):
         with pytest.raises(InputError, match="Unknown data layout"):
-            restore_coding(facts | {"layout": layout}, arrays)
+            restore_encoding(facts | {"layout": layout}, arrays)

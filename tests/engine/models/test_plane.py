@@ -10,8 +10,8 @@ def test_two_columns_are_drawn_in_the_users_units_over_a_field_that_lines_up():
     raw = np.random.default_rng(0).normal([10, -500], [1, 50], (100, 2))
     data = prepare(DataSettings(validation=0, test=0), Needs(), source=raw)
     x = torch.from_numpy(data.train.x)
-    plane = Plane(x, data.coding)
-    view = plane.scatter(x, field=torch.from_numpy(data.coding.restore_inputs(plane.grid.numpy())))
+    plane = Plane(x, data.encoding)
+    view = plane.scatter(x, field=torch.from_numpy(data.encoding.restore_inputs(plane.grid.numpy())))
     left, right, bottom, top = view.extent
     np.testing.assert_allclose(view.points, raw, rtol=1e-5)
     np.testing.assert_allclose(

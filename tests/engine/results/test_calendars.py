@@ -6,7 +6,7 @@ import pytest
 
 from reverie.engine import train
 from reverie.engine.caveats import ReverieWarning, caveats_in
-from reverie.engine.data import dump_coding, prepare, restore_coding
+from reverie.engine.data import dump_encoding, prepare, restore_encoding
 from reverie.engine.errors import InputError
 from reverie.engine.settings.data import DataSettings, Needs
 
@@ -80,7 +80,7 @@ def test_a_time_that_wobbles_is_still_one_step():
         (office(HOURS)[:200] + pd.to_timedelta(rng.integers(-9, 9, 200), "s"), 6),
     ):
         data = series({"date": times, "v": noise(200)})
-        assert (data.rows, data.coding.season) == (200, season)
+        assert (data.rows, data.encoding.season) == (200, season)
 
 
 def test_a_frames_time_zone_is_kept():
@@ -92,7 +92,7 @@ def test_a_frames_time_zone_is_kept():
 def test_a_rare_opening_is_left_out_and_named():
     days = DAYS[(DAYS.day_of_week < 6) | (DAYS == "2024-03-03")]
     data = series({"date": days, "v": noise(len(days))})
-    assert (data.rows, data.coding.season) == (180, 6)
+    assert (data.rows, data.encoding.season) == (180, 6)
     assert "2024-03-03" in caveats_in(data.notes)[0]
     assert series({"date": days, "v": noise(len(days))}, calendar="plain").rows == 209
 
@@ -114,7 +114,9 @@ def test_days_with_no_sale_stop_until_a_setting_settles_them(rate):
         series(sold)
     data = series(sold, absent="zero")
     np.testing.assert_array_equal(data.train.history.values[:, 0], sales)
-    np.testing.assert_array_equal(restore_coding(*dump_coding(data.coding)).apply(sold).history.values[:, 0], sales)
+    np.testing.assert_array_equal(
+        restore_encoding(*dump_encoding(data.encoding)).apply(sold).history.values[:, 0], sales
+    )
     assert np.nanmin(series(sold, absent="gap").train.history.values) == 1
 
 
@@ -160,7 +162,7 @@ def test_planned_rows_drive_the_forecast(spelling):
 
 def test_a_target_that_often_has_gaps_has_no_plan_at_its_end():
     sales = np.where(np.arange(210) % 30 == 29, np.nan, noise(210))
-    assert series({"date": DAYS, "sales": sales, "heat": noise(210, 1)}).coding.drivers == 0
+    assert series({"date": DAYS, "sales": sales, "heat": noise(210, 1)}).encoding.drivers == 0
 
 
 def test_a_plan_may_come_after_training():
@@ -231,12 +233,12 @@ def test_new_data_is_checked_by_column():
     kind = np.random.default_rng(0).choice(["plain", "sale"], 210).astype(object)
     table = pd.DataFrame({"date": DAYS, "sales": 100 + noise(210), "heat": 20 + noise(210, 1), "kind": kind})
     table.loc[200:, ["sales", "heat"]] = np.nan
-    coding = series(table).coding
-    assert not caveats_in(coding.apply(table).notes)
+    encoding = series(table).encoding
+    assert not caveats_in(encoding.apply(table).notes)
     table["heat"] = 32 + 1.8 * table["heat"]
     table.loc[[3, 4, 5], "sales"] = np.nan
     table.loc[205, "kind"] = "fair"
-    unseen, empty, far = caveats_in(coding.apply(table).notes)
+    unseen, empty, far = caveats_in(encoding.apply(table).notes)
     assert "unseen in training: 1 of 210 in 'kind' (such as 'fair')" in unseen
     assert "empty: 3 of 210 in 'sales'." in empty
     assert "range: 200 of 210 in 'heat'" in far
@@ -253,9 +255,9 @@ def test_separate_sequences_lose_their_wild_values_and_check_new_ones():
     y = x.sum((1, 2))
     x[5, 2, 1] = y[9] = 999_999
     data = series((x, y))
-    assert max(data.coding.numbers.scale) < 1.1 and data.coding.target.scale[0] < 4
+    assert max(data.encoding.numbers.scale) < 1.1 and data.encoding.target.scale[0] < 4
     assert [note.split(": ")[1].split(".")[0] for note in caveats_in(data.notes)] == [
         "999999 at x[5, 2, 1]",
         "999999 at y[9, 0]",
     ]
-    assert "1 of 1,200 in column 2" in data.coding.apply((x, y)).notes[0]
+    assert "1 of 1,200 in column 2" in data.encoding.apply((x, y)).notes[0]

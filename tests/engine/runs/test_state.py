@@ -10,7 +10,7 @@ from drills import samples
 from reverie.engine import InputError, load, resume, train
 from reverie.engine.runs import checkpoints
 from reverie.engine.settings import catalogue, resolve
-from reverie.engine.training import opening
+from reverie.engine.training import setup
 
 pytestmark = pytest.mark.filterwarnings("ignore::reverie.engine.ReverieWarning")
 
@@ -23,8 +23,8 @@ def settings_for(preset):
 @pytest.mark.parametrize("preset", [each.name for each in catalogue() if not each.name.startswith("paper/")])
 def test_every_tensor_of_whole_numbers_has_bounds(preset):
     settings = resolve(preset, {} if "/" in preset else settings_for(preset))
-    data = opening.load_data(settings)
-    model = opening.build_on_host([settings.settle(settings.model.tailor(settings, data))], data)
+    data = setup.load_data(settings)
+    model = setup.build_on_host([settings.settle(settings.model.tailor(settings, data))], data)
     whole = {name for name, kept in model.state.items() if not kept.is_floating_point() and kept.dtype != torch.bool}
     assert whole <= model.bounds.keys()
 

@@ -42,7 +42,7 @@ def stacks(monkeypatch):
     """The height of each stack that is trained."""
     heights, drive = [], tasks.drive
     monkeypatch.setattr(
-        tasks, "drive", lambda trainer, control: (heights.append(len(trainer.lanes)), drive(trainer, control))
+        tasks, "drive", lambda trainer, control: (heights.append(len(trainer.recorders)), drive(trainer, control))
     )
     return heights
 

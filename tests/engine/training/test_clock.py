@@ -6,7 +6,7 @@ from numba.core import event
 
 from reverie.engine import train
 from reverie.engine.training import clock
-from reverie.engine.training.feed import Feed
+from reverie.engine.training.batches import Feed
 
 
 class SlowCompiler(event.Listener):

@@ -12,7 +12,7 @@ from reverie.engine import compare, ensemble, load, resume, sweep, train
 from reverie.engine.runs import checkpoints
 from reverie.engine.runs.folder import RunFolder, summaries
 from reverie.engine.settings import resolve
-from reverie.engine.training import opening
+from reverie.engine.training import setup
 from reverie.engine.training import trainer as loop
 from reverie.engine.training.job import Job
 
@@ -109,7 +109,7 @@ def test_a_time_budget_is_shared(sales):
 @pytest.mark.parametrize("killed", [False, True])
 def test_a_run_that_ends_in_mid_refit_says_so_and_resumes(sales, killed, monkeypatch):
     whole = train("delay-net", sales, settings=NET)
-    trainer = opening.new_run(Job(resolve("delay-net", NET | {"data.source": sales}), Path("cut")))
+    trainer = setup.new_run(Job(resolve("delay-net", NET | {"data.source": sales}), Path("cut")))
     with monkeypatch.context() as patch:
         advance = loop.Trainer.advance
         patch.setattr(loop.Trainer, "advance", lambda self: advance(self, steps=1))
@@ -120,7 +120,7 @@ def test_a_run_that_ends_in_mid_refit_says_so_and_resumes(sales, killed, monkeyp
     if killed:  # All that a kill leaves is what is on the disk.
         shutil.copytree("cut", "killed")
     trainer.stop()
-    trainer.lanes[0].folder.unlock()
+    trainer.recorders[0].folder.unlock()
     path = "killed" if killed else "cut"
     with pytest.warns(UserWarning, match="no finished refit"):
         cut = load(path)
@@ -131,10 +131,10 @@ def test_a_run_that_ends_in_mid_refit_says_so_and_resumes(sales, killed, monkeyp
 
 def test_training_on_replaces_the_refit(sales, reverie):
     first = train("delay-net", sales, settings=NET, out="run")
-    trainer = opening.continued_run(Job(run=Path("run"), epochs=20))
+    trainer = setup.continued_run(Job(run=Path("run"), epochs=20))
     trainer.take_step()
     trainer.stop()
-    trainer.lanes[0].folder.unlock()
+    trainer.recorders[0].folder.unlock()
     assert "no finished refit" in reverie("forecast", "run", "--steps", 1).err
     assert resume("run").folder.refit.summary().epochs == 20
     assert reverie("resume", "run", "--at", first.step, "--epochs", 15, "--out", "branch").status == 0
@@ -153,11 +153,11 @@ def test_a_damaged_refit_is_not_used_and_is_done_again(sales, damaged):
 
 
 def test_data_that_changed_before_the_refit_is_not_learned(sales):
-    trainer = opening.new_run(Job(resolve("autoregressive", {"data.source": sales}), Path("run")))
+    trainer = setup.new_run(Job(resolve("autoregressive", {"data.source": sales}), Path("run")))
     pd.DataFrame(daily(SHIFTED + 1)).to_csv(sales, index=False)
     while not trainer.ended:
         trainer.advance()
-    trainer.lanes[0].folder.unlock()
+    trainer.recorders[0].folder.unlock()
     assert "could not be refitted" in " ".join(RunFolder("run").summary().caveats)
 
 

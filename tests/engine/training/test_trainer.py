@@ -13,7 +13,7 @@ from reverie.engine import InputError, TrainingError, load, resume, train
 from reverie.engine.runs import checkpoints
 from reverie.engine.runs.folder import RunFolder
 from reverie.engine.settings import resolve
-from reverie.engine.training import opening
+from reverie.engine.training import setup
 from reverie.engine.training.control import Control
 from reverie.engine.training.job import Job
 from reverie.engine.training.session import conduct, drive
@@ -37,13 +37,13 @@ def small(out, **changes):
 
 
 def begun(out, **changes):
-    return opening.new_run(Job(resolve("mlp", SMALL | changes), Path(out)))
+    return setup.new_run(Job(resolve("mlp", SMALL | changes), Path(out)))
 
 
 def stop_after(trainer, steps):
     trainer.advance(math.inf, steps)
     trainer.stop()
-    trainer.lanes[0].folder.unlock()
+    trainer.recorders[0].folder.unlock()
 
 
 def records(path):
@@ -64,7 +64,7 @@ def assert_same(first, second):
 def test_a_resumed_run_is_bit_identical(step):
     assert small("whole", **{"train.patience": 9}).summary.steps == 180
     trainer = begun("cut", **{"train.patience": 9})
-    stop_after(trainer, step) if step else trainer.lanes[0].folder.unlock()
+    stop_after(trainer, step) if step else trainer.recorders[0].folder.unlock()
     assert resume("cut").summary.status == "finished"
     assert_same("whole", "cut")
 
@@ -115,7 +115,7 @@ def test_divergence_names_the_step_and_keeps_a_good_checkpoint():
 def test_a_replica_that_diverges_harms_no_other():
     replicas = [resolve("mlp", SMALL | {"train.learning_rate": rate}) for rate in (1e5, 0.05)]
     folders = [RunFolder.create(Path(name), "") for name in ("wild", "tame")]
-    drive(opening.begin(replicas, opening.load_data(replicas[0]), folders), Control())
+    drive(setup.begin(replicas, setup.load_data(replicas[0]), folders), Control())
     assert [folder.summary().status for folder in folders] == ["diverged", "finished"]
     assert load("tame").metrics["test"] == pytest.approx(small("alone").metrics["test"], abs=0.02)
 
@@ -156,7 +156,7 @@ def test_a_run_has_one_writer_and_is_never_overwritten():
         resume("live")
     with pytest.raises(InputError, match="never overwritten"):
         small("live")
-    trainer.lanes[0].folder.unlock()
+    trainer.recorders[0].folder.unlock()
     assert load("live").summary.status == "stopped"
 
 
@@ -234,10 +234,10 @@ def test_checkpoints_are_written_though_every_chunk_ends_mid_step(monkeypatch):
     trainer.advance(math.inf, 3)
     trainer.take_step(phase=True)
     trainer.position.seconds += 1
-    trainer.lanes[0].saved_step = 0
+    trainer.recorders[0].saved_step = 0
     trainer.advance(seconds=0)
     assert checkpoints.steps(RunFolder("slow"))[-1] == 4
-    trainer.lanes[0].folder.unlock()
+    trainer.recorders[0].folder.unlock()
 
 
 def test_a_checkpoint_that_cannot_be_read_just_now_is_left_alone(monkeypatch):
@@ -267,5 +267,5 @@ def test_a_refused_branch_leaves_no_folder():
 def test_the_kernels_repeat_on_two_threads(preset):
     settings = resolve(preset, {"run.threads": 2, "run.device": "cpu"})
     for name in ("one", "other"):
-        stop_after(opening.new_run(Job(settings, Path(name))), 12)
+        stop_after(setup.new_run(Job(settings, Path(name))), 12)
     assert_same("one", "other")

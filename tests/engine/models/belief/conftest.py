@@ -4,7 +4,7 @@ from reverie.engine.backend import devices
 from reverie.engine.models.base import Setup
 from reverie.engine.settings import resolve
 from reverie.engine.settings.kinds import model_class
-from reverie.engine.training import opening
+from reverie.engine.training import setup
 
 
 @pytest.fixture
@@ -13,10 +13,10 @@ def build():
 
     def built(preset, source, changes=(), spread=0.0):
         settings = resolve(preset, {"data.validation": 0, "data.test": 0, "train.dtype": "float64", **dict(changes)})
-        data = opening.load_data(settings, source=source)
+        data = setup.load_data(settings, source=source)
         settings = settings.settle(settings.model.tailor(settings, data))
-        model = model_class(settings.model)(Setup([settings], data.coding, len(data.train), devices.CPU))
-        opening.attach(model, data)
+        model = model_class(settings.model)(Setup([settings], data.encoding, len(data.train), devices.CPU))
+        setup.attach(model, data)
         model.start(model.data["train"])
         for group in model.parameters if spread else ():
             for values in group.values.values():

@@ -41,9 +41,9 @@ def test_documents_are_weighted_by_tf_idf_and_get_the_slope_of_their_loss(build)
     np.testing.assert_allclose(model.present(x)[0], 30 * expected, atol=1e-5)
     z = model.random.normal(*x.shape).requires_grad_()
     loss = torch.nn.functional.cross_entropy(z[0], torch.tensor(30 * expected), reduction="none")
-    losses, slope = model.errors(z.detach(), x, None)
+    losses, grad = model.errors(z.detach(), x, None)
     torch.testing.assert_close(
-        (losses[0], slope), (loss.detach(), torch.autograd.grad(loss.sum(), z)[0]), atol=1e-5, rtol=0
+        (losses[0], grad), (loss.detach(), torch.autograd.grad(loss.sum(), z)[0]), atol=1e-5, rtol=0
     )
 
 

@@ -130,7 +130,7 @@ def test_the_explaining_away_lesson_shows_it():
     run.attach_data()
     found = explanations(run.model)
     assert (found.rows[0], found.causes) == ("jump", ["nothing", "truck", "earthquake", "truck + earthquake"])
-    true, independent, gibbs = (chances[:, 0] for chances in found.chances.values())
+    true, independent, gibbs = (probabilities[:, 0] for probabilities in found.probabilities.values())
     assert true[1:3].min() > 0.35 and true[3] < 0.03 and independent[3] > 0.15
     torch.testing.assert_close(gibbs, true, atol=0.08, rtol=0)
 
@@ -140,8 +140,8 @@ def test_the_mode_averaging_lesson_shows_it():
     run.attach_data()
     found = explanations(run.model)
     assert found.rows[0] == "jump"
-    assert found.chances["true"][1:3, 0].sum() > 0.95
-    torch.testing.assert_close(found.chances["recognition"][:, 0], torch.full((4,), 0.25), atol=0.06, rtol=0)
+    assert found.probabilities["true"][1:3, 0].sum() > 0.95
+    torch.testing.assert_close(found.probabilities["recognition"][:, 0], torch.full((4,), 0.25), atol=0.06, rtol=0)
 
 
 @pytest.mark.parametrize(

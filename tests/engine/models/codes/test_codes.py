@@ -60,10 +60,10 @@ def test_the_autoencoders_gradient_matches_autograd(code, output):
 def test_the_denoiser_restores_the_blanked_half_of_a_picture():
     run = train("denoising-autoencoder", "digits8", settings={"model.hidden": [64, 32], "run.threads": 1}, epochs=50)
     data = run.attach_data()
-    whole = data.coding.restore_inputs(data.test.x).astype(float)
+    whole = data.encoding.restore_inputs(data.test.x).astype(float)
     damaged = whole.copy()
     damaged[:, 5:] = np.nan
-    restored, mean = run.recall(damaged), data.coding.restore_inputs(data.train.x).mean(0)
+    restored, mean = run.recall(damaged), data.encoding.restore_inputs(data.train.x).mean(0)
     np.testing.assert_array_equal(restored[:, :5], whole[:, :5])
     assert np.mean((restored - whole)[:, 5:] ** 2) < 0.8 * np.mean((mean - whole)[:, 5:] ** 2)
 

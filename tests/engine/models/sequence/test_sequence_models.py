@@ -14,7 +14,7 @@ from reverie.engine.models.sequence.base import SequenceModel
 from reverie.engine.optim.parameters import pack, unpack
 from reverie.engine.settings import resolve
 from reverie.engine.settings.kinds import model_class
-from reverie.engine.training import opening
+from reverie.engine.training import setup
 
 RNG = np.random.default_rng(0)
 WAVE = np.sin(np.arange(700) / 3) + RNG.normal(0, 0.1, 700)
@@ -24,10 +24,10 @@ TARGETS = {"real, at the end": X.sum((1, 2)), "classes, at every step": (X.cumsu
 
 def started(preset, source, dtype="float64", **values):
     settings = resolve(preset, {"train.dtype": dtype} | {f"model.{k}": v for k, v in values.items()})
-    data = opening.load_data(settings, source=source)
+    data = setup.load_data(settings, source=source)
     settings = settings.settle(settings.model.tailor(settings, data))
-    model = model_class(settings.model)(Setup([settings], data.coding, len(data.train), torch.device("cpu")))
-    opening.attach(model, data)
+    model = model_class(settings.model)(Setup([settings], data.encoding, len(data.train), torch.device("cpu")))
+    setup.attach(model, data)
     model.start(model.data["train"])
     return model
 

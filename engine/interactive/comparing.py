@@ -1,0 +1,62 @@
+"""Runs side by side, read from their folders alone: no torch, no data, and none of their code."""
+
+import json
+import tomllib
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from reverie.engine.interactive.recipes import spell
+from reverie.engine.pictures.scales import number
+from reverie.engine.runs.folder import RunFolder
+from reverie.engine.runs.log import MetricLog
+from reverie.engine.runs.summary import Summary
+from reverie.engine.settings.settings import flatten
+from reverie.engine.views import Curve, Table
+
+
+def curves_of(run: Path) -> dict[str, Curve]:
+    log = MetricLog(RunFolder(run).log)
+    log.read()
+    return {name: log.curve(name) for name in log.names}
+
+
+def until(run: Path, name: str, step: int | None) -> Curve:
+    """A curve as it stood at a step."""
+    log, length = MetricLog(RunFolder(run).log), 0
+    if step is not None:
+        with log.path.open("rb") as lines:
+            for line in lines:
+                with suppress(ValueError, KeyError, TypeError):  # As in the log itself, a spoilt line is skipped.
+                    if json.loads(line)["step"] > step:
+                        break
+                length += len(line)
+    log.read(None if step is None else length)
+    return log.curve(name)
+
+
+def comparison(runs: Sequence[Summary], labels: Sequence[str]) -> Table:
+    """The runs' figures, then the settings in which they differ."""
+    figures = [
+        {f"{part} {name}": number(value, 4) for part, named in run.figures().items() for name, value in named.items()}
+        | {"epochs": number(run.epochs), "seconds": number(run.train_seconds)}
+        for run in runs
+    ]
+    settings = [{key: spell(value) for key, value in _settings(Path(run.run)).items()} for run in runs]
+    differing = [row for row in _rows(settings) if len(set(row[1:])) > 1 and not row[0].startswith("preset.")]
+    ranked = sorted(_rows(figures), key=lambda row: row[0].startswith("train "))
+    return Table(("", *labels), (*differing[:6], *ranked, *differing[6:]))
+
+
+def _rows(tables: Sequence[dict[str, str]]) -> list[tuple[str, ...]]:
+    keys = dict.fromkeys(key for table in tables for key in table)
+    return [(key, *(table.get(key, "") for table in tables)) for key in keys]
+
+
+def _settings(run: Path) -> dict[str, Any]:
+    try:
+        values = flatten(tomllib.loads(RunFolder(run).config.read_text(encoding="utf-8-sig")))
+    except (OSError, ValueError):
+        return {}
+    return values | {"events": len(values.get("events", ()))}

@@ -1,0 +1,159 @@
+"""What an RBM shows: its features and dreams, and the views by which to judge its fit."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from reverie.engine.models.base import Showing
+from reverie.engine.models.batch import to_array
+from reverie.engine.models.rbm.mixing import autocorrelation, autocorrelation_time
+from reverie.engine.models.rbm.units import Binary, Spin
+from reverie.engine.models.showing import TILES, filters_view, histogram, rows_view, units_view
+from reverie.engine.views import Curve, Line, Matrix, Scatter, Text, Tiles, View
+
+if TYPE_CHECKING:
+    from reverie.engine.models.rbm.rbm import RBM
+
+_DREAMING_STEPS = 25
+_JUDGED_ROWS, _JUDGED_FEATURES = 2000, 48
+_CHAINS, _LAGS = 16, 200
+_LISTED_BITS = 12
+
+
+class Gallery:
+    def __init__(self, model: RBM) -> None:
+        self.model, self.machine, self.coding = model, model.machine, model.coding
+
+    def showings(self) -> list[Showing]:
+        model, machine = self.model, self.machine
+        layers = {name.replace("_", " "): value[0] for name, value in machine.parameters.values.items()}
+        states = [
+            ("filters", lambda: filters_view(machine.weights[0], self.coding), "The weights into each hidden unit."),
+            ("dreams", self.dreams, "What the model believes in: its chains, at model.temperature."),
+            ("data", lambda: rows_view(model.examples.x, self.coding), "Held-out cases."),
+            ("hidden", self.hidden, "The hidden units that each case turns on."),
+            ("reconstruction", self.reconstruction, "Each case, redrawn from its hidden units."),
+            ("gibbs", self.gibbs, "Both layers after the last half-step. Step by phase to follow them."),
+            ("means", self.means, "Each feature's mean: data across, samples up. A good fit is on the diagonal."),
+            ("correlations", self.correlations, "Of pairs of features: data across, samples up."),
+            ("autocorrelation", self.autocorrelation, "How many Gibbs steps a chain takes to forget where it was."),
+        ]
+        if self.coding.inputs == "real" and not self.coding.picture and self.coding.features > 1:
+            states.insert(0, ("samples", self.samples, "Data and dreams, along the data's two main directions."))
+        if self.coding.picture and machine.visible.bits <= _LISTED_BITS:
+            states.insert(0, ("probabilities", self.probabilities, "The likeliest pictures, with their exact chances."))
+        return [
+            Showing("weights", lambda: histogram(layers), "weights"),
+            Showing("singular-values", self.singular_values, "weights", "Each that rises is a direction learned."),
+            *(Showing(name, build, caption=caption) for name, build, caption in states),
+        ]
+
+    def dreams(self) -> View:
+        machine, temperature = self.machine, self.model.config.temperature
+        h, like = self.model.starts(TILES)
+        if temperature != 1:
+            h = machine.gibbs(h, _DREAMING_STEPS, like=like, temperature=temperature)[1]
+        return self._rows(machine.down(machine.draw_hidden(h, temperature), temperature, like))
+
+    def hidden(self) -> View:
+        return units_view(self._shades(self.model.encode(self.model.examples.x)))
+
+    def reconstruction(self) -> View:
+        v = self.model.units(self.model.examples.x)
+        return self._rows(self.machine.down(self.machine.up(v), like=v))
+
+    def gibbs(self) -> View:
+        model = self.model
+        name = model.half_step.partition(": ")[2] or "data"
+        v, h = model.learner.halves.get(model.half_step) or (x := model.units(model.examples.x), self.machine.up(x))
+        visible, hidden = self._rows(v), self._shades(h[0, :TILES])
+        if not isinstance(visible, Tiles):
+            names = self.coding.feature_names and (*self.coding.feature_names, *(f"h{j}" for j in range(h.shape[2])))
+            return Matrix(np.hstack([visible.values, to_array(hidden)]), (name,) * len(hidden), names)
+        # The hidden layer stands to the right of each picture, past a grey bar.
+        height = visible.images.shape[1]
+        hidden = hidden[:, : 2 * height * visible.images.shape[2]]
+        folded = pad(hidden, (0, -hidden.shape[1] % height)).unflatten(1, (-1, height)).mT
+        beside = to_array(pad(folded, (1, 0), value=0.3))
+        beside = beside if visible.images.ndim == 3 else beside[..., None].repeat(3, -1)
+        return Tiles(np.concatenate([visible.images, beside], 2), labels=(name,) * len(hidden))
+
+    def probabilities(self) -> View:
+        visible, model = self.machine.visible, self.model
+        v = model.replicate(visible.numbered(torch.arange(round(2**visible.bits), device=model.device)).to(model.dtype))
+        probabilities, order = (-self.machine.free_energy(v)[0]).softmax(0).sort(descending=True)
+        labels = tuple(f"{probability:.1%}" for probability in probabilities[:TILES].tolist())
+        return self._rows(v[:, order], labels)
+
+    def samples(self) -> View:
+        data, samples = self._data()[:500], self._samples()[:500]
+        centre, spread = data.mean(0), data.std(0, correction=0).clamp(min=1e-6)
+        points = torch.cat([data, samples]).sub_(centre).div_(spread)
+        if self.coding.features > 2:
+            moments = points[: len(data)].T @ points[: len(data)]
+            axes = torch.linalg.eigh(moments).eigenvectors[:, [-1, -2]]
+            points = points @ axes
+        (left, bottom), (right, top) = (
+            (points[: len(data)].amin(0) - 1).tolist(),
+            (points[: len(data)].amax(0) + 1).tolist(),
+        )
+        groups = np.repeat([0, 1], [len(data), len(samples)])
+        return Scatter(to_array(points), (left, right, bottom, top), groups, ("data", "dreams"))
+
+    def means(self) -> View:
+        return _against(self._data().mean(0), self._samples().mean(0))
+
+    def correlations(self) -> View:
+        data = self._data()
+        spreads = data.std(0, correction=0)
+        lively = spreads.topk(min(_JUDGED_FEATURES, int((spreads > 0).sum()))).indices
+        if len(lively) < 2:
+            return Text("Fewer than two features vary, so there are no correlations.")
+        first, second = torch.triu_indices(len(lively), len(lively), 1, device=data.device)
+        return _against(*(x[:, lively].T.corrcoef()[first, second].nan_to_num(0) for x in (data, self._samples())))
+
+    def autocorrelation(self) -> View:
+        (h, like), history = self.model.starts(_CHAINS), []
+        for _ in range(2 * _LAGS):
+            h = self.machine.gibbs(h, 1, like=like)[1]
+            history.append(h[0, :, :256])
+        curve = to_array(autocorrelation(torch.stack(history))[:_LAGS])
+        time, settled = autocorrelation_time(curve)
+        name = f"time {time:.1f} steps" if settled else f"time over {time:.0f} steps"
+        lags = np.arange(min(_LAGS, max(10, round(8 * time))))
+        return Curve((Line(name, lags, curve[lags]),), "Gibbs steps")
+
+    def singular_values(self) -> View:
+        values = to_array(torch.linalg.svdvals(self.machine.weights[0].nan_to_num(0, 0, 0)))
+        return Curve((Line("singular value", np.arange(1, len(values) + 1), values, dots=len(values) < 30),), "rank")
+
+    def _rows(self, v: Tensor, labels: tuple[str, ...] = ()) -> Tiles | Matrix:
+        return rows_view(self.model.scale.from_units(v[:, :TILES])[0], self.coding, labels)
+
+    def _shades(self, h: Tensor) -> Tensor:
+        hidden = self.machine.hidden
+        return (h + 1) / 2 if isinstance(hidden, Spin) else h if isinstance(hidden, Binary) else h.sigmoid()
+
+    def _data(self) -> Tensor:
+        return self.model.data["train"].spread(_JUDGED_ROWS).x
+
+    def _samples(self) -> Tensor:
+        """Several from each chain, once it has had time to leave where training put it."""
+        (h, like), drawn = self.model.starts(100), []
+        for steps in (50, *[5] * 9):
+            v, h = self.machine.gibbs(h, steps, like=like)
+            drawn.append(self.model.scale.from_units(v)[0])
+        return torch.cat(drawn)
+
+
+def _against(data: Tensor, samples: Tensor) -> Scatter:
+    points = to_array(torch.stack([data, samples], 1))
+    margin = 0.05 * float(np.ptp(points)) or 0.5
+    low, high = float(points.min()) - margin, float(points.max()) + margin
+    ends = np.array([low, high])
+    return Scatter(points, (low, high, low, high), paths=(Line("equal", ends, ends),))

@@ -1,0 +1,287 @@
+"""A trained run, and the answers that it gives."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from reverie.engine.backend import devices
+from reverie.engine.caveats import Caveat, Verdict, warn
+from reverie.engine.data.dataset import Array, Dataset, Split
+from reverie.engine.data.seen import NEW, SeenRows
+from reverie.engine.data.streams import rereadable
+from reverie.engine.errors import InputError
+from reverie.engine.isolation import exclusive
+from reverie.engine.models.abilities import Predicts, PredictsInOrder
+from reverie.engine.models.base import Model
+from reverie.engine.results import answers, evaluation, forecast, weights, worth
+from reverie.engine.results.outcome import Outcome
+from reverie.engine.runs import checkpoints
+from reverie.engine.runs.folder import RunFolder
+from reverie.engine.runs.log import MetricLog
+from reverie.engine.runs.state import revive
+from reverie.engine.runs.summary import Summary
+from reverie.engine.training import refit, setup
+from reverie.engine.training.viewer import Viewer
+from reverie.engine.views import View, ViewInfo
+
+
+class Predictor(ABC):
+    """What a run and an ensemble of runs have in common."""
+
+    folder: RunFolder
+    path: Path
+    warnings: tuple[str, ...]
+
+    @property
+    def summary(self) -> Summary:
+        return self.folder.summary()
+
+    @cached_property
+    def verdicts(self) -> list[Verdict]:
+        """What the user should hear with every answer, such as that the model is no better than the baseline."""
+        return [Verdict(verdict) for verdict in self.summary.verdicts]
+
+    @property
+    def metrics(self) -> Mapping[str, Mapping[str, float]]:
+        """By part (train, validation, test), then by name."""
+        return self.summary.figures()
+
+    def predict(self, data: Any) -> Array:
+        """In the user's own labels or units."""
+        return self._warned(answers.predicted(self.outcome(data))).values
+
+    def predict_columns(self, data: Any) -> dict[str, Array]:
+        """Every column that `reverie predict` writes: the prediction, and class probabilities or an interval."""
+        return dict(self._warned(answers.predicted(self.outcome(data))).columns)
+
+    @exclusive
+    def recommend(self, user: Any = None, data: Any = None, count: int = 10) -> dict[str, Array]:
+        """The best unseen items for a known `user`, or for those whose ratings are in `data`, as columns."""
+        from reverie.engine.results.recommend import recommend  # It loads Polars.
+
+        answer = self._warned(recommend(self.models, user, data, count))
+        return {**answer.keys, **answer.columns}
+
+    def _warned(self, answer: answers.Answer) -> answers.Answer:
+        warn([*answer.notes, *self.verdicts])
+        return answer
+
+    @property
+    @abstractmethod
+    def models(self) -> Sequence[Model[Any]]: ...
+
+    @abstractmethod
+    def evaluate(self, data: Any = None) -> evaluation.Evaluation:
+        """Measure on new data, or else on the run's own parts."""
+
+    @abstractmethod
+    def outcome(self, data: Any) -> Outcome: ...
+
+    @abstractmethod
+    def held_out(self) -> dict[str, str]:
+        """A hash of the rows in each held-out part."""
+
+    @abstractmethod
+    def outcome_on(self, part: str) -> Outcome: ...
+
+
+class Run(Predictor):
+    """Answers come from the best checkpoint where early stopping is on, otherwise the latest, or the one `at` a step.
+
+    A run that was tested on its latest rows answers from its refit, unless a step is given.
+    `data` is anything that `train` takes. Each answer has one row for each row of it, in order.
+    Threads may share a run, so whatever uses its model is `exclusive`.
+    """
+
+    def __init__(self, path: str | Path, *, at: int | None = None, trust: bool = False, device: str = "cpu") -> None:
+        self.folder = RunFolder.open(path)
+        self.path = self.folder.path
+        self.settings = self.folder.settings(trusted=trust)
+        self.checkpoint = checkpoints.result(self.folder, at)
+        """The one that answers."""
+        self.step, self.warnings = self.checkpoint.step, self.checkpoint.warnings
+        self._device = devices.choose_device(device)
+        self._dataset: Dataset | None = None
+        self._fitted_in, self._fitted_with = self.folder, self.settings
+        wants_refit = at is None and bool(self.checkpoint.facts.get("refits"))
+        self.refitted = wants_refit and refit.is_whole(self.folder.refit)
+        """Whether it answers from a model that was trained on every row."""
+        if self.refitted:
+            self._fitted_in = self.folder.refit
+            self._fitted_with = refit.stored_settings(self._fitted_in, self.settings, trusted=trust)
+            self.checkpoint = checkpoints.result(self._fitted_in)
+        elif wants_refit:
+            self.warnings += (refit.MISSING,)
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r}, step={self.step})"
+
+    @property
+    def checkpoints(self) -> list[int]:
+        """The steps that `at` can go back to."""
+        return checkpoints.steps(self.folder)
+
+    @property
+    def backtest(self) -> Run:
+        """The run as it was measured, before any refit. Its held-out rows are new to it."""
+        return self._before_refit if self.refitted else self
+
+    @cached_property
+    def _before_refit(self) -> Run:
+        return Run(self.path, at=self.step, trust=True, device=str(self._device))
+
+    @cached_property
+    def model(self) -> Model[Any]:
+        return revive(self._fitted_with, self.checkpoint, self._device)
+
+    @property
+    def models(self) -> Sequence[Model[Any]]:
+        return [self.model]
+
+    @property
+    def predicts_a_target(self) -> bool:
+        return worth.predicts_a_target(self.model, self.checkpoint.facts["baseline"])
+
+    @exclusive
+    def outcome(self, data: Any) -> Outcome:
+        if not isinstance(self.model, PredictsInOrder):
+            answers.able(self.model, "predict", Predicts)
+        return answers.outcome(self.model, self.model.coding.apply(data))
+
+    def held_out(self) -> dict[str, str]:
+        return dict(self.backtest.checkpoint.facts["held_out"])
+
+    @exclusive
+    def outcome_on(self, part: str) -> Outcome:
+        return answers.outcome(self.backtest.model, self.backtest._load_data().splits()[part])
+
+    @exclusive
+    def encode(self, data: Any) -> Array:
+        return self._warned(answers.encode(self.model, data)).values
+
+    @exclusive
+    def score(self, data: Any) -> Array:
+        return self._warned(answers.score(self.model, data)).values
+
+    @exclusive
+    def recall(self, data: Any, *, seed: int = 0, clean: bool = False) -> Array:
+        return self._warned(answers.recall(self.model, data, seed=seed, clean=clean)).values
+
+    @exclusive
+    def sample(self, count: int | None = None, *, seed: int = 0, **options: Any) -> Array:
+        """`options` are those of `reverie sample` that this model takes, such as steps or temperature."""
+        return self._warned(answers.sample(self.model, count, seed=seed, **options)).values
+
+    @exclusive
+    def forecast(self, steps: int, data: Any = None) -> Array:
+        """Continue the run's own series, or `data`, from its last point."""
+        return self._warned(forecast.forecast(self, steps, data, interval=False)).values
+
+    @exclusive
+    def forecast_columns(self, steps: int, data: Any = None) -> dict[str, Array]:
+        """Every column that `reverie forecast` writes: the times, the prediction and its interval."""
+        answer = self._warned(forecast.forecast(self, steps, data))
+        return {**answer.keys, **answer.columns}
+
+    @exclusive
+    def similar(self, data: Any, count: int = 10, distance: str = "auto") -> Array:
+        """The training rows nearest to each row by code, as their places in the source: [rows, count]."""
+        from reverie.engine.results.similar import similar
+
+        return self._warned(similar(self, data, count, distance)).values
+
+    @exclusive
+    def evaluate(self, data: Any = None) -> evaluation.Evaluation:
+        if data is None and self.refitted:
+            return self.backtest.evaluate()
+        trivial = self.checkpoint.facts["baseline"]
+        if data is None:
+            own = self.attach_data()
+            found = evaluation.evaluate(self.model, own.splits(), trivial, own.train)
+        else:
+            given, splits = self.recognise(data)
+            new_rows = int(np.count_nonzero(splits == NEW))
+            wants_train = not self.predicts_a_target or worth.may_miss_errors(self.model, new_rows)
+            train = self.training_rows() if wants_train else None
+            found = evaluation.evaluate_given(self.model, given, splits, trivial, train)
+        warn(found.remarks)
+        return found
+
+    @exclusive
+    def training_rows(self) -> Split | None:
+        """None if the run's data is gone or has changed. New data can be measured without it."""
+        with suppress(InputError):
+            return self._load_data().train
+        return None
+
+    @exclusive
+    def recognise(self, data: Any) -> tuple[Split, Array]:
+        """The data, coded, and for each row whether it trained this run, validated it, or is new."""
+        encoding, stored = self.model.coding, self.checkpoint.facts.get("seen")
+        with rereadable(data) as source:
+            part, hashes = encoding.apply(source), encoding.row_hashes(source, self.settings.model.needs())
+        all_new = np.full(len(part), NEW)
+        if hashes is None:
+            return part, all_new
+        try:
+            seen = SeenRows.restore(stored) if stored else self._load_data().seen
+        except InputError as error:
+            unsure = Caveat(f"Any rows that were trained on go uncounted. {error}")
+            return replace(part, notes=(*part.notes, unsure)), all_new
+        return part, seen.splits_of(hashes) if seen else all_new
+
+    @exclusive
+    def export(self, out: str | Path | None = None) -> dict[str, Array]:
+        """The weights by name, also written to an .npz or .safetensors file if one is given."""
+        self.folder.protect(out)
+        return weights.export(self.model, out)
+
+    @property
+    @exclusive
+    def catalogue(self) -> tuple[ViewInfo, ...]:
+        return self._viewer.catalogue
+
+    @exclusive
+    def view(self, name: str) -> View:
+        return self._viewer.view(name)
+
+    def plot(self, name: str, out: str | Path) -> None:
+        """Write a view as a .png picture, or its numbers as .csv."""
+        from reverie.engine.pictures.files import save_view
+
+        self.folder.protect(out)
+        save_view(self.view(name), Path(out))
+
+    @exclusive
+    def attach_data(self, progress: setup.Progress | None = None) -> Dataset:
+        """Give the model the data that it was trained on, which views and some answers need."""
+        data = self._load_data(progress)
+        if not self.model.data:
+            setup.attach(self.model, data)
+        return data
+
+    def reopened(self, at: int | None = None) -> Run:
+        """The run as it now stands, or at another step, without loading its data again."""
+        run = Run(self.path, at=at, trust=True, device=str(self._device))
+        run.backtest._dataset = self.backtest._dataset
+        return run
+
+    def _load_data(self, progress: setup.Progress | None = None) -> Dataset:
+        data = self._dataset or setup.recorded_data(self._fitted_in, self._fitted_with, progress)
+        self._dataset = setup.same_data(data, self._fitted_with, self.checkpoint)
+        return self._dataset
+
+    @cached_property
+    def _viewer(self) -> Viewer:
+        self.backtest.attach_data()
+        log = MetricLog(self.folder.log)
+        log.read()
+        return Viewer(self.backtest.model, log)
