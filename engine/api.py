@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from reverie.engine.arrays import Array
 from reverie.engine.backend import devices
 from reverie.engine.caveats import Caveat, about, warn
-from reverie.engine.data.dataset import Array
 from reverie.engine.errors import TrainingError
 from reverie.engine.isolation import exclusive, isolated
 from reverie.engine.results.posterior import posterior as posteriors

@@ -18,9 +18,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from reverie.engine.arrays import Array
 from reverie.engine.backend import devices
 from reverie.engine.backend.cuda.strict import StrictDevice
-from reverie.engine.data.dataset import Array, Dataset, Split
+from reverie.engine.data.dataset import Dataset, Split
 from reverie.engine.models.abilities import Encodes, Predicts, Recalls, Samples, Scores
 from reverie.engine.models.base import Model, Setup
 from reverie.engine.runs import checkpoints

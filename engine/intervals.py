@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from reverie.engine.data.dataset import Array
+from reverie.engine.arrays import Array
 
 Z95 = 1.959964
 """Standard deviations in a 95% interval."""

@@ -12,9 +12,10 @@ from typing import Any
 
 import numpy as np
 
+from reverie.engine.arrays import Array
 from reverie.engine.backend import devices
 from reverie.engine.caveats import Caveat, Verdict, warn
-from reverie.engine.data.dataset import Array, Dataset, Split
+from reverie.engine.data.dataset import Dataset, Split
 from reverie.engine.data.seen import NEW, SeenRows
 from reverie.engine.data.streams import rereadable
 from reverie.engine.errors import InputError

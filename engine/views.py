@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
-    from reverie.engine.data.dataset import Array
+    from reverie.engine.arrays import Array
 
 
 @dataclass(frozen=True, eq=False)

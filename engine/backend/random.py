@@ -15,10 +15,10 @@ import torch
 from numba import int32
 from torch import Tensor
 
+from reverie.engine.arrays import Array
 from reverie.engine.backend.cpu.launch import Floats, Longs, Maybe, kernel
 from reverie.engine.backend.cpu.simd import LANES, given, log, masked_load, masked_store, operation, splat
 from reverie.engine.backend.dispatch import has_kernels, suits_kernel
-from reverie.engine.data.dataset import Array
 
 # Two multiplicative generators with different prime moduli: together, a period near 2^61.
 _TIMES = (40014, 40692)

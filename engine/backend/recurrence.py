@@ -9,11 +9,11 @@ import torch
 from numba.extending import register_jitable
 from torch import Tensor
 
+from reverie.engine.arrays import Array
 from reverie.engine.backend.cpu.compiler import jit
 from reverie.engine.backend.dispatch import suits_kernel
 from reverie.engine.backend.feedback import Bounded, bounded
 from reverie.engine.backend.fused import clip, like
-from reverie.engine.data.dataset import Array
 
 _POWERS = 240
 _SUBSPACE = 40

@@ -7,8 +7,9 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
+from reverie.engine.arrays import Array
 from reverie.engine.data import layouts
-from reverie.engine.data.dataset import Array, Dataset, Encoding
+from reverie.engine.data.dataset import Dataset, Encoding
 from reverie.engine.data.description import describe
 from reverie.engine.data.download import Progress
 from reverie.engine.data.memory import require_memory

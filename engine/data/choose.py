@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from reverie.engine.data.dataset import Array
+from reverie.engine.arrays import Array
 from reverie.engine.data.features import Dates, Texts, Words
 from reverie.engine.data.fields import MOST_LEVELS, Bits, Categories, Field, Numbers, Pixels, States
 from reverie.engine.data.schema import WHOLE

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from reverie.engine.arrays import Array
 from reverie.engine.caveats import Caveat
 from reverie.engine.data import dates, numbers
-from reverie.engine.data.dataset import Array
 from reverie.engine.data.features import Texts
 from reverie.engine.data.fields import MOST_LEVELS
 from reverie.engine.data.gaps import NO_CODE, NO_NUMBER, NOT, na_as_label, refuse_evident_code, spellings_for

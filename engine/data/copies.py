@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from reverie.engine.data.dataset import Array
+from reverie.engine.arrays import Array
 from reverie.engine.data.features import Texts, seconds
 from reverie.engine.data.seen import SeenRows
 from reverie.engine.data.values import Labels, blocks, fold, in_threads

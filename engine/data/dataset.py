@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
+from reverie.engine.arrays import Array
 from reverie.engine.data.seen import SPLITS, SeenRows
 from reverie.engine.errors import InputError
 from reverie.engine.settings.data import Inputs, Needs, Role
 
-Array = NDArray[Any]
 SplitMethod = Literal["random", "group", "time"]
 
 

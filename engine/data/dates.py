@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from reverie.engine.data.dataset import Array
+from reverie.engine.arrays import Array
 
 DAY_FIRST, MONTH_FIRST = "day-first", "month-first"
 CLOCK = "clock"

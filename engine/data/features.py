@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from reverie.engine.data.dataset import Array
+from reverie.engine.arrays import Array
 from reverie.engine.data.fields import Coded, Field
 from reverie.engine.data.novelty import EMPTY, UNSEEN, Novelty, empty_numbers, far_numbers, novelties
 from reverie.engine.errors import InputError

@@ -15,7 +15,8 @@ from typing import Any
 
 import numpy as np
 
-from reverie.engine.data.dataset import Array, require_within
+from reverie.engine.arrays import Array
+from reverie.engine.data.dataset import require_within
 from reverie.engine.data.novelty import EMPTY, UNSEEN, Novelty, empty_numbers, far_numbers, novelties
 from reverie.engine.data.values import Labels, blocks, extremes, in_threads, native, spell
 from reverie.engine.errors import InputError

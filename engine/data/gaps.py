@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from reverie.engine.data.dataset import Array
+from reverie.engine.arrays import Array
 from reverie.engine.data.values import extremes, listed, spell
 from reverie.engine.errors import InputError
 

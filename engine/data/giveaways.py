@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from reverie.engine.arrays import Array
 from reverie.engine.caveats import Caveat
-from reverie.engine.data.dataset import Array
 from reverie.engine.data.schema import WHOLE
 from reverie.engine.data.values import Labels, listed
 

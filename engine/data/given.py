@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from reverie.engine.data.dataset import Array, Encoding, Split
+from reverie.engine.arrays import Array
+from reverie.engine.data.dataset import Encoding, Split
 from reverie.engine.data.fields import Categories, Field, Numbers, Pixels, States
 from reverie.engine.data.layouts.rows import RowEncoding
 from reverie.engine.data.schema import WHOLE

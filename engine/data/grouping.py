@@ -8,9 +8,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from reverie.engine.arrays import Array
 from reverie.engine.data import time_columns
 from reverie.engine.data.columns import CONSTANT, NAMED_AS_ID, ROW_NUMBER, Column
-from reverie.engine.data.dataset import Array
 from reverie.engine.data.features import seconds
 from reverie.engine.data.table import Table
 from reverie.engine.data.target import labelled

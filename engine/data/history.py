@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from reverie.engine.arrays import Array
 from reverie.engine.caveats import Caveat
-from reverie.engine.data.dataset import Array
 from reverie.engine.data.gaps import blank_codes, spellings_for
 from reverie.engine.data.novelty import Novelty
 from reverie.engine.data.spikes import stray_times, wild_steps

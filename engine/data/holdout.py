@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from reverie.engine.arrays import Array
 from reverie.engine.data.copies import Repeats
-from reverie.engine.data.dataset import Array, Split, SplitMethod
+from reverie.engine.data.dataset import Split, SplitMethod
 from reverie.engine.data.seen import NEW, SeenRows, seen_caveats
 from reverie.engine.data.splits import split
 from reverie.engine.data.values import Labels, fingerprint

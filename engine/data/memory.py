@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from reverie.engine.data.dataset import Array
+from reverie.engine.arrays import Array
 from reverie.engine.errors import InputError
 
 _ALWAYS_FITS = 32 << 20

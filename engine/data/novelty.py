@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from reverie.engine.arrays import Array
 from reverie.engine.caveats import Caveat
-from reverie.engine.data.dataset import Array
 from reverie.engine.data.values import extremes, listed
 
 UNSEEN, EMPTY, FAR = "unseen in training", "empty", "far outside the training range"

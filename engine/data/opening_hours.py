@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from reverie.engine.data.dataset import Array
+from reverie.engine.arrays import Array
 
 _MINUTE = 60_000
 DAY = 1440 * _MINUTE

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from reverie.engine.data.dataset import Array
+from reverie.engine.arrays import Array
 from reverie.engine.data.fields import moments
 from reverie.engine.data.memory import require_memory
 from reverie.engine.data.values import blocks

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from reverie.engine.data.dataset import Array
+from reverie.engine.arrays import Array
 from reverie.engine.data.gaps import blank_inputs, blank_target, refuse_evident_code
 from reverie.engine.data.letter_case import case_notes, choose_case
 from reverie.engine.data.sources import read

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from reverie.engine.arrays import Array
 from reverie.engine.caveats import Caveat
-from reverie.engine.data.dataset import Array
 from reverie.engine.data.features import seconds, spell_date
 from reverie.engine.data.gaps import numeric_codes
 from reverie.engine.data.schema import WHOLE, Schema, Values

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from reverie.engine.data.dataset import Array
+from reverie.engine.arrays import Array
 from reverie.engine.data.fields import moments
 from reverie.engine.data.shifts import jumps, recent_shift
 from reverie.engine.data.timeline import Timeline

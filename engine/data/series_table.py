@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from reverie.engine.arrays import Array
 from reverie.engine.data.columns import (
     CONSTANT,
     ROW_NUMBER,
@@ -19,7 +20,6 @@ from reverie.engine.data.columns import (
     settle_marks,
     type_columns,
 )
-from reverie.engine.data.dataset import Array
 from reverie.engine.data.history import Records
 from reverie.engine.data.novelty import UNSEEN, Novelty, novelties
 from reverie.engine.data.sources import read

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from reverie.engine.data.dataset import Array
+from reverie.engine.arrays import Array
 
 _SHORTEST = 3
 """Values at a new level that show it to be no outlier."""

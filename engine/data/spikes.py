@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from reverie.engine.data.dataset import Array
+from reverie.engine.arrays import Array
 from reverie.engine.data.opening_hours import DAY
 from reverie.engine.data.wild import wild_rows
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from reverie.engine.data.dataset import Array
+from reverie.engine.arrays import Array
 from reverie.engine.errors import InputError
 from reverie.engine.settings.data import DataSettings
 

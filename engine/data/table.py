@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from reverie.engine.data.dataset import Array
+from reverie.engine.arrays import Array
 from reverie.engine.data.gaps import blank_codes, missing_spellings, numeric_codes
 from reverie.engine.data.values import Labels, fold, place_of
 from reverie.engine.errors import InputError, unknown

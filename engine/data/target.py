@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from reverie.engine.data.dataset import Array
+from reverie.engine.arrays import Array
 from reverie.engine.data.fields import moments, unscale, value_range
 from reverie.engine.data.novelty import Novelty, far_numbers
 from reverie.engine.data.values import Labels, listed

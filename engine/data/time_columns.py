@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from reverie.engine.arrays import Array
 from reverie.engine.data.columns import ROW_NUMBER, Column
-from reverie.engine.data.dataset import Array
 from reverie.engine.data.dates import CLOCK, DAY_FIRST, MONTH_FIRST
 from reverie.engine.data.table import Table
 from reverie.engine.data.values import fold, spell

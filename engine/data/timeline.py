@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from reverie.engine.data.dataset import Array
+from reverie.engine.arrays import Array
 from reverie.engine.data.features import CYCLES
 from reverie.engine.data.opening_hours import DAY, WEEK, YEAR, day_of_year, weekly_slots, yearly_closures
 from reverie.engine.errors import InputError

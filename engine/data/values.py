@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from reverie.engine.data.dataset import Array
+from reverie.engine.arrays import Array
 from reverie.engine.settings.data import Case
 
 T = TypeVar("T")

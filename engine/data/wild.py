@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from reverie.engine.data.dataset import Array
+from reverie.engine.arrays import Array
 from reverie.engine.data.values import extremes
 
 _FEWEST_VALUES = 10

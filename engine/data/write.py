@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from reverie.engine.data.dataset import MOST_PICTURES, Array
+from reverie.engine.arrays import Array
+from reverie.engine.data.dataset import MOST_PICTURES
 from reverie.engine.data.files import format_of, replacing, require_writable, would_change
 from reverie.engine.data.named import files_of
 from reverie.engine.data.values import FORMULA, blocks

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from reverie.engine.data.dataset import Array
+from reverie.engine.arrays import Array
 from reverie.engine.interactive.scenes import Press, Scene
 from reverie.engine.interactive.tool import Tool
 from reverie.engine.models.abilities import Decodes, Encodes, Predicts, Scores

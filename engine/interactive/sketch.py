@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from reverie.engine.data.dataset import Array
+from reverie.engine.arrays import Array
 from reverie.engine.errors import InputError
 from reverie.engine.interactive.scenes import Press, Scene
 from reverie.engine.interactive.tool import Tool, samples_with

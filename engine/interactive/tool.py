@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from reverie.engine.data.dataset import Array
+from reverie.engine.arrays import Array
 from reverie.engine.interactive.scenes import Press, Scene
 from reverie.engine.models.abilities import Samples
 from reverie.engine.models.base import Model

@@ -11,7 +11,8 @@ from typing import Literal, Protocol, runtime_checkable
 
 from torch import Tensor
 
-from reverie.engine.data.dataset import Array, Split
+from reverie.engine.arrays import Array
+from reverie.engine.data.dataset import Split
 from reverie.engine.models.batch import Batch
 from reverie.engine.results.outcome import Outcome
 

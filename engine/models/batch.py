@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from reverie.engine.data.dataset import Array, Split
+from reverie.engine.arrays import Array
+from reverie.engine.data.dataset import Split
 
 
 @dataclass(slots=True)

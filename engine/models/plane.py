@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from reverie.engine.data.dataset import Array, Encoding
+from reverie.engine.arrays import Array
+from reverie.engine.data.dataset import Encoding
 from reverie.engine.models.batch import to_array
 from reverie.engine.views import Line, Scatter
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from reverie.engine.data.dataset import Array
+from reverie.engine.arrays import Array
 from reverie.engine.pictures.scales import Axis
 from reverie.engine.views import Bars, Curve, Line, Scatter
 

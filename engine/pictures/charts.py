@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from reverie.engine import views
-from reverie.engine.data.dataset import Array
+from reverie.engine.arrays import Array
 from reverie.engine.pictures import arrays
 from reverie.engine.pictures.scales import Axis, number
 

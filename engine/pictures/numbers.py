@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from reverie.engine import views
-from reverie.engine.data.dataset import Array
+from reverie.engine.arrays import Array
 from reverie.engine.pictures.arrays import point_groups
 
 

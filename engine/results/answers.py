@@ -11,8 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from reverie.engine.arrays import Array
 from reverie.engine.caveats import Caveat
-from reverie.engine.data.dataset import MOST_PICTURES, Array, Encoding, Split
+from reverie.engine.data.dataset import MOST_PICTURES, Encoding, Split
 from reverie.engine.data.given import Given
 from reverie.engine.data.memory import require_memory
 from reverie.engine.errors import InputError, unknown

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from reverie.engine.arrays import Array
 from reverie.engine.caveats import Caveat
-from reverie.engine.data.dataset import Array, Encoding, Split
+from reverie.engine.data.dataset import Encoding, Split
 from reverie.engine.data.seen import NEW, TRAIN, seen_caveats
 from reverie.engine.errors import InputError
 from reverie.engine.models.base import EVALUATION, Model, as_floats, finish

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from reverie.engine.arrays import Array
 from reverie.engine.caveats import Caveat
-from reverie.engine.data.dataset import Array
 from reverie.engine.data.layouts.series import SeriesEncoding, Stretch
 from reverie.engine.data.values import listed
 from reverie.engine.errors import InputError

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, cast, get_args
 import numpy as np
 import torch
 
-from reverie.engine.data.dataset import MOST_PICTURES, Array, Dataset
+from reverie.engine.arrays import Array
+from reverie.engine.data.dataset import MOST_PICTURES, Dataset
 from reverie.engine.data.memory import require_memory
 from reverie.engine.errors import InputError, unknown
 from reverie.engine.models.abilities import Encodes

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from safetensors.numpy import save
 
-from reverie.engine.data.dataset import Array
+from reverie.engine.arrays import Array
 from reverie.engine.data.files import format_of, replacing
 from reverie.engine.models.base import Model
 from reverie.engine.models.batch import to_array

@@ -8,8 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from reverie.engine.arrays import Array
 from reverie.engine.caveats import Verdict
-from reverie.engine.data.dataset import Array, Split
+from reverie.engine.data.dataset import Split
 from reverie.engine.intervals import loss_interval, paired_test, share_interval
 from reverie.engine.models.abilities import (
     HasBaseline,

@@ -12,7 +12,7 @@ from zlib import crc32
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
-from reverie.engine.data.dataset import Array
+from reverie.engine.arrays import Array
 from reverie.engine.errors import InputError
 from reverie.engine.files import drafting
 from reverie.engine.runs.folder import FORMAT, RunFolder, require_format

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from reverie.engine.arrays import Array
 from reverie.engine.data import restore_encoding
-from reverie.engine.data.dataset import Array, require_within
+from reverie.engine.data.dataset import require_within
 from reverie.engine.errors import InputError
 from reverie.engine.isolation import isolated
 from reverie.engine.models.base import Model, Setup

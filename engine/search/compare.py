@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from reverie.engine.arrays import Array
 from reverie.engine.caveats import warn
-from reverie.engine.data.dataset import Array
 from reverie.engine.data.seen import NEW, SPLITS, TRAIN, seen_caveats
 from reverie.engine.data.streams import rereadable
 from reverie.engine.errors import InputError

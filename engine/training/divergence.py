@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from reverie.engine.data.dataset import Array
+from reverie.engine.arrays import Array
 from reverie.engine.models.base import Model
 from reverie.engine.settings import Settings
 

@@ -9,9 +9,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from reverie.engine.arrays import Array
 from reverie.engine.caveats import caveats_in
 from reverie.engine.data import dump_encoding
-from reverie.engine.data.dataset import Array, Dataset
+from reverie.engine.data.dataset import Dataset
 from reverie.engine.models.base import Model, Stage
 from reverie.engine.results.report import trivial_answer
 from reverie.engine.results.worth import verdicts, worth

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from rich.cells import cell_len
 
-from reverie.engine.data.dataset import Array
+from reverie.engine.arrays import Array
 from reverie.engine.pictures.arrays import along, axis_over, bar_ends, resample, tidy
 from reverie.engine.pictures.scales import Axis, number
 from reverie.engine.views import Bars, Bins, Histogram

@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 import plotext
 
-from reverie.engine.data.dataset import Array
+from reverie.engine.arrays import Array
 from reverie.engine.pictures.arrays import along, axis_over, heights, prefers_log
 from reverie.engine.pictures.scales import Axis, number
 from reverie.engine.views import Curve, Line

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from rich.cells import cell_len
 
-from reverie.engine.data.dataset import Array
+from reverie.engine.arrays import Array
 from reverie.engine.pictures.arrays import levels, resize
 from reverie.engine.pictures.scales import number
 from reverie.engine.views import Matrix

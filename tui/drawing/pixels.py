@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from reverie.engine.data.dataset import Array
+from reverie.engine.arrays import Array
 from reverie.tui.drawing.canvas import GLYPH, INK, SPACE, Canvas
 from reverie.tui.drawing.look import Look, Ramp
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from reverie.engine.data.dataset import Array
+from reverie.engine.arrays import Array
 from reverie.engine.pictures.arrays import along, plane, point_groups, tidy, winners
 from reverie.engine.views import Scatter
 from reverie.tui.drawing import axes, pixels

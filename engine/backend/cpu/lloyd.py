@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from reverie.engine.arrays import Array
 from reverie.engine.backend.cpu.brute_force import lane_lengths, rounding
 from reverie.engine.backend.cpu.launch import Doubles, Floats, Longs, Maybe, kernel, tasks_for
 from reverie.engine.backend.cpu.packed_gemm import HEIGHT, squared_distance, stand_up, tile
@@ -28,7 +29,6 @@ from reverie.engine.backend.cpu.simd import (
     subroutine,
     trailing_zeros,
 )
-from reverie.engine.data.dataset import Array
 
 _VECTOR_BYTES = 4 * LANES
 

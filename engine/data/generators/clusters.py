@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.random import Generator
 
-from reverie.engine.data.dataset import Array
+from reverie.engine.arrays import Array
 
 UNEQUAL_CENTRES = ((-1.0, 0.0), (1.0, 0.0))
 UNEQUAL_DEVIATIONS = (0.5, 1.5)

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.random import Generator
 
-from reverie.engine.data.dataset import Array
+from reverie.engine.arrays import Array
 
 _GENRES = ("Space", "Love", "Ghost", "Heist", "Farce", "Cowboy")
 _USERS, _FILMS = 600, 300

@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 from numpy.random import Generator
 
-from reverie.engine.data.dataset import Array
+from reverie.engine.arrays import Array
 
 _NAMES = ("invader", "face", "house", "cross", "flag", "cup")
 _DRAWINGS = """

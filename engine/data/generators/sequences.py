@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.random import Generator
 
-from reverie.engine.data.dataset import Array
+from reverie.engine.arrays import Array
 
 DELAY = 17
 _SUBSTEPS = 20

@@ -11,9 +11,10 @@ from typing import Any, Self
 
 import numpy as np
 
+from reverie.engine.arrays import Array
 from reverie.engine.caveats import Caveat
 from reverie.engine.data.copies import find_repeats, row_hashes
-from reverie.engine.data.dataset import Array, Dataset, Encoding, Split
+from reverie.engine.data.dataset import Dataset, Encoding, Split
 from reverie.engine.data.fields import Numbers
 from reverie.engine.data.gaps import blank_inputs, blank_target
 from reverie.engine.data.holdout import Holdout, choose_holdout, group_rows, new_test_rows, split_rows

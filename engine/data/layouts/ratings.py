@@ -9,10 +9,11 @@ from typing import Any, Self
 
 import numpy as np
 
+from reverie.engine.arrays import Array
 from reverie.engine.caveats import Caveat, about
 from reverie.engine.data.columns import Column, check_missing_codes, given_roles, settle_marks
 from reverie.engine.data.copies import row_hashes
-from reverie.engine.data.dataset import Array, Dataset, Encoding, Split, require_within
+from reverie.engine.data.dataset import Dataset, Encoding, Split, require_within
 from reverie.engine.data.fields import moments
 from reverie.engine.data.gaps import NOT, na_as_label, spellings_for
 from reverie.engine.data.holdout import new_test_rows

@@ -10,10 +10,11 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
+from reverie.engine.arrays import Array
 from reverie.engine.caveats import Caveat, about
 from reverie.engine.data.choose import fit_fields
 from reverie.engine.data.copies import Repeats, find_repeats, row_hashes
-from reverie.engine.data.dataset import Array, Dataset, Encoding, Split
+from reverie.engine.data.dataset import Dataset, Encoding, Split
 from reverie.engine.data.features import Dates, Words
 from reverie.engine.data.fields import Bits, Categories, Field, Numbers, Pixels, States
 from reverie.engine.data.giveaways import giveaway_caveats

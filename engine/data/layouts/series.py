@@ -13,8 +13,9 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from reverie.engine.arrays import Array
 from reverie.engine.data.copies import seen_steps, window_hashes
-from reverie.engine.data.dataset import Array, Dataset, Encoding, Split
+from reverie.engine.data.dataset import Dataset, Encoding, Split
 from reverie.engine.data.fields import value_range
 from reverie.engine.data.gaps import refuse_evident_code
 from reverie.engine.data.history import History, Records, Rules, from_arrays, in_order

@@ -12,9 +12,10 @@ from typing import Any, Self
 
 import numpy as np
 
+from reverie.engine.arrays import Array
 from reverie.engine.data import named
 from reverie.engine.data.copies import seen_steps, window_hashes
-from reverie.engine.data.dataset import Array, Dataset, Encoding, Split
+from reverie.engine.data.dataset import Dataset, Encoding, Split
 from reverie.engine.data.holdout import new_test_rows
 from reverie.engine.data.memory import require_memory
 from reverie.engine.data.readers.archives import unpacked

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from reverie.engine.data.dataset import Array
+from reverie.engine.arrays import Array
 from reverie.engine.data.readers.text import read_text
 from reverie.engine.data.values import Arrays, Hints
 from reverie.engine.errors import InputError

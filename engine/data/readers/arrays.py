@@ -13,7 +13,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy
 
-from reverie.engine.data.dataset import Array
+from reverie.engine.arrays import Array
 from reverie.engine.data.memory import require_memory
 from reverie.engine.data.values import Arrays, spell
 from reverie.engine.errors import InputError

@@ -15,7 +15,7 @@ from typing import IO
 import numpy as np
 import polars as pl
 
-from reverie.engine.data.dataset import Array
+from reverie.engine.arrays import Array
 from reverie.engine.data.memory import require_memory, returnable
 from reverie.engine.data.numbers import COMMA, POINT
 from reverie.engine.data.readers.header import Heading, finish

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from reverie.engine.arrays import Array
 from reverie.engine.data.columns import Column, settle_marks
-from reverie.engine.data.dataset import Array
 from reverie.engine.data.memory import require_memory
 from reverie.engine.data.numbers import POINT, parse
 from reverie.engine.data.readers.arrays import open_bytes, read_bytes, to_array

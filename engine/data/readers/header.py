@@ -9,7 +9,7 @@ from itertools import filterfalse
 import numpy as np
 import polars as pl
 
-from reverie.engine.data.dataset import Array
+from reverie.engine.arrays import Array
 from reverie.engine.data.gaps import NO_NUMBER, SPELLINGS
 from reverie.engine.data.numbers import parse
 from reverie.engine.data.table import Cells, Table, column_names

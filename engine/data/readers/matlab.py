@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy.io import loadmat, matlab, whosmat
 
-from reverie.engine.data.dataset import Array
+from reverie.engine.arrays import Array
 from reverie.engine.data.memory import require_memory
 from reverie.engine.data.readers.arrays import checked, densified, read_bytes
 from reverie.engine.data.values import Arrays, Hints, listed

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, ImageSequence
 
-from reverie.engine.data.dataset import Array
+from reverie.engine.arrays import Array
 from reverie.engine.data.memory import require_memory
 from reverie.engine.data.readers import PICTURE_SUFFIXES
 from reverie.engine.data.values import Arrays, in_threads

@@ -6,8 +6,8 @@ exact in float64, so their quotient is correctly rounded.
 
 import numpy as np
 
+from reverie.engine.arrays import Array
 from reverie.engine.backend.cpu.compiler import jit
-from reverie.engine.data.dataset import Array
 
 _DECIMAL = 2
 _DIVISORS = np.outer([1, -1], 10.0 ** np.arange(16)).ravel()

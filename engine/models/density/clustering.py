@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from reverie.engine.data.dataset import Array
+from reverie.engine.arrays import Array
 from reverie.engine.models.base import Figures, Model, Phases, S, Setup, Showing, Stage
 from reverie.engine.models.batch import Batch, to_array
 from reverie.engine.models.plane import POINTS, Plane

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from reverie.engine.data.dataset import Array
+from reverie.engine.arrays import Array
 from reverie.engine.errors import InputError
 from reverie.engine.models.base import COUNT, Figures, Model, Phases, Setup, Showing, Stage, Work
 from reverie.engine.models.batch import Batch, to_array

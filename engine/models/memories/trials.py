@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from reverie.engine.arrays import Array
 from reverie.engine.backend.devices import CPU
 from reverie.engine.backend.random import Random
-from reverie.engine.data.dataset import Array
 from reverie.engine.data.memory import require_memory
 from reverie.engine.models.base import Work, finish
 from reverie.engine.models.batch import Batch

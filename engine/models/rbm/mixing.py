@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from reverie.engine.data.dataset import Array
+from reverie.engine.arrays import Array
 
 
 def autocorrelation(history: Tensor) -> Tensor:

@@ -12,8 +12,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from reverie.engine.arrays import Array
 from reverie.engine.caveats import Caveat
-from reverie.engine.data.dataset import Array, Split
+from reverie.engine.data.dataset import Split
 from reverie.engine.errors import InputError
 from reverie.engine.models.base import Figures, Model, Phases, Setup, Showing, Stage, Work, average, finish
 from reverie.engine.models.batch import Batch

@@ -6,8 +6,9 @@ from typing import TypeVar
 
 from torch import Tensor
 
+from reverie.engine.arrays import Array
 from reverie.engine.backend.feedback import Feedback
-from reverie.engine.data.dataset import Array, Split
+from reverie.engine.data.dataset import Split
 from reverie.engine.data.layouts.cases import CaseEncoding
 from reverie.engine.data.layouts.series import SeriesEncoding
 from reverie.engine.models.base import Figures, Model, Phases, Setup, Showing, Stage, Work

@@ -12,9 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from reverie.engine.arrays import Array
 from reverie.engine.backend.feedback import Bounded
 from reverie.engine.caveats import Verdict
-from reverie.engine.data.dataset import Array, Split
+from reverie.engine.data.dataset import Split
 from reverie.engine.data.layouts.series import SeriesEncoding, Stretch
 from reverie.engine.errors import InputError
 from reverie.engine.models.base import Figures, Showing, Work, finish

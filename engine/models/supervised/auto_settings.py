@@ -6,7 +6,8 @@ from typing import Any, cast
 
 import numpy as np
 
-from reverie.engine.data.dataset import Array, Dataset
+from reverie.engine.arrays import Array
+from reverie.engine.data.dataset import Dataset
 from reverie.engine.models.supervised.settings import CNNSettings, MCMCSettings, NetworkSettings
 from reverie.engine.settings import Settings
 from reverie.engine.settings.gradient import FULL_BATCH, OptimizerSettings

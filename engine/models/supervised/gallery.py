@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from reverie.engine.data.dataset import Array
+from reverie.engine.arrays import Array
 from reverie.engine.models.abilities import Prediction
 from reverie.engine.models.base import Model, Showing
 from reverie.engine.models.batch import Batch, to_array

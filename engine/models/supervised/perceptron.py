@@ -8,8 +8,8 @@ from numba.extending import register_jitable
 from torch import Tensor
 from torch.nn.functional import linear, one_hot
 
+from reverie.engine.arrays import Array
 from reverie.engine.backend.cpu.compiler import jit
-from reverie.engine.data.dataset import Array
 from reverie.engine.data.memory import require_memory
 from reverie.engine.models.abilities import Prediction
 from reverie.engine.models.base import COUNT, PIECE, Figures, Phases, Setup, Showing, Stage
