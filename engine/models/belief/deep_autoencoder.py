@@ -10,14 +10,14 @@ from typing import ClassVar
 
 from torch import Tensor
 
+from reverie.engine.models.autoencoders.autoencoder import Autoencoder
+from reverie.engine.models.autoencoders.settings import AutoencoderSettings
 from reverie.engine.models.base import Figures, Setup, Showing, Stage, Work
 from reverie.engine.models.batch import Batch
 from reverie.engine.models.belief import retrieval
 from reverie.engine.models.belief.documents import LENGTH, Documents, rescaled
 from reverie.engine.models.belief.settings import DeepAutoencoderSettings
 from reverie.engine.models.belief.stack import Stack
-from reverie.engine.models.codes.autoencoder import Autoencoder
-from reverie.engine.models.codes.settings import AutoencoderSettings
 from reverie.engine.models.dense import dropped
 from reverie.engine.models.rbm.units import Binary, Counts, Gaussian, Units
 from reverie.engine.models.showing import filters_view, histogram

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 from reverie.engine.errors import InputError
-from reverie.engine.models.codes.settings import AutoencoderSettings
+from reverie.engine.models.autoencoders.settings import AutoencoderSettings
 from reverie.engine.settings import GradientSettings, ModelSettings, Needs, Settings, setting
 
 if TYPE_CHECKING:

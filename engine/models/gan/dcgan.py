@@ -17,9 +17,9 @@ from reverie.engine.backend.convolutions import as_maps, as_rows, conv_grad_weig
 from reverie.engine.backend.linear import grad_input, grad_weight, linear
 from reverie.engine.models.base import Phases
 from reverie.engine.models.batch import Batch
-from reverie.engine.models.codes.adversarial import Adversarial
-from reverie.engine.models.codes.settings import DCGANSettings
 from reverie.engine.models.dense import NEURONS
+from reverie.engine.models.gan.adversarial import Adversarial
+from reverie.engine.models.gan.settings import DCGANSettings
 from reverie.engine.optim.parameters import Parameters, is_bias
 
 Weights = Mapping[str, Tensor]

@@ -18,9 +18,9 @@ from torch.nn.functional import softplus
 from reverie.engine.backend.random import Random
 from reverie.engine.models.base import Figures, Model, Phases, Setup, Showing, Stage, Work
 from reverie.engine.models.batch import Batch, to_array
-from reverie.engine.models.codes.coverage import Coverage, Slices
-from reverie.engine.models.codes.settings import AdversarialSettings
 from reverie.engine.models.density.seeds import spread_at
+from reverie.engine.models.gan.coverage import Coverage, Slices
+from reverie.engine.models.gan.settings import AdversarialSettings
 from reverie.engine.models.plane import POINTS, Plane
 from reverie.engine.models.showing import TILES, rows_view
 from reverie.engine.models.taped import taped

@@ -5,10 +5,10 @@ from typing import cast
 import torch
 from torch import Tensor
 
+from reverie.engine.models.autoencoders.autoencoder import Autoencoder
+from reverie.engine.models.autoencoders.settings import DenoisingSettings
 from reverie.engine.models.base import Figures, Setup
 from reverie.engine.models.batch import Batch
-from reverie.engine.models.codes.autoencoder import Autoencoder
-from reverie.engine.models.codes.settings import DenoisingSettings
 from reverie.engine.views import View
 
 

@@ -16,10 +16,10 @@ from torch import Tensor
 from reverie.engine.backend import spectra
 from reverie.engine.backend.linear import linear
 from reverie.engine.data.memory import require_memory
+from reverie.engine.models.autoencoders.coder import Coder
+from reverie.engine.models.autoencoders.settings import PCASettings
 from reverie.engine.models.base import PIECE, Figures, Phases, Setup, Showing, Stage, Work, finish
 from reverie.engine.models.batch import Batch, to_array
-from reverie.engine.models.codes.coder import Coder
-from reverie.engine.models.codes.settings import PCASettings
 from reverie.engine.models.showing import filters_view
 from reverie.engine.views import Curve, Line, View
 

@@ -10,10 +10,10 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from reverie.engine.backend.losses import add_loss_grad
+from reverie.engine.models.autoencoders.coder import Coder
+from reverie.engine.models.autoencoders.settings import AutoencoderSettings
 from reverie.engine.models.base import Figures, Phases, Setup, Showing, Stage
 from reverie.engine.models.batch import Batch
-from reverie.engine.models.codes.coder import Coder
-from reverie.engine.models.codes.settings import AutoencoderSettings
 from reverie.engine.models.dense import DenseNet
 from reverie.engine.models.showing import filters_view, histogram
 from reverie.engine.models.taped import taped

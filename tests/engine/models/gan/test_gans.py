@@ -7,7 +7,7 @@ from reverie.engine import train
 from reverie.engine.backend.random import Random
 from reverie.engine.data.generators.plane import ring
 from reverie.engine.models.batch import Batch
-from reverie.engine.models.codes.coverage import Coverage
+from reverie.engine.models.gan.coverage import Coverage
 
 SMALL = {"data.validation": 0, "data.test": 0, "run.threads": 1, "run.device": "cpu"}
 

@@ -9,10 +9,10 @@ from torch.nn.functional import pad
 
 from reverie.engine.models.base import PIECE, Phases, Stage
 from reverie.engine.models.batch import Batch
-from reverie.engine.models.codes.adversarial import Adversarial
-from reverie.engine.models.codes.settings import CollapseLessonSettings, GANSettings
 from reverie.engine.models.dense import DenseNet, Layers
 from reverie.engine.models.density.columns import resolution
+from reverie.engine.models.gan.adversarial import Adversarial
+from reverie.engine.models.gan.settings import CollapseLessonSettings, GANSettings
 from reverie.engine.optim.parameters import Parameters
 from reverie.engine.settings import GradientSettings
 

@@ -1,0 +1,1 @@
+"""Models that encode a row as a short code and decode it again: PCA and the autoencoders."""

@@ -1,1 +1,0 @@
-"""Models that find short codes for rows, and nets that generate rows."""
