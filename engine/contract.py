@@ -23,7 +23,7 @@ from reverie.engine.backend import devices
 from reverie.engine.backend.cuda.strict import StrictDevice
 from reverie.engine.data.dataset import Dataset, Split
 from reverie.engine.models.abilities import Encodes, Predicts, Recalls, Samples, Scores
-from reverie.engine.models.base import Model, Setup
+from reverie.engine.models.base import EVALUATION, Model, Setup, as_floats, finish
 from reverie.engine.runs import checkpoints
 from reverie.engine.runs.folder import RunFolder
 from reverie.engine.runs.state import capture, revive
@@ -39,7 +39,11 @@ CHECKS = ("learns", "repeats", "resumes", "round_trips", "shows", "stays_on_devi
 GPU_CHECKS = ("repeats", "resumes", "shows", "stacks", "agrees", "replays", "finishes")
 _STEPS = 5
 """Of each stage."""
-_LEARNING_STEPS = 60
+_LEARNING_STEPS = 61
+_MEASURED_EVERY = 10
+_MEASURED_ROWS = 512
+_LEAST_GAIN = 1e-5
+"""Relative to the objective. It is above float32's rounding."""
 
 
 def check(preset: str | Path, settings: Mapping[str, Any] | None = None) -> None:
@@ -56,22 +60,26 @@ class Contract:
         self.settings, self._scratch, self._rows = settings, scratch, rows
 
     def learns(self) -> None:
-        """In some stage, the objective ends better than it began. A model fitted in one step has no before."""
-        seen: dict[int, list[float]] = {}
+        """The weights move and, in some stage, the objective gets better than it was after the first step.
+
+        It is measured on the same rows with the same random draws each time, so that only learning can change it.
+        """
+        scores: dict[int, list[float]] = {}
         with self._trainer() as trainer:
-            recorder = trainer.recorders[0]
+            first_weights = [group.flat.clone() for group in trainer.model.parameters]
             while _go_on(trainer, _LEARNING_STEPS):
                 trainer.take_step()
-                stage, figures = (
-                    trainer.course.stage,
-                    recorder.log.latest.get("validation", {}) | recorder.log.latest.get("train", {}),
-                )
-                if stage.objective in figures:
-                    gain = figures[stage.objective] * (1 if stage.maximize else -1)
-                    seen.setdefault(trainer.position.stage, []).append(gain)
-        assert recorder.summary.status != "diverged", recorder.summary.message
-        if trainer.position.step > len(trainer.course.stages):
-            assert any(max(v[len(v) // 2 :]) > v[0] for v in seen.values()), f"No objective improved: {seen}"
+                position = trainer.position
+                if position.stage_step % _MEASURED_EVERY == 1 or position.at_end:
+                    scores.setdefault(position.stage, []).append(_score(trainer))
+        summary = trainer.recorders[0].summary
+        assert summary.status != "diverged", summary.message
+        if first_weights:
+            pairs = zip(first_weights, trainer.model.parameters, strict=True)
+            assert not all(torch.allclose(first, group.flat) for first, group in pairs), "No weight moved"
+        gains = [(max(later) - first) / (abs(first) or 1) for first, *later in scores.values() if later]
+        if gains:  # A model that is fitted in one step has nothing to be compared with.
+            assert any(gain > _LEAST_GAIN for gain in gains), f"No objective improved: {scores}"
 
     def repeats(self) -> None:
         """The same seed gives the same bits, however steps fall into chunks and whether or not anyone watches."""
@@ -232,6 +240,23 @@ def _go_on(trainer: Trainer, steps: int = _STEPS) -> bool:
     if position.stage_step >= steps and not position.at_end:
         trainer.end_stage()
     return not (trainer.evaluating or (position.at_end and position.stage == len(trainer.course.stages) - 1))
+
+
+def _score(trainer: Trainer) -> float:
+    """The stage's objective on some training rows, signed so that higher is better.
+
+    One that the model only tallies while it trains is taken from the log.
+    """
+    model = trainer.model
+    stage = model.stages()[trainer.position.stage]
+    rows = model.data["train"]
+    if model.config.needs().layout == "rows":
+        rows = rows.spread(_MEASURED_ROWS)
+    with model.random.aside(EVALUATION):
+        measured = finish(model.evaluate({"train": rows}, False)).get("train", {})
+    metrics = trainer.recorders[0].log.latest.get("train", {}) | as_floats(measured, 1)[0]
+    value = metrics.get(stage.objective, math.nan)
+    return value if stage.maximize else -value
 
 
 def _train(trainer: Trainer) -> None:

@@ -15,8 +15,6 @@ from typing import Literal, get_args, get_origin
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, Phase, given, note, settings
-from hypothesis import strategies as st
 
 from drills import samples
 from reverie.engine import InputError, Run
@@ -31,15 +29,8 @@ LESSONS = [name for kind, name in OTHER_KINDS.items() if kind not in MODELS]
 NOT_DRAWN = ("preset.", "model.class", "data.source", "data.test_source", "run.device", "run.threads", "train.max_s")
 WORDS = ("y", "height", "oak", "v1", "v1-h1", "v-h", "", "nonsense")
 STEPS = 3
-
-examples = settings(
-    max_examples=int(os.environ.get("EXAMPLES", 4)),
-    derandomize=True,
-    database=None,
-    deadline=None,
-    phases=[Phase.explicit, Phase.generate],
-    suppress_health_check=list(HealthCheck),
-)
+EXAMPLES = int(os.environ.get("EXAMPLES", 2))
+"""The cases of each preset that must train to their end. Refused ones are drawn besides, up to ten for each."""
 
 
 def value_of(kind, bounds, random):
@@ -146,12 +137,12 @@ def trains_or_says_why(preset, changes, folder):
     except InputError:
         return "refused"
     finally:
-        trainer.lanes[0].folder.unlock()
+        trainer.recorders[0].folder.unlock()
     run = Run(folder / "run")
     if run.summary.status == "diverged":
         return "diverged"
     assert run.summary.status == "finished"
-    for part, figures in trainer.lanes[0].summary.metrics.items():
+    for part, figures in trainer.recorders[0].summary.metrics.items():
         for name, value in figures.items():
             assert not math.isnan(value), f"NaN in the {part} {name}"
     for name, weights in run.export().items():
@@ -183,20 +174,25 @@ def on_table(preset, table):
         return trains_or_says_why(preset, samples.narrow(preset) | write_table(table, preset, folder), folder)
 
 
+def outcomes_of(preset, draw, try_case):
+    outcomes = []
+    for seed in range(10 * EXAMPLES):
+        case = draw(preset, Random(f"{preset} {seed}"))
+        print(case)  # Shown if it fails.
+        outcomes.append(try_case(preset, case))
+        if outcomes.count("finished") >= EXAMPLES and len(outcomes) >= 2 * EXAMPLES:
+            break
+    return outcomes
+
+
 @pytest.mark.parametrize("preset", MODELS + LESSONS)
-@examples
-@given(seed=st.integers(0))
-def test_any_settings(preset, seed):
-    changes = any_settings(preset, Random(f"{preset} {seed}"))
-    note(changes)
-    on_settings(preset, changes)
+def test_any_settings(preset):
+    assert outcomes_of(preset, any_settings, on_settings).count("finished") >= EXAMPLES
 
 
 @pytest.mark.parametrize("preset", MODELS)
-@examples
-@given(seed=st.integers(0))
-def test_any_table(preset, seed):
+def test_any_table(preset):
     """A preset's own settings must not diverge, whatever the table."""
-    table = any_table(preset, Random(f"{preset} {seed}"))
-    note(table)
-    assert on_table(preset, table) != "diverged"
+    outcomes = outcomes_of(preset, any_table, on_table)
+    assert outcomes.count("finished") >= EXAMPLES
+    assert "diverged" not in outcomes

@@ -1,8 +1,8 @@
 """What a trained model can do. Commands and keys follow from these.
 
-All take and give coded rows [rows, ...] with no replica axis, a piece at a time, and draw from `model.random`.
+All take and give encoded rows [rows, ...] with no replica axis, a piece at a time, and draw from `model.random`.
 A row's answer must not depend on the other rows: see `Random.shared_by`.
-Gaps arrive filled in. A `predict`, `encode` or `score` that can sum them out instead also takes `known`.
+Missing values arrive filled in. A `predict`, `encode` or `score` that can sum them out instead also takes `known`.
 """
 
 from collections.abc import Iterator, Sequence
@@ -35,16 +35,16 @@ class Predicts(Protocol):
 
 @runtime_checkable
 class PredictsInOrder(Protocol):
-    """For rows that are not independent, as in a series, so that a part cannot be cut into pieces."""
+    """For rows that are not independent, as in a series, so that a split cannot be cut into pieces."""
 
     def outcome(self, part: Split) -> Outcome:
-        """One row for each of the source's. A row that is not the part's own, or has no past, is not measurable."""
+        """One row for each of the source's. A row that is not the split's own, or has no past, is not measurable."""
 
 
 @runtime_checkable
 class MeasuresInOrder(Protocol):
     def row_figures(self, part: Split) -> tuple[dict[str, Array], Array]:
-        """Figures for each sequence or passage of a part, and their weights."""
+        """Metrics for each sequence or passage of a split, and their weights."""
 
 
 @runtime_checkable
@@ -89,7 +89,7 @@ class Scores(Protocol):
     def score_kind(self) -> Literal["exact", "an estimate", "a lower bound", "unnormalised"]: ...
 
     def score(self, x: Tensor) -> Tensor:
-        """The log-probability of each row, over the coded inputs."""
+        """The log-probability of each row, over the encoded inputs."""
 
 
 @runtime_checkable
@@ -124,6 +124,6 @@ class Samples(Protocol):
     def sample(self, count: int) -> Tensor:
         """Draw rows. A model adds, as keyword arguments with defaults, whichever of these it takes:
 
-        steps, thin (ints), temperature (float), start (coded rows), known (which values of `start` stay
-        clamped), label (a class number), prompt (coded text).
+        steps, thin (ints), temperature (float), start (encoded rows), known (which values of `start` stay
+        clamped), label (a class number), prompt (encoded text).
         """

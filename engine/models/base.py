@@ -1,4 +1,4 @@
-"""The model contract: state as named tensors, stages of small steps, measures and views.
+"""The model contract: state as named tensors, stages of small steps, metrics and views.
 
 Shapes are written with R for the replica axis. Several runs that differ only in rates or seed can train as the
 replicas of one stackable model; otherwise R is 1.
@@ -31,7 +31,7 @@ S = TypeVar("S", bound=ModelSettings)
 T = TypeVar("T")
 
 Figures = dict[str, Tensor]
-"""By name, each [R] or a single number."""
+"""Metrics by name, each [R] or a single number."""
 Phases = Iterator[str]
 """A step in progress. It yields the name of each phase as it completes it."""
 Work = Generator[str, None, T]
@@ -48,7 +48,7 @@ EVALUATION = 3
 
 @dataclass(frozen=True)
 class Stage:
-    """One spell of learning. Most models have one; a deep belief net has one a layer, then fine-tuning."""
+    """One stage of training. Most models have one; a deep belief net has one a layer, then fine-tuning."""
 
     step: Callable[[Batch], Phases]
     """Learns from a batch [R, rows, ...]. It changes only kept state, and only in place."""
@@ -60,15 +60,15 @@ class Stage:
     epochs: int | None = None
     """A fixed length, in place of `train.epochs`."""
     rows: Callable[[], Batch] | None = None
-    """What to learn from in place of the training part. Called on resuming too, so it must repeat itself."""
+    """What to learn from in place of the training split. Called on resuming too, so it must repeat itself."""
     begin: Callable[[], None] | None = None
     """Called once, before the first step."""
     tallies: Mapping[str, Tensor] = field(default_factory=dict)
     """Kept tensors [R] that each step adds to. The loop logs their means, and clears them."""
     monitor: Callable[[], Figures] | None = None
-    """Further training figures, computed when the loop logs. It must be cheap."""
+    """Further training metrics, computed when the loop logs. It must be cheap."""
     objective: str = "loss"
-    """The figure that early stopping and `train.tolerance` watch."""
+    """The metric that early stopping and `train.tolerance` watch."""
     maximize: bool = False
     done: Callable[[], bool] | None = None
     """Whether there is nothing left to learn. Asked when the loop logs."""
@@ -77,7 +77,7 @@ class Stage:
     capturable: bool = True
     """Steps have fixed shapes and never wait for the device, so CUDA can replay them as a graph."""
     share: float = 1.0
-    """Its part of a time budget, relative to the other stages."""
+    """Its share of a time budget, relative to the other stages."""
     rate: str = "train.learning_rate"
     """The setting to lower if it diverges."""
     pace: float = 1.0
@@ -102,7 +102,7 @@ class Setup:
     """One for each replica."""
     coding: Encoding
     rows: int
-    """In the training part."""
+    """In the training split."""
     device: torch.device
 
 
@@ -117,7 +117,10 @@ class Model(ABC, Generic[S]):
     """
 
     def __init__(self, setup: Setup) -> None:
-        self.coding, self.rows, self.device = setup.coding, setup.rows, setup.device
+        self.coding = setup.coding
+        """How the data is encoded: its `features`, `outputs`, `classes`, `picture` and so on."""
+        self.rows = setup.rows
+        self.device = setup.device
         self.replicas = len(setup.settings)
         self.dtype: torch.dtype = getattr(torch, setup.settings[0].train.dtype)
         self.state: dict[str, Tensor] = {}
@@ -127,7 +130,7 @@ class Model(ABC, Generic[S]):
         self.schedulers: list[Callable[[float], None]] = []
         """Each is told the stage's progress, from 0 to 1, before every few steps."""
         self.data: Mapping[str, Batch] = {}
-        """The parts by name, on the device. Empty when a trained model is only answering."""
+        """The splits by name, on the device. Empty when a trained model is only answering."""
         self.stage = 0
         """The number of the stage that it is in, or was saved in."""
         self._live: dict[str, Tensor] = {}
@@ -138,24 +141,24 @@ class Model(ABC, Generic[S]):
     # What a model defines.
 
     def start(self, train: Batch) -> None:
-        """Set the first values, given the training part [rows, ...]."""
+        """Set the first values, given the training split [rows, ...]."""
 
     @abstractmethod
     def stages(self) -> Sequence[Stage]: ...
 
     def measure(self, batch: Batch) -> Figures:
-        """Figures for each row, as [R, rows] or [rows], given a piece of a part [rows, ...]."""
+        """Metrics for each row, as [R, rows] or [rows], given some rows of a split [rows, ...]."""
         return {}
 
     def evaluate(self, parts: Mapping[str, Batch], final: bool) -> Work[dict[str, Figures]]:
-        """The figures of each part. Dear ones are left out unless this is the `final` evaluation."""
+        """The metrics of each split. Costly ones are left out unless this is the `final` evaluation."""
         results = {}
         for name, part in parts.items():
             results[name] = yield from average(self.measure, part)
         return results
 
     def views(self) -> Sequence[Showing]:
-        """What it can show of the first replica, besides the curves of its figures."""
+        """What it can show of the first replica, besides the curves of its metrics."""
         return ()
 
     def remarks(self) -> Sequence[str]:
@@ -197,7 +200,7 @@ class Model(ABC, Generic[S]):
         dtype = dtype or self.dtype
         size = math.prod(shape) * dtype.itemsize
         if size > 1 << 26 and self.device.type == "cpu":
-            # Weights come with a gradient, an optimiser's memories and a copy for the checkpoint.
+            # Weights come with a gradient, an optimiser's state and a copy for the checkpoint.
             require_memory(size * 4, f"The {self.config.kind} model")
         return torch.zeros(shape, dtype=dtype, device=self.device)
 
@@ -223,7 +226,8 @@ class Model(ABC, Generic[S]):
 
     def configure(self, settings: Sequence[Settings]) -> None:
         """Take the settings as they now stand."""
-        self.all_settings, self.settings = tuple(settings), settings[0]
+        self.all_settings = tuple(settings)
+        self.settings = settings[0]
         self.config = cast(S, self.settings.model)
         for key, tensor in self._live.items():
             values = [attrgetter(key)(replica) for replica in settings]
@@ -244,7 +248,7 @@ class Model(ABC, Generic[S]):
 
 
 def average(measure: Callable[[Batch], Figures], part: Batch, piece: int = PIECE) -> Work[Figures]:
-    """The mean of each figure over the rows of a part, by their weights."""
+    """The mean of each metric over the rows of a split, by their weights."""
     totals: Figures = {}
     for batch in part.pieces(piece):
         for name, values in measure(batch).items():
@@ -265,7 +269,7 @@ def finish(work: Work[T]) -> T:
 
 
 def as_floats(figures: Mapping[str, Any], replicas: int) -> list[dict[str, float]]:
-    """Each replica's figures on the host, read from the device at once."""
+    """Each replica's metrics on the host, read from the device at once."""
     if not figures:
         return [{} for _ in range(replicas)]
     columns = [value.double().reshape(-1).expand(replicas) for value in figures.values()]

@@ -3,6 +3,7 @@
 import pytest
 
 from reverie.engine.contract import CHECKS, Contract
+from reverie.engine.optim.optimizer import Optimizer
 from reverie.engine.settings import catalogue, resolve
 
 PRESETS = [info.name for info in catalogue() if not info.name.startswith("paper/")]
@@ -16,3 +17,24 @@ def contract(request, tmp_path_factory):
 @pytest.mark.parametrize("check", CHECKS)
 def test_contract(contract, check):
     getattr(contract, check)()
+
+
+@pytest.mark.parametrize("preset", ["mlp", "lstm", "autoencoder", "delay-net", "rbm", "gan"])
+def test_a_model_that_cannot_learn_fails(preset, tmp_path):
+    contract = Contract(resolve(preset, {"train.learning_rate": 1e-30}), tmp_path, rows=256)
+    with pytest.raises(AssertionError, match=r"No weight moved|No objective improved"):
+        contract.learns()
+
+
+def test_a_model_that_climbs_its_gradient_fails(tmp_path, monkeypatch):
+    descend = Optimizer.step
+
+    def climb(optimizer):
+        before = optimizer.parameters.flat.clone()
+        descend(optimizer)
+        optimizer.parameters.flat.lerp_(before, 2)
+
+    monkeypatch.setattr(Optimizer, "step", climb)
+    contract = Contract(resolve("mlp", {"train.learning_rate": 1e-3}), tmp_path, rows=256)
+    with pytest.raises(AssertionError, match="No objective improved"):
+        contract.learns()
