@@ -2,50 +2,18 @@
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any
 
-import numpy as np
-import torch
-from numba.extending import overload, register_jitable
+from numba.extending import register_jitable
 
 from reverie.engine.backend.cpu.launch import Kernel, Longs, Reals, kernel
+from reverie.engine.backend.elementwise import Value, like, sign, where
 
-Value = Any
-"""A tensor or, in compiled code, one of its elements."""
 Rule = Callable[[Value, Value, Value, Value, Value, Value], tuple[Value, Value, Value]]
 """(gradient, first memory, second memory, rate, momentum, steps) -> (change, first memory, second memory)"""
 
 RATE, MOMENTUM, DECAY, L1_DECAY = range(4)
 """The columns of an optimiser's rates."""
 _TINY = 1e-30
-
-
-def like(value: Value, constant: float) -> Value:
-    """A constant in the precision of `value`: in compiled code a bare one would widen it all to float64."""
-    return constant
-
-
-def where(condition: Value, yes: Value, no: Value) -> Value:
-    return torch.where(condition, yes, no)
-
-
-def sqrt(value: Value) -> Value:
-    return torch.sqrt(value)
-
-
-def clip(value: Value, low: float, high: float) -> Value:
-    return torch.clamp(value, low, high)
-
-
-def sign(value: Value) -> Value:
-    return torch.sign(value)
-
-
-overload(like)(lambda value, constant: (lambda cast: lambda value, constant: cast(constant))(value))
-overload(where)(lambda condition, yes, no: lambda condition, yes, no: yes if condition else no)
-overload(sqrt)(lambda value: lambda value: np.sqrt(value))
-overload(clip)(lambda value, low, high: lambda value, low, high: min(max(value, like(value, low)), like(value, high)))
-overload(sign)(lambda value: lambda value: like(value, value > 0) - like(value, value < 0))
 
 
 @register_jitable  # type: ignore[untyped-decorator]

@@ -1,12 +1,13 @@
 """Matrix products over the replica axis, by the fastest route that the operands allow."""
 
 from functools import lru_cache
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from reverie.engine.backend.activations import Activation, identity
 from reverie.engine.backend.cpu import gemm
 from reverie.engine.backend.cpu.launch import tasks_for
 from reverie.engine.backend.cpu.simd import LANES
@@ -20,20 +21,9 @@ _FEW_ROWS = 16
 _ROWS_FOR_A_TASK = 40
 
 
-class Neuron(Protocol):
-    """The kernel has its own form of those that it knows by `name`."""
-
-    @property
-    def name(self) -> str: ...
-    @property
-    def activate(self) -> Any: ...
-    @property
-    def backward(self) -> Any: ...
-
-
-def linear(x: Tensor, weights: Tensor, bias: Tensor | None = None, neuron: Neuron | None = None) -> Tensor:
+def linear(x: Tensor, weights: Tensor, bias: Tensor | None = None, activation: Activation = identity) -> Tensor:
     """f(x @ weights + bias), for [R, rows, inputs], [R, inputs, units] and [R, 1, units]. Any may be a view."""
-    known = gemm.NEURONS.get(neuron.name) if neuron else 0
+    known = gemm.ACTIVATIONS.get(activation)
     plan = _plan(x, weights, False, False, None, bias)
     if plan is None:
         z = torch.bmm(x, weights)
@@ -44,12 +34,18 @@ def linear(x: Tensor, weights: Tensor, bias: Tensor | None = None, neuron: Neuro
             gemm.column(plan.tasks, z, x, weights, bias, *plan.column)
         else:
             gemm.product(plan.tasks, z, x, weights, *plan.sizes, known or 0, bias, None, None, None, None, None, None)
-    return neuron.activate(z) if neuron and known is None else z
+    return activation(z) if known is None else z
 
 
-def grad_input(grad: Tensor, weights: Tensor, neuron: Neuron | None, y: Tensor, mask: Tensor | None) -> Tensor:
+def grad_input(
+    grad: Tensor,
+    weights: Tensor,
+    activation: Activation = identity,
+    y: Tensor | None = None,
+    mask: Tensor | None = None,
+) -> Tensor:
     """(slope @ weightsᵀ) × mask, passed back through the `neuron` whose outputs were y."""
-    known = gemm.NEURONS.get(neuron.name) if neuron else 0
+    known = gemm.ACTIVATIONS.get(activation)
     plan = _plan(grad, weights, False, True, None, None)
     if plan is None or not _fits(plan, mask) or (known and not _fits(plan, y)):
         below = torch.bmm(grad, weights.mT)
@@ -60,7 +56,7 @@ def grad_input(grad: Tensor, weights: Tensor, neuron: Neuron | None, y: Tensor, 
         gemm.product(
             plan.tasks, below, grad, weights, *plan.sizes, known or 0, None, outputs, mask, None, None, None, None
         )
-    return neuron.backward(below, y) if neuron and known is None else below
+    return activation.backward(below, y) if y is not None and known is None else below
 
 
 def grad_weight(x: Tensor, y: Tensor, out: Tensor, factors: Tensor | None = None, sums: Tensor | None = None) -> Tensor:

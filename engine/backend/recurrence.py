@@ -12,8 +12,8 @@ from torch import Tensor
 from reverie.engine.arrays import Array
 from reverie.engine.backend.cpu.compiler import jit
 from reverie.engine.backend.dispatch import suits_kernel
+from reverie.engine.backend.elementwise import clip, like
 from reverie.engine.backend.feedback import Bounded, bounded
-from reverie.engine.backend.fused import clip, like
 
 _POWERS = 240
 _SUBSPACE = 40

@@ -1,6 +1,7 @@
 """Dropout, and limits on the length of a gradient or of a unit's weights, each in as few passes as it can take."""
 
 import math
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -17,12 +18,33 @@ from reverie.engine.backend.cpu.simd import (
     store,
 )
 from reverie.engine.backend.dispatch import suits_kernel
+from reverie.engine.backend.random import Random
 
 _WORK = 8
 """Multiply-adds that take as long as a pass over one value."""
 
 
-def thinned(x: Tensor, uniform: Tensor, probability: Tensor) -> tuple[Tensor, Tensor]:
+def dropout(x: Tensor, probability: Tensor, random: Random) -> tuple[Tensor, Tensor]:
+    """Leave each unit out with this `probability` [R, 1, 1], and scale up the rest. Returns x × mask, and the mask."""
+    return _thinned(x, _draw(random, random.uniform, probability, x.shape), probability)
+
+
+def add_noise(x: Tensor, std: Tensor, random: Random) -> Tensor:
+    """x plus Gaussian noise of this standard deviation [R, 1, 1]."""
+    return _draw(random, random.normal, std, x.shape).mul_(std).add_(x)
+
+
+def _draw(random: Random, draw: Callable[..., Tensor], amount: Tensor, shape: Sequence[int]) -> Tensor:
+    """A replica whose `amount` is 0 would draw nothing if it ran alone, so its stream stays where it is."""
+    if len(random.state) == 1:
+        return draw(*shape)
+    before = random.state.clone()
+    drawn = draw(*shape)
+    random.state.copy_(torch.where(amount[:, 0] > 0, random.state, before))
+    return drawn
+
+
+def _thinned(x: Tensor, uniform: Tensor, probability: Tensor) -> tuple[Tensor, Tensor]:
     """x times a mask, and that mask: 0 where `uniform`, which it overwrites, is below the `probability` [R, 1, 1]."""
     if not (_suits(x, uniform, probability) and x.shape == uniform.shape and probability.numel() == len(x)):
         return x * uniform.ge_(probability).div_(1 - probability), uniform

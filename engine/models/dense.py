@@ -6,68 +6,35 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
-import torch
 from torch import Tensor
 
-from reverie.engine.backend.cpu.gemm import LEAK
+from reverie.engine.backend import regularisers
+from reverie.engine.backend.activations import LEAK, Activation, identity, leaky_relu, relu, sigmoid, softmax, tanh
 from reverie.engine.backend.linear import grad_input, grad_weight, linear
 from reverie.engine.backend.random import Random
-from reverie.engine.backend.regularisers import thinned
 from reverie.engine.models.base import Model
 from reverie.engine.optim.parameters import Parameters
 
 
 @dataclass(frozen=True)
 class Neuron:
-    name: str
-    activate: Callable[[Tensor], Tensor]
-    """y = f(z), in place."""
-    backward: Callable[[Tensor, Tensor], Tensor]
-    """∂E/∂z, from ∂E/∂y and y."""
+    activation: Activation
     gain: float = 1.0
     """The first weights have this deviation, over the root of the fan-in."""
     fire: Callable[[Tensor, Random | None], Tensor] | None = None
     """The bit that a binary neuron sends on in place of y. The gradient passes straight through, as if y were sent."""
 
 
-_aten = torch.ops.aten
-_logistic_slope = _aten.sigmoid_backward.default  # y (1 - y)
-_where_positive = _aten.threshold_backward.default
-_ALL = (
-    Neuron("linear", lambda z: z, lambda grad, y: grad),
-    Neuron("logistic", torch.sigmoid_, _logistic_slope, gain=2.0),
-    Neuron("tanh", torch.tanh_, _aten.tanh_backward.default),  # 1 - y²
-    Neuron("rectified", torch.relu_, lambda grad, y: _where_positive(grad, y, 0), gain=math.sqrt(2)),
-    Neuron(
-        "leaky",
-        lambda z: torch.nn.functional.leaky_relu_(z, LEAK),
-        lambda grad, y: _aten.leaky_relu_backward.default(grad, y, LEAK, True),
-        gain=math.sqrt(2 / (1 + LEAK**2)),
-    ),
-    Neuron("softmax", lambda z: z.softmax(-1), lambda grad, y: y * (grad - (grad * y).sum(-1, keepdim=True)), 2.0),
-    Neuron("threshold", torch.sigmoid_, _logistic_slope, 2.0, lambda y, random: y.round()),
-    Neuron("stochastic", torch.sigmoid_, _logistic_slope, 4.0, lambda y, random: random.bernoulli(y) if random else y),
-)
-NEURONS = {neuron.name: neuron for neuron in _ALL}
-
-
-def dropped(random: Random, probability: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
-    """x with each unit left out with this `probability` [R, 1, 1], and the rest scaled up. Then the mask itself."""
-    return thinned(x, _draw(random, random.uniform, probability, x.shape), probability)
-
-
-def jittered(random: Random, deviation: Tensor, x: Tensor) -> Tensor:
-    """x with Gaussian noise of this `deviation` [R, 1, 1]."""
-    return _draw(random, random.normal, deviation, x.shape).mul_(deviation).add_(x)
-
-
-def _draw(random: Random, draw: Callable[..., Tensor], amount: Tensor, shape: Sequence[int]) -> Tensor:
-    """A replica whose `amount` is 0 would draw nothing if it ran alone, so its stream stays where it is."""
-    if len(random.state) == 1:
-        return draw(*shape)
-    before, drawn = random.state.clone(), draw(*shape)
-    random.state.copy_(torch.where(amount[:, 0] > 0, random.state, before))
-    return drawn
+NEURONS = {
+    "linear": Neuron(identity),
+    "logistic": Neuron(sigmoid, gain=2.0),
+    "tanh": Neuron(tanh),
+    "rectified": Neuron(relu, gain=math.sqrt(2)),
+    "leaky": Neuron(leaky_relu, gain=math.sqrt(2 / (1 + LEAK**2))),
+    "softmax": Neuron(softmax, gain=2.0),
+    "threshold": Neuron(sigmoid, gain=2.0, fire=lambda y, random: y.round()),
+    "stochastic": Neuron(sigmoid, gain=4.0, fire=lambda y, random: random.bernoulli(y) if random else y),
+}
 
 
 @dataclass
@@ -130,12 +97,12 @@ class Layers:
                 if fire := self.neurons[layer - 1].fire:
                     x = fire(x, self.random if sample else None)
                 if noise is not None:
-                    x = jittered(self.random, noise, x)
+                    x = regularisers.add_noise(x, noise, self.random)
                 if dropout is not None:
-                    x, mask = dropped(self.random, dropout, x)
+                    x, mask = regularisers.dropout(x, dropout, self.random)
             done.inputs.append(x)
             done.masks.append(mask)
-            x = linear(x, self.weights[layer], self.biases[layer], neuron)
+            x = linear(x, self.weights[layer], self.biases[layer], neuron.activation)
             done.outputs.append(x)
         return done
 
@@ -146,9 +113,11 @@ class Layers:
             if learn:  # ∂E/∂w = xᵀ ∂E/∂z, and a bias is a weight from an input of 1.
                 grad_weight(x, grad, self.weight_gradients[layer], sums=self.bias_gradients[layer])
             if layer:  # ∂E/∂y = ∂E/∂z wᵀ for the layer below, and its neurons turn that into their own ∂E/∂z.
-                grad = grad_input(grad, weights, self.neurons[layer - 1], done.outputs[layer - 1], done.masks[layer])
+                grad = grad_input(
+                    grad, weights, self.neurons[layer - 1].activation, done.outputs[layer - 1], done.masks[layer]
+                )
             elif to_input:
-                grad = grad_input(grad, weights, None, x, None)
+                grad = grad_input(grad, weights)
         return grad
 
     def tangent(self, done: Pass, direction: Mapping[str, Tensor], dx: Tensor | None = None) -> Tensor:
@@ -158,7 +127,7 @@ class Layers:
             if dx is not None:
                 dz.baddbmm_(dx if (mask := done.masks[layer]) is None else dx * mask, self.weights[layer])
             # Every neuron's Jacobian is symmetric, so its backward rule serves going forward too.
-            dx = self.neurons[layer].backward(dz, done.outputs[layer])
+            dx = self.neurons[layer].activation.backward(dz, done.outputs[layer])
         return dz
 
     def __call__(self, x: Tensor) -> Tensor:
@@ -173,4 +142,4 @@ class DenseNet(Layers):
 
     def __init__(self, model: Model[Any], name: str, sizes: Sequence[int], neurons: Sequence[str]) -> None:
         self.parameters = Parameters(model, name, layer_shapes(sizes))
-        super().__init__(model.random, neurons, self.parameters.values, self.parameters.gradient)
+        super().__init__(model.random, neurons, self.parameters.values, self.parameters.grad)

@@ -5,23 +5,25 @@ the model's state, so a run resumes exactly. They wait for the device, so their 
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
-from typing import cast
+from collections.abc import Callable, Generator, Iterator, Mapping
+from typing import TypeVar, cast
 
 import torch
 from torch import Tensor
 
-from reverie.engine.models.base import Phases, Work
 from reverie.engine.optim.line_search import Point, search
 from reverie.engine.optim.parameters import Parameters, is_bias, pack
 
+T = TypeVar("T")
+Phases = Iterator[str]
+Work = Generator[str, None, T]
 Gradient = Callable[[], Work[Tensor]]
-"""Fills `parameters.gradient` at the weights as they stand and returns the loss [R], both without weight decay.
+"""Fills `parameters.grad` at the weights as they stand and returns the loss [R], both without weight decay.
 
 It yields the name of a phase after each piece of its work.
 """
 Product = Callable[[Mapping[str, Tensor], Tensor], object]
-"""Given a direction v, named as the parameters are, and the damping λ [R, 1, 1], fills `parameters.gradient` with
+"""Given a direction v, named as the parameters are, and the damping λ [R, 1, 1], fills `parameters.grad` with
 G v. The optimiser adds λ v and weight decay; λ is passed for any further damping that a model adds of its own.
 """
 Curvature = Callable[[], Product]
@@ -64,7 +66,7 @@ class FullBatch(ABC):
 
     def _measure(self, gradient: Gradient) -> Work[None]:
         self.loss.copy_((yield from gradient())[:, None])
-        self.gradient.copy_(pack(self.parameters.gradient))
+        self.gradient.copy_(pack(self.parameters.grad))
 
     def _cost(self, w: Tensor) -> tuple[Tensor, Tensor]:
         """What is minimised, C = E + ½ decay Σ w², and its gradient."""

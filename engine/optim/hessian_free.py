@@ -10,8 +10,17 @@ from typing import cast
 import torch
 from torch import Tensor
 
-from reverie.engine.models.base import Phases, Work
-from reverie.engine.optim.full_batch import LBFGS, ConjugateGradient, Curvature, FullBatch, Gradient, dot, ratio
+from reverie.engine.optim.full_batch import (
+    LBFGS,
+    ConjugateGradient,
+    Curvature,
+    FullBatch,
+    Gradient,
+    Phases,
+    Work,
+    dot,
+    ratio,
+)
 from reverie.engine.optim.parameters import Parameters, pack, unpack
 from reverie.engine.settings.gradient import OptimizerSettings
 
@@ -27,7 +36,7 @@ class HessianFree(FullBatch):
     def __init__(self, parameters: Parameters, name: str = "optimizer", *, precondition: bool = True) -> None:
         super().__init__(parameters, name)
         self.damping = self._keep("damping", 1)
-        self.damping += cast(OptimizerSettings, self.model.settings.train).damping
+        self.damping += cast(OptimizerSettings, self.model.all_settings[0].train).damping
         self._solution = self._keep("solution", parameters.count)
         self._squares = self._keep("squares", parameters.count) if precondition else None
 
@@ -37,7 +46,7 @@ class HessianFree(FullBatch):
 
         def gauss_newton(v: Tensor) -> Tensor:
             product(unpack(v, self.parameters.layout), self.damping[..., None])
-            return pack(self.parameters.gradient)
+            return pack(self.parameters.grad)
 
         scales = torch.ones_like(w)
         if self._squares is not None:
@@ -47,7 +56,7 @@ class HessianFree(FullBatch):
                 self._squares.lerp_(gauss_newton(signs).square_(), (0.5 / self._steps).clamp_(min=0.1))
                 yield "preconditioner"
             scales = (self._squares.sqrt() + diagonal).pow_(0.75)
-        steps = cast(OptimizerSettings, self.model.settings.train).cg_steps
+        steps = cast(OptimizerSettings, self.model.all_settings[0].train).cg_steps
         direction, promised = yield from minimise_quadratic(
             lambda v: gauss_newton(v).addcmul_(diagonal, v), g, 0.95 * self._solution, scales, steps
         )

@@ -38,7 +38,7 @@ class Optimizer:
         # Empty buffers stand in for the memories that the rule does not keep.
         self._buffers = [
             parameters.flat,
-            parameters.flat_gradient,
+            parameters.flat_grad,
             *memories,
             *[self.model.zeros(0)] * (2 - count),
         ]
@@ -58,7 +58,7 @@ class Optimizer:
             self._rates.copy_(torch.tensor(rates, dtype=self._rates.dtype))
 
     def step(self) -> None:
-        """Take one step against `parameters.gradient`."""
+        """Take one step against `parameters.grad`."""
         if self.train.clip:
             self._clip()
         if has_kernels(self.model.device):
@@ -101,9 +101,9 @@ class Optimizer:
 
     def _clip(self) -> None:
         if self.model.replicas == 1:
-            clip_length(self.parameters.flat_gradient, self.train.clip)
+            clip_length(self.parameters.flat_grad, self.train.clip)
             return
-        gradients = [gradient.flatten(1) for gradient in self.parameters.gradient.values()]
+        gradients = [gradient.flatten(1) for gradient in self.parameters.grad.values()]
         length = torch.stack([torch.linalg.vector_norm(g, dim=1) for g in gradients]).norm(dim=0)
         scale = (self.train.clip / length).clamp_(max=1)[:, None]
         for gradient in gradients:

@@ -3,31 +3,48 @@
 from __future__ import annotations
 
 import math
+import weakref
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Protocol
 
 import torch
 from torch import Tensor
 
-if TYPE_CHECKING:
-    from reverie.engine.models.base import Model
+from reverie.engine.backend.random import Random
+from reverie.engine.settings import Settings
 
 _ALIGNMENT = 16
+
+
+class Owner(Protocol):
+    """All that parameters and optimisers ask of the model that holds them."""
+
+    replicas: int
+    device: torch.device
+    random: Random
+    all_settings: tuple[Settings, ...]
+    parameters: list[Parameters]
+    schedulers: list[Callable[[float], None]]
+
+    def zeros(self, *shape: int, dtype: torch.dtype | None = None) -> Tensor: ...
+    def keep(self, name: str, tensor: Tensor) -> Tensor: ...
+    def live(self, key: str) -> Tensor: ...
 
 
 class Parameters:
     """`parameters["weights"]` is [R, *shape] and starts at zero. Names that end in "bias" do not decay."""
 
-    def __init__(self, model: Model[Any], name: str, shapes: Mapping[str, tuple[int, ...]]) -> None:
-        self.model, self.name = model, name
+    def __init__(self, model: Owner, name: str, shapes: Mapping[str, tuple[int, ...]]) -> None:
+        self.model: Owner = weakref.proxy(model)  # A cycle would keep a finished model in memory.
+        self.name = name
         self.shapes = {key: (model.replicas, *shapes[key]) for key in sorted(shapes, key=is_bias)}
         self.starts: dict[str, int] = {}
         self.size = 0
         for key, shape in self.shapes.items():
             self.starts[key] = self.size
             self.size += -(-math.prod(shape) // _ALIGNMENT) * _ALIGNMENT
-        self.flat, self.flat_gradient = self.buffer(name), model.zeros(self.size)
-        self.values, self.gradient = self.split(self.flat), self.split(self.flat_gradient)
+        self.flat, self.flat_grad = self.buffer(name), model.zeros(self.size)
+        self.values, self.grad = self.split(self.flat), self.split(self.flat_grad)
         self.layout = {key: shape[1:] for key, shape in self.shapes.items()}
         self.count = sum(math.prod(shape) for shape in self.layout.values())
         """Weights and biases in one replica."""
@@ -60,7 +77,7 @@ class Parameters:
             leaves = {key: value.detach().requires_grad_() for key, value in self.values.items()}
             losses = loss(leaves)
             gradients = torch.autograd.grad(losses.sum(), list(leaves.values()), materialize_grads=True)
-        for own, gradient in zip(self.gradient.values(), gradients, strict=True):
+        for own, gradient in zip(self.grad.values(), gradients, strict=True):
             own.copy_(gradient)
         return losses.detach()
 

@@ -3,7 +3,8 @@
 They are plain arithmetic, so the same lines run on tensors and, compiled, on single numbers.
 """
 
-from reverie.engine.backend.fused import Rule, Value, clip, like, sign, sqrt, where
+from reverie.engine.backend.elementwise import Value, clip, like, sign, sqrt, where
+from reverie.engine.backend.fused import Rule
 
 Update = tuple[Value, Value, Value]
 

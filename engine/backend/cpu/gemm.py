@@ -7,6 +7,7 @@ order. A layer's bias and neuron are applied as the strip is written out.
 
 from typing import Any
 
+from reverie.engine.backend.activations import LEAK, identity, leaky_relu, relu, sigmoid, tanh
 from reverie.engine.backend.cpu.launch import Floats, Longs, Maybe, Strided, kernel
 from reverie.engine.backend.cpu.simd import (
     LANES,
@@ -35,8 +36,8 @@ from reverie.engine.backend.cpu.simd import (
 )
 
 NEURONS = {"linear": 0, "rectified": 1, "leaky": 2, "logistic": 3, "tanh": 4}
+ACTIVATIONS = {identity: 0, relu: 1, leaky_relu: 2, sigmoid: 3, tanh: 4}
 _LINEAR, _RECTIFIED, _LEAKY, _LOGISTIC, _TANH = NEURONS.values()
-LEAK = 0.2
 SIDE = 4 * LANES
 """Of a panel."""
 HEIGHT, _MARKED = 192, 32

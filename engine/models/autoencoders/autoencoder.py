@@ -16,7 +16,6 @@ from reverie.engine.models.base import Figures, Phases, Setup, Showing, Stage
 from reverie.engine.models.batch import Batch
 from reverie.engine.models.dense import DenseNet
 from reverie.engine.models.showing import filters_view, histogram
-from reverie.engine.models.taped import taped
 from reverie.engine.models.trivial import mean_of, mean_row
 from reverie.engine.optim.optimizer import Optimizer
 
@@ -45,7 +44,7 @@ class Autoencoder(Coder[AutoencoderSettings]):
         self.decoder.biases[-1].copy_(mean.logit(0.01) if self.config.output == "logistic" else mean)
 
     def stages(self) -> Sequence[Stage]:
-        return [Stage(taped(self, self.learn), batch_size=self.batch_size, tallies={"loss": self.loss})]
+        return [Stage(self.learn, batch_size=self.batch_size, tallies={"loss": self.loss})]
 
     def learn(self, batch: Batch) -> Phases:
         encoded = self.encoder.forward(self.corrupt(self.present(batch.x)))

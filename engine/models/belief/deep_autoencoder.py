@@ -10,6 +10,7 @@ from typing import ClassVar
 
 from torch import Tensor
 
+from reverie.engine.backend import regularisers
 from reverie.engine.models.autoencoders.autoencoder import Autoencoder
 from reverie.engine.models.autoencoders.settings import AutoencoderSettings
 from reverie.engine.models.base import Figures, Setup, Showing, Stage, Work
@@ -18,7 +19,6 @@ from reverie.engine.models.belief import retrieval
 from reverie.engine.models.belief.documents import LENGTH, Documents, rescaled
 from reverie.engine.models.belief.settings import DeepAutoencoderSettings
 from reverie.engine.models.belief.stack import Stack
-from reverie.engine.models.dense import dropped
 from reverie.engine.models.rbm.units import Binary, Counts, Gaussian, Units
 from reverie.engine.models.showing import filters_view, histogram
 
@@ -65,7 +65,7 @@ class DeepAutoencoder(Autoencoder):
     def corrupt(self, x: Tensor) -> Tensor:
         if not self.config.input_dropout:
             return x
-        x = dropped(self.random, self.input_dropout, x)[0]
+        x = regularisers.dropout(x, self.input_dropout, self.random)[0]
         return rescaled(x, LENGTH) if self.documents else x
 
     def output(self, z: Tensor) -> Tensor:

@@ -17,11 +17,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from reverie.engine.backend.activations import Activation, identity, sigmoid
 from reverie.engine.backend.linear import grad_weight, linear
 from reverie.engine.backend.logistic import log_probability_of
 from reverie.engine.models.base import Model
 from reverie.engine.models.belief.visible import Visible
-from reverie.engine.models.dense import NEURONS, Neuron
 from reverie.engine.models.rbm.units import Gaussian, Units
 from reverie.engine.optim.parameters import Parameters
 
@@ -44,18 +44,18 @@ class _Connections:
         for weights in self.weights:
             weights.copy_(self.random.normal(*weights.shape) * (spread / math.sqrt(weights.shape[1])))
 
-    def input(self, layer: int, source: Tensor, neuron: Neuron | None = None) -> Tensor:
+    def input(self, layer: int, source: Tensor, activation: Activation = identity) -> Tensor:
         """b + Σ s_j w_j, or what a `neuron` makes of that."""
-        z = linear(source.flatten(1, 2), self.weights[layer], self.biases[layer], neuron)
+        z = linear(source.flatten(1, 2), self.weights[layer], self.biases[layer], activation)
         return z.view(*source.shape[:3], -1)
 
     def probabilities(self, layer: int, source: Tensor) -> Tensor:
         """σ(b + Σ s_j w_j)"""
-        return self.input(layer, source, NEURONS["logistic"])
+        return self.input(layer, source, sigmoid)
 
     def _delta_rule(self, layer: int, source: Tensor, error: Tensor) -> None:
         """Fill the gradient with s_j (p_i - s_i), given each weighted `error` p_i - s_i."""
-        gradient, name = self.parameters.gradient, self._layers[layer]
+        gradient, name = self.parameters.grad, self._layers[layer]
         if source.shape[1] < error.shape[1]:
             error = error.sum(1, keepdim=True)
         grad_weight(
@@ -97,7 +97,7 @@ class Generative(_Connections):
 
     def learn(self, states: Sequence[Tensor], inputs: Sequence[Tensor], shares: Tensor, known: Tensor | None) -> None:
         """Fill the gradient of -Σ share × log p(x, h), for `shares` [R, samples, rows, 1]."""
-        gradient = self.parameters.gradient
+        gradient = self.parameters.grad
         grad, spread = self.visible.grads(states[0], inputs[0], known)
         errors = [grad, *(z.sigmoid() - s for s, z in zip(states[1:], inputs[1:], strict=False))]
         for layer, above in enumerate(states[1:]):

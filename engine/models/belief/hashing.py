@@ -8,10 +8,10 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
+from reverie.engine.backend import regularisers
 from reverie.engine.models.base import Setup, Showing
 from reverie.engine.models.belief.deep_autoencoder import DeepAutoencoder
 from reverie.engine.models.belief.settings import SemanticHashingSettings
-from reverie.engine.models.dense import jittered
 
 
 class SemanticHashing(DeepAutoencoder):
@@ -22,7 +22,7 @@ class SemanticHashing(DeepAutoencoder):
         self.noise = self.live("model.noise")
 
     def disturb(self, z: Tensor) -> Tensor:
-        return jittered(self.random, self.noise, z)
+        return regularisers.add_noise(z, self.noise, self.random)
 
     def encode(self, x: Tensor) -> Tensor:
         return super().encode(x).round_()

@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from reverie.engine.backend.activations import sigmoid
 from reverie.engine.backend.linear import linear
 from reverie.engine.backend.logistic import log_partition
 from reverie.engine.models.base import Model
-from reverie.engine.models.dense import NEURONS
 from reverie.engine.models.rbm.restricted import Restricted
 from reverie.engine.models.rbm.units import Binary, Mixed, Softmax
 
@@ -51,5 +51,5 @@ class AssociativeMemory(Restricted):
         down = up.mT.contiguous()
         for _ in range(steps):
             h = self.random.bernoulli(linear(v, up).add_(bias).sigmoid_())
-            v = self.random.bernoulli(linear(h, down, down_bias, NEURONS["logistic"]))
+            v = self.random.bernoulli(linear(h, down, down_bias, sigmoid))
         return v

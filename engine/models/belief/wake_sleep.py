@@ -51,7 +51,7 @@ class WakeSleep(BeliefNet[WakeSleepSettings]):
         ]
 
     def learn(self, batch: Batch) -> Phases:
-        method, gradient = self.config.method, self.recognition.parameters.flat_gradient
+        method, gradient = self.config.method, self.recognition.parameters.flat_grad
         if method != "sleep-only":
             self.wake(batch)
             self.optimizer.step()

@@ -23,7 +23,6 @@ from reverie.engine.models.gan.coverage import Coverage, Slices
 from reverie.engine.models.gan.settings import AdversarialSettings
 from reverie.engine.models.plane import POINTS, Plane
 from reverie.engine.models.showing import TILES, rows_view
-from reverie.engine.models.taped import taped
 from reverie.engine.models.trivial import mean_row
 from reverie.engine.optim.optimizer import Optimizer
 from reverie.engine.optim.parameters import Parameters
@@ -67,7 +66,7 @@ class Adversarial(Model[A]):
     def stages(self) -> Sequence[Stage]:
         return [
             Stage(
-                taped(self, self.learn),
+                self.learn,
                 batch_size=self.batch_size,
                 tallies=self.losses,
                 monitor=self.monitor,

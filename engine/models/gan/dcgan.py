@@ -13,11 +13,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from reverie.engine.backend.activations import leaky_relu, relu, sigmoid
 from reverie.engine.backend.convolutions import as_maps, as_rows, conv_grad_weight, double, strided_conv
 from reverie.engine.backend.linear import grad_input, grad_weight, linear
 from reverie.engine.models.base import Phases
 from reverie.engine.models.batch import Batch
-from reverie.engine.models.dense import NEURONS
 from reverie.engine.models.gan.adversarial import Adversarial
 from reverie.engine.models.gan.settings import DCGANSettings
 from reverie.engine.optim.parameters import Parameters, is_bias
@@ -29,7 +29,6 @@ _KERNEL = (4, 4)
 _SMALLEST_MAP = 7
 _REFERENCE = 128
 _EPSILON = 1e-5
-_LEAKY, _RECTIFIED, _LOGISTIC = (NEURONS[name] for name in ("leaky", "rectified", "logistic"))
 
 
 class Level(NamedTuple):
@@ -87,12 +86,12 @@ class DCGAN(Adversarial[DCGANSettings]):
 
     def _teach_generator(self, z: Tensor, made: Tensor, levels: Sequence[Level], grad: Tensor) -> None:
         """Fill its gradient, from the `grad` at the rows that it `made`."""
-        w, gradient, grad = self.generating.values, self.generating.gradient, _LOGISTIC.backward(grad, made)
+        w, gradient, grad = self.generating.values, self.generating.grad, sigmoid.backward(grad, made)
         torch.sum(grad.sum(0).view(-1, self.colours), 0, out=gradient["output.bias"][0])
         grad = self._padded(grad)
         for n, h, y, mean, scale in reversed(levels):
             conv_grad_weight(grad, y, gradient[f"up{n}.weights"][0])
-            grad = _RECTIFIED.backward(strided_conv(grad, w[f"up{n}.weights"][0]), y)
+            grad = relu.backward(strided_conv(grad, w[f"up{n}.weights"][0]), y)
             grad, gains, biases = torch.ops.aten.native_batch_norm_backward.default(
                 grad, h, w[f"norm{n}.gain"][0, :, 0], None, None, mean, scale, True, _EPSILON, [True] * 3
             )
@@ -109,15 +108,15 @@ class DCGAN(Adversarial[DCGANSettings]):
 
     def _back_through_discriminator(self, maps: Sequence[Tensor], grad: Tensor, *, learn: bool) -> Tensor:
         """Either fill its gradient, or return the slope at the rows that it judged."""
-        w, gradient, top = self.judging.values, self.judging.gradient, as_rows(maps[-1])
+        w, gradient, top = self.judging.values, self.judging.grad, as_rows(maps[-1])
         if learn:
             grad_weight(top, grad, gradient["judge.weights"], sums=gradient["judge.bias"][None])
-        grad = as_maps(grad_input(grad, w["judge.weights"], _LEAKY, top, None), self.top)
+        grad = as_maps(grad_input(grad, w["judge.weights"], leaky_relu, top, None), self.top)
         for n in range(self.levels, 0, -1):
             if learn:
                 conv_grad_weight(maps[n - 1], grad, gradient[f"down{n}.weights"][0], gradient[f"down{n}.bias"][0])
             if n > 1:
-                grad = _LEAKY.backward(double(grad, w[f"down{n}.weights"][0]), maps[n - 1])
+                grad = leaky_relu.backward(double(grad, w[f"down{n}.weights"][0]), maps[n - 1])
         if learn:
             return grad
         return 2 * as_rows(double(grad, w["down1.weights"][0])[:, :, : self.height, : self.width])[0]

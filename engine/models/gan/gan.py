@@ -100,7 +100,7 @@ class GAN(Adversarial[GANSettings]):
         judged = discriminator.forward(shown[:, rows:])
         grad = discriminator.backward(judged, self.generator_errors(judged.output), to_input=True, learn=False)
         grad = grad[..., :-1] * _LEAST_NOISE ** (level * self.damping)
-        generator.backward(made, generator.neurons[-1].backward(grad, made.output))
+        generator.backward(made, generator.neurons[-1].activation.backward(grad, made.output))
         self.update_generator()
         yield "generator's turn"
 

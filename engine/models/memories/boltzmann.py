@@ -17,7 +17,6 @@ from reverie.engine.models.batch import Batch
 from reverie.engine.models.memories import partition, wiring
 from reverie.engine.models.memories.machine import Machine
 from reverie.engine.models.memories.settings import MOST_ENUMERATED, BoltzmannSettings
-from reverie.engine.models.taped import taped
 from reverie.engine.optim.optimizer import Optimizer
 
 
@@ -39,7 +38,7 @@ class Boltzmann(Machine[BoltzmannSettings]):
         self.optimizer = Optimizer(self.learned)
         pairs = [*config.connections, *(name for name in config.weights if "-" in name)]
         self.joined = wiring.join(self.zeros(units, units), pairs, self.visible)
-        self._slopes = Statistics(self.learned.gradient["bias"][0], self.learned.gradient["weights"][0])
+        self._slopes = Statistics(self.learned.grad["bias"][0], self.learned.grad["weights"][0])
 
     def start(self, train: Batch) -> None:
         super().start(train)
@@ -54,7 +53,7 @@ class Boltzmann(Machine[BoltzmannSettings]):
     def stages(self) -> Sequence[Stage]:
         return [
             Stage(
-                taped(self, self.learn) if self.config.phases == "gibbs" else self.learn,
+                self.learn,
                 batch_size=self.batch_size,
                 monitor=lambda: {name: f.mean() for name, f in self.measure(self.data["train"].spread(128)).items()},
                 objective="log_likelihood" if self.small else "pseudo_likelihood",

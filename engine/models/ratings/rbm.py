@@ -55,9 +55,7 @@ class RatingRBM(Rater[RatingRBMSettings]):
         }
         learned = self.learned = Parameters(self, "", sizes)
         self.optimizer = Optimizer(learned)
-        self.p, self.gradient = (
-            {name: t[0] for name, t in each.items()} for each in (learned.values, learned.gradient)
-        )
+        self.p, self.gradient = ({name: t[0] for name, t in each.items()} for each in (learned.values, learned.grad))
         self._precision, self._evidence = self._weigh_priors()
         popularities = self.cases.popularity, self.units.popularity
         self._facts = self.cases.starts, self.cases.others, self._level_of(self.cases.values), *popularities
@@ -109,7 +107,7 @@ class RatingRBM(Rater[RatingRBMSettings]):
         return total.addmm_(tilts, self.shapes.T)
 
     def learn(self, batch: Batch) -> Phases:
-        chosen, flat = batch.x[0, :, 0], self.learned.flat_gradient
+        chosen, flat = batch.x[0, :, 0], self.learned.flat_grad
         ratings = int(self.cases.counts[chosen].sum())
         part = ratings / self.rows
         torch.mul(self.learned.flat, self._precision, out=flat).mul_(part)  # This batch's part of each prior.

@@ -27,7 +27,6 @@ from reverie.engine.models.rbm.scale import Scale
 from reverie.engine.models.rbm.settings import RBMSettings
 from reverie.engine.models.rbm.units import Binary, Counts, Gaussian, Spin, units_for
 from reverie.engine.models.rbm.views import Gallery
-from reverie.engine.models.taped import taped
 
 _HIDDEN = {"binary": Binary, "spin": Spin, "linear": Gaussian}
 _TRACKED_VALUES = 1 << 17
@@ -66,7 +65,6 @@ class RBM(Model[RBMSettings]):
         self._normalisers: dict[object, Normaliser] = {}
         self._remarks: list[str] = []
         self._capturable = visible.capturable and not config.cd_schedule
-        self._replayed = taped(self, self._step) if self._capturable and config.method in ("cd", "pcd") else self._step
         self.half_step = ""
         """For views alone: the last phase that changed a layer."""
 
@@ -94,7 +92,7 @@ class RBM(Model[RBMSettings]):
         ]
 
     def learn(self, batch: Batch) -> Phases:
-        for phase in self._replayed(batch):
+        for phase in self._step(batch):
             self.half_step = phase if phase in self.learner.halves else self.half_step
             yield phase
 

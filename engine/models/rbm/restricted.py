@@ -154,7 +154,7 @@ class Restricted:
         A `pull` is added to the data's h. Given the factors of a plain `descent`, a kernel may take that step
         at once, with no gradient written: then this returns True.
         """
-        gradient, mu, lam = self.parameters.gradient, self.visible_offset, self.hidden_offset
+        gradient, mu, lam = self.parameters.grad, self.visible_offset, self.hidden_offset
         if self.centred:
             lam.lerp_(h.mean(1, keepdim=True), _OFFSET_RATE)
         h = h if pull is None else h + pull

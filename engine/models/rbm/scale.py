@@ -36,7 +36,7 @@ class Scale:
             self._parameters = Parameters(model, "scale", {"log_noise": (1, size)})
             self._log_noise = self._parameters["log_noise"]
             """As a share of the data's own spread."""
-            self._slope = self._parameters.gradient["log_noise"]
+            self._slope = self._parameters.grad["log_noise"]
             self._optimizer = Optimizer(
                 self._parameters, lambda train: dataclasses.replace(train, weight_decay=0, l1_decay=0, max_norm=0)
             )

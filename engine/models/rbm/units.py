@@ -17,9 +17,9 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from reverie.engine.backend import logistic
+from reverie.engine.backend.activations import Activation, sigmoid, tanh
 from reverie.engine.backend.random import Random
 from reverie.engine.data.dataset import Encoding
-from reverie.engine.models.dense import NEURONS, Neuron
 
 Temperature = Tensor | float | None
 """Divides the energy. None is 1, at no cost."""
@@ -30,7 +30,7 @@ _MANY = 1 << 15
 class Units(ABC):
     capturable = True
     """Drawing has fixed shapes and never waits for the device."""
-    neuron: Neuron | None = None
+    neuron: Activation | None = None
     """`mean` at a temperature of 1, where a product can apply that on its way."""
 
     def __init__(self, size: int) -> None:
@@ -79,7 +79,7 @@ class Units(ABC):
 class Binary(Units):
     """0 or 1, with p(1) = σ(z). Data may also be probabilities."""
 
-    neuron = NEURONS["logistic"]
+    neuron = sigmoid
 
     def mean(self, z: Tensor, temperature: Temperature = None) -> Tensor:
         return _heated(z, temperature).sigmoid_()
@@ -108,7 +108,7 @@ class Binary(Units):
 class Spin(Binary):
     """-1 or +1, with mean tanh(z)."""
 
-    neuron = NEURONS["tanh"]
+    neuron = tanh
 
     def mean(self, z: Tensor, temperature: Temperature = None) -> Tensor:
         return _heated(z, temperature).tanh_()

@@ -19,7 +19,6 @@ from reverie.engine.models.sequence.settings import SequenceSettings
 from reverie.engine.models.sequence.tasks import Episodes, Task
 from reverie.engine.models.sequence.text import Characters
 from reverie.engine.models.showing import histogram
-from reverie.engine.models.taped import taped
 
 S = TypeVar("S", bound=SequenceSettings)
 
@@ -84,8 +83,6 @@ class Descending(SequenceModel[S]):
     """Learns from mini-batches of episodes."""
 
     capturable = True
-    tapes = False
-    """Its step is many small operations, so it is worth replaying."""
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
@@ -100,7 +97,7 @@ class Descending(SequenceModel[S]):
 
         return [
             Stage(
-                taped(self, step) if self.tapes and self.capturable else step,
+                step,
                 batch_size=self.batch_size,
                 rows=lambda: Batch(self.task.items()),
                 tallies={"loss": self.loss},

@@ -48,7 +48,6 @@ class Recurrent(Descending[S]):
         self.u, self.w, self.b, self.v, self.c = weights = own(self.p.values)
         self._cells = Cells(weights, one_hot=isinstance(task, Characters)) if Cells.suit(self.w) else None
         """The same equations, compiled."""
-        self.tapes = bool(self._cells) and not isinstance(task, Characters)
 
     def start(self, train: Batch) -> None:
         held = 6 * self.memory * self.batch_size * (self.width + self.task.inputs) * self.dtype.itemsize
@@ -90,7 +89,7 @@ class Recurrent(Descending[S]):
 
     def accumulate(self, x: Tensor, h: Tensor, grad: Tensor, delta: Tensor) -> None:
         """Every step shares the weights, so their gradient is the sum over the steps."""
-        u, w, b, v, c = (self.p.gradient[name] for name in _NAMES)
+        u, w, b, v, c = (self.p.grad[name] for name in _NAMES)
         grad_weight(x.flatten(0, 1)[None], delta.flatten(0, 1)[None], u, sums=b[:, None])
         grad_weight(h[:-1].flatten(0, 1)[None], delta[1:].flatten(0, 1)[None], w)
         grad_weight(h[len(h) - len(grad) :].flatten(0, 1)[None], grad.flatten(0, 1)[None], v, sums=c[:, None])

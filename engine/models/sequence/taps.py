@@ -59,7 +59,6 @@ class DelayNet(Descending[DelayNetSettings]):
     """The same taps feed layers of hidden units, which learn by ordinary backpropagation."""
 
     schema = DelayNetSettings
-    tapes = True
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)

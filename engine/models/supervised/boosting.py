@@ -20,7 +20,6 @@ from reverie.engine.models.supervised.outputs import output_for
 from reverie.engine.models.supervised.population import Population
 from reverie.engine.models.supervised.predictor import Predictor
 from reverie.engine.models.supervised.settings import BoostingSettings
-from reverie.engine.models.taped import taped
 from reverie.engine.optim.optimizer import Optimizer
 from reverie.engine.optim.parameters import pack, unpack
 from reverie.engine.views import Bars, View
@@ -45,7 +44,7 @@ class Boosting(Predictor[BoostingSettings]):
         self.emphasis = self.keep("emphasis", self.zeros(self.rows, dtype=torch.float64))
         """The weight on each training case. They add up to 1."""
         self.error = self.keep("member_error", self.zeros(1))
-        self._step, self._unread_loss = taped(self, self._descend), self.zeros(1)
+        self._unread_loss = self.zeros(1)
 
     def start(self, train: Batch) -> None:
         self.emphasis.copy_(torch.ones_like(self.emphasis) if train.weight is None else train.weight).div_(self.rows)
@@ -87,7 +86,7 @@ class Boosting(Predictor[BoostingSettings]):
                 drawn = torch.searchsorted(totals, self.random.uniform(20, 1, self.batch_size).double())
                 batches = cases[drawn.clamp_(max=self.rows - 1)]
                 yield "train member"
-            finish(self._step(Batch(batches.x[step % 20], batches.target[step % 20])))
+            finish(self._descend(Batch(batches.x[step % 20], batches.target[step % 20])))
 
     def _descend(self, batch: Batch) -> Phases:
         done = self.learner.forward(batch.x)

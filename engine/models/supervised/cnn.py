@@ -10,12 +10,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from reverie.engine.backend import regularisers
 from reverie.engine.backend.convolutions import as_maps, as_rows, convolve, pixel_major
 from reverie.engine.backend.cpu.conv_pool import convolve_and_pool, through_winners
 from reverie.engine.errors import InputError
 from reverie.engine.models.base import Showing
 from reverie.engine.models.batch import to_array
-from reverie.engine.models.dense import NEURONS, Layers, Pass, dropped, jittered, layer_shapes
+from reverie.engine.models.dense import NEURONS, Layers, Pass, layer_shapes
 from reverie.engine.models.showing import TILES
 from reverie.engine.models.supervised.gallery import Gallery
 from reverie.engine.models.supervised.network import Network
@@ -68,7 +69,7 @@ class ConvNet:
             )
         sizes = (features, *config.hidden, model.output.units)
         self.parameters = p = Parameters(model, "", shapes | layer_shapes(sizes))
-        self.dense = Layers(self.random, [config.neuron] * len(config.hidden) + ["linear"], p.values, p.gradient)
+        self.dense = Layers(self.random, [config.neuron] * len(config.hidden) + ["linear"], p.values, p.grad)
         self.neuron = NEURONS[config.neuron]
         self.kernels = self._convolutions(p.values)
 
@@ -89,24 +90,24 @@ class ConvNet:
             totals.append(z := None if both else convolve(x, kernel, bias, self.padding))
             x, where = both or self._pool(cast(Tensor, z))
             winners.append(where)
-            outputs.append(x := self.neuron.activate(x))
+            outputs.append(x := self.neuron.activation(x))
             if self.neuron.fire:
                 x = self.neuron.fire(x, self.random if sample else None)
         x, mask = as_rows(x), None
         if noise is not None:
-            x = jittered(self.random, noise, x)
+            x = regularisers.add_noise(x, noise, self.random)
         if dropout is not None:
-            x, mask = dropped(self.random, dropout, x)
+            x, mask = regularisers.dropout(x, dropout, self.random)
         return ConvPass(inputs, totals, winners, outputs, mask, self.dense.forward(x, dropout, noise, sample=sample))
 
     def backward(self, done: ConvPass, grad: Tensor) -> None:
         grad = self.dense.backward(done.dense, grad, to_input=True)
         grad = grad if done.mask is None else grad.mul_(done.mask)
         grad = grad.view(done.outputs[-1].permute(0, 2, 3, 1).shape).permute(0, 3, 1, 2)
-        for layer, (kernel_gradient, bias_gradient) in reversed(
-            [*enumerate(self._convolutions(self.parameters.gradient))]
-        ):
-            grad, shared, summed = self._before_pooling(done, layer, self.neuron.backward(grad, done.outputs[layer]))
+        for layer, (kernel_gradient, bias_gradient) in reversed([*enumerate(self._convolutions(self.parameters.grad))]):
+            grad, shared, summed = self._before_pooling(
+                done, layer, self.neuron.activation.backward(grad, done.outputs[layer])
+            )
             kernel_gradient.copy_(shared)
             bias_gradient.copy_(summed)
 
@@ -139,7 +140,7 @@ class ConvNet:
                 dz = dz.flatten(2).gather(2, winners.flatten(2).long()).view(winners.shape)
             else:
                 dz = self._pool(dz)[0]
-            dx = self.neuron.backward(dz, done.outputs[layer])
+            dx = self.neuron.activation.backward(dz, done.outputs[layer])
         assert dx is not None
         return self.dense.tangent(done.dense, direction, as_rows(dx))
 

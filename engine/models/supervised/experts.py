@@ -56,7 +56,7 @@ class Mixture(Output):
             curved = torch.cat([d_own[..., :-1] / _variance(own), d_own[..., -1:] * self.expert.units / 2], -1)
         h = self._judge(z, target)[1].softmax(-1)
         return torch.cat(
-            [NEURONS["softmax"].backward(d_gate, gate.softmax(-1)), (h[..., None] * curved).flatten(-2)], -1
+            [NEURONS["softmax"].activation.backward(d_gate, gate.softmax(-1)), (h[..., None] * curved).flatten(-2)], -1
         )
 
     def answers(self, z: Tensor) -> Tensor:
@@ -102,7 +102,7 @@ class Panel:
         shapes = {key: shape for prefix, each in sizes.items() for key, shape in layer_shapes(each, prefix).items()}
         self.parameters = p = Parameters(model, "", shapes)
         self.nets = [
-            Layers(model.random, [config.neuron] * (len(each) - 2) + ["linear"], p.values, p.gradient, prefix)
+            Layers(model.random, [config.neuron] * (len(each) - 2) + ["linear"], p.values, p.grad, prefix)
             for prefix, each in sizes.items()
         ]
         self._widths = [each[-1] for each in sizes.values()]

@@ -21,7 +21,6 @@ from reverie.engine.models.supervised.bayes import NOISE_RATE, NOISE_SHAPE, Baye
 from reverie.engine.models.supervised.gallery import Gallery
 from reverie.engine.models.supervised.settings import MCMCSettings
 from reverie.engine.models.supervised.trail import Trail
-from reverie.engine.models.taped import taped
 from reverie.engine.optim.parameters import unpack
 from reverie.engine.views import Curve, Line
 
@@ -54,7 +53,6 @@ class BayesMCMC(Bayesian[MCMCSettings]):
         self._trial = self.zeros(chains, count)
         self._gradient = self.zeros(chains, count)
         self._nets = self.population.nets(self._trial, unpack(self._gradient, self.population.layout))
-        self._measure = taped(self, self._error_and_slope)
         self._stiffness, self._progress = self.prior**-2, 0.0
         self._piece = max(128, (1 << 19) // (chains * max((self.output.units, *self.config.hidden))))
         self.schedulers.append(self._note_progress)
@@ -81,7 +79,7 @@ class BayesMCMC(Bayesian[MCMCSettings]):
         steps = int(self.steps)
         if steps == 1:
             self._trial.copy_(self.w)
-            error, grad = yield from self._measure(batch)
+            error, grad = yield from self._error_and_slope(batch)
             self.error.copy_(error)
             self.grad.copy_(grad)
         if steps == 1 or self._progress < _SCALES_UNTIL:
@@ -132,7 +130,7 @@ class BayesMCMC(Bayesian[MCMCSettings]):
         p.addcmul_(step, self._force(w, self.grad), value=-0.5)
         for leap in range(1, leaps + 1):
             w.addcmul_(step, p)
-            error, grad = yield from self._measure(batch)
+            error, grad = yield from self._error_and_slope(batch)
             p.addcmul_(step, self._force(w, grad), value=-1 if leap < leaps else -0.5)
         # A trajectory that blew up has no energy, and must never be accepted.
         probability = (before - self._energy(w, p, error)).nan_to_num_(-math.inf).clamp_(max=0).exp_().to(self.dtype)
@@ -147,7 +145,7 @@ class BayesMCMC(Bayesian[MCMCSettings]):
         step = self.scale * self.step_size
         self.w.addcmul_(step, self.random.around(self._force(self.w, self.grad).mul_(step).mul_(-0.5)))
         self._trial.copy_(self.w)
-        error, grad = yield from self._measure(batch)
+        error, grad = yield from self._error_and_slope(batch)
         self.grad.copy_(grad)
         self.error.lerp_(error, max(batch.x.shape[1] / self.rows, 0.02))  # One batch alone would misjudge the noise.
 

@@ -9,18 +9,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from reverie.engine.backend import regularisers
 from reverie.engine.data.values import Labels, spell
 from reverie.engine.errors import unknown
 from reverie.engine.models.abilities import Prediction
 from reverie.engine.models.base import Figures, Phases, Setup, Showing, Stage, Work, finish
 from reverie.engine.models.batch import Batch, to_array
-from reverie.engine.models.dense import dropped, jittered
 from reverie.engine.models.showing import histogram
 from reverie.engine.models.supervised.gallery import Gallery
 from reverie.engine.models.supervised.outputs import Output, output_for
 from reverie.engine.models.supervised.predictor import Predictor
 from reverie.engine.models.supervised.settings import NOISES, NetworkSettings
-from reverie.engine.models.taped import taped
 from reverie.engine.optim.full_batch import FullBatch, Product
 from reverie.engine.optim.hessian_free import METHODS
 from reverie.engine.optim.optimizer import Optimizer
@@ -78,7 +77,7 @@ class Network(Predictor[S]):
         searches = isinstance(self.optimizer, FullBatch)
         return [
             Stage(
-                self.search if searches else taped(self, self.learn),
+                self.search if searches else self.learn,
                 batch_size=self.batch_size if self.train.uses_batches else 0,
                 tallies={"loss": self.loss},
                 monitor=self.monitor,
@@ -109,16 +108,16 @@ class Network(Predictor[S]):
     def disturb(self, x: Tensor) -> Tensor:
         """The input as the net sees it while learning."""
         if (deviation := self.noise("input_noise")) is not None:
-            x = jittered(self.random, deviation, x)
+            x = regularisers.add_noise(x, deviation, self.random)
         if (probability := self.noise("input_dropout")) is not None:
-            x = dropped(self.random, probability, x)[0]
+            x = regularisers.dropout(x, probability, self.random)[0]
         return x
 
     def _gradient(self, batch: Batch, total: Tensor | None = None) -> Work[Tensor]:
         """Fill the gradient of the mean loss, and return `total` with that loss added. Many rows go in pieces."""
         rows, total = batch.x.shape[1], self.zeros(self.replicas) if total is None else total
         if rows > self.piece:
-            gradient = self.net.parameters.flat_gradient
+            gradient = self.net.parameters.flat_grad
             so_far = torch.zeros_like(gradient)
             for start in range(0, rows, self.piece):
                 piece = batch.map(itemgetter((slice(None), slice(start, start + self.piece))))
@@ -158,7 +157,7 @@ class Network(Predictor[S]):
         true = parameters.flat.clone()
         for key, weights in parameters.values.items():
             if not is_bias(key):
-                weights.flatten(2).copy_(jittered(self.random, deviation, weights.flatten(2)))
+                weights.flatten(2).copy_(regularisers.add_noise(weights.flatten(2), deviation, self.random))
         return true
 
     def _weights_of(self, batch: Batch) -> Tensor | None:
@@ -203,10 +202,10 @@ class Network(Predictor[S]):
 
     def _gradient_sizes(self) -> Bars:
         parameters = self.net.parameters
-        pending = parameters.flat_gradient.clone()  # A paused step may have yet to apply it.
+        pending = parameters.flat_grad.clone()  # A paused step may have yet to apply it.
         finish(self._gradient(self.data["train"].spread(64).map(self.replicate)))
-        sizes = {_label(key): g[0].square().mean().sqrt() for key, g in parameters.gradient.items() if not is_bias(key)}
-        parameters.flat_gradient.copy_(pending)
+        sizes = {_label(key): g[0].square().mean().sqrt() for key, g in parameters.grad.items() if not is_bias(key)}
+        parameters.flat_grad.copy_(pending)
         return Bars(tuple(sizes), to_array(torch.stack(list(sizes.values()))), log=True)
 
 

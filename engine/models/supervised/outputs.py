@@ -77,14 +77,14 @@ class SquaredError(Output):
     def errors(self, z: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
         y = self._activity(z)
         residual = y - self.desired(target, z.dtype)
-        return (residual * residual).sum(-1).mul_(0.5), NEURONS[self.neuron].backward(residual, y)
+        return (residual * residual).sum(-1).mul_(0.5), NEURONS[self.neuron].activation.backward(residual, y)
 
     def curvature(self, z: Tensor, target: Tensor, dz: Tensor) -> Tensor:
-        y, through = self._activity(z), NEURONS[self.neuron].backward
+        y, through = self._activity(z), NEURONS[self.neuron].activation.backward
         return through(through(dz, y), y)
 
     def _activity(self, z: Tensor) -> Tensor:
-        return z if self.neuron == "linear" else NEURONS[self.neuron].activate(z.clone())
+        return z if self.neuron == "linear" else NEURONS[self.neuron].activation(z)
 
 
 class LogisticCrossEntropy(Output):
@@ -97,7 +97,7 @@ class LogisticCrossEntropy(Output):
         return softplus(z * (1 - 2 * t)).sum(-1), z.sigmoid().sub_(t)
 
     def curvature(self, z: Tensor, target: Tensor, dz: Tensor) -> Tensor:
-        return NEURONS["logistic"].backward(dz, z.sigmoid())
+        return NEURONS["logistic"].activation.backward(dz, z.sigmoid())
 
 
 class SoftmaxCrossEntropy(Output):
@@ -112,7 +112,7 @@ class SoftmaxCrossEntropy(Output):
         return losses, log_y.clamp_(min=-40).exp_().scatter_(-1, right, -1.0, reduce="add")
 
     def curvature(self, z: Tensor, target: Tensor, dz: Tensor) -> Tensor:
-        return NEURONS["softmax"].backward(dz, z.softmax(-1))
+        return NEURONS["softmax"].activation.backward(dz, z.softmax(-1))
 
 
 def output_for(encoding: Encoding, neuron: str = "auto", loss: str = "auto") -> Output:

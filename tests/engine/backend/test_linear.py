@@ -6,8 +6,7 @@ from reverie.engine.backend import devices
 from reverie.engine.backend.cpu import gemm
 from reverie.engine.backend.linear import grad_input, grad_weight, linear
 from reverie.engine.backend.losses import add_loss_grad
-from reverie.engine.backend.regularisers import clip_length, limit_norms, thinned
-from reverie.engine.models.dense import NEURONS
+from reverie.engine.backend.regularisers import _thinned, clip_length, limit_norms
 
 SHAPES = [(1, 1, 300, 64), (3, 7, 257, 100), (1, 33, 9, 5), (1, 401, 70, 145), (1, 20, 2200, 130), (2, 500, 37, 1)]
 
@@ -34,7 +33,7 @@ def test_products_match_torch(normal, zeros_below, replicas, rows, inputs, units
     weights, bias, mask = normal(replicas, inputs, units), normal(replicas, 1, units), normal(*x.shape)
     close(linear(x, weights, bias), x @ weights + bias)
     close(linear(x[:1].expand_as(x), weights.mT.contiguous().mT), x[:1] @ weights)
-    close(grad_input(y, weights, None, x, mask), y @ weights.mT * mask)
+    close(grad_input(y, weights, mask=mask), y @ weights.mT * mask)
     out, sums, factors = torch.full_like(weights, torch.nan), torch.full_like(bias, torch.nan), normal(replicas, 2)
     close(grad_weight(x, y, out, sums=sums), x.mT @ y)
     close(sums, y.sum(1, keepdim=True))
@@ -44,16 +43,15 @@ def test_products_match_torch(normal, zeros_below, replicas, rows, inputs, units
     assert len(calls) >= (5 if units > 1 else 3)
 
 
-@pytest.mark.parametrize("name", gemm.NEURONS)
-def test_neurons_keep_their_precision_from_tiny_inputs_to_huge_ones(name):
+@pytest.mark.parametrize("neuron", gemm.ACTIVATIONS)
+def test_neurons_keep_their_precision_from_tiny_inputs_to_huge_ones(neuron):
     sizes = torch.logspace(-8, 4, 50)
-    z, neuron, one = (
+    z, one = (
         torch.cat([-sizes, sizes, torch.tensor([0, torch.nan])])[None, :, None],
-        NEURONS[name],
         torch.ones(1, 1, 1),
     )
     y = linear(z, one, None, neuron)
-    torch.testing.assert_close(y, neuron.activate(z.clone()), atol=1e-17, rtol=1e-6, equal_nan=True)
+    torch.testing.assert_close(y, neuron(z), atol=1e-17, rtol=1e-6, equal_nan=True)
     torch.testing.assert_close(grad_input(z, one, neuron, y, None)[:, :-1], neuron.backward(z, y)[:, :-1])
 
 
@@ -82,7 +80,7 @@ def test_losses_match_autograd(normal, loss, units):
 def test_regularisers_match_their_formulas(normal):
     x, uniform, probability = normal(2, 301, 203), normal(2, 301, 203).sigmoid(), torch.tensor([0, 0.4]).view(2, 1, 1)
     mask = (uniform >= probability) / (1 - probability)
-    close(thinned(x, uniform, probability), (x * mask, mask))
+    close(_thinned(x, uniform, probability), (x * mask, mask))
     limit_norms(limited := x.clone(), 17.0)
     close(limited, x * (17 / x.norm(dim=1, keepdim=True)).clamp(max=1))
     clip_length(clipped := x.flatten()[:96_000].clone(), 200.0)

@@ -25,7 +25,7 @@ def minimise(parameters, name, loss, steps, matrix=None):
         return parameters.differentiate(lambda values: loss(values["w"]))
 
     def product(direction, damping):
-        parameters.gradient["w"].copy_(direction["w"] @ matrix)
+        parameters.grad["w"].copy_(direction["w"] @ matrix)
 
     for _ in range(steps):
         finish(optimizer.step(gradient, lambda: product))

@@ -42,10 +42,10 @@ def test_each_replica_follows_torch_optim(parameters_of, name, compiled):
     theirs = [{key: value[r].clone() for key, value in parameters.values.items()} for r in range(2)]
     peers = [PEERS[name](own.values(), lr=each["learning_rate"]) for own, each in zip(theirs, replicas, strict=True)]
     for _ in range(25):
-        fill(parameters.gradient, generator)
+        fill(parameters.grad, generator)
         for r, own in enumerate(theirs):
-            own["weights"].grad = parameters.gradient["weights"][r] + replicas[r]["weight_decay"] * own["weights"]
-            own["bias"].grad = parameters.gradient["bias"][r].clone()
+            own["weights"].grad = parameters.grad["weights"][r] + replicas[r]["weight_decay"] * own["weights"]
+            own["bias"].grad = parameters.grad["bias"][r].clone()
             peers[r].step()
         optimizer.step()
     for key in SHAPES:
@@ -57,7 +57,7 @@ def test_a_gain_grows_while_the_sign_holds_and_shrinks_when_it_flips(parameters_
     parameters = parameters_of({"weights": (2,)}, {"optimizer": "adaptive-gains", "learning_rate": 1.0})
     optimizer = optimizer_of(parameters, compiled)
     for gradient in ([1.0, 1.0], [1.0, -1.0], [1.0, 1.0]):
-        parameters.gradient["weights"].copy_(torch.tensor(gradient))
+        parameters.grad["weights"].copy_(torch.tensor(gradient))
         optimizer.step()
     assert parameters["weights"][0].tolist() == pytest.approx([-(1 + 1.05 + 1.1), -(1 - 0.95 + 0.95**2)])
 
@@ -75,10 +75,10 @@ def test_l1_decay_pulls_weights_equally_and_spares_biases(parameters_of, compile
 @pytest.mark.parametrize("limit", [0.5, 100.0])
 def test_clipping_matches_torch(parameters_of, replicas, limit):
     parameters = parameters_of(SHAPES, *[{"optimizer": "sgd", "learning_rate": 1.0, "clip": limit}] * replicas)
-    fill(parameters.gradient, torch.Generator().manual_seed(1))
+    fill(parameters.grad, torch.Generator().manual_seed(1))
     theirs = {key: torch.zeros(shape) for key, shape in SHAPES.items()}
     for key, tensor in theirs.items():
-        tensor.grad = parameters.gradient[key][-1].clone()
+        tensor.grad = parameters.grad[key][-1].clone()
     torch.nn.utils.clip_grad_norm_(theirs.values(), limit)
     Optimizer(parameters).step()
     for key, tensor in theirs.items():

@@ -76,7 +76,7 @@ def test_up_down_follows_its_three_objectives(tiny, labelled):
     losses = (awake * down, awake * (top[:, y].T if labelled else top.logsumexp(1)), asleep * q)
     for net, w, loss in zip(nets, (g, t, r), losses, strict=True):
         for key, expected in zip(w, torch.autograd.grad(-loss.sum(), list(w.values())), strict=True):
-            torch.testing.assert_close(net.parameters.gradient[key][0], expected, atol=0.02, rtol=0)
+            torch.testing.assert_close(net.parameters.grad[key][0], expected, atol=0.02, rtol=0)
 
 
 def test_it_learns_when_most_rows_have_no_label_and_dreams_each_class():

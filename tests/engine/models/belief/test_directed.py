@@ -40,7 +40,7 @@ def assert_gradient(net, loss, w, tolerance=0.02):
     expected = torch.autograd.grad(loss, list(w.values()))
     assert max(float(each.abs().max()) for each in expected) > 4 * tolerance
     for key, each in zip(w, expected, strict=True):
-        torch.testing.assert_close(net.parameters.gradient[key][0], each, atol=tolerance, rtol=0)
+        torch.testing.assert_close(net.parameters.grad[key][0], each, atol=tolerance, rtol=0)
 
 
 @pytest.mark.parametrize("preset", BOTH)

@@ -53,7 +53,7 @@ def test_each_player_follows_the_gradient_of_its_loss(preset, loss):
     generators = value if loss == "minimax" else -logsigmoid(made).mean()
     for objective, leaves, player in ((-value, d, model.judging), (generators, g, model.generating)):
         expected = torch.autograd.grad(objective, list(leaves.values()), retain_graph=True)
-        torch.testing.assert_close(list(player.gradient.values()), list(expected))
+        torch.testing.assert_close(list(player.grad.values()), list(expected))
 
 
 def test_a_dcgan_sample_does_not_depend_on_the_others():

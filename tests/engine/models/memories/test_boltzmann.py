@@ -57,7 +57,7 @@ def test_the_two_phases_give_the_gradient_of_the_likelihood(states, phases, gaps
     enumerated(weights, model.net.bias.clone(), model.net.off, rows).mean().neg().backward()
     many = rows.repeat(1000, 1)[None]
     list(model.learn(Batch(many.nan_to_num(), known=~many.isnan() if gaps else None)))
-    found = model.learned.gradient["weights"][0]
+    found = model.learned.grad["weights"][0]
     torch.testing.assert_close(found, weights.grad + weights.grad.T, atol=1e-4 if phases == "exact" else 0.06, rtol=0)
 
 

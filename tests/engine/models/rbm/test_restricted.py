@@ -113,7 +113,7 @@ def test_the_gradient_is_that_of_the_likelihood(visible, hidden):
     data, probabilities = v[None, rows], log_weights.softmax(0)[None]
     machine.contrast(data, machine.up(data), v[None], machine.up(v[None]), weight[None], probabilities=probabilities)
     for key, leaf in leaves.items():
-        np.testing.assert_allclose(machine.parameters.gradient[key], leaf.grad, atol=1e-5)
+        np.testing.assert_allclose(machine.parameters.grad[key], leaf.grad, atol=1e-5)
 
 
 def test_centring_learns_the_same_from_inverted_data():
@@ -122,7 +122,7 @@ def test_centring_learns_the_same_from_inverted_data():
     v, v_model = plain.random.bernoulli(torch.full((2, 1, 7, 6), 0.3, dtype=torch.float64))
     plain.contrast(v, plain.up(v), v_model, plain.up(v_model))
     inverted.contrast(1 - v, plain.up(v), 1 - v_model, plain.up(v_model))
-    first, second = plain.parameters.gradient, inverted.parameters.gradient
+    first, second = plain.parameters.grad, inverted.parameters.grad
     # Writing 1 - v for v negates W and a, and adds each column of W to b.
     np.testing.assert_allclose(second["weights"], -first["weights"], atol=1e-12)
     np.testing.assert_allclose(second["visible_bias"], -first["visible_bias"], atol=1e-12)
@@ -136,8 +136,8 @@ def test_a_step_taken_from_the_offsets_is_the_folded_step():
     folded.contrast(*states)
     shifted.contrast(*states, folded=False)
     with shifted.from_offsets():
-        shifted.parameters.flat -= shifted.parameters.flat_gradient
-    np.testing.assert_allclose(shifted.parameters.flat, folded.parameters.flat - folded.parameters.flat_gradient)
+        shifted.parameters.flat -= shifted.parameters.flat_grad
+    np.testing.assert_allclose(shifted.parameters.flat, folded.parameters.flat - folded.parameters.flat_grad)
 
 
 @pytest.mark.parametrize("visible", LAYERS)
@@ -198,7 +198,7 @@ def test_word_counts_keep_their_lengths_and_follow_the_gradient():
     log_probabilities = ((v * a).sum(2) + torch.nn.functional.softplus(v @ w + 4 * b).sum(2)).log_softmax(1)
     (-log_probabilities[:, 5].sum()).backward()
     machine.contrast(v[:, 5:6], machine.up(v[:, 5:6]), v, machine.up(v), probabilities=log_probabilities.detach().exp())
-    for gradient, leaf in zip(machine.parameters.gradient.values(), (w, a, b), strict=True):
+    for gradient, leaf in zip(machine.parameters.grad.values(), (w, a, b), strict=True):
         np.testing.assert_allclose(gradient, leaf.grad, atol=1e-6)
 
 
@@ -214,8 +214,8 @@ def test_the_kernels_match_torch(visible, hidden, rows, folded, monkeypatch):
     monkeypatch.setattr(rbm_statistics, "centre", lambda *_: None)
     assert not slow.contrast(*states, descent=factors, folded=folded)
     np.testing.assert_allclose(slow.down(h), (h @ slow.weights.mT + slow.visible_bias).sigmoid(), atol=1e-5)
-    for key, gradient in slow.parameters.gradient.items():
-        np.testing.assert_allclose(fast.parameters.gradient[key], gradient, atol=1e-3, rtol=1e-4)
+    for key, gradient in slow.parameters.grad.items():
+        np.testing.assert_allclose(fast.parameters.grad[key], gradient, atol=1e-3, rtol=1e-4)
         kept = factors[:, :1, None] if key == "weights" else 1
         stepped = kept * slow.parameters[key] + factors[:, 1:, None] * gradient
         np.testing.assert_allclose(descending.parameters[key], stepped, atol=1e-3, rtol=1e-4)

@@ -9,7 +9,7 @@ from reverie.engine import train
 from reverie.engine.backend.feedback import Bounded, Drawn
 from reverie.engine.errors import InputError
 from reverie.engine.models.base import Setup, finish
-from reverie.engine.models.sequence import base, tasks
+from reverie.engine.models.sequence import tasks
 from reverie.engine.models.sequence.base import SequenceModel
 from reverie.engine.optim.parameters import pack, unpack
 from reverie.engine.settings import resolve
@@ -47,11 +47,11 @@ def test_backpropagation_through_time_agrees_with_autograd(target):
     model = started("rnn", (X, TARGETS[target]), hidden=5)
     episodes = model.task.episodes(torch.arange(9))
     loss = finish(model.gradient(episodes))
-    own = model.p.flat_gradient.clone()
+    own = model.p.flat_grad.clone()
     assert model.p.differentiate(
         lambda w: episodes.loss(unrolled(w, episodes.inputs, episodes.last)[0])
     ) == pytest.approx(float(loss))
-    np.testing.assert_allclose(own, model.p.flat_gradient, atol=1e-12)
+    np.testing.assert_allclose(own, model.p.flat_grad, atol=1e-12)
 
 
 @pytest.mark.parametrize("target", TARGETS)
@@ -67,7 +67,7 @@ def test_the_curvature_is_gauss_newton_plus_structural_damping(target):
     of_z, of_h = (each[:, 0] for each in torch.autograd.functional.jacobian(outputs, w))
     hessian = torch.autograd.functional.hessian(lambda z: episodes.loss(z.view_as(episodes.targets)), outputs(w)[0])
     expected = of_z.T @ hessian @ of_z + damping * model.config.structural_damping * of_h.T @ of_h / (7 * 3)
-    np.testing.assert_allclose(pack(p.gradient)[0], expected @ v[0], atol=1e-7)
+    np.testing.assert_allclose(pack(p.grad)[0], expected @ v[0], atol=1e-7)
 
 
 def test_hessian_free_learns_to_latch():
@@ -107,8 +107,8 @@ def test_the_compiled_cells_are_the_tensor_form(preset, source, hidden):
 def same_gradient_and_outputs(model):
     model.p.flat.add_(torch.randn(model.p.size, generator=torch.Generator().manual_seed(0)) / 20)
     episodes = model.task.episodes(model.task.items()[:37])
-    loss, own = finish(model.gradient(episodes)), model.p.flat_gradient.clone()
-    torch.testing.assert_close((loss, own), (finish(model.backpropagate(episodes)), model.p.flat_gradient))
+    loss, own = finish(model.gradient(episodes)), model.p.flat_grad.clone()
+    torch.testing.assert_close((loss, own), (finish(model.backpropagate(episodes)), model.p.flat_grad))
     x = episodes.inputs
     state = model.run(x[:3], None, 0)[1]
     torch.testing.assert_close(model.run(x[3:], state, 2), model.unroll(x, None, 2))
@@ -151,13 +151,6 @@ def test_training_windows_are_those_that_are_measured():
     model, ends = started("lstm", series), torch.tensor([0, 5, 40, 559])
     found, expected = model.task.taught(ends), tasks.Stream.taught(model.task, ends)
     torch.testing.assert_close(list(vars(found).values())[:3], list(vars(expected).values())[:3])
-
-
-@pytest.mark.parametrize(("preset", "source"), [("delay-net", WAVE), ("lstm", WAVE), ("rnn", (X, X[..., 0] > 0))])
-def test_a_replayed_step_learns_what_the_written_one_does(preset, source, monkeypatch):
-    replayed = train(preset, source, epochs=2, settings={"train.batch_size": 8}).export()
-    monkeypatch.setattr(base, "taped", lambda model, step: step)
-    np.testing.assert_equal(replayed, train(preset, source, epochs=2, settings={"train.batch_size": 8}).export())
 
 
 def test_a_readout_does_not_learn_a_missing_target_as_the_mean():

@@ -49,9 +49,9 @@ def randomised(model):
 
 def assert_gradient(model, batch, loss, **tolerance):
     parameters = model.net.parameters
-    found, gradient = finish(model._gradient(batch)), pack(parameters.gradient)
+    found, gradient = finish(model._gradient(batch)), pack(parameters.grad)
     torch.testing.assert_close(found[0], parameters.differentiate(loss), **tolerance)
-    torch.testing.assert_close(gradient, pack(parameters.gradient), **tolerance)
+    torch.testing.assert_close(gradient, pack(parameters.grad), **tolerance)
 
 
 def assert_curvature(model, batch, outputs, loss, **tolerance):
@@ -62,7 +62,7 @@ def assert_curvature(model, batch, outputs, loss, **tolerance):
     z, jv = functional.jvp(lambda w: outputs(unpack(w, parameters.layout)), w, v)
     expected = functional.vjp(lambda w: outputs(unpack(w, parameters.layout)), w, functional.vhp(loss, z, jv)[1])[1]
     model._curvature(batch)(unpack(v, parameters.layout), None)
-    torch.testing.assert_close(pack(parameters.gradient), expected, **tolerance)
+    torch.testing.assert_close(pack(parameters.grad), expected, **tolerance)
 
 
 @pytest.mark.parametrize("neuron", NEURONS)
@@ -192,12 +192,12 @@ def test_the_mixture_of_experts(build, target):
 
     single = randomised(build("mixture-of-experts", (X, TARGETS[target]), settings | {"train.dtype": "float32"}))
     torch.testing.assert_close(finish(single[0]._gradient(single[2])), finish(model._gradient(batch)).float())
-    torch.testing.assert_close(pack(single[0].net.parameters.gradient), pack(model.net.parameters.gradient).float())
+    torch.testing.assert_close(pack(single[0].net.parameters.grad), pack(model.net.parameters.grad).float())
 
     # Its curvature is only a bound, but Hessian-free needs that to be symmetric and positive.
     parameters, product, columns = model.net.parameters, model._curvature(batch), []
     for v in torch.eye(parameters.count, dtype=torch.float64):
         product(unpack(v[None], parameters.layout), None)
-        columns.append(pack(parameters.gradient))
+        columns.append(pack(parameters.grad))
     torch.testing.assert_close(torch.cat(columns), torch.cat(columns).T)
     assert torch.linalg.eigvalsh(torch.cat(columns)).min() > -1e-9
