@@ -86,7 +86,7 @@ class Conductor:
 
 @cache
 def _settle_in() -> None:
-    for module in ("reverie.tui.drawing.views", "reverie.engine.interactive.diagnoses"):
+    for module in ("reverie.tui.drawing.views", "reverie.engine.interactive.diagnostics"):
         import_module(module)  # Now, and not on training's clock.
     gc.freeze()  # Each full collection would otherwise walk all of torch, while keys and training wait.
 

@@ -33,7 +33,7 @@ def plot(
 ) -> None:
     """Draw a view of a run in the terminal, or into a file."""
     from reverie.engine.data.files import format_of
-    from reverie.engine.interactive.comparing import curves_of, until
+    from reverie.engine.interactive.comparison import curve_until, curves_of
     from reverie.engine.runs.folder import RunFolder
 
     kind = format_of(out, _KINDS) if out else ""
@@ -44,7 +44,7 @@ def plot(
         name = objective if objective in curves else next(iter(curves), None)
     view: View
     if name is not None and name in curves and kind != ".gif":  # This needs neither torch nor the data.
-        view = until(folder.path, name, at)
+        view = curve_until(folder.path, name, at)
         others = "`--view '?'` lists the views."
     else:
         opened = o.open_run(run, at, trust)
@@ -67,12 +67,12 @@ def plot(
 
 
 def _moments(run: Run, name: str, at: int | None, log: bool) -> Iterator[tuple[str, View]]:
-    from reverie.engine.interactive.comparing import curves_of, until
+    from reverie.engine.interactive.comparison import curve_until, curves_of
 
     logged = name in curves_of(run.path)
     for step in run.checkpoints:
         if at is None or step <= at:
-            view = until(run.path, name, step) if logged else run.reopened(step).view(name)
+            view = curve_until(run.path, name, step) if logged else run.reopened(step).view(name)
             yield f"{name}, step {step:,}", _scaled(view, log)
 
 

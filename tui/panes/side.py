@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from textual import events
 from textual.message import Message
 
-from reverie.engine.interactive.recipes import idle_keys, spell
+from reverie.engine.interactive.reproduce import format_value, unused_keys
 from reverie.engine.pictures.scales import number
 from reverie.engine.settings import Settings, catalogue
 from reverie.tui.drawing.canvas import BOLD, Canvas
@@ -18,7 +18,7 @@ _NOTABLE = ("train.optimizer", "train.batch_size", "train.epochs", "run.seed")
 
 def live_keys(settings: Settings) -> list[str]:
     """The settings that may change mid-run, with the learning rate first."""
-    idle = idle_keys(settings)
+    idle = unused_keys(settings)
     keys = [key for key, field in settings.fields().items() if field.live and key not in idle]
     return sorted(keys, key=lambda key: key != "train.learning_rate")
 
@@ -126,7 +126,7 @@ class Side(Surface, can_focus=True):
 
 
 def _brief(value: object) -> str:
-    return number(value) if isinstance(value, float) else spell(value)
+    return number(value) if isinstance(value, float) else format_value(value)
 
 
 def _figure(value: float) -> str:

@@ -9,7 +9,7 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal
 
-from reverie.engine.interactive.comparing import comparison, curves_of
+from reverie.engine.interactive.comparison import comparison, curves_of
 from reverie.engine.pictures.scales import number
 from reverie.engine.runs.folder import summaries
 from reverie.engine.runs.summary import Summary
@@ -122,7 +122,7 @@ class Runs(Base):
 
     def action_test(self) -> None:
         def test() -> None:
-            from reverie.engine.interactive.verdicts import verdict
+            from reverie.engine.interactive.comparison import verdict
 
             try:
                 words = Paragraph(verdict(*pair))

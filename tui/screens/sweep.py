@@ -14,7 +14,7 @@ from textual.binding import Binding, BindingType
 from textual.containers import Horizontal
 
 from reverie.engine.errors import ReverieError
-from reverie.engine.interactive.recipes import spell
+from reverie.engine.interactive.reproduce import format_value
 from reverie.engine.pictures.scales import number
 from reverie.engine.runs.folder import RunFolder
 from reverie.engine.runs.log import MetricLog
@@ -118,7 +118,7 @@ class Sweep(Base):
             values = [rank, *(candidate.choice.get(key, "") for key in keys), status, *spent]
             figure = "" if math.isnan(score) else number(score, 4)
             figure += "" if math.isnan(candidate.deviation) else f" ± {number(candidate.deviation, 2)}"
-            cells = (str(rank), figure, *map(spell, values[1:-2]), *map(number, spent))
+            cells = (str(rank), figure, *map(format_value, values[1:-2]), *map(number, spent))
             rows.append((values, Item(cells, candidate.entries[0].path)))
         self.column %= len(names)
         rows.sort(key=lambda row: _orderly(row[0][self.column]), reverse=self.reversed)
@@ -150,7 +150,7 @@ class Sweep(Base):
         candidate = self._current()
         begun = [entry for entry in candidate.entries if entry.summary] if candidate else []
         if len(begun) > 1:
-            items = [Item((entry.path.name, spell(entry.repeat), entry.status), entry.path) for entry in begun]
+            items = [Item((entry.path.name, format_value(entry.repeat), entry.status), entry.path) for entry in begun]
             self.app.push_screen(Choice("Which repeat", items), show)
         elif begun:
             show(begun[0].path)
@@ -183,14 +183,14 @@ def _orderly(value: Any) -> tuple[str, list[float]]:
 def _heat_maps(scored: list[tuple[Any, float]], maximize: bool) -> dict[str, View]:
     """For each two keys that vary, the best figure at each pair of their values."""
     axes = {
-        key: [*dict.fromkeys(map(spell, sorted((choice.get(key, "") for choice, _ in scored), key=_orderly)))]
+        key: [*dict.fromkeys(map(format_value, sorted((choice.get(key, "") for choice, _ in scored), key=_orderly)))]
         for key in scored[0][0]
     }
     maps: dict[str, View] = {}
     for down, across in combinations([key for key, values in axes.items() if len(values) > 1], 2):
         best = np.full((len(axes[down]), len(axes[across])), np.nan)
         for choice, score in scored:
-            place = tuple(axes[key].index(spell(choice.get(key, ""))) for key in (down, across))
+            place = tuple(axes[key].index(format_value(choice.get(key, ""))) for key in (down, across))
             best[place] = (np.fmax if maximize else np.fmin)(best[place], score)
         name = f"{down.partition('.')[2]} × {across.partition('.')[2]}"
         maps[name] = Ranked(best, tuple(axes[down]), tuple(axes[across]), "counts", maximize)

@@ -21,7 +21,7 @@ from reverie.tui.panes.pane import Pane
 from reverie.tui.screens.base import Base
 
 if TYPE_CHECKING:
-    from reverie.engine.interactive.bench import Bench
+    from reverie.engine.interactive.toolbox import Toolbox
 
 _KEYS = {
     "settle": ("g", "Let the net settle from the picture"),
@@ -63,7 +63,7 @@ class Touch(Base):
         self.tools, self.choices, self.caption, self.keys = Keys(), Keys(), Caption(), Keys()
         self.results.can_focus = False
         self.results.notice = "thinking"
-        self._bench: Bench | None = None
+        self._toolbox: Toolbox | None = None
         self._gestures: deque[Gesture] = deque()
         self._film: deque[Mapping[str, View]] = deque()
         self._asked = False
@@ -86,12 +86,12 @@ class Touch(Base):
             self.control.submit(self._answer)
 
     def _answer(self, subject: Subject) -> None:
-        from reverie.engine.interactive.bench import Bench
+        from reverie.engine.interactive.toolbox import Toolbox
 
         self._asked = False
         try:
-            self._bench = self._bench or Bench(subject.model)
-            scene = self._bench.apply(subject.model, [self._gestures.popleft() for _ in range(len(self._gestures))])
+            self._toolbox = self._toolbox or Toolbox(subject.model)
+            scene = self._toolbox.apply(subject.model, [self._gestures.popleft() for _ in range(len(self._gestures))])
         except Exception as error:  # Play must never cost the run.
             scene = replace(self.scene, hint=f"The model could not do that: {error}", film=(), data=None)
         self.post_message(self.Answered(scene))

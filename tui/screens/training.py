@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 from textual.binding import Binding, BindingType
 
 from reverie.engine.errors import InputError, ReverieError
-from reverie.engine.interactive.recipes import command_for, save_preset, spell
+from reverie.engine.interactive.reproduce import command_for, format_value, save_preset
 from reverie.engine.settings import Field, Settings, parse_value, resolve
 from reverie.engine.training.control import ENDED
 from reverie.engine.training.job import Job
@@ -85,7 +85,7 @@ class Training(Watching):
         """Draw other runs' curves behind this one's, under these names."""
         ghosts: dict[str, tuple[Line, ...]] = {}
         for label, path in runs:
-            from reverie.engine.interactive.comparing import curves_of
+            from reverie.engine.interactive.comparison import curves_of
 
             for name, curve in curves_of(path).items():
                 lines = (dataclasses.replace(line, name=label) for line in curve.lines)
@@ -195,7 +195,9 @@ class Training(Watching):
         if settings := self._live_settings():
             keys = live_keys(settings)
             key = self.side.chosen = keys[(keys.index(self.side.chosen) + by) % len(keys)]
-            self.tell(f"{key} is {spell(settings.values()[key])}: {settings.fields()[key].help}. [ and ] change it.")
+            self.tell(
+                f"{key} is {format_value(settings.values()[key])}: {settings.fields()[key].help}. [ and ] change it."
+            )
 
     def action_nudge(self, by: int) -> None:
         if settings := self._live_settings():
@@ -225,7 +227,7 @@ class Training(Watching):
         assert self.snapshot.settings
         self._asked[key] = value = self.snapshot.settings.event(0, key, value).value
         self.control.set(key, value)
-        self.tell(f"{key} is now {spell(value)}.")
+        self.tell(f"{key} is now {format_value(value)}.")
         self.hurry()
 
     # Keeping.

@@ -24,7 +24,7 @@ from reverie.tui.screens.base import Base
 from reverie.tui.worker import Session
 
 if TYPE_CHECKING:
-    from reverie.engine.interactive.diagnoses import Checkup, Doctor
+    from reverie.engine.interactive.diagnostics import Checkup, Diagnostics
 
 ROOMY = (100, 30)
 """In a smaller window the panes become tabs."""
@@ -72,7 +72,7 @@ class Watching(Base):
         self._heard = ""
         self._timer: TimerHandle | None = None
         self._arranged: object = None
-        self._doctor: Doctor | None = None
+        self._diagnostics: Diagnostics | None = None
         self._examined: tuple[float, int] = (0.0, -1)
 
     @property
@@ -219,12 +219,12 @@ class Watching(Base):
         self._examined, path = (float("inf"), now.step), now.path
 
         def examine(subject: Subject) -> None:
-            from reverie.engine.interactive.diagnoses import Doctor
+            from reverie.engine.interactive.diagnostics import Diagnostics
 
             began = thread_time()
             try:
-                self._doctor = self._doctor or Doctor(subject.model, path)
-                self.checkup = self._doctor.examine(subject.model, now.step)
+                self._diagnostics = self._diagnostics or Diagnostics(subject.model, path)
+                self.checkup = self._diagnostics.examine(subject.model, now.step)
             except Exception as error:  # A second opinion must never cost the run.
                 self._news = (f"No diagnoses for this model: {error}", "dim", monotonic() + 5)
             else:

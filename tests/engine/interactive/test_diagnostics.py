@@ -2,7 +2,7 @@ import numpy as np
 import torch
 
 from reverie.engine import train
-from reverie.engine.interactive.diagnoses import Doctor, idle_units, overfitting, persistence
+from reverie.engine.interactive.diagnostics import Diagnostics, idle_units, overfitting, persistence
 from reverie.engine.views import Curve, Line
 
 EPOCHS = np.arange(1.0, 21)
@@ -38,4 +38,4 @@ def test_a_net_that_memorises_noise_is_told_so():
     settings = {"model.hidden": [64], "train.epochs": 60, "train.patience": 0, "train.weight_decay": 0}
     run = train("mlp", (random.normal(size=(100, 20)), random.choice(["a", "b"], 100)), settings=settings)
     run.attach_data()
-    assert Doctor(run.model, run.path).examine(run.model, run.step).diagnoses[0].startswith("Overfitting")
+    assert Diagnostics(run.model, run.path).examine(run.model, run.step).diagnoses[0].startswith("Overfitting")

@@ -13,13 +13,15 @@ from reverie.engine.settings import Settings, catalogue, parse_value, resolve
 _OPTIONS = {"data.source": "--data", "data.test_source": "--test-data", "data.target": "--target", "run.seed": "--seed"}
 
 
-def spell(value: Any, *, bare: bool = True) -> str:
+def format_value(value: Any, *, bare: bool = True) -> str:
     """A value as `--set` takes it: TOML, with no quotes around text that needs none."""
     if isinstance(value, Mapping):
-        keys = (key if key.isascii() and key.isidentifier() else spell(key, bare=False) for key in value)
-        return f"{{{','.join(f'{k}={spell(v, bare=False)}' for k, v in zip(keys, value.values(), strict=True))}}}"
+        keys = (key if key.isascii() and key.isidentifier() else format_value(key, bare=False) for key in value)
+        return (
+            f"{{{','.join(f'{k}={format_value(v, bare=False)}' for k, v in zip(keys, value.values(), strict=True))}}}"
+        )
     if isinstance(value, list | tuple):
-        return f"[{','.join(spell(item, bare=False) for item in value)}]"
+        return f"[{','.join(format_value(item, bare=False) for item in value)}]"
     if bare and isinstance(value, str) and parse_value(value) == value:
         return value
     return json.dumps(value, ensure_ascii=False)
@@ -39,7 +41,7 @@ def command_for(settings: Settings, run: Path) -> str:
         # A budget given alone would lift the limit on epochs.
         needed = key == "train.epochs" and values["train.max_seconds"] != usual["train.max_seconds"]
         if (needed or value != usual.get(key)) and not key.startswith("preset."):
-            words += [_OPTIONS[key], str(value)] if key in _OPTIONS else ["--set", f"{key}={spell(value)}"]
+            words += [_OPTIONS[key], str(value)] if key in _OPTIONS else ["--set", f"{key}={format_value(value)}"]
     return shlex.join(words)
 
 
@@ -52,7 +54,7 @@ def save_preset(settings: Settings, path: Path) -> None:
     path.write_text(fresh.to_toml(), encoding="utf-8")
 
 
-def idle_keys(settings: Settings) -> set[str]:
+def unused_keys(settings: Settings) -> set[str]:
     """Live settings that the chosen update rule does not read."""
     keeps_no_velocity = settings.values().get("train.optimizer") in ("sgd", "adaptive-gains", "rprop", "rmsprop")
     return {"train.momentum"} if keeps_no_velocity else set()

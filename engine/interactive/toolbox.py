@@ -1,11 +1,11 @@
-"""The tools that a model's abilities allow, and the bench that runs them in the loop's thread."""
+"""The tools that a model's abilities allow, and the toolbox that runs them in the loop's thread."""
 
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
 from reverie.engine.errors import InputError
-from reverie.engine.interactive.planes import Points, Walk
+from reverie.engine.interactive.plane_tools import Points, Walk
 from reverie.engine.interactive.scenes import Gesture, Pick, Press, Scene
 from reverie.engine.interactive.sketch import Sketch
 from reverie.engine.interactive.tool import Tool
@@ -17,7 +17,7 @@ TOUCHING = 9
 _TOOLS: tuple[type[Tool], ...] = (Sketch, Points, Dream, Units, Walk)
 
 
-class Bench:
+class Toolbox:
     def __init__(self, model: Model[Any]) -> None:
         rows = "train" in model.data and model.data["train"].x.ndim == 2
         with model.random.aside(TOUCHING):

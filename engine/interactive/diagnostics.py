@@ -10,7 +10,7 @@ import psutil
 import torch
 from torch import Tensor
 
-from reverie.engine.interactive.bench import TOUCHING
+from reverie.engine.interactive.toolbox import TOUCHING
 from reverie.engine.models.abilities import HasChains, HasUnits
 from reverie.engine.models.base import Model
 from reverie.engine.runs.folder import RunFolder
@@ -29,7 +29,7 @@ class Checkup:
     """Memory and processor use, by name."""
 
 
-class Doctor:
+class Diagnostics:
     """Examines one run again and again, in the loop's thread. It changes nothing."""
 
     def __init__(self, model: Model[Any], run: Path) -> None:

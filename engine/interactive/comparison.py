@@ -1,4 +1,4 @@
-"""Runs side by side, read from their folders alone: no torch, no data, and none of their code."""
+"""Runs side by side. All but `verdict` read only their folders, and need neither torch nor the data."""
 
 import json
 import tomllib
@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from reverie.engine.interactive.recipes import spell
+from reverie.engine.interactive.reproduce import format_value
 from reverie.engine.pictures.scales import number
 from reverie.engine.runs.folder import RunFolder
 from reverie.engine.runs.log import MetricLog
@@ -22,7 +22,7 @@ def curves_of(run: Path) -> dict[str, Curve]:
     return {name: log.curve(name) for name in log.names}
 
 
-def until(run: Path, name: str, step: int | None) -> Curve:
+def curve_until(run: Path, name: str, step: int | None) -> Curve:
     """A curve as it stood at a step."""
     log, length = MetricLog(RunFolder(run).log), 0
     if step is not None:
@@ -43,7 +43,7 @@ def comparison(runs: Sequence[Summary], labels: Sequence[str]) -> Table:
         | {"epochs": number(run.epochs), "seconds": number(run.train_seconds)}
         for run in runs
     ]
-    settings = [{key: spell(value) for key, value in _settings(Path(run.run)).items()} for run in runs]
+    settings = [{key: format_value(value) for key, value in _settings(Path(run.run)).items()} for run in runs]
     differing = [row for row in _rows(settings) if len(set(row[1:])) > 1 and not row[0].startswith("preset.")]
     ranked = sorted(_rows(figures), key=lambda row: row[0].startswith("train "))
     return Table(("", *labels), (*differing[:6], *ranked, *differing[6:]))
@@ -60,3 +60,20 @@ def _settings(run: Path) -> dict[str, Any]:
     except (OSError, ValueError):
         return {}
     return values | {"events": len(values.get("events", ()))}
+
+
+def verdict(first: Path, second: Path) -> str:
+    """A sentence that says whether two runs, called A and B, differ by more than chance on their test rows."""
+    from reverie.engine.api import load
+    from reverie.engine.search.compare import compare
+
+    found = compare(load(first), load(second))
+    a, b = (number(mean, 4) for mean in found["means"])
+    test = "A paired test"
+    if found["only_first_wrong"] is not None:
+        test = f"Only A is wrong on {found['only_first_wrong']}, and only B on {found['only_second_wrong']}. McNemar"
+    judgement = "unlikely to be chance" if found["p_value"] < 0.05 else "no more than chance could make it"
+    return (
+        f"{found['metric']} on {found['rows']:,} test rows: A {a}, B {b}. "
+        f"{test} gives p = {number(found['p_value'], 2)}, so the difference is {judgement}."
+    )
