@@ -13,11 +13,13 @@ from reverie.engine.data.dataset import Dataset, Encoding
 from reverie.engine.data.description import describe
 from reverie.engine.data.download import Progress
 from reverie.engine.data.memory import require_memory
+from reverie.engine.data.migrations import upgraded
 from reverie.engine.data.sources import Sources, keep, locate
 from reverie.engine.errors import InputError, unknown
 from reverie.engine.settings.data import DataSettings, Needs
+from reverie.engine.stored import DamagedRecord
 
-__all__ = ["describe", "dump_coding", "keep", "locate", "prepare", "require_memory", "restore_coding"]
+__all__ = ["describe", "dump_encoding", "keep", "locate", "prepare", "require_memory", "restore_encoding"]
 
 
 def prepare(
@@ -46,13 +48,14 @@ def prepare(
 def dump_encoding(encoding: Encoding) -> tuple[dict[str, Any], dict[str, Array]]:
     """A coding as JSON values and numeric arrays, for a checkpoint."""
     facts, arrays = encoding.dump()
-    return {"layout": type(encoding).__module__.rpartition(".")[2], "coding": facts}, arrays
+    return {"layout": encoding.layout, "coding": facts}, arrays
 
 
 def restore_encoding(facts: Mapping[str, Any], arrays: Mapping[str, Array]) -> Encoding:
     try:
-        encoding: Encoding = _layout(str(facts["layout"])).ENCODING.restore(facts["coding"], arrays)
-    except (KeyError, TypeError) as error:
+        layout = str(facts["layout"])
+        encoding: Encoding = _layout(layout).ENCODING.restore(upgraded(layout, facts["coding"]), arrays)
+    except (DamagedRecord, LookupError, TypeError) as error:
         raise InputError(f"The checkpoint's record of its data is damaged ({error}).") from None
     return encoding
 

@@ -21,6 +21,7 @@ from reverie.engine.data.table import Table
 from reverie.engine.data.values import Hints, extremes, fold, in_threads
 from reverie.engine.errors import InputError
 from reverie.engine.settings.data import Case, DataSettings, Role
+from reverie.engine.stored import stored
 
 FREE_TEXT, CONSTANT, ROW_NUMBER = "free text", "constant", "counts the rows"
 MIXED = "mixing numbers with text such as"
@@ -45,6 +46,7 @@ NAMED_AS_ID = re.compile(
 )
 
 
+@stored("name role reason kind style time key spellings unit case local")
 @dataclass
 class Column:
     """What was decided about one column. It is plain JSON."""

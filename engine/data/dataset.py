@@ -5,11 +5,12 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from reverie.engine import stored
 from reverie.engine.arrays import Array
 from reverie.engine.data.seen import SPLITS, SeenRows
 from reverie.engine.errors import InputError
@@ -73,6 +74,8 @@ MOST_PICTURES = 10_000
 class Encoding(ABC):
     """Preprocessing fitted on the training part. It is stored in every checkpoint."""
 
+    layout: ClassVar[str]
+    """Its name in a checkpoint."""
     inputs: Inputs
     """Which of the codings that the model asked for was chosen."""
     features: int
@@ -122,14 +125,16 @@ class Encoding(ABC):
     def restore_target(self, y: Array) -> Array:
         """Class numbers as the user's labels, or scaled targets in the user's units."""
 
-    @abstractmethod
     def dump(self) -> tuple[dict[str, Any], dict[str, Array]]:
-        """Everything fitted, as JSON values and numeric arrays."""
+        """Everything that was fitted, as a JSON record and numeric arrays."""
+        record = stored.dump(self)
+        arrays = {key: value for key, value in record.items() if isinstance(value, np.ndarray)}
+        return {key: value for key, value in record.items() if key not in arrays}, arrays
 
     @classmethod
-    @abstractmethod
-    def restore(cls, facts: Mapping[str, Any], arrays: Mapping[str, Array]) -> Self:
+    def restore(cls, record: Mapping[str, Any], arrays: Mapping[str, Array]) -> Self:
         """The inverse of `dump`."""
+        return stored.load(cls, {**record, **arrays})
 
 
 @dataclass(frozen=True)

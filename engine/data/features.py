@@ -15,6 +15,7 @@ from reverie.engine.arrays import Array
 from reverie.engine.data.fields import Coded, Field
 from reverie.engine.data.novelty import EMPTY, UNSEEN, Novelty, empty_numbers, far_numbers, novelties
 from reverie.engine.errors import InputError
+from reverie.engine.stored import stored
 
 DAY = 86_400.0
 CYCLES = {"day": DAY, "week": 7 * DAY, "year": 365.2425 * DAY}
@@ -32,6 +33,7 @@ def spell_date(elapsed: float) -> str:
     return str(np.datetime64(int(elapsed // DAY), "D"))
 
 
+@stored("origin scale cycles unit ends")
 @dataclass
 class Dates(Field):
     """Time itself, and the place in each cycle that the training rows both resolve and cover."""
@@ -97,6 +99,7 @@ def words_of(document: str) -> list[str]:
     return _WORD.findall(document.casefold())
 
 
+@stored("vocabulary encoding")
 @dataclass
 class Words(Field):
     """A bag of words: their counts, whether each is present, or log counts scaled to unit length."""

@@ -20,6 +20,7 @@ from reverie.engine.data.dataset import require_within
 from reverie.engine.data.novelty import EMPTY, UNSEEN, Novelty, empty_numbers, far_numbers, novelties
 from reverie.engine.data.values import Labels, blocks, extremes, in_threads, native, spell
 from reverie.engine.errors import InputError
+from reverie.engine.stored import stored
 
 Coded = tuple[Array, Array | None]
 """Features [rows, width], and where they were filled in (None if nowhere)."""
@@ -31,6 +32,7 @@ _LARGEST = 1e30
 """Of a feature. Beyond it float32 overflows, and every answer would be NaN."""
 
 
+@stored("names")
 @dataclass
 class Field(ABC):
     names: list[str]
@@ -129,6 +131,7 @@ def value_range(values: Array, rows: Array) -> tuple[list[float], list[float]]:
     return low.tolist(), high.tolist()
 
 
+@stored("offset scale fill flagged scaling low high")
 @dataclass
 class Numbers(Field):
     """(value - offset) / scale, with gaps filled by the mean and, for the `flagged` columns, marked."""
@@ -212,6 +215,7 @@ class Numbers(Field):
         return -float(np.log(self.scale).sum())
 
 
+@stored("size black white dtype binarize seed mean")
 @dataclass
 class Pixels(Field):
     """Pictures in [0, 1], or as bits."""
@@ -289,6 +293,7 @@ class Pixels(Field):
         return 0.0 if self.binarize else -self.size * float(np.log(self.white - self.black))
 
 
+@stored("off on fill dtype")
 @dataclass
 class Bits(Field):
     """Columns that take two values, such as 0 and 1, or -1 and 1."""
@@ -325,6 +330,7 @@ class Bits(Field):
         return np.where(x > 0.5, self.on, self.off).astype(self.dtype)
 
 
+@stored("levels fill dtype")
 @dataclass
 class States(Field):
     """Columns over one alphabet of whole numbers or letters, each as a one-hot group."""
@@ -374,6 +380,7 @@ class States(Field):
         return [(start, start + len(self.levels)) for start in range(0, self.width, len(self.levels))]
 
 
+@stored("levels fill single flagged")
 @dataclass
 class Categories(Field):
     """A column of labels as a one-hot group, or as one bit if `single`.

@@ -15,11 +15,13 @@ from reverie.engine.data.spikes import stray_times, wild_steps
 from reverie.engine.data.timeline import Timeline, finest_gap
 from reverie.engine.data.values import Arrays, spell
 from reverie.engine.errors import InputError
+from reverie.engine.stored import stored
 
 _FEW_REPEATS = 0.05
 _MOST_NAMED = 5
 
 
+@stored("calendar absent wild")
 @dataclass(frozen=True)
 class Rules:
     """The `data` settings of these names, as a run keeps them. The defaults take every row as it is written."""

@@ -15,12 +15,14 @@ from reverie.engine.data.splits import split
 from reverie.engine.data.values import Labels, fingerprint
 from reverie.engine.errors import InputError
 from reverie.engine.settings.data import DataSettings
+from reverie.engine.stored import stored
 
 if TYPE_CHECKING:
     from reverie.engine.data.columns import Column
     from reverie.engine.data.table import Table
 
 
+@stored("split column copies")
 @dataclass(frozen=True)
 class Holdout:
     """It is plain JSON, and is stored with the coding, so that a run's rows never change their split."""

@@ -10,10 +10,12 @@ from reverie.engine.arrays import Array
 from reverie.engine.data.fields import moments
 from reverie.engine.data.memory import require_memory
 from reverie.engine.data.values import blocks
+from reverie.engine.stored import stored
 
 _BLOCK = 1 << 20
 
 
+@stored("mean axes scale")
 @dataclass(frozen=True)
 class Rotation:
     """(x - mean) · axes / scale, with the axes in order of falling variance."""

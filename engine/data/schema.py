@@ -17,6 +17,7 @@ from reverie.engine.data.target import are_classes
 from reverie.engine.data.values import Arrays, Hints, Labels, blocks, extremes
 from reverie.engine.errors import InputError, unknown
 from reverie.engine.settings.data import Case, DataSettings, Needs, Role
+from reverie.engine.stored import stored
 
 WHOLE = ""
 """The name under which an array's columns are held, all together."""
@@ -37,6 +38,7 @@ class Values:
     """Each row's line in its file."""
 
 
+@stored("picture targets classify weight missing wild")
 @dataclass
 class Schema(ABC):
     """What was decided about a source. It is plain JSON."""
@@ -53,10 +55,6 @@ class Schema(ABC):
     def read(self, source: Any) -> Values:
         """Parse new data as the training data was parsed."""
 
-    @abstractmethod
-    def keep_case(self, name: str) -> None:
-        """From now on, let case tell the labels of this column apart."""
-
     def roles(self) -> dict[str, Role]:
         return {}
 
@@ -64,6 +62,7 @@ class Schema(ABC):
         return []
 
 
+@stored("shape first_index case letters worded")
 @dataclass
 class ArraySchema(Schema):
     shape: list[int]
@@ -115,9 +114,6 @@ class ArraySchema(Schema):
             columns = {f"column_{place + 1}": column for place, column in enumerate(x.T)}
             refuse_evident_code(columns, settings.missing, data.name, zip(*extremes(x), strict=True))
         return schema, values
-
-    def keep_case(self, name: str) -> None:
-        self.case = "keep"
 
     def read(self, source: Any) -> Values:
         data = read(

@@ -10,6 +10,7 @@ from reverie.engine.arrays import Array
 from reverie.engine.data.fields import moments
 from reverie.engine.data.shifts import jumps, recent_shift
 from reverie.engine.data.timeline import Timeline
+from reverie.engine.stored import stored
 
 _BLOCKS = 6
 _MOST_BINS = 366
@@ -18,6 +19,7 @@ _CHANCE = 0.005
 _LONGEST_SEASON = 2000
 
 
+@stored("log differenced profiles shifts offset scale usual")
 @dataclass
 class Adjustment:
     """Fitted on the training rows alone. A row's coded value depends on no later row. It is plain JSON."""

@@ -28,10 +28,12 @@ from reverie.engine.data.time_columns import as_time, dates_from_parts, find_tim
 from reverie.engine.data.values import listed
 from reverie.engine.errors import InputError
 from reverie.engine.settings.data import DataSettings, Role
+from reverie.engine.stored import stored
 
 _MOST_LABELS = 12
 
 
+@stored("columns values time by_month targets known_ahead labels")
 @dataclass
 class SeriesTable:
     """What was decided about a table. It is plain JSON."""
@@ -48,10 +50,6 @@ class SeriesTable:
     """The last of the `values`: inputs that are given for the steps to come, and are not forecast."""
     labels: dict[str, list[str]] = field(default_factory=dict)
     """Of each category among those. Each label is a column of 0 and 1."""
-
-    @classmethod
-    def restore(cls, facts: Mapping[str, Any]) -> SeriesTable:
-        return cls(**{**facts, "columns": [Column(**column) for column in facts["columns"]]})
 
     @classmethod
     def fit(cls, table: Table, settings: DataSettings, usual: str) -> tuple[SeriesTable, Records]:

@@ -34,6 +34,7 @@ from reverie.engine.data.target import are_classes
 from reverie.engine.data.values import Arrays, listed
 from reverie.engine.errors import InputError
 from reverie.engine.settings.data import DataSettings, Needs, Role
+from reverie.engine.stored import stored
 
 _USUAL_TARGETS = ("target", "label", "class", "y")
 _TITLES = {"number": "Numbers", "category": "Categories", "date": "Dates", "text": "Text", "ignored": "Ignored"}
@@ -41,14 +42,11 @@ _MNIST = 784
 _WORD = re.compile(rf"(?i)(?!({NO_NUMBER})$)[a-z]")
 
 
+@stored("columns headed")
 @dataclass
 class TableSchema(Schema):
     columns: list[Column]
     headed: bool
-
-    @classmethod
-    def restore(cls, facts: Mapping[str, Any]) -> TableSchema:
-        return cls(**{**facts, "columns": [Column(**column) for column in facts["columns"]]})
 
     @classmethod
     def decide(cls, table: Table, settings: DataSettings, needs: Needs, usual: str = "") -> TableSchema:
@@ -133,9 +131,6 @@ class TableSchema(Schema):
 
     def _inputs(self) -> list[Column]:
         return [column for column in self.columns if column.kind and column.role not in ("target", "ignored")]
-
-    def keep_case(self, name: str) -> None:
-        self.columns = [replace(each, case="keep") if each.name == name else each for each in self.columns]
 
     def input_names(self) -> list[str]:
         return [column.name for column in self._inputs()]

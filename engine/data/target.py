@@ -12,6 +12,7 @@ from reverie.engine.data.fields import moments, unscale, value_range
 from reverie.engine.data.novelty import Novelty, far_numbers
 from reverie.engine.data.values import Labels, listed
 from reverie.engine.errors import InputError
+from reverie.engine.stored import stored
 
 FEW_CLASSES = 20
 
@@ -38,6 +39,7 @@ def labelled(values: Labels | Array) -> Array:
     return np.asarray(values.codes >= 0 if isinstance(values, Labels) else ~np.isnan(values).any(axis=1))
 
 
+@stored("names classes mean scale low high")
 @dataclass
 class Target:
     names: list[str]

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from itertools import product
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -13,10 +12,11 @@ from reverie.engine.arrays import Array
 from reverie.engine.data.features import CYCLES
 from reverie.engine.data.opening_hours import DAY, WEEK, YEAR, day_of_year, weekly_slots, yearly_closures
 from reverie.engine.errors import InputError
+from reverie.engine.stored import stored
 
 Roll = Literal["", "forward", "backward"]
 
-_WEEKDAYS = [day * DAY for day in (0, 1, 4, 5, 6)]
+WEEKDAYS = [day * DAY for day in (0, 1, 4, 5, 6)]
 """1970 began on a Thursday."""
 _SPANS = {"week": WEEK, "day": DAY, "hour": 3_600_000, "minute": 60_000, "second": 1000, "millisecond": 1}
 _ROLLS: tuple[Roll, ...] = ("forward", "backward")
@@ -25,6 +25,7 @@ _STEPS_PER_ROW, _STEPS_PER_COUNT = 5, 100
 """The most steps for each row, in any series, and in one whose absent rows may be zeros."""
 
 
+@stored("name unit step day roll weekmask later_days slots closures")
 @dataclass(frozen=True)
 class Timeline:
     """Times are counted as ticks of a `unit` since 1970, and rows are `step` ticks apart. It is plain JSON."""
@@ -46,10 +47,6 @@ class Timeline:
     """Stretches of the year whose ticks are not steps, as `yearly_closures` gives them."""
 
     @classmethod
-    def restore(cls, facts: Mapping[str, Any]) -> Timeline:
-        return cls(facts["name"], "slot", slots=_WEEKDAYS) if facts["unit"] == "weekday" else cls(**facts)
-
-    @classmethod
     def plain(cls, name: str, times: Array) -> Timeline:
         """Even steps that skip nothing but weekends. `times` are distinct and in order: numbers or datetime64[ms]."""
         if times.dtype.kind != "M":
@@ -62,7 +59,7 @@ class Timeline:
             day = 31 if np.median(into_month) >= 28.5 else int(np.median(into_month)) + 1
             return cls(name, "month", _usual_gap(months.astype(np.float64)), day)
         if gap == DAY and len(times) >= 12 and (times == days).all() and np.is_busday(days).all():
-            return cls(name, "slot", slots=_WEEKDAYS)
+            return cls(name, "slot", slots=WEEKDAYS)
         return cls(name, "millisecond", gap)
 
     @classmethod
@@ -186,7 +183,7 @@ class Timeline:
     def spacing(self) -> str:
         if self.unit == "number":
             return f"{self.step:.6g}"
-        if self.slots == _WEEKDAYS:
+        if self.slots == WEEKDAYS:
             return "1 weekday"
         if self.later_days:
             return f"1/{len(self.later_days) + 1} month"
@@ -198,7 +195,7 @@ class Timeline:
 
     def summary(self) -> list[str]:
         notes = []
-        if self.slots and self.slots != _WEEKDAYS:
+        if self.slots and self.slots != WEEKDAYS:
             notes.append(f"Rows come at {len(self.slots):,} set times of the week, and other times are skipped.")
         for start, length in self.closures:
             last, first = (f"{day // 31 + 1:02}-{day % 31 + 1:02}" for day in (start, (start + length) % YEAR))

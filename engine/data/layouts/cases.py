@@ -5,9 +5,8 @@ A part's `y` is as in any `Split` for a target at the end. For one at every step
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
-from typing import Any, Self
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -24,14 +23,18 @@ from reverie.engine.data.novelty import novelty_notes
 from reverie.engine.data.seen import SeenRows
 from reverie.engine.data.sources import Loaded, read
 from reverie.engine.data.target import Target, are_classes
-from reverie.engine.data.values import Arrays, Labels, case_variants, fingerprint, listed, native, spell
+from reverie.engine.data.values import Arrays, Labels, fingerprint, listed, native, spell
 from reverie.engine.data.wild import wild_cells
 from reverie.engine.errors import InputError
 from reverie.engine.settings.data import Case, DataSettings, Needs
+from reverie.engine.stored import stored
 
 
+@stored("numbers target each_step steps missing dtype holdout wild case")
 @dataclass
 class CaseEncoding(Encoding):
+    layout = "cases"
+
     numbers: Numbers
     target: Target
     each_step: bool
@@ -86,20 +89,6 @@ class CaseEncoding(Encoding):
             labels: Array = np.array(native(self.target.classes))[y.astype(np.int64)]
             return labels
         return self.target.decode(y.reshape(-1, self.width)).reshape(y.shape if self.each_step else (len(y), -1))
-
-    def dump(self) -> tuple[dict[str, Any], dict[str, Array]]:
-        return asdict(self), {}
-
-    @classmethod
-    def restore(cls, facts: Mapping[str, Any], arrays: Mapping[str, Array]) -> Self:
-        fitted = {
-            "numbers": Numbers(**facts["numbers"]),
-            "target": Target(**facts["target"]),
-            "holdout": Holdout(**facts.get("holdout", {})),
-        }
-        # Format 1 stored no rule for case, and kept it only for an alphabet, as the classes show.
-        case = "keep" if case_variants(facts["target"]["classes"]) else "merge"
-        return cls(**{"case": case, **facts, **fitted})
 
 
 ENCODING = CaseEncoding

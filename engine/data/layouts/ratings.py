@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -27,6 +27,7 @@ from reverie.engine.data.values import Arrays, Hints, Labels, case_variants, fin
 from reverie.engine.data.wild import wild_rows
 from reverie.engine.errors import InputError
 from reverie.engine.settings.data import Case, DataSettings, Needs
+from reverie.engine.stored import DamagedRecord, stored
 
 USER, ITEM, RATING = range(3)
 ROLES = ("user", "item", "rating")
@@ -55,9 +56,12 @@ class Ratings:
     notes: list[str]
 
 
+@stored("headings all_headings names mean scale levels ends missing decimal dtype trained pairs values case")
 @dataclass(eq=False)
 class RatingEncoding(Encoding):
     """Users and items are numbered from 0. The number after the last stands for any that the data did not hold."""
+
+    layout = "ratings"
 
     headings: list[str]
     """Of the user, item and rating columns."""
@@ -81,6 +85,10 @@ class RatingEncoding(Encoding):
     case: Case = "keep"
 
     def __post_init__(self) -> None:
+        if self.pairs.shape != (len(self.values), 2):
+            raise DamagedRecord("its ratings and their pairs differ in number")
+        require_within("pairs", self.pairs, 0, [len(names) + 1 for names in self.names])
+        require_within("trained", self.trained, 1, len(self.pairs) + 1)
         self.inputs, self.features, self.outputs = "states", 2, 1
         self.feature_names, self.target_names = tuple(self.headings[:RATING]), (self.headings[RATING],)
         self.target_scale = np.array([self.scale])
@@ -138,19 +146,6 @@ class RatingEncoding(Encoding):
     def restore_target(self, y: Array) -> Array:
         ratings: Array = (np.ravel(y).astype(np.float64) * self.scale + self.mean).round(6)
         return ratings
-
-    def dump(self) -> tuple[dict[str, Any], dict[str, Array]]:
-        facts = {name: getattr(self, name) for name in self.__dataclass_fields__}
-        return facts, {name: facts.pop(name) for name in ("pairs", "values")}
-
-    @classmethod
-    def restore(cls, facts: Mapping[str, Any], arrays: Mapping[str, Array]) -> Self:
-        pairs, values = arrays["pairs"], arrays["values"]
-        if pairs.shape != (len(values), 2):
-            raise TypeError("its ratings and their pairs differ in number")
-        require_within("pairs", pairs, 0, [len(names) + 1 for names in facts["names"]])
-        require_within("trained", facts["trained"], 1, len(pairs) + 1)
-        return cls(**{"case": "merge", **facts}, pairs=pairs, values=values)
 
 
 ENCODING = RatingEncoding

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from itertools import accumulate
 from math import prod
 from typing import Any, Literal, Self
 
 import numpy as np
 
+from reverie.engine import stored as records
 from reverie.engine.arrays import Array
 from reverie.engine.caveats import Caveat, about
 from reverie.engine.data.choose import fit_fields
@@ -27,16 +28,25 @@ from reverie.engine.data.screening import screen, tame
 from reverie.engine.data.seen import SeenRows
 from reverie.engine.data.sources import Loaded, Sources, load
 from reverie.engine.data.target import Target, labelled
-from reverie.engine.data.values import Arrays, Labels, blocks, case_variants, fingerprint, in_threads, native
+from reverie.engine.data.values import Arrays, Labels, blocks, fingerprint, in_threads, native
 from reverie.engine.errors import InputError
 from reverie.engine.settings.data import DataSettings, Inputs, Needs
 
 _FIELDS: dict[str, type[Field]] = {
-    kind.__name__: kind for kind in (Numbers, Pixels, Bits, States, Categories, Dates, Words)
+    "Numbers": Numbers,
+    "Pixels": Pixels,
+    "Bits": Bits,
+    "States": States,
+    "Categories": Categories,
+    "Dates": Dates,
+    "Words": Words,
 }
+"""By their tags in a checkpoint."""
 
 
 class RowEncoding(Encoding):
+    layout = "rows"
+
     holdout = Holdout()
 
     def __init__(
@@ -185,45 +195,34 @@ class RowEncoding(Encoding):
         return np.array(self.classes)[y] if self.classes else self.target.decode(y)
 
     def dump(self) -> tuple[dict[str, Any], dict[str, Array]]:
-        facts = {
-            "array" if isinstance(self.schema, ArraySchema) else "table": asdict(self.schema),
+        tags = {kind: tag for tag, kind in _FIELDS.items()}
+        record = {
+            "array" if isinstance(self.schema, ArraySchema) else "table": self.schema,
             "inputs": self.inputs,
-            "fields": [[type(field).__name__, asdict(field)] for field in self.fields],
-            "target": self.target and asdict(self.target),
+            "fields": [[tags[type(field)], field] for field in self.fields],
+            "target": self.target,
             "dtype": self.dtype,
-            "holdout": asdict(self.holdout),
+            "holdout": self.holdout,
         }
-        return facts, dict(vars(self.rotation)) if self.rotation else {}
+        return records.dump(record), records.dump(self.rotation) or {}
 
     @classmethod
-    def restore(cls, facts: Mapping[str, Any], arrays: Mapping[str, Array]) -> Self:
-        if "array" in facts:
-            schema: Schema = ArraySchema(**facts["array"])
+    def restore(cls, record: Mapping[str, Any], arrays: Mapping[str, Array]) -> Self:
+        if "array" in record:
+            schema: Schema = records.load(ArraySchema, record["array"])
         else:
             from reverie.engine.data.table_schema import TableSchema
 
-            schema = TableSchema.restore(facts["table"])
-        fields = [_FIELDS[kind](**fitted) for kind, fitted in facts["fields"]]
-        target = facts["target"] and Target(**facts["target"])
-        if "case" not in (facts.get("array") or facts["table"]["columns"][0]):
-            _keep_alphabets(schema, fields, target)
-        rotation = Rotation(**arrays) if arrays else None
-        encoding = cls(schema, facts["inputs"], fields, target, facts["dtype"], rotation)
-        encoding.holdout = Holdout(**facts.get("holdout", {}))
+            schema = records.load(TableSchema, record["table"])
+        fields = [records.load(_FIELDS[tag], fitted) for tag, fitted in record["fields"]]
+        target = records.load(Target, record["target"]) if record["target"] else None
+        rotation = records.load(Rotation, arrays) if arrays else None
+        encoding = cls(schema, record["inputs"], fields, target, record["dtype"], rotation)
+        encoding.holdout = records.load(Holdout, record.get("holdout", {}))
         return encoding
 
 
 ENCODING = RowEncoding
-
-
-def _keep_alphabets(schema: Schema, fields: list[Field], target: Target | None) -> None:
-    """Format 1 stored no rule for case. It merged the labels of any column but an alphabet, as the labels show."""
-    labels = {field.names[0]: field.levels for field in fields if isinstance(field, Categories)}
-    if target:
-        labels[target.names[0]] = target.classes
-    for name, levels in labels.items():
-        if case_variants(levels):
-            schema.keep_case(name)
 
 
 @dataclass(frozen=True)

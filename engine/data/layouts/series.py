@@ -6,10 +6,9 @@ Each part starts at the series' first step, so that it has its past; its `weight
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -25,15 +24,14 @@ from reverie.engine.data.memory import require_memory
 from reverie.engine.data.novelty import EMPTY, far_numbers, novelties, novelty_notes
 from reverie.engine.data.seasons import Adjustment, find_season, grows_in_proportion
 from reverie.engine.data.seen import SPLITS
+from reverie.engine.data.series_table import SeriesTable
 from reverie.engine.data.sources import Sources, load, read
 from reverie.engine.data.splits import split
 from reverie.engine.data.timeline import Timeline
 from reverie.engine.data.values import Arrays, fingerprint
 from reverie.engine.errors import InputError
 from reverie.engine.settings.data import DataSettings, Needs
-
-if TYPE_CHECKING:
-    from reverie.engine.data.series_table import SeriesTable
+from reverie.engine.stored import stored
 
 FEWEST_STEPS = 8
 MOST_COLUMNS = 1000
@@ -57,8 +55,14 @@ class Stretch(Split):
         return found
 
 
+@stored(
+    "names drivers timeline table missing dtype column adjustments season centre positive first_tick targets",
+    "rules low high",
+)
 @dataclass
 class SeriesEncoding(Encoding):
+    layout = "series"
+
     names: list[str]
     drivers: int
     """How many of the last columns are inputs, known ahead and not forecast."""
@@ -170,20 +174,6 @@ class SeriesEncoding(Encoding):
     def restore_target(self, y: Array) -> Array:
         return np.asarray(y.astype(np.float64) + self.centre)
 
-    def dump(self) -> tuple[dict[str, Any], dict[str, Array]]:
-        return asdict(self), {}
-
-    @classmethod
-    def restore(cls, facts: Mapping[str, Any], arrays: Mapping[str, Array]) -> Self:
-        fitted = {"timeline": Timeline.restore(facts["timeline"]), "rules": Rules(**facts.get("rules", {}))}
-        fitted |= {key: np.atleast_1d(facts[key]).tolist() for key in ("centre", "positive")}
-        parts: dict[str, Any] = {"adjustments": [Adjustment(**each) for each in facts["adjustments"]]}
-        if facts["table"]:
-            from reverie.engine.data.series_table import SeriesTable
-
-            parts["table"] = SeriesTable.restore(facts["table"])
-        return cls(**{**facts, **fitted, **parts})
-
     def _refuse_logarithm(self, place: int, column: Array, strictly: bool) -> None:
         if strictly and (column <= 0).any():
             raise InputError(
@@ -213,8 +203,6 @@ def prepare(
     elif isinstance(loaded.data, Arrays):
         encoding, records = _from_arrays(loaded.data, settings, dtype)
     else:
-        from reverie.engine.data.series_table import SeriesTable
-
         table, records = SeriesTable.fit(loaded.data, settings, loaded.target)
         timeline, missing = Timeline(table.time_name), list(settings.missing)
         encoding = SeriesEncoding(table.names, table.drivers, timeline, table, missing, dtype, targets=table.targets)

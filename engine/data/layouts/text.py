@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import unicodedata
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -26,6 +25,7 @@ from reverie.engine.data.splits import split
 from reverie.engine.data.values import Arrays, fingerprint
 from reverie.engine.errors import InputError
 from reverie.engine.settings.data import DataSettings, Needs
+from reverie.engine.stored import stored
 
 FEWEST = 20
 _PASSAGE = 64
@@ -38,8 +38,11 @@ class Passage(Split):
         return {name: part for name, part in super().by_split(splits).items() if (part.x[1:] >= 0).any()}
 
 
+@stored("alphabet")
 @dataclass
 class TextEncoding(Encoding):
+    layout = "text"
+
     alphabet: str
     """The training part's characters, in order."""
 
@@ -68,13 +71,6 @@ class TextEncoding(Encoding):
 
     def restore_target(self, y: Array) -> Array:
         return np.array(list(self.alphabet))[y]
-
-    def dump(self) -> tuple[dict[str, Any], dict[str, Array]]:
-        return asdict(self), {}
-
-    @classmethod
-    def restore(cls, facts: Mapping[str, Any], arrays: Mapping[str, Array]) -> Self:
-        return cls(**facts)
 
 
 ENCODING = TextEncoding
