@@ -15,7 +15,7 @@ from reverie.engine import sweep
 from reverie.engine.backend import devices
 from reverie.engine.settings import catalogue, resolve
 from reverie.engine.training import setup
-from reverie.engine.training.job import Job
+from reverie.engine.training.request import RunRequest
 
 ENDLESS = {"train.epochs": 0, "train.patience": 0, "train.tolerance": 0}
 PLAIN = NO_PARTS | {"model.dropout": 0, "model.input_noise": 0, "train.clip": 0, "train.optimizer": "adam"}
@@ -35,14 +35,14 @@ AGAINST_EAGER = {
 def speed(preset: str, settings: dict, device: str, seconds: float, *, graphs: bool = True) -> tuple[float, str]:
     """Steps a second once the first strides are over, logging and validating included; and what `auto` would pick."""
     with tempfile.TemporaryDirectory() as out:
-        trainer = setup.new_run(Job(resolve(preset, settings | {"run.device": device}), Path(out)))
+        trainer = setup.new_run(RunRequest(resolve(preset, settings | {"run.device": device}), Path(out)))
         model, position, marks = trainer.model, trainer.position, [(0, 0.0)]
-        for steps, limit in ((2 * trainer.course.feed.stride, 10 * seconds), (math.inf, seconds)):
+        for steps, limit in ((2 * trainer.plan.loader.stride, 10 * seconds), (math.inf, seconds)):
             last, deadline = position.step + steps, position.seconds + limit
             while not (trainer.evaluating or trainer.ended):
                 if position.step >= last or (position.seconds >= deadline and position.step > marks[-1][0]):
                     break
-                trainer.course.feed.graphs &= graphs
+                trainer.plan.loader.graphs &= graphs
                 trainer.advance()
             marks.append((position.step, position.seconds))
         trainer.stop()

@@ -20,7 +20,7 @@ from reverie.engine.runs import checkpoints
 from reverie.engine.runs.folder import RunFolder
 from reverie.engine.training import setup
 from reverie.engine.training.recorder import Recorder
-from reverie.engine.training.stages import Course
+from reverie.engine.training.stages import TrainingPlan
 from reverie.engine.training.trainer import Trainer
 
 ANY_TIME = "any time"
@@ -29,7 +29,7 @@ _LANDMARKS: list[tuple[Any, str, Callable[..., str | None]]] = [
     (setup, "continued_run", lambda *_: "start-up"),
     (Trainer, "advance", lambda trainer, *_: "finishing" if trainer.evaluating else "training"),
     (Recorder, "save", lambda *_: "saving"),
-    (Course, "begin_stage", lambda _, number: "stage change" if number else None),
+    (TrainingPlan, "begin_stage", lambda _, number: "stage change" if number else None),
 ]
 """Functions of the loop, and the moment that a call of each belongs to, by its arguments."""
 MOMENTS = ("stage change", "saving", "start-up", "finishing", "training", ANY_TIME)

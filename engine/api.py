@@ -11,18 +11,18 @@ from reverie.engine.backend import devices
 from reverie.engine.caveats import Caveat, about, warn
 from reverie.engine.errors import TrainingError
 from reverie.engine.isolation import exclusive, isolated
-from reverie.engine.results.posterior import posterior as posteriors
 from reverie.engine.run import Predictor, Run
-from reverie.engine.search.board import Board
 from reverie.engine.search.compare import compare as compare_runs
 from reverie.engine.search.ensemble import Ensemble, make_ensemble, open_run
+from reverie.engine.search.leaderboard import Leaderboard
+from reverie.engine.search.posterior import posterior as posteriors
 from reverie.engine.search.space import Range, Space
 from reverie.engine.search.sweep import Sweep, run_sweep
 from reverie.engine.settings import Settings, by_key, resolve
+from reverie.engine.training.background import signals_caught
 from reverie.engine.training.control import Control
-from reverie.engine.training.detach import signals_caught
-from reverie.engine.training.job import Job
-from reverie.engine.training.session import conduct
+from reverie.engine.training.request import RunRequest
+from reverie.engine.training.session import run_session
 
 __all__ = ["Range", "Run", "compare", "ensemble", "load", "posterior", "resume", "sweep", "train"]
 
@@ -49,7 +49,7 @@ def train(
     """
     options = {"target": target, "epochs": epochs, "max_seconds": max_seconds, "seed": seed, "device": device}
     resolved = _resolved(preset, data, test_data, settings, options | {"threads": threads}, trust)
-    return _do(Job(resolved, Path(out) if out else None, _in_memory(data), _in_memory(test_data)))
+    return _do(RunRequest(resolved, Path(out) if out else None, _in_memory(data), _in_memory(test_data)))
 
 
 def resume(
@@ -64,7 +64,7 @@ def resume(
 ) -> Run:
     """Continue a run from its latest checkpoint, to `epochs` or `max_seconds` in all if either is given."""
     return _do(
-        Job(
+        RunRequest(
             run=Path(run),
             edits=settings or {},
             device=device,
@@ -100,7 +100,7 @@ def sweep(
     cluster: str = "",
     out: str | Path | None = None,
     trust: bool = False,
-) -> Board:
+) -> Leaderboard:
     """Train many settings, and rank them on validation data. The arguments are those of `reverie sweep`."""
     base = _resolved(preset, data, test_data, settings, {"target": target}, trust)
     space, folder = Space(grid or {}, random, seeds, folds, bags), Path(out) if out else None
@@ -168,10 +168,10 @@ def _interruptible() -> Iterator[Control]:
             signal.raise_signal(number)
 
 
-def _do(job: Job) -> Run:
+def _do(request: RunRequest) -> Run:
     with _interruptible() as control:
-        last = conduct(job, control)
-    if job.run:  # A continued run's notes are of damaged checkpoints.
+        last = run_session(request, control)
+    if request.run:  # A continued run's notes are of damaged checkpoints.
         warn(map(Caveat, last.notes))
     if last.error:
         raise last.error

@@ -27,12 +27,12 @@ from reverie.engine.models.base import EVALUATION, Model, Setup, as_floats, fini
 from reverie.engine.runs import checkpoints
 from reverie.engine.runs.folder import RunFolder
 from reverie.engine.runs.state import capture, revive
+from reverie.engine.runs.viewer import Viewer
 from reverie.engine.settings import Settings, resolve
 from reverie.engine.training import setup
-from reverie.engine.training.batches import Feed
-from reverie.engine.training.job import Job
+from reverie.engine.training.batches import BatchLoader
+from reverie.engine.training.request import RunRequest
 from reverie.engine.training.trainer import Trainer
-from reverie.engine.training.viewer import Viewer
 from reverie.engine.views import View
 
 CHECKS = ("learns", "repeats", "resumes", "round_trips", "shows", "stays_on_device", "stacks")
@@ -99,8 +99,8 @@ class Contract:
                 if trainer.position.stage_step == _STEPS // 2:
                     trainer.stop()
                     trainer.recorders[0].folder.unlock()
-                    job = Job(run=trainer.recorders[0].folder.path, trusted=True)
-                    trainer = setup.continued_run(job, data=self._data)
+                    request = RunRequest(run=trainer.recorders[0].folder.path, trusted=True)
+                    trainer = setup.continued_run(request, data=self._data)
                 trainer.take_step()
             trainer.recorders[0].folder.unlock()
             _same(self._reference[1], capture(trainer.model), "A resumed run")
@@ -157,7 +157,7 @@ class Contract:
         for number, (stage, on_host) in enumerate(zip(model.stages(), host.stages(), strict=True)):
             if stage.capturable:
                 model.stage = host.stage = number
-                batch = Feed(host, on_host, number).batch(0).map(lambda tensor: tensor.to("meta"))
+                batch = BatchLoader(host, on_host, number).batch(0).map(lambda tensor: tensor.to("meta"))
                 for _ in stage.step(batch):  # As in a graph's warm-up, the first step may set things up.
                     pass
                 with StrictDevice(model.device):
@@ -196,9 +196,9 @@ class Contract:
         for graphs in (False, True):
             with self._trainer() as trainer:
                 while _go_on(trainer, 6):
-                    trainer.course.feed.stride = min(2, trainer.course.feed.stride)
+                    trainer.plan.loader.stride = min(2, trainer.plan.loader.stride)
                     at_start = trainer.position.at_end or trainer.position.stage_step < 2
-                    trainer.course.feed.graphs &= graphs
+                    trainer.plan.loader.graphs &= graphs
                     trainer.advance(math.inf, 1 if at_start else 2)
                 states.append(capture(trainer.model))
         for name, single in states[0].items():
@@ -239,7 +239,7 @@ def _go_on(trainer: Trainer, steps: int = _STEPS) -> bool:
     position = trainer.position
     if position.stage_step >= steps and not position.at_end:
         trainer.end_stage()
-    return not (trainer.evaluating or (position.at_end and position.stage == len(trainer.course.stages) - 1))
+    return not (trainer.evaluating or (position.at_end and position.stage == len(trainer.plan.stages) - 1))
 
 
 def _score(trainer: Trainer) -> float:
@@ -263,7 +263,7 @@ def _train(trainer: Trainer) -> None:
     while _go_on(trainer):
         position = trainer.position
         left = min(position.stage_start + _STEPS, position.last_step or math.inf) - position.step
-        trainer.advance(math.inf, 1 if position.at_end or trainer.course.stage.done else left)
+        trainer.advance(math.inf, 1 if position.at_end or trainer.plan.stage.done else left)
 
 
 def _first(part: Split, rows: int | None) -> Split:

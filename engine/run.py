@@ -16,21 +16,21 @@ from reverie.engine.arrays import Array
 from reverie.engine.backend import devices
 from reverie.engine.caveats import Caveat, Verdict, warn
 from reverie.engine.data.dataset import Dataset, Split
+from reverie.engine.data.outcome import Outcome
 from reverie.engine.data.seen import NEW, SeenRows
 from reverie.engine.data.streams import rereadable
 from reverie.engine.errors import InputError
 from reverie.engine.isolation import exclusive
 from reverie.engine.models.abilities import Predicts, PredictsInOrder
 from reverie.engine.models.base import Model
-from reverie.engine.results import answers, evaluation, forecast, weights, worth
-from reverie.engine.results.outcome import Outcome
-from reverie.engine.runs import checkpoints
+from reverie.engine.results import answers, baselines, evaluation, forecast, weights
+from reverie.engine.runs import checkpoints, refit
 from reverie.engine.runs.folder import RunFolder
 from reverie.engine.runs.log import MetricLog
 from reverie.engine.runs.state import revive
 from reverie.engine.runs.summary import Summary
-from reverie.engine.training import refit, setup
-from reverie.engine.training.viewer import Viewer
+from reverie.engine.runs.viewer import Viewer
+from reverie.engine.training import setup
 from reverie.engine.views import View, ViewInfo
 
 
@@ -149,7 +149,7 @@ class Run(Predictor):
 
     @property
     def predicts_a_target(self) -> bool:
-        return worth.predicts_a_target(self.model, self.checkpoint.facts["baseline"])
+        return baselines.predicts_a_target(self.model, self.checkpoint.facts["baseline"])
 
     @exclusive
     def outcome(self, data: Any) -> Outcome:
@@ -210,7 +210,7 @@ class Run(Predictor):
         else:
             given, splits = self.recognise(data)
             new_rows = int(np.count_nonzero(splits == NEW))
-            wants_train = not self.predicts_a_target or worth.may_miss_errors(self.model, new_rows)
+            wants_train = not self.predicts_a_target or baselines.may_miss_errors(self.model, new_rows)
             train = self.training_rows() if wants_train else None
             found = evaluation.evaluate_given(self.model, given, splits, trivial, train)
         warn(found.remarks)

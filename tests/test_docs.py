@@ -19,7 +19,7 @@ from reverie.engine.settings import DataSettings, catalogue
 from reverie.engine.settings.kinds import schemas
 from reverie.engine.settings.schema import fields_of
 from reverie.engine.training.control import Control
-from reverie.engine.training.session import conduct
+from reverie.engine.training.session import run_session
 from reverie.engine.training.trainer import Trainer
 from reverie.tui.commands import cli, options
 
@@ -176,7 +176,7 @@ def reader(reverie, monkeypatch):
 
     def open_unseen(job, *_):
         """In place of the app, which has its own tests."""
-        assert not job.settings or conduct(job, Control()).status == "finished"
+        assert not job.settings or run_session(job, Control()).status == "finished"
 
     def refuse(*address, **_):
         pytest.fail(f"The manual reached for the network: {address}")

@@ -20,7 +20,7 @@ from drills import samples
 from reverie.engine import InputError, Run
 from reverie.engine.settings import catalogue, resolve
 from reverie.engine.training import setup
-from reverie.engine.training.job import Job
+from reverie.engine.training.request import RunRequest
 
 NAMES = [info.name for info in catalogue()]
 MODELS = [name for name in NAMES if "/" not in name]
@@ -126,7 +126,7 @@ def assert_no_nan(values, what):
 def trains_or_says_why(preset, changes, folder):
     """A few steps of each stage, the final evaluation, and then every view and answer that the model gives."""
     try:
-        trainer = setup.new_run(Job(resolve(preset, changes), folder / "run"))
+        trainer = setup.new_run(RunRequest(resolve(preset, changes), folder / "run"))
     except InputError:
         return "refused"
     try:

@@ -16,8 +16,8 @@ from textual.driver import Driver
 from textual.screen import Screen
 
 from reverie.engine.errors import ReverieError
-from reverie.engine.training.detach import carry_on, has_set_end, signals_caught
-from reverie.engine.training.job import Job
+from reverie.engine.training.background import has_set_end, resume_in_background, signals_caught
+from reverie.engine.training.request import RunRequest
 from reverie.tui.drawing.letters import printable, wants_ascii
 from reverie.tui.drawing.look import look_for
 from reverie.tui.link import HANG_UP, Link
@@ -32,11 +32,11 @@ class Reverie(App[None]):
     ENABLE_COMMAND_PALETTE = False  # Each screen has its own, made from its keys.
     BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+c", "quit", priority=True)]
 
-    def __init__(self, job: Job | None = None, *, paused: bool = False, link: Link | None = None) -> None:
+    def __init__(self, request: RunRequest | None = None, *, paused: bool = False, link: Link | None = None) -> None:
         self.link = link or Link()
         super().__init__(ansi_color=True if "NO_COLOR" in os.environ else None)  # Or it would send greys.
         self.conductor, self.detaching = Conductor(), False
-        self._first, self._paused = job, paused
+        self._first, self._paused = request, paused
         self._draft, self._shown = Draft(), False
         self._wear(light=False)
 
@@ -73,21 +73,21 @@ class Reverie(App[None]):
 
     def start(
         self,
-        job: Job,
+        request: RunRequest,
         *,
         paused: bool = False,
         ghosts: Iterable[tuple[str, Path]] = (),
         news: str = "",
         over: Screen[None] | None = None,
     ) -> Awaitable[object]:
-        """Save and end whatever is training, and watch this job. Escape returns to the screen it is `over`."""
-        if job.run and _is_sweep(job.run):
+        """Save and end whatever is training, and watch this request. Escape returns to the screen it is `over`."""
+        if request.run and _is_sweep(request.run):
             from reverie.tui.screens.sweep import Sweep
 
-            return self.push_screen(Sweep(job.run, job.trusted))
+            return self.push_screen(Sweep(request.run, request.trusted))
         from reverie.tui.screens.training import Training
 
-        screen = Training(self.conductor.start(job, paused=paused), ghosts)
+        screen = Training(self.conductor.start(request, paused=paused), ghosts)
         with self.batch_update():
             while len(self.screen_stack) > 1 and self.screen is not over:
                 self.pop_screen()
@@ -129,16 +129,16 @@ class Reverie(App[None]):
 
 
 def _is_sweep(path: Path) -> bool:
-    from reverie.engine.search.board import is_sweep
+    from reverie.engine.search.leaderboard import is_sweep
 
     return is_sweep(path)
 
 
-def launch(job: Job | None, *, paused: bool = False, ascii: bool = False, fps: float | None = None) -> int:
+def launch(request: RunRequest | None, *, paused: bool = False, ascii: bool = False, fps: float | None = None) -> int:
     """Run the app, and return the exit status."""
     gc.freeze()  # Nothing imported is garbage, and looking for some would hold up the first frame.
     link = Link(ascii or wants_ascii(), fps)
-    app = Reverie(job, paused=paused, link=link)
+    app = Reverie(request, paused=paused, link=link)
 
     def react(number: int) -> None:
         link.lose() if number == HANG_UP else link.leave()
@@ -163,9 +163,9 @@ def _wind_up(app: Reverie, session: Session, *, carry: bool) -> tuple[int, str]:
     carry = carry and app.conductor.cut_short and (app.detaching or not control.paused)
     app.conductor.finish()
     last = control.snapshot
-    if last.error or (last.status in ("failed", "diverged") and not session.job.read_only):
+    if last.error or (last.status in ("failed", "diverged") and not session.request.read_only):
         return last.error.exit_status if last.error else 1, f"Error: {printable(last.message)}"
-    if not last.path or session.job.read_only:
+    if not last.path or session.request.read_only:
         return 0, ""
     run = printable(shlex.quote(os.path.relpath(last.path) if last.path.is_relative_to(Path.cwd()) else str(last.path)))
     if last.status == "finished":
@@ -173,7 +173,7 @@ def _wind_up(app: Reverie, session: Session, *, carry: bool) -> tuple[int, str]:
     if not (carry and has_set_end(last)):
         return 0, f"Saved at step {last.saved_step:,}. `reverie resume {run}` continues it."
     try:
-        carry_on(last.path, wait=not app.link.lost)
+        resume_in_background(last.path, wait=not app.link.lost)
     except ReverieError as error:
         return error.exit_status, f"Error: {error}"
     return 0, f"Training goes on in the background. `reverie open {run}` follows it, and `reverie stop {run}` ends it."

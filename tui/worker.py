@@ -1,4 +1,4 @@
-"""Hands jobs, one after another, to the one thread that touches torch."""
+"""Hands requests, one after another, to the one thread that touches torch."""
 
 import gc
 import threading
@@ -11,12 +11,12 @@ from queue import SimpleQueue
 
 from reverie.engine.errors import ReverieError
 from reverie.engine.training.control import ENDED, Control, Snapshot
-from reverie.engine.training.job import Job
+from reverie.engine.training.request import RunRequest
 
 
 @dataclass(frozen=True)
 class Session:
-    job: Job
+    request: RunRequest
     control: Control
 
 
@@ -28,11 +28,11 @@ class Conductor:
         self._working, self._done = threading.Lock(), False
         self._waiting: SimpleQueue[Session | Callable[[], None] | None] = SimpleQueue()
 
-    def start(self, job: Job, *, paused: bool = False) -> Session:
-        """Save and end the job in hand, then begin this one."""
+    def start(self, request: RunRequest, *, paused: bool = False) -> Session:
+        """Save and end the request in hand, then begin this one."""
         self.release()
-        pace = job.settings.preset.pace if job.settings else 0.0
-        self.current = Session(job, Control(paused=paused, pace=pace))
+        pace = request.settings.preset.pace if request.settings else 0.0
+        self.current = Session(request, Control(paused=paused, pace=pace))
         self._waiting.put(self.current)
         return self.current
 
@@ -51,15 +51,15 @@ class Conductor:
             self._waiting.put(errand)
 
     def close(self, *, once_begun: bool = False) -> None:
-        """Take no more jobs. With `once_begun`, one that is still loading first gets as far as a checkpoint."""
+        """Take no more requests. With `once_begun`, one that is still loading first gets as far as a checkpoint."""
         if self.current and not self.current.control.stopping:
-            control, patient = self.current.control, once_begun and not self.current.job.read_only
+            control, patient = self.current.control, once_begun and not self.current.request.read_only
 
             def stop_if_begun(snapshot: Snapshot) -> None:
                 if not patient or snapshot.status != "loading":
                     control.stop()
 
-            self.cut_short = control.snapshot.status not in ENDED and not self.current.job.read_only
+            self.cut_short = control.snapshot.status not in ENDED and not self.current.request.read_only
             control.on_snapshot = stop_if_begun
             stop_if_begun(control.snapshot)
         self._waiting.put(None)
@@ -80,7 +80,7 @@ class Conductor:
             self._done = True
 
     def finish(self) -> None:
-        """After `close`: wait until the last job is saved, doing the work here if the worker never began."""
+        """After `close`: wait until the last request is saved, doing the work here if the worker never began."""
         self.work()
 
 
@@ -95,11 +95,13 @@ def _conduct(session: Session) -> None:
     if session.control.stopping:
         return
     from reverie.engine.runs.folder import RunFolder
-    from reverie.engine.training.session import conduct
+    from reverie.engine.training.session import run_session
 
     _settle_in()
-    if session.job.run and not session.job.read_only:
-        with suppress(ReverieError):  # `conduct` meets the same fault, and reports it.
-            session.control.pace = RunFolder.open(session.job.run).settings(trusted=session.job.trusted).preset.pace
+    if session.request.run and not session.request.read_only:
+        with suppress(ReverieError):  # `run_session` meets the same fault, and reports it.
+            session.control.pace = (
+                RunFolder.open(session.request.run).settings(trusted=session.request.trusted).preset.pace
+            )
     if not session.control.stopping:
-        conduct(session.job, session.control, linger=True)
+        run_session(session.request, session.control, linger=True)

@@ -64,10 +64,10 @@ def _settings(run: Path) -> dict[str, Any]:
 
 def verdict(first: Path, second: Path) -> str:
     """A sentence that says whether two runs, called A and B, differ by more than chance on their test rows."""
-    from reverie.engine.api import load
     from reverie.engine.search.compare import compare
+    from reverie.engine.search.ensemble import open_run
 
-    found = compare(load(first), load(second))
+    found = compare(open_run(first), open_run(second))
     a, b = (number(mean, 4) for mean in found["means"])
     test = "A paired test"
     if found["only_first_wrong"] is not None:

@@ -13,8 +13,8 @@ from torch import Tensor
 
 from reverie.engine.arrays import Array
 from reverie.engine.data.dataset import Split
+from reverie.engine.data.outcome import Outcome
 from reverie.engine.models.batch import Batch
-from reverie.engine.results.outcome import Outcome
 
 
 @dataclass(frozen=True)

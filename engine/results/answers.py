@@ -16,11 +16,11 @@ from reverie.engine.caveats import Caveat
 from reverie.engine.data.dataset import MOST_PICTURES, Encoding, Split
 from reverie.engine.data.given import Given
 from reverie.engine.data.memory import require_memory
+from reverie.engine.data.outcome import Outcome, places_of
 from reverie.engine.errors import InputError, unknown
 from reverie.engine.models.abilities import Comments, Encodes, Predicts, PredictsInOrder, Recalls, Samples, Scores
 from reverie.engine.models.base import PIECE, Model
 from reverie.engine.models.batch import Batch, to_array, to_tensor
-from reverie.engine.results.outcome import Outcome, places_of
 
 A = TypeVar("A")
 ABILITIES = {"predict": Predicts, "encode": Encodes, "score": Scores, "recall": Recalls, "sample": Samples}

@@ -13,8 +13,8 @@ from reverie.engine.data.seen import NEW, TRAIN, seen_caveats
 from reverie.engine.errors import InputError
 from reverie.engine.models.base import EVALUATION, Model, as_floats, finish
 from reverie.engine.models.batch import Batch
+from reverie.engine.results.baselines import verdicts, worth
 from reverie.engine.results.report import has_target, report
-from reverie.engine.results.worth import verdicts, worth
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from torch import Tensor
 from reverie.engine.arrays import Array
 from reverie.engine.caveats import Caveat
 from reverie.engine.data.layouts.series import SeriesEncoding, Stretch
+from reverie.engine.data.outcome import Outcome
 from reverie.engine.data.values import listed
 from reverie.engine.errors import InputError
 from reverie.engine.intervals import Z95
@@ -20,7 +21,6 @@ from reverie.engine.models.batch import Batch, to_array
 from reverie.engine.models.sequence.series import Series
 from reverie.engine.models.sequence.tasks import evenly
 from reverie.engine.results.answers import Answer, predicted
-from reverie.engine.results.outcome import Outcome
 
 if TYPE_CHECKING:
     from reverie.engine.run import Run

@@ -7,9 +7,9 @@ import numpy as np
 
 from reverie.engine.arrays import Array
 from reverie.engine.data.dataset import Encoding, Split
+from reverie.engine.data.outcome import TRAINING_MEAN, Outcome, places_of
 from reverie.engine.data.values import spell
 from reverie.engine.intervals import Z95, effective_rows, loss_interval, missed_by, paired_test, share_interval
-from reverie.engine.results.outcome import TRAINING_MEAN, Outcome, places_of
 
 
 def has_target(y: Array, encoding: Encoding) -> Array:

@@ -7,13 +7,13 @@ import numpy as np
 
 from reverie.engine.arrays import Array
 from reverie.engine.caveats import warn
+from reverie.engine.data.outcome import aligned
 from reverie.engine.data.seen import NEW, SPLITS, TRAIN, seen_caveats
 from reverie.engine.data.streams import rereadable
 from reverie.engine.errors import InputError
 from reverie.engine.intervals import missed_by, paired_test
 from reverie.engine.models.abilities import MeasuresInOrder
-from reverie.engine.results.outcome import aligned
-from reverie.engine.results.worth import may_miss_errors, outcome_of_some, row_figures
+from reverie.engine.results.baselines import may_miss_errors, outcome_of_some, row_figures
 from reverie.engine.run import Run
 from reverie.engine.search.ensemble import Ensemble, require_one_target, seen_by_any
 from reverie.engine.settings.settings import CLOCK

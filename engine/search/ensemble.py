@@ -13,21 +13,21 @@ import numpy as np
 from reverie.engine.arrays import Array
 from reverie.engine.backend import devices
 from reverie.engine.caveats import Caveat, Verdict, warn
+from reverie.engine.data.outcome import Outcome, averaged
 from reverie.engine.data.seen import SPLITS
 from reverie.engine.data.streams import rereadable
 from reverie.engine.errors import InputError
 from reverie.engine.isolation import exclusive
 from reverie.engine.models.base import Model
+from reverie.engine.results.baselines import verdicts
 from reverie.engine.results.evaluation import Evaluation
-from reverie.engine.results.outcome import Outcome, averaged
 from reverie.engine.results.report import report
-from reverie.engine.results.worth import verdicts
 from reverie.engine.run import Predictor, Run
 from reverie.engine.runs import checkpoints
 from reverie.engine.runs.files import replace_file
 from reverie.engine.runs.folder import MEMBERS, RunFolder
 from reverie.engine.runs.summary import Summary
-from reverie.engine.search.board import is_sweep, read_board
+from reverie.engine.search.leaderboard import is_sweep, read_leaderboard
 
 
 class Ensemble(Predictor):
@@ -152,7 +152,7 @@ def _shared_caveats(runs: Sequence[Run]) -> list[Caveat]:
 
 def _runs_in(path: Path, trust: bool) -> list[Run]:
     if is_sweep(path):
-        board = read_board(path)
+        board = read_leaderboard(path)
         if board.best is None:
             raise InputError(f"The sweep {path} has no finished, ranked trial.")
         return [Run(entry.path, trust=trust) for entry in board.candidates[0].entries]

@@ -13,8 +13,8 @@ from reverie.engine.backend import devices
 from reverie.engine.runs.folder import RunFolder
 from reverie.engine.search.tasks import DataCache, Task, perform, record_failure
 from reverie.engine.settings import Settings
+from reverie.engine.training.background import signals_caught
 from reverie.engine.training.control import Control
-from reverie.engine.training.detach import signals_caught
 
 
 def run_tasks(tasks: Sequence[Task], cache: DataCache, control: Control, gpus: Sequence[int]) -> None:

@@ -17,8 +17,9 @@ from reverie.engine.backend import devices
 from reverie.engine.errors import InputError
 from reverie.engine.run import Run
 from reverie.engine.runs.folder import RUNS, RunFolder, require_unused, unused_folder
-from reverie.engine.search import board, cluster, local, tasks
+from reverie.engine.search import cluster, leaderboard, local, tasks
 from reverie.engine.search.ensemble import make_ensemble
+from reverie.engine.search.leaderboard import Leaderboard
 from reverie.engine.search.space import Space
 from reverie.engine.settings import Settings
 from reverie.engine.training import setup
@@ -40,12 +41,12 @@ class Sweep:
     """Data in memory, in place of the sources that the settings name."""
 
 
-def run_sweep(sweep: Sweep, control: Control, begun: Callable[[Path], None] = lambda _: None) -> board.Board:
+def run_sweep(sweep: Sweep, control: Control, begun: Callable[[Path], None] = lambda _: None) -> Leaderboard:
     """`begun` is given the sweep's folder once its leaderboard can be read. `control` can stop it."""
     sweep.space.trials(sweep.base)  # A mistake is named before a folder is made.
-    board.direction(sweep.rank)
+    leaderboard.direction(sweep.rank)
     gpus = [] if sweep.cluster else _gpus(sweep)
-    fresh = not (sweep.out and board.is_sweep(sweep.out))
+    fresh = not (sweep.out and leaderboard.is_sweep(sweep.out))
     if sweep.out and fresh:
         require_unused(sweep.out)
     with plain_faults(), ExitStack() as stack:
@@ -62,7 +63,7 @@ def run_sweep(sweep: Sweep, control: Control, begun: Callable[[Path], None] = la
             if fresh:
                 folder.discard(keep_empty=existed)
             raise
-        board.write_record(folder.path, record)
+        leaderboard.write_record(folder.path, record)
         stack.enter_context(_heeding_stop(folder, control))
         begun(folder.path)
         began = time.perf_counter()
@@ -78,17 +79,17 @@ def run_sweep(sweep: Sweep, control: Control, begun: Callable[[Path], None] = la
                 local.run_tasks(todo, cache, control, gpus if pays else [])
         finally:
             record["train_seconds"] += time.perf_counter() - began if todo else 0
-            board.write_record(folder.path, record)
-    ranked = board.read_board(folder.path)
+            leaderboard.write_record(folder.path, record)
+    ranked = leaderboard.read_leaderboard(folder.path)
     if sweep.space.bags > 1 and ranked.best and not control.stopping:
         _average_bags(ranked, ranked.best)
     return ranked
 
 
-def _average_bags(ranked: board.Board, best: Path) -> None:
+def _average_bags(ranked: leaderboard.Leaderboard, best: Path) -> None:
     if Run(best).predicts_a_target:
-        shutil.rmtree(ranked.path / board.BAGGED, ignore_errors=True)  # It follows from the trials.
-        make_ensemble([ranked.path], ranked.path / board.BAGGED)
+        shutil.rmtree(ranked.path / leaderboard.BAGGED, ignore_errors=True)  # It follows from the trials.
+        make_ensemble([ranked.path], ranked.path / leaderboard.BAGGED)
 
 
 @contextmanager
@@ -113,7 +114,7 @@ def _plan(
 ) -> tuple[dict[str, Any], list[tasks.Task]]:
     trials = sweep.space.trials(_with_kept_data(sweep, folder.path))
     trials = [dataclasses.replace(t, settings=setup.with_sources(t.settings, folder.path)) for t in trials]
-    record = board.enrol(folder.path, trials, sweep.rank)
+    record = leaderboard.enrol(folder.path, trials, sweep.rank)
     by_data: dict[str, list[tuple[Settings, Path]]] = {}
     for trial, listed in zip(trials, record["trials"], strict=True):
         by_data.setdefault(tasks.data_key(trial.settings), []).append((trial.settings, folder.path / listed["folder"]))

@@ -21,7 +21,7 @@ def steps_per_epoch(stage: Stage, rows: int) -> int:
     return -(-rows // stage.batch_size) if 0 < stage.batch_size < rows else stage.steps_per_epoch
 
 
-class Feed:
+class BatchLoader:
     """The order of rows follows from the seed, the stage and the epoch alone, so it needs no saving."""
 
     def __init__(self, model: Model[Any], stage: Stage, number: int) -> None:

@@ -14,16 +14,15 @@ from reverie.engine.caveats import caveats_in
 from reverie.engine.data import dump_encoding
 from reverie.engine.data.dataset import Dataset
 from reverie.engine.models.base import Model, Stage
+from reverie.engine.results.baselines import verdicts, worth
 from reverie.engine.results.report import trivial_answer
-from reverie.engine.results.worth import verdicts, worth
-from reverie.engine.runs import checkpoints
+from reverie.engine.runs import checkpoints, refit
 from reverie.engine.runs.checkpoints import Checkpoint
 from reverie.engine.runs.folder import RunFolder
 from reverie.engine.runs.log import MetricLog
 from reverie.engine.runs.state import revive
 from reverie.engine.runs.summary import Summary
 from reverie.engine.settings import Settings, TrainSettings
-from reverie.engine.training import refit
 from reverie.engine.training.position import Position
 
 Metrics = Mapping[str, Mapping[str, float]]

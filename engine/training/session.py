@@ -13,12 +13,12 @@ import torch
 
 from reverie.engine.backend.cpu.thread_contention import Crowding
 from reverie.engine.errors import InputError, ReverieError, TrainingError
+from reverie.engine.runs.viewer import Viewer
 from reverie.engine.training import setup
 from reverie.engine.training.control import Abandoned, Control, Snapshot, Status
-from reverie.engine.training.following import follow
-from reverie.engine.training.job import Job
+from reverie.engine.training.monitor import follow
+from reverie.engine.training.request import RunRequest
 from reverie.engine.training.trainer import CHUNK_SECONDS, Trainer
-from reverie.engine.training.viewer import Viewer
 
 _POLL_SECONDS = 0.25
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -26,17 +26,17 @@ _FULL_GPU = ("CUDA error: out of memory", "CUBLAS_STATUS_ALLOC_FAILED")
 """What torch says when there is no room even to open the device or a library."""
 
 
-def conduct(job: Job, control: Control, *, linger: bool = False) -> Snapshot:
-    """Do a job, and return its last snapshot. A fault that users can mend ends it with `Snapshot.error` set.
+def run_session(request: RunRequest, control: Control, *, linger: bool = False) -> Snapshot:
+    """Do a request, and return its last snapshot. A fault that users can mend ends it with `Snapshot.error` set.
 
     With `linger`, views and commands are served after the run has ended, until `control.stop()`.
     """
     try:
         with plain_faults():
-            if job.read_only:
-                follow(job, control, control.report_loading)
+            if request.read_only:
+                follow(request, control, control.report_loading)
             else:
-                trainer = (setup.new_run if job.settings else setup.continued_run)(job, control.report_loading)
+                trainer = (setup.new_run if request.settings else setup.continued_run)(request, control.report_loading)
                 drive(trainer, control, linger=linger)
     except Abandoned:
         control.publish(Snapshot("stopped"))
@@ -93,14 +93,14 @@ class _Session:
 
     @property
     def _pace(self) -> float:
-        return self.control.pace * self.trainer.course.stage.pace
+        return self.control.pace * self.trainer.plan.stage.pace
 
     @property
     def _stage(self) -> str:
         trainer = self.trainer
         if trainer.evaluating and not trainer.ended:
             return "refit" if trainer.refitting else ""
-        return trainer.course.stage.name if len(trainer.course.stages) > 1 else ""
+        return trainer.plan.stage.name if len(trainer.plan.stages) > 1 else ""
 
     def train(self) -> None:
         trainer, control = self.trainer, self.control
@@ -168,13 +168,13 @@ class _Session:
                 notes=trainer.notes,
                 stage=self._stage,
                 phase=trainer.phase if control.paused and not trainer.ended else "",
-                stage_pace=trainer.course.stage.pace,
+                stage_pace=trainer.plan.stage.pace,
                 step=position.step,
-                epoch=trainer.course.epoch,
-                epochs=trainer.course.epochs,
-                progress=None if left is None else (position.stage + share) / len(trainer.course.stages),
+                epoch=trainer.plan.epoch,
+                epochs=trainer.plan.epochs,
+                progress=None if left is None else (position.stage + share) / len(trainer.plan.stages),
                 seconds=position.seconds,
-                samples_per_second=speed * trainer.course.feed.batch_size,
+                samples_per_second=speed * trainer.plan.loader.batch_size,
                 eta=left / speed if speed and left is not None else None,
                 saved_step=recorder.saved_step,
                 metrics=recorder.summary.figures() if trainer.ended else recorder.log.latest,

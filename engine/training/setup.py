@@ -1,4 +1,4 @@
-"""Turns a job into a trainer: data, model, device, threads and run folders."""
+"""Turns a request into a trainer: data, model, device, threads and run folders."""
 
 import shutil
 from collections.abc import Callable, Sequence
@@ -15,30 +15,29 @@ from reverie.engine.errors import InputError
 from reverie.engine.files import is_there
 from reverie.engine.models.base import Model, Setup
 from reverie.engine.models.batch import Batch
-from reverie.engine.runs import checkpoints
+from reverie.engine.runs import checkpoints, refit
 from reverie.engine.runs.checkpoints import Checkpoint
 from reverie.engine.runs.folder import RunFolder
 from reverie.engine.settings import Settings, trust
 from reverie.engine.settings.data import SOURCES
 from reverie.engine.settings.kinds import model_class
-from reverie.engine.training import refit
-from reverie.engine.training.job import Job
 from reverie.engine.training.recorder import Recorder
+from reverie.engine.training.request import RunRequest
 from reverie.engine.training.trainer import Trainer
 
 Progress = Callable[[str, float | None], None]
 
 
-def new_run(job: Job, progress: Progress | None = None) -> Trainer:
+def new_run(request: RunRequest, progress: Progress | None = None) -> Trainer:
     """A run that cannot start leaves no folder behind."""
-    settings = job.settings
+    settings = request.settings
     assert settings is not None
     devices.choose_device(settings.run.device, work=0)
-    with RunFolder.creating(job.out, settings.preset.name) as folder:
-        settings = with_sources(settings, folder.path, job.source, job.test_source)
+    with RunFolder.creating(request.out, settings.preset.name) as folder:
+        settings = with_sources(settings, folder.path, request.source, request.test_source)
         _trust(settings)
         folder.write_settings(settings)  # From here on `resume` can take over, though there is no checkpoint yet.
-        return begin([settings], load_data(settings, progress, job.source, job.test_source), [folder])
+        return begin([settings], load_data(settings, progress, request.source, request.test_source), [folder])
 
 
 def begin(replicas: Sequence[Settings], data: Dataset, folders: Sequence[RunFolder]) -> Trainer:
@@ -59,21 +58,21 @@ def go_on(replicas: Sequence[Settings], data: Dataset, folders: Sequence[RunFold
     return trainer
 
 
-def continued_run(job: Job, progress: Progress | None = None, data: Dataset | None = None) -> Trainer:
-    assert job.run is not None
-    folder = RunFolder.open(job.run)
-    if job.branch:
-        settings, checkpoint = folder.settings(trusted=job.trusted), checkpoints.read(folder, job.at)
-        with RunFolder.creating(job.out, settings.preset.name) as branch:
+def continued_run(request: RunRequest, progress: Progress | None = None, data: Dataset | None = None) -> Trainer:
+    assert request.run is not None
+    folder = RunFolder.open(request.run)
+    if request.branch:
+        settings, checkpoint = folder.settings(trusted=request.trusted), checkpoints.read(folder, request.at)
+        with RunFolder.creating(request.out, settings.preset.name) as branch:
             _copy_past(folder, settings, checkpoint, branch)
-            trainer = _continued(job, branch, progress, data)
+            trainer = _continued(request, branch, progress, data)
             trainer.notes += checkpoint.warnings
             return trainer
-    if job.take_over:
+    if request.take_over:
         folder.stop()
     folder.lock()
     try:
-        return _continued(job, folder, progress, data)
+        return _continued(request, folder, progress, data)
     except BaseException:
         folder.unlock()
         raise
@@ -182,16 +181,16 @@ def _trust(settings: Settings) -> None:
         trust.grant(settings.model.class_)
 
 
-def _continued(job: Job, folder: RunFolder, progress: Progress | None, data: Dataset | None) -> Trainer:
-    changes = {"run.device": job.device, "run.threads": job.threads}
-    settings = folder.settings(trusted=job.trusted).replace({k: v for k, v in changes.items() if v is not None})
-    for key, value in job.edits.items():
+def _continued(request: RunRequest, folder: RunFolder, progress: Progress | None, data: Dataset | None) -> Trainer:
+    changes = {"run.device": request.device, "run.threads": request.threads}
+    settings = folder.settings(trusted=request.trusted).replace({k: v for k, v in changes.items() if v is not None})
+    for key, value in request.edits.items():
         settings.event(0, key, value)
     has_begun = checkpoints.steps(folder) or folder.has_summary()
     trainer = (go_on if has_begun else begin)([settings], data or recorded_data(folder, settings, progress), [folder])
-    if job.epochs is not None or job.max_seconds is not None:
-        trainer.extend(job.epochs, job.max_seconds)
-    for key, value in job.edits.items():
+    if request.epochs is not None or request.max_seconds is not None:
+        trainer.extend(request.epochs, request.max_seconds)
+    for key, value in request.edits.items():
         trainer.edit(key, value)
     trainer.save()
     return trainer

@@ -8,13 +8,13 @@ from reverie.engine.errors import InputError
 from reverie.engine.models.base import Model, Stage
 from reverie.engine.settings import Event
 from reverie.engine.settings.settings import CLOCK, OF_LENGTH
-from reverie.engine.training.batches import Feed
+from reverie.engine.training.batches import BatchLoader
 from reverie.engine.training.budget import Budget
 from reverie.engine.training.position import Position
 from reverie.engine.training.recorder import Recorder, Stopping
 
 
-class Course:
+class TrainingPlan:
     def __init__(self, model: Model[Any], recorders: Sequence[Recorder], position: Position) -> None:
         self.model, self.recorders, self.position = model, recorders, position
         self.stages = model.stages()
@@ -31,7 +31,7 @@ class Course:
     @property
     def epoch(self) -> float:
         """Of this stage."""
-        return self.position.stage_step / self.feed.steps_per_epoch
+        return self.position.stage_step / self.loader.steps_per_epoch
 
     @property
     def epochs(self) -> int:
@@ -63,12 +63,12 @@ class Course:
     def load_stage(self) -> None:
         self._configure()
         self.model.stage = self.position.stage
-        self.feed = Feed(self.model, self.stage, self.position.stage)
+        self.loader = BatchLoader(self.model, self.stage, self.position.stage)
         self._budget = None
 
     def free_steps(self) -> int:
         """How many steps can be taken before the loop has anything to decide."""
-        position, feed = self.position, self.feed
+        position, feed = self.position, self.loader
         into_epoch = position.stage_step % feed.steps_per_epoch
         counts = [feed.stride - into_epoch % feed.stride, feed.steps_per_epoch - into_epoch]
         if position.stage_step < feed.stride:  # The first steps are logged closely: 1, 2, 4, 8...
@@ -113,7 +113,7 @@ class Course:
                 position.end_at(event.value)
                 continue
             self._configure()
-            self.feed.forget_graph()
+            self.loader.forget_graph()
             self._log({"edit": {event.key: event.value}})
             if event.key == "train.epochs":
                 # A schedule that has run its course starts a new leg.
@@ -146,7 +146,7 @@ class Course:
     def _step_limit(self) -> int | None:
         if self.stage.epochs is None and not self.epochs:
             return None
-        return self.position.stage_start + self.epochs * self.feed.steps_per_epoch
+        return self.position.stage_start + self.epochs * self.loader.steps_per_epoch
 
     def _configure(self) -> None:
         self.model.configure([recorder.settings.after(self.position.events) for recorder in self.recorders])

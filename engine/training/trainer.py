@@ -13,15 +13,16 @@ from reverie.engine.backend import devices
 from reverie.engine.backend.cuda.graphs import undone
 from reverie.engine.errors import InputError
 from reverie.engine.models.base import EVALUATION, Model, Work, as_floats, finish
+from reverie.engine.runs import refit
 from reverie.engine.runs.checkpoints import Checkpoint
 from reverie.engine.runs.folder import RunFolder
 from reverie.engine.runs.state import capture, restore
 from reverie.engine.runs.summary import RunStatus, Summary
 from reverie.engine.settings.settings import CLOCK, Settings
-from reverie.engine.training import clock, divergence, refit
+from reverie.engine.training import clock, divergence
 from reverie.engine.training.position import Position
 from reverie.engine.training.recorder import Recorder
-from reverie.engine.training.stages import Course
+from reverie.engine.training.stages import TrainingPlan
 
 CHUNK_SECONDS = 0.03
 SAVE_SECONDS = 20.0
@@ -37,7 +38,7 @@ class Trainer:
     ) -> None:
         self.model, self.recorders, self.notes = model, recorders, tuple(notes)
         self.position = Position()
-        self.course = Course(model, recorders, self.position)
+        self.plan = TrainingPlan(model, recorders, self.position)
         self.phase = ""
         """The phase just done, or empty between steps."""
         self.evaluating = self.ended = False
@@ -54,7 +55,7 @@ class Trainer:
 
     def start(self) -> None:
         self.model.start(self.model.data["train"])
-        self.course.begin_stage(0)
+        self.plan.begin_stage(0)
         self._warm_up()
         self.save()
 
@@ -64,7 +65,7 @@ class Trainer:
             recorder.resume(checkpoint)
         vars(self.position).update(latest[0].facts["position"])
         self._saved_at = self.position.seconds
-        self.course.load_stage()
+        self.plan.load_stage()
         self._warm_up()
 
     # What the driver calls.
@@ -106,17 +107,17 @@ class Trainer:
         """Change a live setting from this step on, and record that."""
         self._finish_step()
         if not self.ended and not self.evaluating:
-            self.course.record(key, value)
+            self.plan.record(key, value)
 
     def end_stage(self) -> None:
         """Make this step the stage's last."""
         self._finish_step()
-        self.course.record(CLOCK, self.position.step)
+        self.plan.record(CLOCK, self.position.step)
 
     def extend(self, epochs: int | None, max_seconds: float | None) -> None:
         if self.position.awaits_review:
             finish(self._review())
-        self.course.extend(epochs, max_seconds)
+        self.plan.extend(epochs, max_seconds)
 
     def save(self) -> None:
         self._finish_step()
@@ -165,18 +166,18 @@ class Trainer:
         position = self.position
         while any(recorder.active for recorder in self.recorders):
             if not position.awaits_review:
-                self.course.apply_events()
+                self.plan.apply_events()
                 self._tick()
-                self.course.consult_clock()
+                self.plan.consult_clock()
             if position.awaits_review:
                 yield from self._review()
             elif not position.at_end:
                 yield from self._burst()
-            elif not self.course.in_last_stage:
+            elif not self.plan.in_last_stage:
                 for replica, recorder in self._active():  # The next stage builds on the best that this one reached.
                     if recorder.stopping.best_step not in (None, position.step):
                         restore(self.model, recorder.result().state, replica)
-                self.course.begin_stage(position.stage + 1)
+                self.plan.begin_stage(position.stage + 1)
                 self._warm_up()
             else:
                 for replica, recorder in self._active():
@@ -186,8 +187,8 @@ class Trainer:
 
     def _burst(self) -> Work[None]:
         """The steps up to the next point at which the loop has anything to decide."""
-        position, feed, step = self.position, self.course.feed, self.course.stage.step
-        count, into_stride = self.course.free_steps(), position.stage_step % feed.steps_per_epoch % feed.stride
+        position, feed, step = self.position, self.plan.loader, self.plan.stage.step
+        count, into_stride = self.plan.free_steps(), position.stage_step % feed.steps_per_epoch % feed.stride
         for schedule in self.model.schedulers:
             schedule(position.progress(position.step - into_stride))
         if feed.graphs and count == feed.stride and max(count, 2) <= self._asked - position.step:
@@ -208,12 +209,12 @@ class Trainer:
 
     def _review(self) -> Work[None]:
         """Log, validate and consider stopping, where this step calls for it."""
-        position, model, stage, train = self.position, self.model, self.course.stage, self.model.settings.train
-        done, per_epoch = position.stage_step, self.course.feed.steps_per_epoch
+        position, model, stage, train = self.position, self.model, self.plan.stage, self.model.settings.train
+        done, per_epoch = position.stage_step, self.plan.loader.steps_per_epoch
         validating = position.at_end or done % (per_epoch * train.validate_every) == 0
         steps = position.step - position.logged
-        on_stride = done % per_epoch % self.course.feed.stride == 0 or (
-            done < self.course.feed.stride and done.bit_count() == 1
+        on_stride = done % per_epoch % self.plan.loader.stride == 0 or (
+            done < self.plan.loader.stride and done.bit_count() == 1
         )
         # Points thin out as a run goes on, so the log grows with the logarithm of its length.
         if not validating and not (on_stride and steps >= done // 25):
@@ -237,7 +238,7 @@ class Trainer:
         improved = []
         for replica, recorder in self._active():
             parts_logged = {"train": trained[replica], "validation": validated[replica]}
-            recorder.log.append(self.course.stamp() | {part: values for part, values in parts_logged.items() if values})
+            recorder.log.append(self.plan.stamp() | {part: values for part, values in parts_logged.items() if values})
             if signs[replica]:
                 self._diverge(recorder, signs[replica], sound_at)
                 continue
@@ -250,7 +251,7 @@ class Trainer:
         for replica, recorder in improved:
             recorder.note_best(capture(model, replica), position)
         for replica, recorder in self._active():
-            if recorder.stopping.reason and not position.converged and self.course.in_last_stage:
+            if recorder.stopping.reason and not position.converged and self.plan.in_last_stage:
                 self._retire(replica, recorder)
 
     def _conclude(self) -> Work[None]:
@@ -292,8 +293,8 @@ class Trainer:
     def _refit_settings(self, recorder: Recorder) -> Settings:
         """As they stood at the step that results come from, and for as many epochs as that took."""
         result, train = Position(**recorder.result().facts["position"]), self.model.settings.train
-        epochs = max(1, math.ceil(result.stage_step / self.course.feed.steps_per_epoch))
-        if train.epochs and (recorder.stopping.best_step is None or len(self.course.stages) > 1):
+        epochs = max(1, math.ceil(result.stage_step / self.plan.loader.steps_per_epoch))
+        if train.epochs and (recorder.stopping.best_step is None or len(self.plan.stages) > 1):
             epochs = train.epochs  # One length serves every stage, and a run that converged will do so again.
         return refit.settings_for(
             recorder.settings.after(result.events), self.model.choices(), epochs, train.max_seconds
@@ -301,10 +302,10 @@ class Trainer:
 
     def _warm_up(self) -> None:
         """Take a step and undo it, so that what only a first step does, such as loading GPU code, is not timed."""
-        if self.model.parameters and self.course.stage.capturable and not self.position.at_end:
+        if self.model.parameters and self.plan.stage.capturable and not self.position.at_end:
             self._tick()
             with undone(self.model.state.values()):
-                for _ in self.course.stage.step(self.course.feed.batch(self.position.stage_step)):
+                for _ in self.plan.stage.step(self.plan.loader.batch(self.position.stage_step)):
                     pass
             self._ticked = self._ticked and clock.now()
 
@@ -339,7 +340,7 @@ class Trainer:
         recorder.save(None, self.position)
         settings = self.model.all_settings[self.recorders.index(recorder)]
         message = divergence.message(
-            settings, self.course.stage.rate, sign, sound_at, self.position.step, recorder.saved_step
+            settings, self.plan.stage.rate, sign, sound_at, self.position.step, recorder.saved_step
         )
         self._note(recorder, "diverged", message)
         recorder.report()
@@ -347,8 +348,8 @@ class Trainer:
 
     def _note(self, recorder: Recorder, status: RunStatus, message: str = "") -> None:
         """Bring the summary of an active run up to date, in memory."""
-        position, stage, best = self.position, self.course.stage, recorder.stopping.best_step
-        epochs = round(position.epochs_before + self.course.epoch, 4)
+        position, stage, best = self.position, self.plan.stage, recorder.stopping.best_step
+        epochs = round(position.epochs_before + self.plan.epoch, 4)
         recorder.summary = replace(
             recorder.summary,
             status=status,

@@ -10,7 +10,7 @@ import pytest
 
 from reverie.engine import load, resume
 from reverie.engine.runs import checkpoints
-from reverie.engine.search.board import read_board
+from reverie.engine.search.leaderboard import read_leaderboard
 from tests.stored.make import ENSEMBLE, HERE, answers
 
 RECORDED = {path.parent.name: json.loads(path.read_text()) for path in sorted(HERE.glob("format-*/answers.json"))}
@@ -69,7 +69,7 @@ def test_it_resumes_from_its_last_checkpoint_and_from_its_first(copy, name):
 
 @pytest.mark.parametrize("version", RECORDED)
 def test_the_sweep_ranks_its_trials_and_its_ensemble_measures_as_it_did(copy):
-    board = read_board(copy / "sweep")
+    board = read_leaderboard(copy / "sweep")
     assert [entry.summary.status for entry in board.trials] == ["finished"] * 2
     assert load(board.best).summary.preset == "mlp"
     ensemble = load(copy / ENSEMBLE)

@@ -4,7 +4,7 @@ import time
 import pytest
 
 from reverie.engine.settings import resolve
-from reverie.engine.training.job import Job
+from reverie.engine.training.request import RunRequest
 from reverie.tui.app import Reverie
 
 TINY = {"data.source": "digits8", "model.hidden": [12], "train.epochs": 3, "train.patience": 0, "run.threads": 1}
@@ -42,7 +42,7 @@ class User:
 
 @pytest.fixture
 def tiny():
-    return lambda changes=None, out=None: Job(resolve("mlp", TINY | (changes or {})), out)
+    return lambda changes=None, out=None: RunRequest(resolve("mlp", TINY | (changes or {})), out)
 
 
 @pytest.fixture
@@ -51,12 +51,12 @@ def use(monkeypatch):
     monkeypatch.setenv("TERM", "xterm-256color")
     monkeypatch.delenv("NO_COLOR", raising=False)
 
-    def run(script, job=None, *, size=(120, 40), paused=False):
+    def run(script, request=None, *, size=(120, 40), paused=False):
         async def drive():
             async with app.run_test(size=size) as pilot:
                 await script(User(pilot))
 
-        app = Reverie(job, paused=paused)
+        app = Reverie(request, paused=paused)
         asyncio.run(drive())  # It waits for the worker's thread.
 
     return run

@@ -8,7 +8,7 @@ import typer
 
 from reverie.engine.errors import InputError
 from reverie.engine.settings import by_key
-from reverie.engine.training.job import Job
+from reverie.engine.training.request import RunRequest
 from reverie.tui.commands import options as o
 
 Ascii = Annotated[bool, typer.Option("--ascii", help="Draw in pure ASCII")]
@@ -53,26 +53,26 @@ def open_app(
     folder = Path(preset).expanduser()
     if (folder / "config.toml").is_file() or (folder / "sweep.json").is_file():
         from reverie.engine.runs.folder import RunFolder
-        from reverie.engine.search.board import is_sweep
+        from reverie.engine.search.leaderboard import is_sweep
 
         if assignments or out or by_key(**context.params):
             raise InputError(f"{preset} opens as it is. `reverie resume` continues a run with changes.")
         if not is_sweep(folder):
             RunFolder.open(preset).settings(trusted=trust)
-        job = Job(run=folder, read_only=True, at=at, trusted=trust)
+        request = RunRequest(run=folder, read_only=True, at=at, trusted=trust)
     else:
-        job = Job(o.settings_from(**context.params), out)
+        request = RunRequest(o.settings_from(**context.params), out)
         if data == "-":
             raise InputError("The app reads keys from standard input. Give --data a file, or use `reverie run`.")
     before = context.find_root().params  # They may also stand before the word "open".
-    _launch(job, paused, ascii or before["ascii"], fps or before["fps"])
+    _launch(request, paused, ascii or before["ascii"], fps or before["fps"])
 
 
-def _launch(job: Job | None, paused: bool, ascii: bool, fps: int | None) -> None:
+def _launch(request: RunRequest | None, paused: bool, ascii: bool, fps: int | None) -> None:
     if not (sys.stdin.isatty() and sys.stderr.isatty()):
         raise InputError(
             "The app needs a terminal. Without one, use `reverie run PRESET`; `reverie presets` lists them."
         )
     from reverie.tui.app import launch
 
-    raise typer.Exit(launch(job, paused=paused, ascii=ascii, fps=fps))
+    raise typer.Exit(launch(request, paused=paused, ascii=ascii, fps=fps))

@@ -20,7 +20,7 @@ def in_background(
     work: Callable[[], T], control: Control, show: Callable[[], None], on_hang_up: Callable[[], None] = lambda: None
 ) -> tuple[T, int]:
     """What `work` returns, and the signal that came meanwhile, or 0. An interrupt or a termination stops it."""
-    from reverie.engine.training.detach import signals_caught
+    from reverie.engine.training.background import signals_caught
 
     def react(number: int) -> None:
         if number == HANG_UP:

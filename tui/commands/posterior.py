@@ -20,6 +20,6 @@ def posterior(
     """Give the probability that each row came from each of several models."""
     check_out(out, data)
     runs = [o.open_run(path, None, trust, device, out) for path in paths]
-    from reverie.engine.results import posterior as results
+    from reverie.engine.search import posterior as results
 
     deliver(results.posterior(runs, data, prior or ()), out)

@@ -18,7 +18,7 @@ from reverie.tui.commands.background import in_background
 from reverie.tui.commands.output import beside_baseline, complain, number, print_json, print_table, printable, say
 
 if TYPE_CHECKING:
-    from reverie.engine.search.board import Board
+    from reverie.engine.search.leaderboard import Leaderboard
 
 _BEGUN = "Sweeping"
 _SHOWN = 20
@@ -64,7 +64,7 @@ def sweep(
         return
     control, progress = Control(), _Progress(count)
 
-    def work() -> Board | None:
+    def work() -> Leaderboard | None:
         from reverie.engine.search.sweep import Sweep, run_sweep
 
         try:
@@ -87,7 +87,7 @@ def sweep(
 
 def _detach(out: Path, as_json: bool) -> None:
     """Give the same command to a process that outlives this one, and wait until its trials have begun."""
-    from reverie.engine.search.board import read_board
+    from reverie.engine.search.leaderboard import read_leaderboard
 
     arguments = [argument for argument in sys.argv[1:] if argument not in ("--detach", "--json")]
     command = [sys.executable, "-P", "-m", "reverie.tui", *arguments, "--out", str(out)]
@@ -101,7 +101,7 @@ def _detach(out: Path, as_json: bool) -> None:
     if child.returncode:
         raise typer.Exit(child.returncode)
     if as_json:
-        print_json(read_board(out).as_dict())
+        print_json(read_leaderboard(out).as_dict())
     else:
         print(printable(f"In the background: {out}\n`reverie open` follows it, and `reverie stop` ends it."))
 
@@ -120,17 +120,17 @@ class _Progress:
 
     def show(self) -> None:
         if self._folder and (began := time.monotonic()) >= self._next:
-            from reverie.engine.search.board import read_board
+            from reverie.engine.search.leaderboard import read_leaderboard
 
-            states = Counter(entry.status for entry in read_board(self._folder).trials)
+            states = Counter(entry.status for entry in read_leaderboard(self._folder).trials)
             line = ", ".join(f"{count:,} {status}" for status, count in sorted(states.items()))
             if line != self._last:
                 say(line)
             self._last, self._next = line, began + max(_LINE_SECONDS, 100 * (time.monotonic() - began))
 
 
-def _print_board(board: Board) -> None:
-    from reverie.engine.search.board import BAGGED
+def _print_board(board: Leaderboard) -> None:
+    from reverie.engine.search.leaderboard import BAGGED
 
     keys, repeated = list(board.candidates[0].choice), len(board.candidates[0].entries) > 1
     rows = []

@@ -10,7 +10,7 @@ from reverie.engine.errors import TrainingError
 from reverie.engine.runs.summary import Summary
 from reverie.engine.settings import parse_overrides
 from reverie.engine.training.control import Control, Snapshot
-from reverie.engine.training.job import Job
+from reverie.engine.training.request import RunRequest
 from reverie.tui.commands import options as o
 from reverie.tui.commands.background import in_background
 from reverie.tui.commands.output import beside_baseline, complain, print_json, print_metrics, printable, say
@@ -36,7 +36,7 @@ def run(
     trust: o.Trust = False,
 ) -> None:
     """Train a preset without the app."""
-    _train(Job(o.settings_from(**context.params), out), detach, as_json)
+    _train(RunRequest(o.settings_from(**context.params), out), detach, as_json)
 
 
 def resume(
@@ -54,7 +54,7 @@ def resume(
 ) -> None:
     """Continue a run from its latest checkpoint. With --at or --out, continue a copy of it."""
     edits, branch = parse_overrides(assignments or ()), at is not None or out is not None
-    job = Job(
+    request = RunRequest(
         run=path,
         out=out,
         epochs=epochs,
@@ -66,13 +66,13 @@ def resume(
         at=at,
         branch=branch,
     )
-    _train(job, detach, as_json)
+    _train(request, detach, as_json)
 
 
 def stop(path: o.RunPath) -> None:
     """End a live run or sweep at a checkpoint."""
     from reverie.engine.runs.folder import RunFolder
-    from reverie.engine.search.board import is_sweep
+    from reverie.engine.search.leaderboard import is_sweep
 
     if is_sweep(path):
         RunFolder(path).stop()
@@ -86,27 +86,27 @@ def stop(path: o.RunPath) -> None:
     say(f"{path} {'is now' if was_live else 'was not running. It is'} {summary.status}, at step {summary.steps:,}.")
 
 
-def _train(job: Job, detach: bool, as_json: bool) -> None:
+def _train(request: RunRequest, detach: bool, as_json: bool) -> None:
     from reverie.engine.runs.folder import RunFolder
-    from reverie.engine.training.detach import carry_on, has_set_end
+    from reverie.engine.training.background import has_set_end, resume_in_background
 
     # To detach or after a hang-up, a run that is still loading must get as far as a checkpoint. Pausing does that.
     control, progress = Control(paused=detach), Progress()
     control.on_snapshot = lambda snapshot: control.stop() if snapshot.status == "paused" else None
 
     def work() -> Snapshot:
-        from reverie.engine.training.session import conduct
+        from reverie.engine.training.session import run_session
 
-        return conduct(job, control)
+        return run_session(request, control)
 
     with closing(progress):
         last, caught = in_background(work, control, lambda: progress.show(control.snapshot), on_hang_up=control.pause)
     summary = last.summary
     if last.path and last.status == "stopped" and (has_set_end(last) if caught == HANG_UP else detach and not caught):
-        carry_on(last.path, wait=detach)
+        resume_in_background(last.path, wait=detach)
         summary = RunFolder(last.path).summary()
     if summary is None and as_json and isinstance(last.error, TrainingError):
-        summary = Summary(str(job.run or job.out or ""), "failed", message=last.message)
+        summary = Summary(str(request.run or request.out or ""), "failed", message=last.message)
     if summary and as_json:
         print_json(summary.as_dict())
     elif summary:

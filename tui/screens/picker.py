@@ -10,7 +10,7 @@ from textual.containers import Horizontal, Vertical
 
 from reverie.engine.errors import InputError
 from reverie.engine.settings import PresetInfo, Settings, catalogue, resolve
-from reverie.engine.training.job import Job
+from reverie.engine.training.request import RunRequest
 from reverie.tui.panes.lines import Keys, Title
 from reverie.tui.panes.menu import Item, Menu, Page, Paragraph
 from reverie.tui.screens.base import Base, about
@@ -94,7 +94,7 @@ class Picker(Base):
 
     def action_train(self) -> None:
         if settings := self._settings():
-            self.reverie.start(Job(settings))
+            self.reverie.start(RunRequest(settings))
 
     def action_move(self, rows: int) -> None:
         self.presets.action_move(rows)

@@ -13,8 +13,8 @@ from reverie.engine.interactive.comparison import comparison, curves_of
 from reverie.engine.pictures.scales import number
 from reverie.engine.runs.folder import summaries
 from reverie.engine.runs.summary import Summary
-from reverie.engine.search.board import is_sweep
-from reverie.engine.training.job import Job
+from reverie.engine.search.leaderboard import is_sweep
+from reverie.engine.training.request import RunRequest
 from reverie.engine.views import Curve, Line
 from reverie.tui.panes.lines import Caption, Keys, Title
 from reverie.tui.panes.menu import Item, Menu, Paragraph
@@ -91,7 +91,7 @@ class Runs(Base):
             if session and session.control.snapshot.path == path and isinstance(self.app.screen_stack[-2], Training):
                 self.dismiss()  # Opening it anew would stop it.
             else:
-                self.reverie.start(Job(run=path, read_only=True))
+                self.reverie.start(RunRequest(run=path, read_only=True))
 
     def action_resume(self) -> None:
         if (path := self.menu.value) not in self.runs:
@@ -99,7 +99,7 @@ class Runs(Base):
         if self.runs[path].status == "finished":
             self.app.push_screen(ask_to_extend(self, path, self.runs[path].epochs))
         else:
-            self.reverie.start(Job(run=path, take_over=True))
+            self.reverie.start(RunRequest(run=path, take_over=True))
 
     def action_mark(self) -> None:
         if (path := self.menu.value) in self.marked:

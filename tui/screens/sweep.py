@@ -18,8 +18,8 @@ from reverie.engine.interactive.reproduce import format_value
 from reverie.engine.pictures.scales import number
 from reverie.engine.runs.folder import RunFolder
 from reverie.engine.runs.log import MetricLog
-from reverie.engine.search.board import Board, Candidate, Entry, read_board
-from reverie.engine.training.job import Job
+from reverie.engine.search.leaderboard import Candidate, Entry, Leaderboard, read_leaderboard
+from reverie.engine.training.request import RunRequest
 from reverie.engine.views import Curve, Line, View
 from reverie.tui.drawing.matrices import Ranked
 from reverie.tui.panes.lines import Keys, Title
@@ -46,7 +46,7 @@ class Sweep(Base):
     def __init__(self, path: Path, trusted: bool = False) -> None:
         super().__init__()
         self.path, self.trusted = path, trusted
-        self.board: Board | None = None
+        self.board: Leaderboard | None = None
         self.column, self.reversed = 0, False
         self.banner, self.menu = Title(), Menu("")
         self.curves, self.heat = Pane("Curves"), Pane("Heat map")
@@ -66,14 +66,14 @@ class Sweep(Base):
         began, live = time.monotonic(), RunFolder(self.path).is_live()
         if self.is_active or not live or not self.board:
             try:
-                self._show(read_board(self.path), live)
+                self._show(read_leaderboard(self.path), live)
             except ReverieError as error:
                 self.banner.text = str(error)
             self.banner.repaint()
         if live:  # A large sweep is read less often, so that watching takes little from it.
             self.set_timer(max(1.0, 30 * (time.monotonic() - began)), self._poll)
 
-    def _show(self, board: Board, live: bool) -> None:
+    def _show(self, board: Leaderboard, live: bool) -> None:
         self.board, sign = board, -1 if board.maximize else 1
         scored = [(candidate, self._score(candidate, board.metric)) for candidate in board.candidates]
         self._ranked = sorted(scored, key=lambda pair: math.inf if math.isnan(pair[1]) else sign * pair[1])
@@ -145,7 +145,7 @@ class Sweep(Base):
     def action_open(self) -> None:
         def show(path: Path | None) -> None:
             if path:
-                self.reverie.start(Job(run=path, read_only=True, trusted=self.trusted), over=self)
+                self.reverie.start(RunRequest(run=path, read_only=True, trusted=self.trusted), over=self)
 
         candidate = self._current()
         begun = [entry for entry in candidate.entries if entry.summary] if candidate else []

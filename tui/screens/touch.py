@@ -13,7 +13,7 @@ from textual.message import Message
 from reverie.engine.interactive.scenes import Gesture, Pick, Scene
 from reverie.engine.settings.data import OF_ONE_SOURCE
 from reverie.engine.training.control import Control, Subject
-from reverie.engine.training.job import Job
+from reverie.engine.training.request import RunRequest
 from reverie.engine.views import Tiles, View
 from reverie.tui.panes.board import Board
 from reverie.tui.panes.lines import Caption, Keys, Title
@@ -101,7 +101,7 @@ class Touch(Base):
         if scene.data is not None and (settings := self.control.snapshot.settings):
             fields = settings.fields()
             fresh = replace(settings, events=()).replace({key: fields[key].default for key in OF_ONE_SOURCE})
-            self.reverie.start(Job(fresh, source=scene.data))
+            self.reverie.start(RunRequest(fresh, source=scene.data))
             return
         self.board.view, self.board.display = scene.board, scene.board is not None
         self.board.styles.width = "3fr" if isinstance(scene.board, Tiles) else "5fr"

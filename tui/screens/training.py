@@ -13,7 +13,7 @@ from reverie.engine.errors import InputError, ReverieError
 from reverie.engine.interactive.reproduce import command_for, format_value, save_preset
 from reverie.engine.settings import Field, Settings, parse_value, resolve
 from reverie.engine.training.control import ENDED
-from reverie.engine.training.job import Job
+from reverie.engine.training.request import RunRequest
 from reverie.engine.views import Curve, Line, ViewInfo
 from reverie.tui.commands.output import beside_baseline
 from reverie.tui.panes.menu import Item, Paragraph
@@ -65,7 +65,7 @@ class Training(Watching):
         status = self.snapshot.status
         if status == "failed" and not self.snapshot.path:
             return [("p", "presets"), ("o", "runs"), ("?", "help"), ("q", "quit")]
-        if status in ENDED or self.job.read_only:
+        if status in ENDED or self.request.read_only:
             word = {"finished": "extend", "running": "take over"}.get(status, "resume")
             hints = [("a", word), ("r", "restart"), ("p", "presets"), ("t", "touch"), ("b", "branch")]
         else:
@@ -75,9 +75,14 @@ class Training(Watching):
 
     def draw(self, *, thrifty: bool = False) -> None:
         now = self.snapshot
-        if now.status == "stopped" and now.path and not self.job.read_only and self.control.on_snapshot == self._summon:
+        if (
+            now.status == "stopped"
+            and now.path
+            and not self.request.read_only
+            and self.control.on_snapshot == self._summon
+        ):
             # Another process stopped the run or took it over, and the loop has gone. The folder still shows it.
-            self.reverie.start(Job(run=now.path, read_only=True, trusted=self.job.trusted))
+            self.reverie.start(RunRequest(run=now.path, read_only=True, trusted=self.request.trusted))
         else:
             super().draw(thrifty=thrifty)
 
@@ -93,13 +98,13 @@ class Training(Watching):
         self.curve.ghosts, self.curve.canvas = ghosts, None
 
     def _steerable(self) -> bool:
-        if self.job.read_only:
+        if self.request.read_only:
             self.tell("This run is only being shown. Press a to train it here.")
         elif self.snapshot.status in ENDED and not self.snapshot.path:
             self.tell("The run could not begin. Press p to change its settings or its data.")
         elif self.snapshot.status in ENDED:
             self.tell("The run has ended. Press a to train on, b to rewind and branch, or r to restart.")
-        return not self.job.read_only and self.snapshot.status not in ENDED
+        return not self.request.read_only and self.snapshot.status not in ENDED
 
     def _recorded(self) -> Settings:
         """The settings that the run began with, and its events."""
@@ -107,7 +112,7 @@ class Training(Watching):
 
         if not self.snapshot.path:
             raise InputError("The run has not begun.")
-        return RunFolder(self.snapshot.path).settings(trusted=self.job.trusted)
+        return RunFolder(self.snapshot.path).settings(trusted=self.request.trusted)
 
     # Time.
 
@@ -132,11 +137,11 @@ class Training(Watching):
     def action_restart(self) -> None:
         """With the settings that it began with: what was steered since is left behind."""
         try:
-            settings = self.job.settings or dataclasses.replace(self._recorded(), events=())
+            settings = self.request.settings or dataclasses.replace(self._recorded(), events=())
         except ReverieError as error:
             self.tell(str(error), "bad")
         else:
-            self.reverie.start(Job(settings, source=self.job.source), paused=self.control.paused)
+            self.reverie.start(RunRequest(settings, source=self.request.source), paused=self.control.paused)
 
     def action_branch(self) -> None:
         from reverie.engine.runs import checkpoints
@@ -147,9 +152,9 @@ class Training(Watching):
 
         def branch(step: int | None) -> None:
             if step is not None:
-                job = Job(run=path, at=step, branch=True, trusted=self.job.trusted)
+                request = RunRequest(run=path, at=step, branch=True, trusted=self.request.trusted)
                 self.reverie.start(
-                    job, paused=True, ghosts=[("before", path)], news="Change a setting with e, then press space."
+                    request, paused=True, ghosts=[("before", path)], news="Change a setting with e, then press space."
                 )
 
         steps, last = checkpoints.steps(RunFolder(path))[::-1], max(self.snapshot.step, 1)
@@ -159,17 +164,17 @@ class Training(Watching):
     def action_adopt(self) -> None:
         now = self.snapshot
         if now.path and now.status == "finished":
-            self.app.push_screen(ask_to_extend(self, now.path, now.epoch, self.job.trusted))
-        elif now.path and (self.job.read_only or now.status in ENDED):
+            self.app.push_screen(ask_to_extend(self, now.path, now.epoch, self.request.trusted))
+        elif now.path and (self.request.read_only or now.status in ENDED):
             self.reverie.start(
-                Job(run=now.path, take_over=True, trusted=self.job.trusted), paused=now.status == "diverged"
+                RunRequest(run=now.path, take_over=True, trusted=self.request.trusted), paused=now.status == "diverged"
             )
 
     def action_detach(self) -> None:
-        from reverie.engine.training.detach import has_set_end
+        from reverie.engine.training.background import has_set_end
 
         now = self.snapshot
-        if now.settings and not has_set_end(now) and now.status not in ENDED and not self.job.read_only:
+        if now.settings and not has_set_end(now) and now.status not in ENDED and not self.request.read_only:
             self.tell("This run has no set end, so it is not left running unwatched. Press q to save and quit.")
         else:
             self.reverie.leave(detach=True)
@@ -177,14 +182,14 @@ class Training(Watching):
     # Settings.
 
     def action_presets(self) -> None:
-        settings = self.snapshot.settings or self.job.settings
+        settings = self.snapshot.settings or self.request.settings
         self.reverie.pick(settings.preset.name if settings else "")
 
     def on_side_picked(self, event: Side.Picked) -> None:
         if event.key:
             self._ask(event.key)
         elif self.side.settings and event.preset != self.side.settings.preset.name:
-            self.reverie.start(Job(resolve(event.preset)))
+            self.reverie.start(RunRequest(resolve(event.preset)))
 
     def action_edit(self) -> None:
         if settings := self._live_settings():
@@ -245,8 +250,10 @@ class Training(Watching):
             assert self.snapshot.path
             try:
                 settings = self._recorded()
-                if self.job.settings and self.job.source is None:  # With "auto" unsettled, the command is shorter.
-                    settings = dataclasses.replace(self.job.settings, events=settings.events)
+                if (
+                    self.request.settings and self.request.source is None
+                ):  # With "auto" unsettled, the command is shorter.
+                    settings = dataclasses.replace(self.request.settings, events=settings.events)
                 command = command_for(settings, self.snapshot.path)
             except ReverieError as error:
                 self.tell(str(error), "bad")
@@ -295,7 +302,7 @@ class Training(Watching):
 
     def action_about(self) -> None:
         now = self.snapshot
-        if settings := now.settings or self.job.settings:
+        if settings := now.settings or self.request.settings:
             labelled = {
                 "In sight": [f"{info.name}: {info.caption}" for info in self._in_sight() if info.caption],
                 "Run": [str(now.path)] if now.path else [],
@@ -326,7 +333,7 @@ def ask_to_extend(screen: Base, run: Path, done: float, trusted: bool = False) -
         total = parse_value(text)
         if not isinstance(total, int) or total <= epochs:
             raise InputError(f"Give a whole number above {epochs}.")
-        screen.reverie.start(Job(run=run, epochs=total, trusted=trusted))
+        screen.reverie.start(RunRequest(run=run, epochs=total, trusted=trusted))
 
     return Prompt("Extend the run", f"It finished at epoch {epochs}. How many epochs in all?", str(2 * epochs), accept)
 

@@ -56,7 +56,7 @@ class Watching(Base):
 
     def __init__(self, session: Session) -> None:
         super().__init__()
-        self.job, self.control = session.job, session.control
+        self.request, self.control = session.request, session.control
         self.status, self.side, self.caption = Status(), Side(), Caption()
         self.tabs, self.keys = Keys(), Keys()
         self.curve, self.weights = Pane("Curves", "curve"), Pane("Weights", "weights")
@@ -172,11 +172,11 @@ class Watching(Base):
         self.draw()
 
     def _describe(self, now: Snapshot) -> None:
-        status, side, settings = self.status, self.side, now.settings or self.job.settings
+        status, side, settings = self.status, self.side, now.settings or self.request.settings
         state: str = now.status
         if state in ("running", "paused", "evaluating"):
             unpaused = "running" if state == "paused" else state
-            state = "following" if self.job.read_only else "paused" if self.control.paused else unpaused
+            state = "following" if self.request.read_only else "paused" if self.control.paused else unpaused
         status.snapshot, status.settings, status.state, status.pace = now, settings, state, self.pace
         status.repaint()
         if settings:
@@ -197,7 +197,7 @@ class Watching(Base):
         return [("enter", "zoom"), ("?", "help"), ("q", "quit")]
 
     def _words(self, now: Snapshot) -> tuple[str, Tone]:
-        settings = now.settings or self.job.settings
+        settings = now.settings or self.request.settings
         if self._news and monotonic() < self._news[2]:
             return self._news[:2]
         if now.message and now.status != "loading":
@@ -240,7 +240,7 @@ class Watching(Base):
 
     def _offered(self) -> list[Surface]:
         panes: list[Surface] = [pane for pane in self.panes if pane.tabs] or [self.states]
-        return [*panes, self.side] if self.snapshot.settings or self.job.settings else panes
+        return [*panes, self.side] if self.snapshot.settings or self.request.settings else panes
 
     def _arrange(self) -> None:
         offered, tabbed = self._offered(), self._tabbed

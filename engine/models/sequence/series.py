@@ -17,11 +17,11 @@ from reverie.engine.backend.feedback import Bounded
 from reverie.engine.caveats import Verdict
 from reverie.engine.data.dataset import Split
 from reverie.engine.data.layouts.series import SeriesEncoding, Stretch
+from reverie.engine.data.outcome import TRAINING_MEAN, Outcome
 from reverie.engine.errors import InputError
 from reverie.engine.models.base import Figures, Showing, Work, finish
 from reverie.engine.models.batch import Batch, to_array, to_tensor
 from reverie.engine.models.sequence.tasks import Episodes, Stream, evenly, means, steps_until
-from reverie.engine.results.outcome import TRAINING_MEAN, Outcome
 from reverie.engine.views import Curve, Line, View
 
 if TYPE_CHECKING:

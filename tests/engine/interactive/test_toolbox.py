@@ -7,7 +7,7 @@ from reverie.engine.interactive.toolbox import Toolbox
 from reverie.engine.runs.state import capture
 from reverie.engine.settings import resolve
 from reverie.engine.training import setup
-from reverie.engine.training.job import Job
+from reverie.engine.training.request import RunRequest
 
 
 def trained(preset, data=None, **settings):
@@ -19,7 +19,7 @@ def trained(preset, data=None, **settings):
 @pytest.fixture
 def rbm():
     trainer = setup.new_run(
-        Job(
+        RunRequest(
             resolve(
                 "rbm",
                 {

@@ -3,8 +3,8 @@ import pytest
 
 from reverie.engine import train
 from reverie.engine.data.generators.films import made_up_ratings
+from reverie.engine.data.outcome import Outcome, averaged
 from reverie.engine.errors import InputError
-from reverie.engine.results.outcome import Outcome, averaged
 from reverie.engine.results.recommend import recommend
 from reverie.engine.results.report import report
 

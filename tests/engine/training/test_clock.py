@@ -6,7 +6,7 @@ from numba.core import event
 
 from reverie.engine import train
 from reverie.engine.training import clock
-from reverie.engine.training.batches import Feed
+from reverie.engine.training.batches import BatchLoader
 
 
 class SlowCompiler(event.Listener):
@@ -23,7 +23,7 @@ class SlowCompiler(event.Listener):
 
 @pytest.mark.parametrize("preset", ["boltzmann", "matrix-factorization"])
 def test_a_time_budget_leaves_out_compiling_in_mid_run(preset, monkeypatch):
-    time, batch = SlowCompiler(), Feed.batch
+    time, batch = SlowCompiler(), BatchLoader.batch
 
     def timed_batch(feed, step):
         time.seconds += 0.01
@@ -32,7 +32,7 @@ def test_a_time_budget_leaves_out_compiling_in_mid_run(preset, monkeypatch):
         return batch(feed, step)
 
     monkeypatch.setattr(clock, "time", SimpleNamespace(perf_counter=lambda: time.seconds))
-    monkeypatch.setattr(Feed, "batch", timed_batch)
+    monkeypatch.setattr(BatchLoader, "batch", timed_batch)
     with event.install_listener("numba:compile", time):
         summary = train(preset, max_seconds=0.2).summary
     assert time.seconds > 60

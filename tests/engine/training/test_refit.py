@@ -14,7 +14,7 @@ from reverie.engine.runs.folder import RunFolder, summaries
 from reverie.engine.settings import resolve
 from reverie.engine.training import setup
 from reverie.engine.training import trainer as loop
-from reverie.engine.training.job import Job
+from reverie.engine.training.request import RunRequest
 
 pytestmark = pytest.mark.filterwarnings("ignore::reverie.engine.caveats.ReverieWarning")
 
@@ -109,7 +109,7 @@ def test_a_time_budget_is_shared(sales):
 @pytest.mark.parametrize("killed", [False, True])
 def test_a_run_that_ends_in_mid_refit_says_so_and_resumes(sales, killed, monkeypatch):
     whole = train("delay-net", sales, settings=NET)
-    trainer = setup.new_run(Job(resolve("delay-net", NET | {"data.source": sales}), Path("cut")))
+    trainer = setup.new_run(RunRequest(resolve("delay-net", NET | {"data.source": sales}), Path("cut")))
     with monkeypatch.context() as patch:
         advance = loop.Trainer.advance
         patch.setattr(loop.Trainer, "advance", lambda self: advance(self, steps=1))
@@ -131,7 +131,7 @@ def test_a_run_that_ends_in_mid_refit_says_so_and_resumes(sales, killed, monkeyp
 
 def test_training_on_replaces_the_refit(sales, reverie):
     first = train("delay-net", sales, settings=NET, out="run")
-    trainer = setup.continued_run(Job(run=Path("run"), epochs=20))
+    trainer = setup.continued_run(RunRequest(run=Path("run"), epochs=20))
     trainer.take_step()
     trainer.stop()
     trainer.recorders[0].folder.unlock()
@@ -153,7 +153,7 @@ def test_a_damaged_refit_is_not_used_and_is_done_again(sales, damaged):
 
 
 def test_data_that_changed_before_the_refit_is_not_learned(sales):
-    trainer = setup.new_run(Job(resolve("autoregressive", {"data.source": sales}), Path("run")))
+    trainer = setup.new_run(RunRequest(resolve("autoregressive", {"data.source": sales}), Path("run")))
     pd.DataFrame(daily(SHIFTED + 1)).to_csv(sales, index=False)
     while not trainer.ended:
         trainer.advance()

@@ -15,8 +15,8 @@ from reverie.engine.runs.folder import RunFolder
 from reverie.engine.settings import resolve
 from reverie.engine.training import setup
 from reverie.engine.training.control import Control
-from reverie.engine.training.job import Job
-from reverie.engine.training.session import conduct, drive
+from reverie.engine.training.request import RunRequest
+from reverie.engine.training.session import drive, run_session
 
 SMALL = {
     "data.source": "digits8",
@@ -37,7 +37,7 @@ def small(out, **changes):
 
 
 def begun(out, **changes):
-    return setup.new_run(Job(resolve("mlp", SMALL | changes), Path(out)))
+    return setup.new_run(RunRequest(resolve("mlp", SMALL | changes), Path(out)))
 
 
 def stop_after(trainer, steps):
@@ -200,7 +200,10 @@ def test_a_branch_shares_the_past_and_leaves_the_run_alone():
     trainer.advance(math.inf, 40)
     trainer.save()
     drive(trainer, Control())
-    assert conduct(Job(run=Path("trunk"), out=Path("branch"), at=40, branch=True), Control()).status == "finished"
+    assert (
+        run_session(RunRequest(run=Path("trunk"), out=Path("branch"), at=40, branch=True), Control()).status
+        == "finished"
+    )
     assert_same("trunk", "branch")
 
 
@@ -214,7 +217,7 @@ def test_a_watcher_steps_by_phase_and_sees_only_what_it_watches():
 
     control.on_snapshot = watch
     control.watch(["weights"])
-    assert conduct(Job(resolve("mlp", SMALL)), control).status == "stopped"
+    assert run_session(RunRequest(resolve("mlp", SMALL)), control).status == "stopped"
     assert len({snapshot.phase for snapshot in seen if snapshot.step == 0} - {""}) >= 2
     assert list(seen[-1].views) == ["weights"] and seen[-1].saved_step == 2
 
@@ -259,7 +262,10 @@ def test_a_recorded_budget_is_live_again_once_a_setting_changes():
 
 def test_a_refused_branch_leaves_no_folder():
     small("trunk")
-    assert conduct(Job(run=Path("trunk"), out=Path("branch"), epochs=1, branch=True), Control()).status == "failed"
+    assert (
+        run_session(RunRequest(run=Path("trunk"), out=Path("branch"), epochs=1, branch=True), Control()).status
+        == "failed"
+    )
     assert not Path("branch").exists()
 
 
@@ -267,5 +273,5 @@ def test_a_refused_branch_leaves_no_folder():
 def test_the_kernels_repeat_on_two_threads(preset):
     settings = resolve(preset, {"run.threads": 2, "run.device": "cpu"})
     for name in ("one", "other"):
-        stop_after(setup.new_run(Job(settings, Path(name))), 12)
+        stop_after(setup.new_run(RunRequest(settings, Path(name))), 12)
     assert_same("one", "other")

@@ -14,8 +14,8 @@ from reverie.engine import resume
 from reverie.engine.runs import checkpoints
 from reverie.engine.runs.folder import RunFolder
 from reverie.engine.training.control import Control
-from reverie.engine.training.job import Job
-from reverie.engine.training.session import conduct
+from reverie.engine.training.request import RunRequest
+from reverie.engine.training.session import run_session
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="POSIX signals")
 COMMAND = [str(Path(sys.executable).with_name("reverie")), "run", "mlp", "--data", "digits8", "--out", "run", "--json"]
@@ -63,7 +63,7 @@ def test_a_killed_run_resumes_to_what_it_would_have_been(process, folder):
     control = Control(paused=True)
     control.submit(lambda trainer: trainer.advance(float("inf"), killed.step))
     control.submit(lambda trainer: control.stop())
-    conduct(Job(folder.settings(), Path("again")), control)
+    run_session(RunRequest(folder.settings(), Path("again")), control)
     for name, array in checkpoints.read(RunFolder("again")).state.items():
         np.testing.assert_array_equal(killed.state[name], array, err_msg=name)
     epochs = int(RunFolder("again").summary().epochs) + 2

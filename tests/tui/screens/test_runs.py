@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from reverie.engine.training.job import Job
+from reverie.engine.training.request import RunRequest
 
 SMALL = ["mlp", "--data", "digits8", "--epochs", 2, "--set", "model.hidden=[8]", "--threads", 1]
 
@@ -36,4 +36,4 @@ def test_a_sweep_is_ranked_sorted_and_opened(use, reverie):
         await user.press("escape")
         await user.until("4 of 4 trials done")
 
-    use(script, Job(run=Path("sweep"), read_only=True))
+    use(script, RunRequest(run=Path("sweep"), read_only=True))

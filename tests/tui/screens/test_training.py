@@ -8,7 +8,7 @@ from PIL import Image
 from reverie.engine import load
 from reverie.engine.runs.folder import RunFolder
 from reverie.engine.settings import resolve
-from reverie.engine.training.job import Job
+from reverie.engine.training.request import RunRequest
 from reverie.tui.panes.side import live_keys
 from reverie.tui.screens.training import nudged
 
@@ -99,7 +99,7 @@ def test_a_run_stopped_from_outside_is_still_shown_and_can_be_taken_back(use, ti
     async def script(user):
         await user.until(lambda: user.snapshot.status == "paused")
         Path("run/stop").touch()
-        await user.until(lambda: user.app.conductor.current.job.read_only and "■ stopped" in user.text)
+        await user.until(lambda: user.app.conductor.current.request.read_only and "■ stopped" in user.text)
         await user.press("space")
         await user.until("only being shown")
         await user.press("a")
@@ -115,7 +115,7 @@ def test_a_fault_is_shown_and_the_app_goes_on(use):
         await user.press("t", "b", "c", "s", "w", "a", "e", "x", "p")
         await user.until("Presets")
 
-    use(script, Job(resolve("mlp", {"data.source": "absent.csv"})), size=(80, 24))
+    use(script, RunRequest(resolve("mlp", {"data.source": "absent.csv"})), size=(80, 24))
 
 
 @pytest.mark.parametrize(
@@ -138,7 +138,7 @@ def test_two_rows_of_memories_fit_the_smallest_window_under_a_long_caption(use):
         await user.until("─ stored ─")
         await user.until(lambda: "invader" in user.text and "▀" in "".join(user.text.splitlines()[14:20]))
 
-    use(script, Job(resolve("hopfield", {"preset.watch": "word " * 25})), size=(80, 24), paused=True)
+    use(script, RunRequest(resolve("hopfield", {"preset.watch": "word " * 25})), size=(80, 24), paused=True)
 
 
 @pytest.mark.parametrize(("rule", "offered"), [("sgd", False), ("rmsprop", False), ("nesterov", True), ("adam", True)])
@@ -151,12 +151,12 @@ def test_the_header_gives_the_pace_of_the_stage(use):
         await user.until(lambda: user.snapshot.status == "running" and user.snapshot.stage_pace == 0.05)
         await user.until(" 0.5 steps/s")
 
-    use(script, Job(resolve("hopfield", {"preset.pace": 10})))
+    use(script, RunRequest(resolve("hopfield", {"preset.pace": 10})))
 
 
 def test_a_series_is_refitted_before_its_run_is_finished(use):
     async def script(user):
         await user.until("✓ finished")
 
-    use(script, Job(resolve("autoregressive"), Path("run")))
+    use(script, RunRequest(resolve("autoregressive"), Path("run")))
     assert load("run").refitted

@@ -6,13 +6,12 @@ from typing import Any
 from reverie.engine.errors import InputError
 from reverie.engine.models.base import Model
 from reverie.engine.run import Run
-from reverie.engine.runs import checkpoints
+from reverie.engine.runs import checkpoints, refit
 from reverie.engine.runs.log import MetricLog
-from reverie.engine.training import refit
+from reverie.engine.runs.viewer import Viewer
 from reverie.engine.training.control import Control, Snapshot
-from reverie.engine.training.job import Job
+from reverie.engine.training.request import RunRequest
 from reverie.engine.training.setup import Progress
-from reverie.engine.training.viewer import Viewer
 
 _POLL_SECONDS = 1.0
 
@@ -40,15 +39,15 @@ class _Shown:
         pass
 
 
-def follow(job: Job, control: Control, progress: Progress) -> None:
-    assert job.run is not None
-    run = Run(job.run, at=job.at, trust=job.trusted)
+def follow(request: RunRequest, control: Control, progress: Progress) -> None:
+    assert request.run is not None
+    run = Run(request.run, at=request.at, trust=request.trusted)
     log = MetricLog(run.folder.log)
     shown, saved = _Shown(run, log, progress), checkpoints.steps(run.folder)
     while not control.stopping:
         summary = run.summary
         log.read()
-        if job.at is None and saved != (saved := checkpoints.steps(run.folder)):
+        if request.at is None and saved != (saved := checkpoints.steps(run.folder)):
             shown = _Shown(shown.run.reopened(), log, progress)
         live, settings = summary.status == "running", shown.model.settings
         epoch = log.epoch if live else summary.epochs
@@ -59,7 +58,7 @@ def follow(job: Job, control: Control, progress: Progress) -> None:
             settings=settings,
             path=run.path,
             notes=shown.notes,
-            step=max(log.step, summary.steps) if job.at is None else shown.run.step,
+            step=max(log.step, summary.steps) if request.at is None else shown.run.step,
             epoch=epoch,
             epochs=epochs,
             progress=1.0 if summary.status == "finished" else min(1.0, epoch / epochs) if epochs else None,

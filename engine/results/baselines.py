@@ -11,6 +11,7 @@ from torch import Tensor
 from reverie.engine.arrays import Array
 from reverie.engine.caveats import Verdict
 from reverie.engine.data.dataset import Split
+from reverie.engine.data.outcome import TRAINING_MEAN, Outcome
 from reverie.engine.intervals import loss_interval, paired_test, share_interval
 from reverie.engine.models.abilities import (
     HasBaseline,
@@ -25,7 +26,6 @@ from reverie.engine.models.batch import Batch, to_array
 from reverie.engine.models.density.columns import log_jacobians
 from reverie.engine.models.trivial import Independent, mean_of
 from reverie.engine.results.answers import minds_gaps, outcome
-from reverie.engine.results.outcome import TRAINING_MEAN, Outcome
 from reverie.engine.results.report import brief_report, rmse_interval
 from reverie.engine.runs.summary import main_metric
 

@@ -11,7 +11,7 @@ from threading import current_thread, main_thread
 
 from reverie.engine.errors import TrainingError
 from reverie.engine.training.control import Control, Snapshot
-from reverie.engine.training.job import Job
+from reverie.engine.training.request import RunRequest
 
 
 def has_set_end(snapshot: Snapshot) -> bool:
@@ -19,7 +19,7 @@ def has_set_end(snapshot: Snapshot) -> bool:
     return bool(snapshot.settings and (snapshot.epochs or snapshot.settings.train.max_seconds))
 
 
-def carry_on(run: Path, *, wait: bool = True) -> None:
+def resume_in_background(run: Path, *, wait: bool = True) -> None:
     """Resume a stopped run in a process that outlives this one and its terminal. `wait` until it has begun."""
     from reverie.engine.runs.folder import RunFolder  # Not before the app's first frame.
 
@@ -64,9 +64,9 @@ def signals_caught(react: Callable[[int], None]) -> Iterator[list[int]]:
 def _resume(run: Path) -> str | None:
     control = Control()
     with signals_caught(lambda _: control.stop()):
-        from reverie.engine.training.session import conduct
+        from reverie.engine.training.session import run_session
 
-        return conduct(Job(run=run), control).message or None
+        return run_session(RunRequest(run=run), control).message or None
 
 
 if __name__ == "__main__":

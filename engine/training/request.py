@@ -9,7 +9,7 @@ from reverie.engine.settings import Settings
 
 
 @dataclass(frozen=True)
-class Job:
+class RunRequest:
     """Give `settings` for a new run, or `run` for an existing one."""
 
     settings: Settings | None = None

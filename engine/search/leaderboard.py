@@ -55,7 +55,7 @@ class Candidate:
 
 
 @dataclass(frozen=True)
-class Board:
+class Leaderboard:
     path: Path
     preset: str
     trials: Sequence[Entry]
@@ -131,7 +131,7 @@ def enrol(folder: Path, trials: Sequence[Trial], rank: str) -> dict[str, Any]:
     return record | {"preset": trials[0].settings.preset.name, "rank": rank, "trials": listed}
 
 
-def read_board(path: Path) -> Board:
+def read_leaderboard(path: Path) -> Leaderboard:
     folder = path.expanduser().resolve()
     record = read_record(folder)
     entries = []
@@ -149,7 +149,7 @@ def read_board(path: Path) -> Board:
         return math.inf if math.isnan(first) else first, math.inf if math.isnan(second) else second
 
     candidates = sorted((Candidate(group, *_mean(group, metric)) for group in repeats.values()), key=order)
-    return Board(folder, record["preset"], entries, candidates, metric, maximize, record["train_seconds"])
+    return Leaderboard(folder, record["preset"], entries, candidates, metric, maximize, record["train_seconds"])
 
 
 def direction(rank: str) -> bool:

@@ -6,7 +6,7 @@ import pytest
 
 from reverie.engine import train
 from reverie.engine.errors import InputError
-from reverie.engine.results.posterior import posterior
+from reverie.engine.search.posterior import posterior
 
 ROWS = np.array([[1, 1], [1, 0], [0, 1], [0, 0]])
 TABLE = np.array([0.466023, 0.305048, 0.144074, 0.084855])
