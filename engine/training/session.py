@@ -11,7 +11,7 @@ from contextlib import contextmanager
 
 import torch
 
-from reverie.engine.backend.cpu.thread_contention import Crowding
+from reverie.engine.backend.thread_contention import ContentionMonitor
 from reverie.engine.errors import InputError, ReverieError, TrainingError
 from reverie.engine.runs.viewer import Viewer
 from reverie.engine.training import setup
@@ -56,7 +56,7 @@ def drive(trainer: Trainer, control: Control, *, linger: bool = False) -> None:
         session.publish()
         raise
     finally:
-        session.crowding.close()
+        session.contention.close()
         for recorder in trainer.recorders:
             recorder.folder.unlock()
     session.publish()
@@ -89,7 +89,7 @@ class _Session:
         self.viewer = Viewer(trainer.model, self.recorder.log)
         self._recent: deque[tuple[float, int]] = deque(maxlen=60)
         self._refusal = ""
-        self.crowding = Crowding()
+        self.contention = ContentionMonitor()
 
     @property
     def _pace(self) -> float:
@@ -110,7 +110,7 @@ class _Session:
             now = time.perf_counter()
             if now - polled >= _POLL_SECONDS:
                 polled = now
-                self.crowding.check()
+                self.contention.check()
                 if any(recorder.folder.stop_requested() for recorder in trainer.recorders):
                     control.stop()
             if control.stopping:

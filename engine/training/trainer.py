@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
-from reverie.engine.backend import devices
+from reverie.engine.backend import clock, devices
 from reverie.engine.backend.cuda.graphs import undone
 from reverie.engine.errors import InputError
 from reverie.engine.models.base import EVALUATION, Model, Work, as_floats, finish
@@ -19,7 +19,7 @@ from reverie.engine.runs.folder import RunFolder
 from reverie.engine.runs.state import capture, restore
 from reverie.engine.runs.summary import RunStatus, Summary
 from reverie.engine.settings.settings import CLOCK, Settings
-from reverie.engine.training import clock, divergence
+from reverie.engine.training import divergence
 from reverie.engine.training.position import Position
 from reverie.engine.training.recorder import Recorder
 from reverie.engine.training.stages import TrainingPlan

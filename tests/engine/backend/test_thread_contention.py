@@ -4,14 +4,14 @@ import psutil
 import pytest
 import torch
 
-from reverie.engine.backend.cpu import thread_contention
+from reverie.engine.backend import thread_contention
 
 
 def test_a_team_is_parked_only_while_the_cores_are_crowded(monkeypatch):
     readings = iter([(0, 0), (1, 0.01), (2, 0.5), (3, 0.6), (4, 0.6)])
     monkeypatch.setattr(thread_contention, "_waited", lambda: next(readings))
     monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
-    watch, process = thread_contention.Crowding(), psutil.Process()
+    watch, process = thread_contention.ContentionMonitor(), psutil.Process()
     if not watch._applies:
         pytest.skip("not Linux with GNU OpenMP")
     before = {thread.id for thread in process.threads()}

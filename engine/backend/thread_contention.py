@@ -18,7 +18,7 @@ _CROWDED, _CLEAR = 0.2, 0.05
 """Shares of its time that the calling thread spent waiting for a core."""
 
 
-class Crowding:
+class ContentionMonitor:
     """Call `check` from the training thread a few times a second, and `close` at the end. Only Linux needs it."""
 
     def __init__(self) -> None:

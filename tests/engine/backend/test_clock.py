@@ -5,7 +5,7 @@ import pytest
 from numba.core import event
 
 from reverie.engine import train
-from reverie.engine.training import clock
+from reverie.engine.backend import clock
 from reverie.engine.training.batches import BatchLoader
 
 
