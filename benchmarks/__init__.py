@@ -1,1 +1,1 @@
-"""Timings and quality measurements. `python -m benchmarks` runs the races."""
+"""Timings and quality measurements. `python -m benchmarks` runs the benchmarks."""

@@ -11,9 +11,9 @@ from importlib import import_module
 
 import numpy as np
 
-from benchmarks import races, table
-from benchmarks.harness import RACES, Race
-from benchmarks.recorders import Lanes
+from benchmarks import suites, table
+from benchmarks.harness import BENCHMARKS, Benchmark
+from benchmarks.workers import Workers
 
 
 def matrix_rate() -> float:
@@ -22,27 +22,27 @@ def matrix_rate() -> float:
     return 2 * 1536**3 / min(timeit.repeat(lambda: square @ square, number=1, repeat=8))
 
 
-def chosen(patterns: list[str], every: bool) -> list[Race]:
+def chosen(patterns: list[str], every: bool) -> list[Benchmark]:
     """A pattern that is a module's name picks that module. Any other picks the titles that hold it."""
-    modules = [module.name for module in pkgutil.iter_modules(races.__path__)]
+    modules = [module.name for module in pkgutil.iter_modules(suites.__path__)]
     words = [pattern for pattern in patterns if pattern not in modules]
     for module in modules:
         if words or not patterns or module in patterns or every:
-            import_module(f"{races.__name__}.{module}")
+            import_module(f"{suites.__name__}.{module}")
     return [
-        race
-        for race in RACES.values()
-        if not patterns or _module(race) in patterns or any(word in race.title for word in words)
+        benchmark
+        for benchmark in BENCHMARKS.values()
+        if not patterns or _module(benchmark) in patterns or any(word in benchmark.title for word in words)
     ]
 
 
-def _module(race: Race) -> str:
-    return race.entrants.__module__.rpartition(".")[2]
+def _module(benchmark: Benchmark) -> str:
+    return benchmark.implementations.__module__.rpartition(".")[2]
 
 
 def main() -> int:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
-    parser.add_argument("patterns", nargs="*", help="modules of benchmarks/races, or words in a race's title")
+    parser.add_argument("patterns", nargs="*", help="modules of benchmarks/suites, or words in a benchmark's title")
     parser.add_argument("--size", nargs="+", help="small, usual or large; all of them by default")
     parser.add_argument("--rounds", type=int, default=3, help="fewer are run once a size has taken 6 s")
     parser.add_argument("--write", action="store_true", help="put the results in docs/performance.md")
@@ -50,35 +50,35 @@ def main() -> int:
     if options.write and options.size:
         parser.error("--write needs every size.")
     if not (picked := chosen(options.patterns, every=options.write)):
-        parser.error("No race matches.")
+        parser.error("No benchmark matches.")
     rate, failed = matrix_rate(), []
     print(f"The matrix rate is {rate / 1e9:.0f} GFLOP/s.")
     for module, group in itertools.groupby(picked, _module):
         began = time.perf_counter()
-        with Lanes() as recorders:
-            for race in group:
+        with Workers() as workers:
+            for benchmark in group:
                 try:
-                    heats = _heats(recorders, race, options.size or race.sizes, options.rounds, rate)
-                except Exception:  # The other races are still worth having.
+                    by_size = _time_sizes(workers, benchmark, options.size or benchmark.sizes, options.rounds, rate)
+                except Exception:  # The other benchmarks are still worth having.
                     traceback.print_exc()
-                    failed.append(race.title)
+                    failed.append(benchmark.title)
                     continue
                 if options.write:
-                    table.publish(table.rows(race, heats, rate), list(RACES))
+                    table.publish(table.rows(benchmark, by_size, rate), list(BENCHMARKS))
         print(f"({module} took {time.perf_counter() - began:.0f} s)\n")
     if failed:
         print("Failed:", "; ".join(failed))
     return len(failed) > 0
 
 
-def _heats(recorders: Lanes, race: Race, wanted, rounds: int, rate: float) -> dict[str, table.Heat]:
-    heats: dict[str, table.Heat] = {}
-    for size in (size for size in race.sizes if size in wanted):
-        if not heats and race.warm:  # Imports and compiling are timed in races of their own.
-            recorders.run(race, next(iter(race.sizes)), 1)
-        heats[size] = recorders.run(race, size, rounds)
-        print(table.lines(race, size, heats[size], rate), flush=True)
-    return heats
+def _time_sizes(workers: Workers, benchmark: Benchmark, wanted, rounds: int, rate: float) -> dict[str, table.Timings]:
+    by_size: dict[str, table.Timings] = {}
+    for size in (size for size in benchmark.sizes if size in wanted):
+        if not by_size and benchmark.warm:  # Imports and compiling are timed in benchmarks of their own.
+            workers.run(benchmark, next(iter(benchmark.sizes)), 1)
+        by_size[size] = workers.run(benchmark, size, rounds)
+        print(table.lines(benchmark, size, by_size[size], rate), flush=True)
+    return by_size
 
 
 if __name__ == "__main__":

@@ -38,14 +38,16 @@ def startup(rounds):
             t.expect(first := "States" if arguments else "Search")  # A whole frame, down to its last row.
             return t.expect("quit", since=t.output.find(first.encode())) - t.began
 
-    entrants = {
+    implementations = {
         "import textual.app, typer": lambda: seconds(sys.executable, "-c", "import textual.app, typer"),
         "reverie --help": lambda: seconds(REVERIE, "--help"),
         "first frame of reverie": first_frame,
         "first frame of reverie open rbm": lambda: first_frame("open", "rbm"),
     }
-    times = zip(*([entrant() for entrant in entrants.values()] for _ in range(2 * rounds + 1)), strict=True)
-    medians = dict(zip(entrants, map(statistics.median, times), strict=True))
+    times = zip(
+        *([implementation() for implementation in implementations.values()] for _ in range(2 * rounds + 1)), strict=True
+    )
+    medians = dict(zip(implementations, map(statistics.median, times), strict=True))
     for name, median in medians.items():
         print(f"{name:<34}{median:6.3f} s {median / next(iter(medians.values())):5.2f}x", flush=True)
 

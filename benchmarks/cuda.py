@@ -10,7 +10,7 @@ import torch
 
 from benchmarks import eager
 from benchmarks.harness import clocked
-from benchmarks.inputs import NO_PARTS, dense
+from benchmarks.inputs import NO_HOLDOUT, dense
 from reverie.engine import sweep
 from reverie.engine.backend import devices
 from reverie.engine.settings import catalogue, resolve
@@ -18,7 +18,7 @@ from reverie.engine.training import setup
 from reverie.engine.training.request import RunRequest
 
 ENDLESS = {"train.epochs": 0, "train.patience": 0, "train.tolerance": 0}
-PLAIN = NO_PARTS | {"model.dropout": 0, "model.input_noise": 0, "train.clip": 0, "train.optimizer": "adam"}
+PLAIN = NO_HOLDOUT | {"model.dropout": 0, "model.input_noise": 0, "train.clip": 0, "train.optimizer": "adam"}
 PLAIN |= {"train.batch_size": eager.BATCH, "train.learning_rate": 0.001}
 AGAINST_EAGER = {
     "mlp": (eager.mlp, PLAIN | {"model.hidden": [256, 128]}),
@@ -28,7 +28,7 @@ AGAINST_EAGER = {
         | {"model.channels": [16, 32], "model.kernel": 5, "model.padding": False, "model.shift": 0}
         | {"model.hidden": [128]},
     ),
-    "rbm": (eager.rbm, NO_PARTS | {"model.hidden": 500, "train.batch_size": eager.BATCH}),
+    "rbm": (eager.rbm, NO_HOLDOUT | {"model.hidden": 500, "train.batch_size": eager.BATCH}),
 }
 
 

@@ -1,4 +1,4 @@
-"""What a race is written with: its declaration, and the clocks for Reverie and its peers."""
+"""What a benchmark is written with: its declaration, and the clocks for Reverie and its peers."""
 
 import json
 import re
@@ -24,13 +24,13 @@ class Timing:
     flops: float = 0
     """Of the dense algorithm, where large products dominate. It is shown as a share of the machine's matrix rate."""
     peak: float = 0
-    """Megabytes. Unless it is given, it is how far the entrant's process grew during the call."""
+    """Megabytes. Unless it is given, it is how far the implementation's process grew during the call."""
 
 
 @dataclass
-class Race:
+class Benchmark:
     title: str
-    entrants: Callable[..., Mapping[str, Callable[[], Timing]]]
+    implementations: Callable[..., Mapping[str, Callable[[], Timing]]]
     """Takes a size's arguments, and returns Reverie's work and each peer's, by name."""
     sizes: dict[str, dict]
     linear: bool
@@ -38,19 +38,19 @@ class Race:
     warm: bool
 
 
-RACES: dict[str, Race] = {}
+BENCHMARKS: dict[str, Benchmark] = {}
 
 
-def race(title: str, *, linear: bool = False, goal: float = 2, warm: bool = True, **sizes: dict):
-    """Declare a race at the sizes `small`, `usual` and `large`. A size with another name gets a row of its own.
+def benchmark(title: str, *, linear: bool = False, goal: float = 2, warm: bool = True, **sizes: dict):
+    """Declare a benchmark at the sizes `small`, `usual` and `large`. A size with another name gets a row of its own.
 
     `linear` says that `large` is ten times the data of `usual`, for an algorithm whose work grows in proportion.
     With `warm`, the first size is run once off the clock.
     """
 
-    def declare(entrants):
-        RACES[title] = Race(title, entrants, sizes, linear, goal, warm)
-        return entrants
+    def declare(implementations):
+        BENCHMARKS[title] = Benchmark(title, implementations, sizes, linear, goal, warm)
+        return implementations
 
     return declare
 

@@ -1,4 +1,4 @@
-"""Data for the races, none of it the kind that the presets were tuned on. Callers must not write to it."""
+"""Data for the benchmarks, none of it the kind that the presets were tuned on. Callers must not write to it."""
 
 from functools import cache
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from reverie.engine.data.named import load_named
 
-NO_PARTS = {"data.validation": 0, "data.test": 0}
+NO_HOLDOUT = {"data.validation": 0, "data.test": 0}
 """The settings that train on every row."""
 
 

@@ -8,7 +8,7 @@ Reverie's presets run as they are, so 2% of their training ratings go to validat
 import numpy as np
 
 from benchmarks.harness import fitted
-from benchmarks.races.ratings import MOVIELENS, ratings, rmse, surprise
+from benchmarks.suites.ratings import MOVIELENS, ratings, rmse, surprise
 
 PEERS = {
     "Surprise SVD": {},

@@ -1,7 +1,7 @@
 """The RBM's likelihood on MNIST, with each pixel sampled once.
 
     python -m benchmarks.quality_rbm ais                   annealing against enumeration, with 16 hidden units
-    python -m benchmarks.quality_rbm race [--seconds S]    500 hidden units, in scikit-learn's time for 10 epochs
+    python -m benchmarks.quality_rbm benchmark [--seconds S]    500 hidden units, in scikit-learn's time for 10 epochs
 
 `--seconds` gives that time, in place of running scikit-learn. Each takes a minute or two.
 """
@@ -13,7 +13,7 @@ import torch
 
 import reverie.engine
 from benchmarks.harness import clocked
-from benchmarks.races.energy import fit_sklearn, mnist
+from benchmarks.suites.energy import fit_sklearn, mnist
 from reverie.engine.models.base import finish
 from reverie.engine.models.rbm import partition
 
@@ -32,7 +32,7 @@ def ais(folder: str, seed: int) -> None:
         print(f"  {chains:>5,} chains, {temperatures:>6,} temperatures: off by {error:+.3f}, interval ±{margin:.3f}")
 
 
-def race(folder: str, seed: int, seconds: float | None) -> None:
+def benchmark(folder: str, seed: int, seconds: float | None) -> None:
     peer = {}
     if seconds is None:
         data = mnist()
@@ -59,4 +59,4 @@ if __name__ == "__main__":
     parser.add_argument("--seed", type=int, default=0)
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        ais(scratch, given.seed) if given.check == "ais" else race(scratch, given.seed, given.seconds)
+        ais(scratch, given.seed) if given.check == "ais" else benchmark(scratch, given.seed, given.seconds)

@@ -1,9 +1,9 @@
-"""Turns the races' timings into lines for the terminal, and rows for the table in docs/performance.md."""
+"""Turns the benchmarks' timings into lines for the terminal, and rows for the table in docs/performance.md."""
 
 import re
 from pathlib import Path
 
-from benchmarks.harness import OURS, Race, Timing
+from benchmarks.harness import OURS, Benchmark, Timing
 
 PAGE = Path(__file__).parent.parent / "docs" / "performance.md"
 SIZES = ("small", "usual", "large")
@@ -12,17 +12,17 @@ HEAD = (
     "|---|---|---|---|---|---|---|---|\n"
 )
 
-Heat = dict[str, Timing]
+Timings = dict[str, Timing]
 
 
-def fastest_peer(heat: Heat) -> str:
-    return min((name for name in heat if name != OURS), key=lambda name: heat[name].seconds)
+def fastest_peer(timings: Timings) -> str:
+    return min((name for name in timings if name != OURS), key=lambda name: timings[name].seconds)
 
 
-def lines(race: Race, size: str, heat: Heat, rate: float) -> str:
-    found = [f"{race.title}, {size}: {_arguments(race.sizes[size])}"]
-    for name, timing in heat.items():
-        ratio = timing.seconds / heat[OURS].seconds
+def lines(benchmark: Benchmark, size: str, timings: Timings, rate: float) -> str:
+    found = [f"{benchmark.title}, {size}: {_arguments(benchmark.sizes[size])}"]
+    for name, timing in timings.items():
+        ratio = timing.seconds / timings[OURS].seconds
         share = f"{timing.flops / timing.seconds / rate:.0%} of the matrix rate  " if timing.flops else ""
         found.append(
             f"  {name:<24}{_time(timing.seconds):>9} {ratio:7.2f}x {timing.peak:6.0f} MB  {share}{timing.quality}"
@@ -30,27 +30,27 @@ def lines(race: Race, size: str, heat: Heat, rate: float) -> str:
     return "\n".join(found)
 
 
-def rows(race: Race, heats: dict[str, Heat], rate: float) -> list[str]:
-    groups = [{size: heats[size] for size in SIZES if size in heats}]
-    groups += [{size: heat} for size, heat in heats.items() if size not in SIZES]
-    return [_row(race, group, rate) for group in groups if group]
+def rows(benchmark: Benchmark, by_size: dict[str, Timings], rate: float) -> list[str]:
+    groups = [{size: by_size[size] for size in SIZES if size in by_size}]
+    groups += [{size: timings} for size, timings in by_size.items() if size not in SIZES]
+    return [_row(benchmark, group, rate) for group in groups if group]
 
 
-def _row(race: Race, heats: dict[str, Heat], rate: float) -> str:
-    main, largest = "usual" if "usual" in heats else next(iter(heats)), [*heats.values()][-1]
-    placed = {size if size in SIZES else "usual": heat for size, heat in heats.items()}
-    details = [_arguments(race.sizes[main]), f"goal {race.goal:g}x" if race.goal != 2 else ""]
-    work = race.title + (f" ({'; '.join(filter(None, details))})" if any(details) else "")
+def _row(benchmark: Benchmark, by_size: dict[str, Timings], rate: float) -> str:
+    main, largest = "usual" if "usual" in by_size else next(iter(by_size)), [*by_size.values()][-1]
+    placed = {size if size in SIZES else "usual": timings for size, timings in by_size.items()}
+    details = [_arguments(benchmark.sizes[main]), f"goal {benchmark.goal:g}x" if benchmark.goal != 2 else ""]
+    work = benchmark.title + (f" ({'; '.join(filter(None, details))})" if any(details) else "")
     growth = ""
-    if race.linear and {"usual", "large"} <= heats.keys():
-        times = heats["large"][OURS].seconds / heats["usual"][OURS].seconds
+    if benchmark.linear and {"usual", "large"} <= by_size.keys():
+        times = by_size["large"][OURS].seconds / by_size["usual"][OURS].seconds
         growth = _marked(f"{times:.1f}x", times > 11)
-    ours, theirs = (heats[main][name].quality for name in (OURS, fastest_peer(heats[main])))
+    ours, theirs = (by_size[main][name].quality for name in (OURS, fastest_peer(by_size[main])))
     what = re.match(r"([A-Za-z-]+ )*", ours)[0]
     cells = [
         work,
-        ", ".join(dict.fromkeys(map(fastest_peer, heats.values()))),
-        *(_cell(placed[size], race.goal, rate) if size in placed else "" for size in SIZES),
+        ", ".join(dict.fromkeys(map(fastest_peer, by_size.values()))),
+        *(_cell(placed[size], benchmark.goal, rate) if size in placed else "" for size in SIZES),
         growth,
         f"{ours} / {theirs.removeprefix(what)}" if ours and theirs else ours,
         f"{largest[OURS].peak:.0f} / {largest[fastest_peer(largest)].peak:.0f}",
@@ -58,8 +58,8 @@ def _row(race: Race, heats: dict[str, Heat], rate: float) -> str:
     return f"| {' | '.join(cells)} |\n"
 
 
-def _cell(heat: Heat, goal: float, rate: float) -> str:
-    ours, peer = heat[OURS], heat[fastest_peer(heat)]
+def _cell(timings: Timings, goal: float, rate: float) -> str:
+    ours, peer = timings[OURS], timings[fastest_peer(timings)]
     ratio, share = peer.seconds / ours.seconds, ours.flops / ours.seconds / rate
     at_the_limit = ratio >= 1 and share >= 0.85
     times = _marked(f"{ratio:.2f}x" if ratio < 10 else f"{ratio:.0f}x", ratio < goal and not at_the_limit)
@@ -80,7 +80,7 @@ def _arguments(size: dict) -> str:
 
 
 def publish(fresh: list[str], titles: list[str]) -> None:
-    """Replace the rows of the races that were run, drop those of races that are gone, and order them by `titles`."""
+    """Replace the rows of the benchmarks that were run, drop those that are gone, and order them by `titles`."""
     before, rest = PAGE.read_text().split(HEAD)
     old, after = rest.split("\n\n", 1)
 

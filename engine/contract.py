@@ -23,7 +23,7 @@ from reverie.engine.backend import devices
 from reverie.engine.backend.cuda.strict import StrictDevice
 from reverie.engine.data.dataset import Dataset, Split
 from reverie.engine.models.abilities import Encodes, Predicts, Recalls, Samples, Scores
-from reverie.engine.models.base import EVALUATION, Model, Setup, as_floats, finish
+from reverie.engine.models.base import EVALUATION, Model, Setup, Stage, finish
 from reverie.engine.runs import checkpoints
 from reverie.engine.runs.folder import RunFolder
 from reverie.engine.runs.state import capture, revive
@@ -60,26 +60,28 @@ class Contract:
         self.settings, self._scratch, self._rows = settings, scratch, rows
 
     def learns(self) -> None:
-        """The weights move and, in some stage, the objective gets better than it was after the first step.
+        """In some stage, the objective gets better than it was after the first step.
 
         It is measured on the same rows with the same random draws each time, so that only learning can change it.
+        Where that gives nothing to compare, as for a model that is fitted in one step, the weights must have moved.
         """
         scores: dict[int, list[float]] = {}
         with self._trainer() as trainer:
-            first_weights = [group.flat.clone() for group in trainer.model.parameters]
+            model = trainer.model
+            first_weights = {name: weights.clone() for name, weights in model.export().items()}
             while _go_on(trainer, _LEARNING_STEPS):
                 trainer.take_step()
                 position = trainer.position
                 if position.stage_step % _MEASURED_EVERY == 1 or position.at_end:
-                    scores.setdefault(position.stage, []).append(_score(trainer))
+                    scores.setdefault(position.stage, []).extend(_score(model, model.stages()[position.stage]))
         summary = trainer.recorders[0].summary
         assert summary.status != "diverged", summary.message
-        if first_weights:
-            pairs = zip(first_weights, trainer.model.parameters, strict=True)
-            assert not all(torch.allclose(first, group.flat) for first, group in pairs), "No weight moved"
-        gains = [(max(later) - first) / (abs(first) or 1) for first, *later in scores.values() if later]
-        if gains:  # A model that is fitted in one step has nothing to be compared with.
-            assert any(gain > _LEAST_GAIN for gain in gains), f"No objective improved: {scores}"
+        gains = [(max(each[1:]) - each[0]) / (abs(each[0]) or 1) for each in scores.values() if len(each) > 1]
+        if gains:
+            assert max(gains) > _LEAST_GAIN, f"No objective improved: {scores}"
+        else:
+            still = [torch.allclose(weights, first_weights[name]) for name, weights in model.export().items()]
+            assert not all(still), "No weight moved"
 
     def repeats(self) -> None:
         """The same seed gives the same bits, however steps fall into chunks and whether or not anyone watches."""
@@ -242,21 +244,17 @@ def _go_on(trainer: Trainer, steps: int = _STEPS) -> bool:
     return not (trainer.evaluating or (position.at_end and position.stage == len(trainer.plan.stages) - 1))
 
 
-def _score(trainer: Trainer) -> float:
-    """The stage's objective on some training rows, signed so that higher is better.
-
-    One that the model only tallies while it trains is taken from the log.
-    """
-    model = trainer.model
-    stage = model.stages()[trainer.position.stage]
+def _score(model: Model[Any], stage: Stage) -> Iterator[float]:
+    """The stage's objective on some training rows, if the model measures it, signed so that higher is better."""
     rows = model.data["train"]
     if model.config.needs().layout == "rows":
         rows = rows.spread(_MEASURED_ROWS)
     with model.random.aside(EVALUATION):
-        measured = finish(model.evaluate({"train": rows}, False)).get("train", {})
-    metrics = trainer.recorders[0].log.latest.get("train", {}) | as_floats(measured, 1)[0]
-    value = metrics.get(stage.objective, math.nan)
-    return value if stage.maximize else -value
+        metrics = stage.monitor() if stage.monitor else {}
+        metrics = metrics | finish(model.evaluate({"train": rows}, False)).get("train", {})
+    if stage.objective in metrics:
+        value = float(metrics[stage.objective])
+        yield value if stage.maximize else -value
 
 
 def _train(trainer: Trainer) -> None:

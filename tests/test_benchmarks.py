@@ -1,25 +1,31 @@
 """The benchmarks' own arithmetic, and the GPU benchmark as far as a pretended GPU can take it."""
 
 from benchmarks import cuda, eager, table
-from benchmarks.harness import OURS, Race, Timing
+from benchmarks.harness import OURS, Benchmark, Timing
 from tests.pretend_gpu import pretend_gpu
 
 
-def heat(ours, *peers, flops=0):
+def timings(ours, *peers, flops=0):
     others = {f"peer {number}": Timing(seconds, "accuracy 0.8", peak=9) for number, seconds in enumerate(peers)}
     return {OURS: Timing(ours, "accuracy 0.9", flops, peak=5), **others}
 
 
 def test_a_row_compares_with_the_fastest_peer_and_marks_each_miss():
-    race = Race("Job", dict, {"small": {"rows": 1}, "usual": {"rows": 1000}, "large": {"rows": 10_000}}, True, 2, True)
-    heats = {"small": heat(0.01, 0.05, 0.015), "usual": heat(1, 9, 3), "large": heat(12, 99, 13, flops=12 * 90)}
-    assert table.rows(race, heats, rate=100) == [
+    benchmark = Benchmark(
+        "Job", dict, {"small": {"rows": 1}, "usual": {"rows": 1000}, "large": {"rows": 10_000}}, True, 2, True
+    )
+    by_size = {
+        "small": timings(0.01, 0.05, 0.015),
+        "usual": timings(1, 9, 3),
+        "large": timings(12, 99, 13, flops=12 * 90),
+    }
+    assert table.rows(benchmark, by_size, rate=100) == [
         "| Job (rows 1,000) | peer 1 | 10 ms, **1.50x** | 1 s, 3.00x | 12 s, 1.08x, 90% | **12.0x** "
         "| accuracy 0.9 / 0.8 | 5 / 9 |\n"
     ]
 
 
-def test_publishing_replaces_only_the_races_that_were_run(monkeypatch, tmp_path):
+def test_publishing_replaces_only_the_benchmarks_that_were_run(monkeypatch, tmp_path):
     monkeypatch.setattr(table, "PAGE", tmp_path / "page.md")
     table.PAGE.write_text(f"Before\n\n{table.HEAD}| A (rows 1) | old |\n| Gone | old |\n| A b | old |\n\nAfter\n")
     table.publish(["| A (rows 2) | new |\n"], ["A b", "A"])

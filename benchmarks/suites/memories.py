@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from benchmarks.harness import Timing, clocked, fitted, race
+from benchmarks.harness import Timing, benchmark, clocked, fitted
 from benchmarks.inputs import fashion
 from reverie.engine.backend.devices import allowed_cpus
 
@@ -43,7 +43,7 @@ def store_and_recall(stored, rule, peer):
     return {"Reverie": ours, "hopfieldkit": lambda: clocked(hopfieldkit, lambda found: overlap(found, targets))}
 
 
-@race(
+@benchmark(
     "`hopfield`, Hebb's rule and 32 recalls",
     small=dict(count=20, units=301),
     usual=dict(count=70, units=901),
@@ -56,7 +56,7 @@ def hebb(count, units):
     return store_and_recall(stored, "hebb", lambda: HopfieldNetwork(units).fit(stored))
 
 
-@race(
+@benchmark(
     "`hopfield`, Gardner's rule and 32 recalls",
     small=dict(count=30, units=101),
     usual=dict(count=60, units=201),
@@ -70,7 +70,7 @@ def gardner(count, units):
     return store_and_recall(stored, "gardner", lambda: PerceptronHopfieldNetwork(units, 1.0, 0.1).fit(stored, seed=0))
 
 
-@race(
+@benchmark(
     "`hopfield`, `recall`",
     small=dict(rows=100, units=301),
     usual=dict(rows=150, units=901),
@@ -109,7 +109,7 @@ def boltzmann_run(x, hidden, **options):
     return fitted("boltzmann", x, settings=settings, epochs=1, **options)
 
 
-@race(
+@benchmark(
     "`boltzmann`, an epoch",
     small=dict(rows=10_000, visible=19, hidden=7),
     usual=dict(rows=10_000, visible=101, hidden=11),
@@ -149,7 +149,7 @@ def boltzmann(rows, visible, hidden):
     return {"Reverie": ours, "PyTorch loop": lambda: clocked(loop, lambda learned: pseudo_likelihood(*learned))}
 
 
-@race(
+@benchmark(
     "`boltzmann`, 200 Gibbs sweeps",
     small=dict(chains=64, visible=19, hidden=7),
     usual=dict(chains=300, visible=101, hidden=11),

@@ -7,13 +7,13 @@ import torch
 from torch import nn
 from torch.nn.functional import cross_entropy, mse_loss
 
-from benchmarks.harness import Timing, clocked, fitted, race, trained
-from benchmarks.inputs import NO_PARTS, dense, fashion
+from benchmarks.harness import Timing, benchmark, clocked, fitted, trained
+from benchmarks.inputs import NO_HOLDOUT, dense, fashion
 from benchmarks.loops import batches, descend, fit, layers, right, step_flops
 from reverie.engine.data import prepare
 from reverie.engine.settings import DataSettings, Needs
 
-BARE = NO_PARTS | {f"train.{key}": 0 for key in ("warmup", "weight_decay", "clip", "patience")}
+BARE = NO_HOLDOUT | {f"train.{key}": 0 for key in ("warmup", "weight_decay", "clip", "patience")}
 """Everyone takes the same steps: at a fixed rate, with no decay and no validation."""
 BARE |= {"train.schedule": "constant", "model.dropout": 0}
 
@@ -45,7 +45,7 @@ def classifying(net, optimizer, x, y, batch, epochs, flops=0):
     return fit(optimizer, lambda x, y: cross_entropy(net(x), y), (x, y), batch, epochs, quality, flops)
 
 
-@race(
+@benchmark(
     "`perceptron`, 10 epochs",
     small=dict(rows=20_000, columns=13, classes=2),
     usual=dict(rows=10_000, columns=101, classes=7),
@@ -61,10 +61,10 @@ def perceptron(rows, columns, classes):
         rule = dict(penalty=None, learning_rate="constant", eta0=1, average=True)
         return fitting(SGDClassifier("perceptron", max_iter=10, tol=None, random_state=0, n_jobs=-1, **rule), x, y)
 
-    return {"Reverie": training("perceptron", (x, y), NO_PARTS, 10), "scikit-learn": sklearn}
+    return {"Reverie": training("perceptron", (x, y), NO_HOLDOUT, 10), "scikit-learn": sklearn}
 
 
-@race(
+@benchmark(
     "`linear`, 10 epochs of the delta rule, batch 500",
     small=dict(rows=30_000, columns=13),
     usual=dict(rows=30_000, columns=201),
@@ -94,13 +94,13 @@ def linear(rows, columns):
 
         return fit(torch.optim.SGD(net.parameters(), 0.02, fused=True), loss, (x, y), 500, 10, quality)
 
-    ours = training("linear", (x, y), NO_PARTS | {"train.batch_size": 500}, 10, figure="rmse")
+    ours = training("linear", (x, y), NO_HOLDOUT | {"train.batch_size": 500}, 10, figure="rmse")
     return {"Reverie": ours, "scikit-learn": sklearn, "PyTorch": pytorch}
 
 
 def regression(preset, x, y, steps):
     """Both minimise the same cost by L-BFGS."""
-    settings = NO_PARTS | {"train.optimizer": "lbfgs", "train.weight_decay": 1 / len(x)}
+    settings = NO_HOLDOUT | {"train.optimizer": "lbfgs", "train.weight_decay": 1 / len(x)}
 
     def sklearn():
         from sklearn.linear_model import LogisticRegression
@@ -110,7 +110,7 @@ def regression(preset, x, y, steps):
     return {"Reverie": training(preset, (x, y), settings, steps), "scikit-learn": sklearn}
 
 
-@race(
+@benchmark(
     "`logistic`, 10 steps of L-BFGS",
     small=dict(rows=20_000, columns=13),
     usual=dict(rows=50_000, columns=101),
@@ -121,7 +121,7 @@ def logistic(rows, columns):
     return regression("logistic", *dense(rows, columns, 2), 10)
 
 
-@race(
+@benchmark(
     "`softmax`, 30 steps of L-BFGS on Fashion-MNIST",
     small=dict(rows=1_000),
     usual=dict(rows=6_000),
@@ -154,7 +154,7 @@ def momentum_epochs(x, y, hidden, batch, epochs):
     return {"Reverie": training("mlp", (x, y), settings, epochs, flops)} | peer
 
 
-@race(
+@benchmark(
     "`mlp`, two epochs of Fashion-MNIST",
     small=dict(rows=3_000, hidden=[37], batch=32),
     usual=dict(rows=8_000, hidden=[300, 100], batch=100),
@@ -165,7 +165,7 @@ def mlp(rows, hidden, batch):
     return momentum_epochs(*fashion(rows), hidden, batch, 2)
 
 
-@race(
+@benchmark(
     "`mlp` on digits",
     **{
         "64-64-10, batch 32, 100 epochs": dict(name="digits8", hidden=[64], batch=32, epochs=100),
@@ -177,7 +177,7 @@ def digits(name, hidden, batch, epochs):
     return momentum_epochs(train.x, train.y, hidden, batch, epochs)
 
 
-@race(
+@benchmark(
     "`mlp`, Adam and dropout on real values",
     small=dict(rows=6_000, columns=13, hidden=[45, 23]),
     usual=dict(rows=20_000, columns=101, hidden=[333, 77]),
@@ -196,7 +196,7 @@ def table(rows, columns, hidden):
     return {"Reverie": training("mlp", (x, y), BARE | settings | {"train.batch_size": 64}, 1), "PyTorch": pytorch}
 
 
-@race("`mlp`, time to a test accuracy of 87% on Fashion-MNIST", usual={}, warm=False)
+@benchmark("`mlp`, time to a test accuracy of 87% on Fashion-MNIST", usual={}, warm=False)
 def equal_quality():
     """Both use the recipe that `mlp` chooses, fitted to the fewest epochs that get there. Only that run is timed."""
     (x, y), (test, truth) = fashion(60_000), fashion(10_000, test=True)
@@ -209,7 +209,7 @@ def equal_quality():
         raise RuntimeError("Five epochs did not reach 87%.")
 
     def ours(epochs):
-        run = fitted("mlp", (x, y), settings=NO_PARTS, epochs=epochs)
+        run = fitted("mlp", (x, y), settings=NO_HOLDOUT, epochs=epochs)
         return run.summary.train_seconds, run.predict(test)
 
     def pytorch(epochs):
@@ -231,7 +231,7 @@ def equal_quality():
 
 @cache
 def reader(preset):
-    return fitted(preset, fashion(3_000), settings=NO_PARTS, epochs=2)
+    return fitted(preset, fashion(3_000), settings=NO_HOLDOUT, epochs=2)
 
 
 def predicting(preset, rows, net, piece, flops):
@@ -255,7 +255,7 @@ def predicting(preset, rows, net, piece, flops):
     return {"Reverie": ours, "PyTorch": pytorch}
 
 
-@race("`mlp`, prediction", small=dict(rows=5_000), usual=dict(rows=20_000), large=dict(rows=200_000), linear=True)
+@benchmark("`mlp`, prediction", small=dict(rows=5_000), usual=dict(rows=20_000), large=dict(rows=200_000), linear=True)
 def mlp_prediction(rows):
     return predicting("mlp", rows, layers([784, 256, 128, 10]), 2048, 2 * (784 * 256 + 256 * 128 + 1280))
 
@@ -276,7 +276,7 @@ class ConvNet(nn.Module):
 CONV_FLOPS = 2 * (576 * 25 * 16 + 64 * 400 * 32 + 512 * 128 + 1280)
 
 
-@race(
+@benchmark(
     "`cnn`, an epoch of Fashion-MNIST",
     small=dict(rows=1_280),
     usual=dict(rows=4_480),
@@ -296,12 +296,12 @@ def cnn(rows):
     return {"Reverie": training("cnn", (x, y), settings, 1, flops), "PyTorch": pytorch}
 
 
-@race("`cnn`, prediction", small=dict(rows=2_000), usual=dict(rows=6_000), large=dict(rows=60_000), linear=True)
+@benchmark("`cnn`, prediction", small=dict(rows=2_000), usual=dict(rows=6_000), large=dict(rows=60_000), linear=True)
 def cnn_prediction(rows):
     return predicting("cnn", rows, ConvNet(), 128, CONV_FLOPS)
 
 
-@race(
+@benchmark(
     "`mixture-of-experts`, an epoch",
     small=dict(rows=15_000, columns=13, count=4),
     usual=dict(rows=30_000, columns=101, count=9),

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch.nn.functional import embedding_bag
 
-from benchmarks.harness import Timing, clocked, fitted, race
-from benchmarks.inputs import NO_PARTS
+from benchmarks.harness import Timing, benchmark, clocked, fitted
+from benchmarks.inputs import NO_HOLDOUT
 from reverie.engine.data.named import load_named
 
 MOVIELENS = 100_836
@@ -47,7 +47,7 @@ def rmse(predicted, rows):
 
 def ours(preset, count, epochs, settings=None):
     seen, unseen = ratings(count)
-    run = fitted(preset, seen, settings=NO_PARTS | (settings or {}), epochs=epochs)
+    run = fitted(preset, seen, settings=NO_HOLDOUT | (settings or {}), epochs=epochs)
     return Timing(run.summary.train_seconds, rmse(run.predict(unseen[:, :2]), unseen))
 
 
@@ -69,7 +69,7 @@ def surprise(count, **options):
     return clocked(lambda: SVD(random_state=0, **options).fit(given), lambda svd: rmse(estimates(svd, unseen), unseen))
 
 
-@race("`matrix-factorization`, 16 factors, 20 epochs", **SIZES, linear=True)
+@benchmark("`matrix-factorization`, 16 factors, 20 epochs", **SIZES, linear=True)
 def factorization(count):
     return {
         "Reverie": lambda: ours("matrix-factorization", count, 20),
@@ -91,17 +91,17 @@ def to_equal_error(preset, count):
     }
 
 
-@race("`matrix-factorization`, to an equal error", **FEWER)
+@benchmark("`matrix-factorization`, to an equal error", **FEWER)
 def factors_to_equal_error(count):
     return to_equal_error("matrix-factorization", count)
 
 
-@race("`rbm-ratings`, to an equal error", **FEWER)
+@benchmark("`rbm-ratings`, to an equal error", **FEWER)
 def rbm_to_equal_error(count):
     return to_equal_error("rbm-ratings", count)
 
 
-@race("`rbm-ratings`, 2 epochs", **SIZES, linear=True)
+@benchmark("`rbm-ratings`, 2 epochs", **SIZES, linear=True)
 def rbm(count):
     """The peer is the paper's machine, with a case for each item, on lists of ratings. An epoch is 20 steps."""
     seen, unseen = ratings(count)
@@ -147,7 +147,7 @@ def rbm(count):
 def predictors(preset):
     from surprise import SVD
 
-    run = fitted(preset, ratings()[0], settings=NO_PARTS, epochs=10)
+    run = fitted(preset, ratings()[0], settings=NO_HOLDOUT, epochs=10)
     return run, SVD(n_factors=16, random_state=0).fit(trainset(MOVIELENS))
 
 
@@ -163,11 +163,11 @@ def prediction(preset, pairs):
 PAIRS = {"small": dict(pairs=5_000), "usual": dict(pairs=50_000), "large": dict(pairs=500_000)}
 
 
-@race("`matrix-factorization`, `predict`", **PAIRS, linear=True)
+@benchmark("`matrix-factorization`, `predict`", **PAIRS, linear=True)
 def predict_by_factors(pairs):
     return prediction("matrix-factorization", pairs)
 
 
-@race("`rbm-ratings`, `predict`", **PAIRS, linear=True)
+@benchmark("`rbm-ratings`, `predict`", **PAIRS, linear=True)
 def predict_by_rbm(pairs):
     return prediction("rbm-ratings", pairs)

@@ -8,13 +8,13 @@ import torch
 from torch.nn.functional import binary_cross_entropy_with_logits as cross_entropy
 from torch.nn.functional import softplus
 
-from benchmarks.harness import Timing, clocked, fitted, race
-from benchmarks.inputs import NO_PARTS, fashion
+from benchmarks.harness import Timing, benchmark, clocked, fitted
+from benchmarks.inputs import NO_HOLDOUT, fashion
 from benchmarks.loops import batches, descend
 from reverie.engine.backend.devices import allowed_cpus
 
 BATCH = 100
-ALL_ROWS = NO_PARTS | {"train.batch_size": BATCH}
+ALL_ROWS = NO_HOLDOUT | {"train.batch_size": BATCH}
 
 
 def draw(z):
@@ -50,7 +50,7 @@ def squared_error(x, redrawn):
     return f"squared error {float(((x - redrawn) ** 2).sum(1).mean()):.1f}"
 
 
-@race(
+@benchmark(
     "`dbn`, an epoch for each of three RBMs",
     small=dict(rows=3_000, hidden=(75, 53, 101)),
     usual=dict(rows=4_000, hidden=(300, 300, 600)),
@@ -94,7 +94,7 @@ def layer(w, name, x):
     return torch.addmm(w[f"{name}.bias"], x, w[f"{name}.weights"])
 
 
-@race(
+@benchmark(
     "`dbn`, labels by free energy",
     small=dict(rows=10_000, hidden=(75, 53, 101)),
     usual=dict(rows=6_000, hidden=(300, 300, 600)),
@@ -123,7 +123,7 @@ def labels(rows, hidden):
     }
 
 
-@race(
+@benchmark(
     "`dbn`, dreams of a class, 100 Gibbs steps",
     small=dict(chains=500, hidden=(75, 53, 101)),
     usual=dict(chains=200, hidden=(300, 300, 600)),
@@ -182,7 +182,7 @@ def loop_autoencoder(x, test, hidden, epochs=1, flops=0):
     return clocked(work, error, flops)
 
 
-@race(
+@benchmark(
     "`deep-autoencoder`, an epoch for each RBM and of fine-tuning",
     small=dict(rows=2_000, hidden=(75, 37, 11)),
     usual=dict(rows=2_500, hidden=(400, 200, 30)),
@@ -199,7 +199,7 @@ def deep_autoencoder(rows, hidden):
     }
 
 
-@race("`deep-autoencoder`, to equal error", usual=dict(rows=4_000, epochs=6, error=26), warm=False)
+@benchmark("`deep-autoencoder`, to equal error", usual=dict(rows=4_000, epochs=6, error=26), warm=False)
 def equal_error(rows, epochs, error):
     """The loop's RBMs are not centred, so it fine-tunes for more `epochs`, and still ends above that `error`."""
     x, test, hidden = fashion(rows)[0], fashion(500, test=True)[0], (400, 200, 30)
@@ -245,7 +245,7 @@ def wake_sleep_run(x, hidden, **options):
     return run, {name: torch.from_numpy(values) for name, values in run.export().items()}
 
 
-@race(
+@benchmark(
     "`wake-sleep`, an epoch",
     small=dict(rows=6_000, hidden=37),
     usual=dict(rows=10_000, hidden=200),
@@ -287,7 +287,7 @@ def helmholtz_machine(hidden):
     return wake_sleep_run(fashion(10_000, bits=True)[0], hidden, threads=allowed_cpus())
 
 
-@race(
+@benchmark(
     "`wake-sleep`, likelihoods from 20 samples",
     small=dict(rows=1_000, hidden=37),
     usual=dict(rows=2_500, hidden=200),

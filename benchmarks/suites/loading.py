@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from benchmarks.harness import OURS, clocked, fitted, race
+from benchmarks.harness import OURS, benchmark, clocked, fitted
 from benchmarks.inputs import dense
 from reverie.engine.data import prepare
 from reverie.engine.data.write import write
@@ -109,7 +109,7 @@ def rows_of(small: int, usual: int) -> dict:
     return {"small": {"rows": small}, "usual": {"rows": usual}, "large": {"rows": 10 * usual}}
 
 
-@race("A CSV of 37 numbers a row, made ready", **rows_of(5_000, 100_000), linear=True)
+@benchmark("A CSV of 37 numbers a row, made ready", **rows_of(5_000, 100_000), linear=True)
 def numeric_csv(rows):
     path = numbers_file(rows, 37)
 
@@ -127,7 +127,7 @@ def numeric_csv(rows):
     return {OURS: lambda: ready(path, "c0"), PEER: theirs}
 
 
-@race("A CSV of 1,000,000 x 50 numbers, made ready, beside merely reading it", headline={"rows": 1_000_000})
+@benchmark("A CSV of 1,000,000 x 50 numbers, made ready, beside merely reading it", headline={"rows": 1_000_000})
 def headline_csv(rows):
     path = numbers_file(rows, 50)
 
@@ -139,7 +139,7 @@ def headline_csv(rows):
     return {OURS: lambda: ready(path, "c0"), "pandas.read_csv": theirs}
 
 
-@race("A CSV of categories, dates and gaps, made ready", **rows_of(5_000, 60_000), linear=True)
+@benchmark("A CSV of categories, dates and gaps, made ready", **rows_of(5_000, 60_000), linear=True)
 def mixed_csv(rows):
     path = customers_file(rows)
 
@@ -155,7 +155,7 @@ def mixed_csv(rows):
     return {OURS: lambda: ready(path, "left"), PEER: theirs}
 
 
-@race("An .npz of 83 numbers a row, made ready", **rows_of(10_000, 100_000), linear=True)
+@benchmark("An .npz of 83 numbers a row, made ready", **rows_of(10_000, 100_000), linear=True)
 def archive(rows):
     x, y = dense(min(rows, 100_000), 83)
     path = scratch("arrays.npz")
@@ -173,7 +173,7 @@ def archive(rows):
     return {OURS: lambda: ready(path, ""), "NumPy and scikit-learn": theirs}
 
 
-@race("`mlp`, `predict` from a CSV to a CSV", **rows_of(5_000, 50_000), linear=True)
+@benchmark("`mlp`, `predict` from a CSV to a CSV", **rows_of(5_000, 50_000), linear=True)
 def csv_to_csv(rows):
     known, new, out, models = customers_file(2_000, "known.csv"), customers_file(rows), scratch("answers.csv"), {}
 

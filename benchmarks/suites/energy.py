@@ -6,14 +6,14 @@ import numpy as np
 import torch
 from sklearn.neural_network import BernoulliRBM
 
-from benchmarks.harness import Timing, clocked, fitted, race
-from benchmarks.inputs import NO_PARTS, dense, fashion
+from benchmarks.harness import Timing, benchmark, clocked, fitted
+from benchmarks.inputs import NO_HOLDOUT, dense, fashion
 from reverie.engine.backend.devices import allowed_cpus
 from reverie.engine.data import prepare
 from reverie.engine.settings import DataSettings, Needs
 
 NAMES = ("weights", "visible_bias", "hidden_bias")
-ALL_ROWS = NO_PARTS | {"model.ais_chains": 0}
+ALL_ROWS = NO_HOLDOUT | {"model.ais_chains": 0}
 PICTURES = ALL_ROWS | {"model.first_bias": -1.0, "train.weight_decay": 0, "train.learning_rate": 0.05}
 """Left to itself, the preset starts sparser on fewer pictures, which would be less work."""
 
@@ -50,7 +50,7 @@ def binary_epoch(x, test, hidden, batch):
     return {"Reverie": ours, "scikit-learn": sklearn}
 
 
-@race(
+@benchmark(
     "`rbm`, an epoch of Fashion-MNIST bits",
     small=dict(rows=3_000, hidden=37),
     usual=dict(rows=6_000, hidden=300),
@@ -61,17 +61,17 @@ def binary(rows, hidden):
     return binary_epoch(fashion(rows, bits=True)[0], fashion(1568, test=True, bits=True)[0], hidden, 100)
 
 
-@race("`rbm`, an epoch of MNIST, 500 hidden, batch 100", usual=dict(rows=60_000), goal=2.5, warm=False)
+@benchmark("`rbm`, an epoch of MNIST, 500 hidden, batch 100", usual=dict(rows=60_000), goal=2.5, warm=False)
 def headline(rows):
     return binary_epoch(mnist().train.x[:rows], mnist().test.x[:1568], 500, 100)
 
 
-@race("`rbm`, MNIST, 256 hidden, batch 10", usual=dict(rows=10_000), goal=5, warm=False)
+@benchmark("`rbm`, MNIST, 256 hidden, batch 10", usual=dict(rows=10_000), goal=5, warm=False)
 def small_batches(rows):
     return binary_epoch(mnist().train.x[:rows], mnist().test.x[:1568], 256, 10)
 
 
-@race(
+@benchmark(
     "Gaussian `rbm`, an epoch of real values",
     small=dict(rows=10_000, columns=53, hidden=37),
     usual=dict(rows=15_000, columns=211, hidden=150),
@@ -122,7 +122,7 @@ def machine(hidden, temperatures=0):
     return run, BBRBM(*(torch.from_numpy(run.export()[name]) for name in NAMES))
 
 
-@race(
+@benchmark(
     "`rbm`, 100 Gibbs steps",
     small=dict(chains=64, hidden=37),
     usual=dict(chains=150, hidden=300),
@@ -144,7 +144,7 @@ def gibbs(chains, hidden):
     }
 
 
-@race(
+@benchmark(
     "`rbm`, AIS with 100 chains",
     small=dict(temperatures=60, hidden=37),
     usual=dict(temperatures=100, hidden=300),
@@ -170,7 +170,7 @@ def annealing(temperatures, hidden):
     return {"Reverie": ours, "rbms": lambda: clocked(rbms, likelihood)}
 
 
-@race(
+@benchmark(
     "`rbm`, free energies",
     small=dict(rows=6_000, hidden=37),
     usual=dict(rows=12_000, hidden=300),

@@ -1,4 +1,4 @@
-"""Runs entrants by turns in two processes, so that neither side's thread settings or memory reach the other."""
+"""Runs implementations by turns in two processes, so that neither side's thread settings or memory reach the other."""
 
 import ctypes
 import gc
@@ -14,34 +14,34 @@ from functools import lru_cache
 from importlib import import_module
 from pathlib import Path
 
-from benchmarks.harness import OURS, RACES, Race, Timing, high_water
+from benchmarks.harness import BENCHMARKS, OURS, Benchmark, Timing, high_water
 
 LONG_ROUND = 6.0
 """Seconds after which a size is given no more rounds."""
 
 
-class Lanes:
+class Workers:
     def __init__(self) -> None:
         spawn = multiprocessing.get_context("spawn")
         self._ours, self._peers = (ProcessPoolExecutor(1, spawn, _start, (peer,)) for peer in (False, True))
 
-    def __enter__(self) -> "Lanes":
+    def __enter__(self) -> "Workers":
         return self
 
     def __exit__(self, *_: object) -> None:
         self._ours.shutdown()
         self._peers.shutdown()
 
-    def run(self, race: Race, size: str, rounds: int) -> dict[str, Timing]:
-        """Each entrant's median round."""
-        where = (race.entrants.__module__, race.title, size)
-        set_up = [lane.submit(_names, *where) for lane in (self._ours, self._peers)]
+    def run(self, benchmark: Benchmark, size: str, rounds: int) -> dict[str, Timing]:
+        """Each implementation's median round."""
+        where = (benchmark.implementations.__module__, benchmark.title, size)
+        set_up = [worker.submit(_names, *where) for worker in (self._ours, self._peers)]
         names, _ = (answer.result() for answer in set_up)
         found: dict[str, list[Timing]] = {name: [] for name in names}
         began = time.perf_counter()
         for _ in range(rounds):
             for name, timings in found.items():
-                timings.append((self._ours if name == OURS else self._peers).submit(_enter, *where, name).result())
+                timings.append((self._ours if name == OURS else self._peers).submit(_time, *where, name).result())
                 time.sleep(0.12)  # Its BLAS threads go on spinning for a tenth of a second.
             if time.perf_counter() - began > LONG_ROUND:
                 break
@@ -59,19 +59,19 @@ def _start(peer: bool) -> None:
 
 
 @lru_cache(maxsize=1)
-def _entrants(module: str, title: str, size: str):
+def _implementations(module: str, title: str, size: str):
     import_module(module)
-    return RACES[title].entrants(**RACES[title].sizes[size])
+    return BENCHMARKS[title].implementations(**BENCHMARKS[title].sizes[size])
 
 
 def _names(module: str, title: str, size: str) -> list[str]:
-    return list(_entrants(module, title, size))
+    return list(_implementations(module, title, size))
 
 
-def _enter(module: str, title: str, size: str, name: str) -> Timing:
+def _time(module: str, title: str, size: str, name: str) -> Timing:
     gc.collect()
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")  # The high-water mark starts again from here.
     before = high_water(os.getpid())
-    timing = _entrants(module, title, size)[name]()
+    timing = _implementations(module, title, size)[name]()
     return replace(timing, peak=timing.peak or high_water(os.getpid()) - before)

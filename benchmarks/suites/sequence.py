@@ -4,8 +4,8 @@ from functools import cache, partial
 
 import numpy as np
 
-from benchmarks.harness import Timing, clocked, fitted, race, trained
-from benchmarks.inputs import NO_PARTS, fashion
+from benchmarks.harness import Timing, benchmark, clocked, fitted, trained
+from benchmarks.inputs import NO_HOLDOUT, fashion
 from reverie.engine.data import named
 
 ADAM = {"train.optimizer": "adam", "train.learning_rate": 0.003, "train.schedule": "constant", "train.warmup": 0}
@@ -29,7 +29,7 @@ def rmse(errors):
 
 
 def on_series(preset, y, settings, **options):
-    summary = trained(preset, y, settings=NO_PARTS | settings, **options)
+    summary = trained(preset, y, settings=NO_HOLDOUT | settings, **options)
     return Timing(summary.train_seconds, rmse(summary.metrics["train"]["rmse"]))
 
 
@@ -54,7 +54,7 @@ def their_fit(reservoir, y):
     return states, Ridge(ridge=RIDGE * len(y)).fit(states, y[WASHOUT + 1 :, None])
 
 
-@race(
+@benchmark(
     "`esn`, fitting in float64",
     small=dict(steps=8_000, units=100, connections=10),
     usual=dict(steps=8_000, units=500, connections=12),
@@ -79,7 +79,7 @@ def forecasts(y, steps, preset, settings, peer, learn):
 
     @cache
     def ours():
-        return fitted(preset, y, settings=NO_PARTS | settings, epochs=1).forecast
+        return fitted(preset, y, settings=NO_HOLDOUT | settings, epochs=1).forecast
 
     @cache
     def theirs():
@@ -100,7 +100,7 @@ def forecasts(y, steps, preset, settings, peer, learn):
     return {"Reverie": lambda: timed(ours()), peer: lambda: timed(theirs())}
 
 
-@race(
+@benchmark(
     "`esn`, forecasting",
     small=dict(steps=5_000, units=100),
     usual=dict(steps=10_000, units=500),
@@ -116,7 +116,7 @@ def reservoir_forecast(steps, units):
     return forecasts(series(3_000), steps, "esn", reservoir_settings(units, 12), "reservoirpy", learn)
 
 
-@race(
+@benchmark(
     "`autoregressive`, fitting in float64",
     small=dict(steps=400_000, taps=13),
     usual=dict(steps=100_000, taps=100),
@@ -136,7 +136,7 @@ def autoregression(steps, taps):
     }
 
 
-@race(
+@benchmark(
     "`delay-net`, an epoch",
     small=dict(steps=20_000, taps=12, hidden=37),
     usual=dict(steps=40_000, taps=49, hidden=64),
@@ -231,7 +231,7 @@ def classifier_epoch(kind, rows, hidden):
 
     def ours():
         run = fitted(
-            kind, (x, y), settings=NO_PARTS | ADAM | {"model.hidden": hidden, "train.batch_size": 32}, epochs=1
+            kind, (x, y), settings=NO_HOLDOUT | ADAM | {"model.hidden": hidden, "train.batch_size": 32}, epochs=1
         )
         return Timing(run.summary.train_seconds, f"accuracy {(run.predict(others) == truth).mean():.2f}", flops)
 
@@ -243,7 +243,7 @@ def classifier_epoch(kind, rows, hidden):
 
 
 for name in ("rnn", "lstm"):
-    race(
+    benchmark(
         f"`{name}`, an epoch of Fashion-MNIST read row by row",
         small=dict(kind=name, rows=1_600, hidden=37),
         usual=dict(kind=name, rows=1_500, hidden=128),
@@ -252,10 +252,10 @@ for name in ("rnn", "lstm"):
     )(classifier_epoch)
 
 
-@race("`lstm`, classifying", small=dict(rows=10_000, hidden=37), usual=dict(rows=5_000, hidden=128))
+@benchmark("`lstm`, classifying", small=dict(rows=10_000, hidden=37), usual=dict(rows=5_000, hidden=128))
 def classify(rows, hidden):
     known, (x, y) = row_by_row(1_600), row_by_row(rows, test=True)
-    run = cache(lambda: fitted("lstm", known, settings=NO_PARTS | ADAM | {"model.hidden": hidden}, epochs=1))
+    run = cache(lambda: fitted("lstm", known, settings=NO_HOLDOUT | ADAM | {"model.hidden": hidden}, epochs=1))
     predict = cache(lambda: after_learning(*their_classifier("lstm", hidden, *known)))
     flops = 2 * rows * 28 * (28 + hidden) * hidden * 4
 
@@ -285,7 +285,7 @@ def forecaster_settings(hidden):
     return ADAM | {"model.hidden": hidden, "model.window": 64, "train.batch_size": 32}
 
 
-@race("`lstm`, an epoch of a series", usual=dict(steps=30_000, hidden=32))
+@benchmark("`lstm`, an epoch of a series", usual=dict(steps=30_000, hidden=32))
 def series_epoch(steps, hidden):
     y = series(steps)
     return {
@@ -294,7 +294,7 @@ def series_epoch(steps, hidden):
     }
 
 
-@race("`lstm`, forecasting", usual=dict(steps=10_000, hidden=32))
+@benchmark("`lstm`, forecasting", usual=dict(steps=10_000, hidden=32))
 def recurrent_forecast(steps, hidden):
     def learn(y):
         import torch
@@ -333,11 +333,11 @@ def their_writer(text, hidden):
 
 
 def our_writer(text, hidden):
-    settings = NO_PARTS | ADAM | {"model.hidden": hidden, "model.window": 48, "train.batch_size": 32}
+    settings = NO_HOLDOUT | ADAM | {"model.hidden": hidden, "model.window": 48, "train.batch_size": 32}
     return fitted("char-lstm", np.array([text]), settings=settings, epochs=1)
 
 
-@race(
+@benchmark(
     "`char-lstm`, an epoch",
     small=dict(length=40_000, hidden=37),
     usual=dict(length=30_000, hidden=128),
@@ -357,7 +357,7 @@ def reading(length, hidden):
     }
 
 
-@race(
+@benchmark(
     "`char-lstm`, writing",
     small=dict(count=1, length=2_000),
     usual=dict(count=64, length=500),

@@ -7,8 +7,8 @@ import torch
 from torch import nn
 from torch.nn.functional import binary_cross_entropy_with_logits, softplus
 
-from benchmarks.harness import Timing, clocked, fitted, race, trained
-from benchmarks.inputs import NO_PARTS, dense, fashion
+from benchmarks.harness import Timing, benchmark, clocked, fitted, trained
+from benchmarks.inputs import NO_HOLDOUT, dense, fashion
 from benchmarks.loops import batches, descend, fit, layers, step_flops
 
 
@@ -18,13 +18,13 @@ def squared_error(x, redrawn) -> str:
 
 def encoding(preset, x, settings, epochs, flops=0):
     def ours():
-        summary = trained(preset, x, settings=NO_PARTS | settings, epochs=epochs)
+        summary = trained(preset, x, settings=NO_HOLDOUT | settings, epochs=epochs)
         return Timing(summary.train_seconds, f"squared error {summary.metrics['train']['squared_error']:.2f}", flops)
 
     return ours
 
 
-@race(
+@benchmark(
     "`pca`, 30 components of Fashion-MNIST",
     small=dict(rows=1_000),
     usual=dict(rows=20_000),
@@ -46,7 +46,7 @@ def pca(rows):
     return {"Reverie": encoding("pca", x, {"model.components": 30}, 1, flops), "scikit-learn": sklearn}
 
 
-@race("`pca`, encoding", small=dict(rows=5_000), usual=dict(rows=20_000), large=dict(rows=200_000), linear=True)
+@benchmark("`pca`, encoding", small=dict(rows=5_000), usual=dict(rows=20_000), large=dict(rows=200_000), linear=True)
 def pca_codes(rows):
     x, known = fashion(rows, test=True)[0], fashion(2_000)[0]
 
@@ -55,7 +55,7 @@ def pca_codes(rows):
 
     @cache
     def run():
-        return fitted("pca", known, settings=NO_PARTS | {"model.components": 30})
+        return fitted("pca", known, settings=NO_HOLDOUT | {"model.components": 30})
 
     def ours():
         found = run()
@@ -70,7 +70,7 @@ def pca_codes(rows):
     return {"Reverie": ours, "scikit-learn": sklearn}
 
 
-@race(
+@benchmark(
     "`autoencoder`, an epoch of Fashion-MNIST",
     small=dict(rows=6_000, hidden=[37, 5]),
     usual=dict(rows=8_000, hidden=[300, 30]),
@@ -108,7 +108,7 @@ def contest(preset, x, settings, batch, nets, latent, rates, flops=0):
     """An epoch of the plain game. Reverie's clock also counts its measures of the samples, which the peer skips."""
 
     def ours():
-        run = fitted(preset, x, settings=NO_PARTS | settings | {"train.batch_size": batch}, epochs=1)
+        run = fitted(preset, x, settings=NO_HOLDOUT | settings | {"train.batch_size": batch}, epochs=1)
         return Timing(run.summary.train_seconds, distance(x, run.sample(500)), flops)
 
     def pytorch():
@@ -131,7 +131,7 @@ def contest(preset, x, settings, batch, nets, latent, rates, flops=0):
     return {"Reverie": ours, "PyTorch": pytorch}
 
 
-@race(
+@benchmark(
     "`gan`, an epoch of real values",
     small=dict(rows=10_000, columns=3, hidden=[37, 37]),
     usual=dict(rows=16_000, columns=21, hidden=[100, 100, 100]),
@@ -178,7 +178,7 @@ class Critic(nn.Module):
 PASS_FLOPS = 2 * (196 * 16 * 16 + 49 * 256 * 32)
 
 
-@race(
+@benchmark(
     "`dcgan`, an epoch of Fashion-MNIST",
     small=dict(rows=640),
     usual=dict(rows=1_920),
@@ -193,10 +193,10 @@ def dcgan(rows):
 
 @cache
 def painter():
-    return fitted("dcgan", fashion(640)[0], settings=NO_PARTS, epochs=1)
+    return fitted("dcgan", fashion(640)[0], settings=NO_HOLDOUT, epochs=1)
 
 
-@race("`dcgan`, sampling", small=dict(count=2_000), usual=dict(count=6_000), large=dict(count=60_000), linear=True)
+@benchmark("`dcgan`, sampling", small=dict(count=2_000), usual=dict(count=6_000), large=dict(count=60_000), linear=True)
 def dcgan_samples(count):
     """PyTorch is given Reverie's weights."""
 

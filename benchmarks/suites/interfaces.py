@@ -13,7 +13,7 @@ import pandas as pd
 import torch
 
 from benchmarks import peer_command
-from benchmarks.harness import COMMAND, Timing, clocked, fitted, high_water, race
+from benchmarks.harness import COMMAND, Timing, benchmark, clocked, fitted, high_water
 from benchmarks.inputs import dense
 from benchmarks.terminal import Terminal
 from reverie.engine import sweep, train
@@ -91,7 +91,7 @@ def process(words, quality, **environment):
     return Timing(seconds, quality(printed.decode()), peak=peak)
 
 
-@race("Python: `train` on a CSV, the whole call", **SIZES, linear=True)
+@benchmark("Python: `train` on a CSV, the whole call", **SIZES, linear=True)
 def python(rows):
     job = Job(rows)
 
@@ -104,25 +104,25 @@ def python(rows):
     return {"Reverie": ours, "scikit-learn": theirs}
 
 
-@race("Command: `reverie run`, the whole process", **SIZES, linear=True)
+@benchmark("Command: `reverie run`, the whole process", **SIZES, linear=True)
 def command(rows):
     job = Job(rows)
     return {"Reverie": job.command, "scikit-learn": job.peer}
 
 
-@race("Command: the first run after installing, which compiles", usual=SIZES["usual"], warm=False)
+@benchmark("Command: the first run after installing, which compiles", usual=SIZES["usual"], warm=False)
 def first_run(rows):
     job = Job(rows)
     return {"Reverie": lambda: job.command(NUMBA_CACHE_DIR=str(job.path("kernels"))), "scikit-learn": job.peer}
 
 
-@race("App: `reverie open`, from its start to the result", **SIZES, linear=True, warm=False)
+@benchmark("App: `reverie open`, from its start to the result", **SIZES, linear=True, warm=False)
 def app(rows):
     job = Job(rows)
     return {"Reverie": job.app, "scikit-learn": job.peer}
 
 
-@race("Command: `reverie predict`, the whole process", **SIZES, linear=True)
+@benchmark("Command: `reverie predict`, the whole process", **SIZES, linear=True)
 def predict(rows):
     taught, job = Job(1_000), Job(rows)
     model, out = job.path("model"), job.path("answers.csv")
@@ -130,7 +130,7 @@ def predict(rows):
     def right(_):
         return f"accuracy {(pd.read_csv(out).prediction == pd.read_csv(job.data).kind).mean():.3f}"
 
-    def entrant(teach, *words):
+    def implementation(teach, *words):
         def enter():
             if not model.exists():
                 teach(model)
@@ -140,18 +140,18 @@ def predict(rows):
         return enter
 
     return {
-        "Reverie": entrant(
+        "Reverie": implementation(
             lambda out: train("mlp", taught.data, target="kind", settings=NET, out=out),
             *(COMMAND, "predict", model, "--data", job.data, "--out", out),
         ),
-        "scikit-learn": entrant(
+        "scikit-learn": implementation(
             lambda out: peer_command.mlp(taught.data, out, EPOCHS),
             *(*PEER, "predict", model, job.data, out),
         ),
     }
 
 
-@race(
+@benchmark(
     "A checkpoint, written to the disk and read back",
     small=dict(hidden=10),
     usual=dict(hidden=1_000),
@@ -179,7 +179,7 @@ def checkpoint(hidden):
     return {"Reverie": lambda: clocked(ours, size), "torch.save": lambda: clocked(theirs, size)}
 
 
-@race(
+@benchmark(
     "Python: `sweep` of small nets, the whole call",
     small=dict(trials=4, epochs=10),
     usual=dict(trials=64, epochs=5),

@@ -1,15 +1,15 @@
-"""Mixtures, k-means and the three smoothers. Every entrant works in float32, on the data as it is given."""
+"""Mixtures, k-means and the three smoothers. Every implementation works in float32, on the data as it is given."""
 
 import time
 from functools import cache, partial
 
 import numpy as np
 
-from benchmarks.harness import Timing, clocked, fitted, race, trained
-from benchmarks.inputs import NO_PARTS, dense, fashion
+from benchmarks.harness import Timing, benchmark, clocked, fitted, trained
+from benchmarks.inputs import NO_HOLDOUT, dense, fashion
 from reverie.engine import load
 
-AS_GIVEN = NO_PARTS | {"data.normalize": "none"}
+AS_GIVEN = NO_HOLDOUT | {"data.normalize": "none"}
 ONE_FIT = AS_GIVEN | {"model.restarts": 1}
 
 
@@ -74,7 +74,7 @@ def em(rows, columns, components, covariance, iterations=10, apart=False):
 
 
 FULL = dict(columns=50, components=10, covariance="full")
-race(
+benchmark(
     "`gmm`, EM with full covariances",
     small=dict(rows=3_000, columns=13, components=7, covariance="full", iterations=40),
     usual=dict(rows=10_000, **FULL),
@@ -83,7 +83,7 @@ race(
     linear=True,
 )(em)
 DIAGONAL = dict(columns=784, components=10, covariance="diagonal")
-race("`gmm`, EM with diagonal covariances, Fashion-MNIST", usual=dict(rows=6_000, **DIAGONAL))(em)
+benchmark("`gmm`, EM with diagonal covariances, Fashion-MNIST", usual=dict(rows=6_000, **DIAGONAL))(em)
 
 
 @cache
@@ -103,7 +103,7 @@ ANSWERS = dict(
 )
 
 
-@race("`gmm`, scoring", **ANSWERS, linear=True)
+@benchmark("`gmm`, scoring", **ANSWERS, linear=True)
 def mixture_scores(rows, columns):
     x, _ = dense(rows, columns, test=True)
     return {
@@ -112,7 +112,7 @@ def mixture_scores(rows, columns):
     }
 
 
-@race("`gmm`, sampling", **ANSWERS, linear=True)
+@benchmark("`gmm`, sampling", **ANSWERS, linear=True)
 def mixture_samples(rows, columns):
     return {
         "Reverie": lambda: clocked(partial(our_mixture(columns).sample, rows), spread),
@@ -120,7 +120,7 @@ def mixture_samples(rows, columns):
     }
 
 
-@race(
+@benchmark(
     "`kmeans`, 30 iterations",
     small=dict(rows=100_000, columns=13, clusters=11),
     usual=dict(rows=60_000, columns=50, clusters=20),
@@ -148,7 +148,7 @@ def lloyd(rows, columns, clusters):
     return {"Reverie": ours, "scikit-learn": lambda: scikit("elkan" if columns > 100 else "lloyd")}
 
 
-@race(
+@benchmark(
     "`kmeans`, the whole call, best of 4 from k-means++",
     usual=dict(rows=30_000, columns=50),
     fashion=dict(rows=10_000, columns=784),
@@ -168,7 +168,7 @@ def whole_kmeans(rows, columns):
     }
 
 
-@race(
+@benchmark(
     "`kde`, scoring 1,000 rows exactly",
     small=dict(rows=20_000, columns=2),
     usual=dict(rows=20_000, columns=16),
@@ -220,13 +220,13 @@ def neighbours(rows, columns, queries):
     return {"Reverie": ours} | ({"faiss": by_faiss} if columns > 100 else {"scikit-learn": scikit})
 
 
-race(
+benchmark(
     "`knn`, classifying by few features",
     small=dict(rows=20_000, columns=2, queries=20_000),
     usual=dict(rows=50_000, columns=5, queries=30_000),
     large=dict(rows=500_000, columns=5, queries=30_000),
 )(neighbours)
-race(
+benchmark(
     "`knn`, classifying by many features",
     small=dict(rows=10_000, columns=37, queries=3_000),
     usual=dict(rows=6_000, columns=784, queries=2_000),
@@ -235,7 +235,7 @@ race(
 )(neighbours)
 
 
-@race(
+@benchmark(
     "`histogram`, trying five numbers of bins",
     small=dict(rows=200_000, columns=1),
     usual=dict(rows=300_000, columns=3),

@@ -5,12 +5,12 @@ import torch
 from torch import nn
 from torch.nn.functional import cross_entropy
 
-from benchmarks.harness import Timing, clocked, fitted, race
-from benchmarks.inputs import NO_PARTS, dense
+from benchmarks.harness import Timing, benchmark, clocked, fitted
+from benchmarks.inputs import NO_HOLDOUT, dense
 from benchmarks.loops import layers, right
 
 
-@race(
+@benchmark(
     "`bayes-mcmc`, 400 Langevin steps of 3,760 weights",
     small=dict(chains=1),
     usual=dict(chains=8),
@@ -54,7 +54,7 @@ def langevin(chains):
 
 def sampling(x, y, settings, epochs):
     def ours():
-        run = fitted("bayes-mcmc", (x, y), settings=NO_PARTS | settings, epochs=epochs)
+        run = fitted("bayes-mcmc", (x, y), settings=NO_HOLDOUT | settings, epochs=epochs)
         w, coded = {name: drawn[-1, 0] for name, drawn in run.export().items()}, run.model.coding.apply(x).x
         z = np.tanh(coded @ w["layer1.weights"] + w["layer1.bias"]) @ w["layer2.weights"] + w["layer2.bias"]
         return Timing(run.summary.train_seconds, right(z.argmax(1), y))
@@ -62,7 +62,7 @@ def sampling(x, y, settings, epochs):
     return ours
 
 
-@race(
+@benchmark(
     "`bayes-mcmc`, 20 Hamiltonian trajectories in 8 chains",
     small=dict(rows=100),
     usual=dict(rows=700),

@@ -1,0 +1,1 @@
+"""A module for each family or interface, holding its benchmarks."""
