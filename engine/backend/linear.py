@@ -88,26 +88,6 @@ def grad_weight(x: Tensor, y: Tensor, out: Tensor, factors: Tensor | None = None
     return out.mul_(factors[:, :1, None]).baddbmm_(x.mT, y * factors[:, 1:, None])
 
 
-def gathered(
-    a: Tensor,
-    rows: Tensor,
-    terms: Tensor,
-    b: Tensor,
-    bias: Tensor | None = None,
-    neuron: str = "linear",
-    sums: Tensor | None = None,
-) -> Tensor:
-    """The product whose first factor is at a's offsets rows[:, None] + terms, without making that factor.
-
-    The rest are contiguous, and no offset is checked. `sums` gets the sum of b's rows.
-    """
-    out, columns = b.new_empty(len(rows), b.shape[1]), b.shape[1]
-    sizes = 0, 0, 1, len(rows), len(terms), columns, 0, 0, 0, 0, 0, 0, columns, 1
-    tasks = tasks_for(len(rows) * b.numel())
-    gemm.product(tasks, out, a, b, *sizes, gemm.NEURONS[neuron], bias, None, None, sums, None, rows, terms)
-    return out
-
-
 class _Plan(NamedTuple):
     shape: tuple[int, int, int]
     tasks: int

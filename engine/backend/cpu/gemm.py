@@ -35,9 +35,8 @@ from reverie.engine.backend.cpu.simd import (
     transpose_8x8,
 )
 
-NEURONS = {"linear": 0, "rectified": 1, "leaky": 2, "logistic": 3, "tanh": 4}
 ACTIVATIONS = {identity: 0, relu: 1, leaky_relu: 2, sigmoid: 3, tanh: 4}
-_LINEAR, _RECTIFIED, _LEAKY, _LOGISTIC, _TANH = NEURONS.values()
+_LINEAR, _RECTIFIED, _LEAKY, _LOGISTIC, _TANH = ACTIVATIONS.values()
 SIDE = 4 * LANES
 """Of a panel."""
 HEIGHT, _MARKED = 192, 32

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from reverie.engine.backend.losses import add_loss_grad
+from reverie.engine.backend.losses import logistic_cross_entropy, mean_loss, squared_error
 from reverie.engine.models.autoencoders.coder import Coder
 from reverie.engine.models.autoencoders.settings import AutoencoderSettings
 from reverie.engine.models.base import Figures, Phases, Setup, Showing, Stage
@@ -62,14 +62,9 @@ class Autoencoder(Coder[AutoencoderSettings]):
 
     def _mean_slope(self, z: Tensor, batch: Batch) -> Tensor:
         """Of the mean loss, which is itself tallied."""
-        kernel = {"linear": "squared", "logistic": "logistic"}.get(self.config.output, "")
-        if batch.known is None and add_loss_grad(kernel, z, batch.x, batch.weight, self.loss, (1, z.shape[1])):
-            return z
-        losses, grad = self.errors(z, batch.x, batch.known)
-        if batch.weight is not None:
-            losses, grad = losses * batch.weight, grad * batch.weight[..., None]
-        self.loss += losses.mean(1)
-        return grad.div_(grad.shape[1])
+        loss = {"linear": squared_error, "logistic": logistic_cross_entropy}.get(self.config.output)
+        losses, grad = loss(z, batch.x) if loss and batch.known is None else self.errors(z, batch.x, batch.known)
+        return mean_loss(losses, grad, batch.weight, self.loss)
 
     def present(self, x: Tensor) -> Tensor:
         """What the encoder is given of a row."""

@@ -13,6 +13,7 @@ from typing import Literal, cast
 import torch
 from torch import Tensor
 
+from reverie.engine.backend.losses import mean_loss
 from reverie.engine.errors import InputError
 from reverie.engine.models.abilities import Prediction
 from reverie.engine.models.base import PIECE, Figures, Phases, Setup, Showing, Stage, Work, average
@@ -27,8 +28,8 @@ from reverie.engine.models.belief.stack import Stack, contrastive_rule, sparse_b
 from reverie.engine.models.dense import DenseNet
 from reverie.engine.models.rbm.contrastive import Contrastive
 from reverie.engine.models.rbm.units import Binary, Gaussian, units_for
+from reverie.engine.models.supervised.base import SupervisedModel
 from reverie.engine.models.supervised.outputs import output_for
-from reverie.engine.models.supervised.predictor import Predictor
 from reverie.engine.models.trivial import mean_of, mean_row
 from reverie.engine.optim.optimizer import Optimizer
 
@@ -39,7 +40,7 @@ _GAIN = 3.0
 """Real values are magnified. An RBM's Gaussian units have noise of 1, under which standardised data would be lost."""
 
 
-class DeepBeliefNet(Predictor[DBNSettings]):
+class DeepBeliefNet(SupervisedModel[DBNSettings]):
     schema = DBNSettings
 
     def __init__(self, setup: Setup) -> None:
@@ -204,7 +205,7 @@ class DeepBeliefNet(Predictor[DBNSettings]):
         passes = [net.forward(x, self.dropout if self.config.dropout else None) for net in self.nets]
         yield "forward"
         for net, done in zip(self.nets, passes, strict=True):
-            net.backward(done, self.output.mean_slope(done.output, batch.target, batch.weight, x.new_zeros(1)))
+            net.backward(done, mean_loss(*self.output.loss(done.output, batch.target), batch.weight, x.new_zeros(1)))
         yield "backward"
         for optimizer in self.optimizers:
             optimizer.step()
@@ -267,9 +268,9 @@ class DeepBeliefNet(Predictor[DBNSettings]):
         return (misses if known is None else misses * known).square_().sum(-1)
 
     def measure_answers(self, batch: Batch) -> Figures:
-        figures = self.judge(self.predict(batch.x), batch.target)
+        figures = self.measure_prediction(self.predict(batch.x), batch.target)
         if self.classifying and self.config.control:
-            control = self.marks(self.answer(self.nets[1], batch.x), batch.target)
+            control = self.main_metric(self.answer(self.nets[1], batch.x), batch.target)
             figures |= {f"{name}_without_pretraining": rows for name, rows in control.items()}
         return figures
 
@@ -280,7 +281,7 @@ class DeepBeliefNet(Predictor[DBNSettings]):
             scores["greedy"] = (self.greedy_top or self.top).label_scores(self.stack.up(x, depth)[-1])
         if self.stage > depth + 1:
             scores["up_down"] = self.top.label_scores(self.encode(batch.x)[None])
-        return {f"accuracy_{name}": self.marks(z[0], batch.target)["accuracy"] for name, z in scores.items()}
+        return {f"accuracy_{name}": self.main_metric(z[0], batch.target)["accuracy"] for name, z in scores.items()}
 
     def monitor(self) -> Figures:
         if not self.can_predict:

@@ -13,7 +13,7 @@ from reverie.engine.models.base import Model, Showing
 from reverie.engine.models.batch import Batch, to_array
 from reverie.engine.models.belief.labels import has_target
 from reverie.engine.models.showing import TILES, filters_view, histogram, rows_view, units_view
-from reverie.engine.models.supervised.gallery import Gallery
+from reverie.engine.models.supervised.views import PredictionViews
 from reverie.engine.views import Bars, Text, View
 
 if TYPE_CHECKING:
@@ -50,8 +50,10 @@ def views(model: DeepBeliefNet) -> Sequence[Showing]:
         caption = "The features learned without labels; then how each net does on held-out cases."
         offered[1:2] = [Showing("contest", lambda: _contest(model), caption=caption), offered[1]]
     if model.nets or model.top.classes:
-        gallery = Gallery(model, model.predict, model.shown_cases, rows=512, held_out=lambda: _judged_cases(model, 512))
-        offered += [_once_it_predicts(model, showing) for showing in (*gallery.whole(), *gallery.cases())]
+        gallery = PredictionViews(
+            model, model.predict, model.shown_cases, rows=512, held_out=lambda: _judged_cases(model, 512)
+        )
+        offered += [_once_it_predicts(model, showing) for showing in (*gallery.of_function(), *gallery.of_answers())]
     return offered
 
 
@@ -96,6 +98,6 @@ def _contest(model: DeepBeliefNet) -> View:
     marks = [
         values.mean().sqrt() if name == "rmse" else values.mean()
         for net in model.nets
-        for name, values in model.marks(model.answer(net, cases.x), cases.target).items()
+        for name, values in model.main_metric(model.answer(net, cases.x), cases.target).items()
     ]
     return Bars(("pretrained", "from random weights"), to_array(torch.stack(marks)))

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from reverie.engine.backend.activations import leaky_relu, relu, sigmoid
-from reverie.engine.backend.convolutions import as_maps, as_rows, conv_grad_weight, double, strided_conv
+from reverie.engine.backend.convolutions import as_maps, as_rows, conv_grad_weight, strided_conv, transposed_conv
 from reverie.engine.backend.linear import grad_input, grad_weight, linear
 from reverie.engine.models.base import Phases
 from reverie.engine.models.batch import Batch
@@ -80,7 +80,7 @@ class DCGAN(Adversarial[DCGANSettings]):
             centre, variance = moments[n] if moments else (None, None)
             y, mean, scale = torch.native_batch_norm(h, gain, bias, centre, variance, not moments, 0.0, _EPSILON)
             levels.append(Level(n, h, y.relu_(), mean, scale))
-            h = double(y, w[f"up{n}.weights"][0])
+            h = transposed_conv(y, w[f"up{n}.weights"][0])
         pictures = h[:, :, : self.height, : self.width].permute(0, 2, 3, 1)
         return (pictures + w["output.bias"][0]).sigmoid_().flatten(1), levels
 
@@ -103,7 +103,7 @@ class DCGAN(Adversarial[DCGANSettings]):
         """Its total input for each row, as [1, rows, 1], and the maps of each level from the picture's on."""
         w, maps = self.judging.values, [self._padded(2 * x - 1)]
         for n in range(1, self.levels + 1):
-            maps.append(strided_conv(maps[-1], w[f"down{n}.weights"][0], w[f"down{n}.bias"][0], leaky=True))
+            maps.append(strided_conv(maps[-1], w[f"down{n}.weights"][0], w[f"down{n}.bias"][0], leaky_relu))
         return linear(as_rows(maps[-1]), w["judge.weights"], w["judge.bias"][None]), maps
 
     def _back_through_discriminator(self, maps: Sequence[Tensor], grad: Tensor, *, learn: bool) -> Tensor:
@@ -116,10 +116,10 @@ class DCGAN(Adversarial[DCGANSettings]):
             if learn:
                 conv_grad_weight(maps[n - 1], grad, gradient[f"down{n}.weights"][0], gradient[f"down{n}.bias"][0])
             if n > 1:
-                grad = leaky_relu.backward(double(grad, w[f"down{n}.weights"][0]), maps[n - 1])
+                grad = leaky_relu.backward(transposed_conv(grad, w[f"down{n}.weights"][0]), maps[n - 1])
         if learn:
             return grad
-        return 2 * as_rows(double(grad, w["down1.weights"][0])[:, :, : self.height, : self.width])[0]
+        return 2 * as_rows(transposed_conv(grad, w["down1.weights"][0])[:, :, : self.height, : self.width])[0]
 
     def learn(self, batch: Batch) -> Phases:
         z = self.random.normal(batch.x.shape[1], self.config.latent)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from reverie.engine.backend.losses import add_loss_grad
+from reverie.engine.backend.losses import mean_loss, softmax_cross_entropy
 from reverie.engine.models.base import Figures, Showing, Work, finish
 from reverie.engine.models.batch import Batch
 from reverie.engine.models.sequence.auto_settings import stride_of, window_ends
@@ -58,11 +58,10 @@ class Episodes:
     def loss_and_slope(self, z: Tensor) -> tuple[Tensor, Tensor]:
         """With ∂loss/∂z, which for both losses is the output less the target."""
         if self.numbers is not None:
-            grad, loss = z.clone().flatten(0, 1)[None], z.new_zeros(1)
-            if add_loss_grad("softmax", grad, self.numbers.reshape(1, -1), self.shares.reshape(1, -1), loss, (1, 1)):
-                return loss[0], grad.view_as(z)
-            logs, wanted = z.log_softmax(-1), self.targets * self.shares
-            return -logs.flatten().dot(wanted.flatten()), logs.exp().mul(self.shares).sub_(wanted)
+            losses, grad = softmax_cross_entropy(z.flatten(0, 1)[None], self.numbers.reshape(1, -1))
+            loss = z.new_zeros(1)
+            grad = mean_loss(losses, grad, self.shares.reshape(1, -1), loss, count=1)
+            return loss[0], grad.view_as(z)
         errors = z - self.targets
         grad = errors * self.shares
         return errors.flatten().dot(grad.flatten()) / 2, grad

@@ -12,9 +12,9 @@ from reverie.engine.errors import InputError
 from reverie.engine.intervals import Z95
 from reverie.engine.models.abilities import Prediction
 from reverie.engine.models.base import Figures, Setup
+from reverie.engine.models.supervised.base import SupervisedModel
+from reverie.engine.models.supervised.flat_nets import FlatNets
 from reverie.engine.models.supervised.outputs import output_for
-from reverie.engine.models.supervised.population import Population
-from reverie.engine.models.supervised.predictor import Predictor
 from reverie.engine.models.supervised.settings import BayesSettings
 from reverie.engine.optim.parameters import is_bias, pack
 
@@ -33,12 +33,12 @@ class Posterior:
     """The mean variance of the noise on a coded target."""
 
 
-class Bayesian(Predictor[S]):
+class Bayesian(SupervisedModel[S]):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         config, encoding = self.config, self.coding
         self.output = output_for(encoding, "logistic" if len(encoding.classes) == 2 else "auto")
-        self.population = Population(self.random, (encoding.features, *config.hidden, self.output.units), config.neuron)
+        self.nets = FlatNets(self.random, (encoding.features, *config.hidden, self.output.units), config.neuron)
         if config.noise and (encoding.classes or encoding.outputs > 1):
             raise InputError("model.noise is the deviation of a single real target. Leave it at 0 for this data.")
         self.known_noise = (config.noise / float(encoding.target_scale[0])) ** 2
@@ -47,7 +47,7 @@ class Bayesian(Predictor[S]):
         self.prior = pack(
             {
                 key: self.zeros(1, *shape) + config.prior / math.sqrt(1 if is_bias(key) else shape[0])
-                for key, shape in self.population.layout.items()
+                for key, shape in self.nets.layout.items()
             }
         )[0]
         """Each weight's deviation. Dividing by the fan-in keeps the prior over functions the same for any width."""
@@ -61,7 +61,7 @@ class Bayesian(Predictor[S]):
     def average(self, posterior: Posterior, x: Tensor) -> Prediction:
         """p(y | x, D) = Σ p(w | D) p(y | x, w). An interval's variance is the answers' plus the noise's."""
         mean, square = (self.zeros(len(x), self.coding.outputs, dtype=torch.float64) for _ in range(2))
-        for some, z in self.population.outputs(posterior.weights, x):
+        for some, z in self.nets.outputs(posterior.weights, x):
             answers, shares = self.output.answer(z).double(), posterior.shares[some].double()
             mean += torch.tensordot(shares, answers, 1)
             square += torch.tensordot(shares, answers.square_(), 1)
@@ -70,9 +70,9 @@ class Bayesian(Predictor[S]):
         margin = Z95 * ((square - mean.square()).clamp(min=0) + posterior.noise).sqrt()
         return Prediction(mean.to(self.dtype), (mean - margin).to(self.dtype), (mean + margin).to(self.dtype))
 
-    def judge(self, found: Prediction, target: Tensor) -> Figures:
+    def measure_prediction(self, found: Prediction, target: Tensor) -> Figures:
         """Coverage is the share of targets that lie within their 95% interval."""
-        figures = super().judge(found, target)
+        figures = super().measure_prediction(found, target)
         if found.lower is not None and found.upper is not None:
             figures["coverage"] = ((found.lower <= target) & (target <= found.upper)).to(self.dtype).mean(1)
         return figures

@@ -9,17 +9,18 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from reverie.engine.backend.losses import mean_loss
 from reverie.engine.caveats import Caveat
 from reverie.engine.models.abilities import Prediction
 from reverie.engine.models.base import PIECE, Figures, Phases, Setup, Showing, Stage, Work, finish
 from reverie.engine.models.batch import Batch, to_array
 from reverie.engine.models.dense import DenseNet
 from reverie.engine.models.showing import histogram, rows_view
-from reverie.engine.models.supervised.gallery import Gallery
+from reverie.engine.models.supervised.base import SupervisedModel
+from reverie.engine.models.supervised.flat_nets import FlatNets
 from reverie.engine.models.supervised.outputs import output_for
-from reverie.engine.models.supervised.population import Population
-from reverie.engine.models.supervised.predictor import Predictor
 from reverie.engine.models.supervised.settings import BoostingSettings
+from reverie.engine.models.supervised.views import PredictionViews
 from reverie.engine.optim.optimizer import Optimizer
 from reverie.engine.optim.parameters import pack, unpack
 from reverie.engine.views import Bars, View
@@ -28,7 +29,7 @@ _LEAST_ERROR = 1e-3
 """A member that makes no mistake would otherwise get an infinite say."""
 
 
-class Boosting(Predictor[BoostingSettings]):
+class Boosting(SupervisedModel[BoostingSettings]):
     schema = BoostingSettings
 
     def __init__(self, setup: Setup) -> None:
@@ -37,8 +38,8 @@ class Boosting(Predictor[BoostingSettings]):
         sizes = (self.coding.features, *config.hidden, self.output.units)
         self.learner = DenseNet(self, "learner", sizes, [config.neuron] * len(config.hidden) + ["linear"])
         self.optimizer = Optimizer(self.learner.parameters)
-        self.population = Population(self.random, sizes, config.neuron)
-        self.members = self.keep("members", self.zeros(0, self.population.count), grows=True)
+        self.nets = FlatNets(self.random, sizes, config.neuron)
+        self.members = self.keep("members", self.zeros(0, self.nets.count), grows=True)
         self.says = self.keep("says", self.zeros(0), grows=True)
         """α: each member's weight in the vote."""
         self.emphasis = self.keep("emphasis", self.zeros(self.rows, dtype=torch.float64))
@@ -54,7 +55,7 @@ class Boosting(Predictor[BoostingSettings]):
         return [Stage(self.add_member, tallies=tallies, monitor=self._monitor, capturable=False)]
 
     def work(self) -> float:
-        return self.population.count * self.batch_size
+        return self.nets.count * self.batch_size
 
     def add_member(self, batch: Batch) -> Phases:
         cases = batch[0]
@@ -90,14 +91,14 @@ class Boosting(Predictor[BoostingSettings]):
 
     def _descend(self, batch: Batch) -> Phases:
         done = self.learner.forward(batch.x)
-        self.learner.backward(done, self.output.mean_slope(done.output, batch.target, None, self._unread_loss))
+        self.learner.backward(done, mean_loss(*self.output.loss(done.output, batch.target), None, self._unread_loss))
         self.optimizer.step()
         yield "update"
 
     def predict(self, x: Tensor) -> Prediction:
         if not len(self.says):
             return Prediction(self.output.answer(self.zeros(len(x), self.output.units)))
-        pieces = self.population.outputs(self.members, x)
+        pieces = self.nets.outputs(self.members, x)
         if self.coding.classes:
             votes = self.zeros(self.coding.outputs, len(x))
             for some, z in pieces:
@@ -120,9 +121,9 @@ class Boosting(Predictor[BoostingSettings]):
         )
 
     def export(self) -> dict[str, Tensor]:
-        return unpack(self.members, self.population.layout) | {"says": self.says}
+        return unpack(self.members, self.nets.layout) | {"says": self.says}
 
-    def own_views(self, gallery: Gallery) -> Sequence[Showing]:
+    def own_views(self, gallery: PredictionViews) -> Sequence[Showing]:
         def hardest() -> View:
             cases = self.data["train"][self.emphasis.argsort(descending=True)[: max(self.rows // 10, 1)][:200]]
             if self.coding.features != 2:

@@ -4,23 +4,28 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from reverie.engine.backend import regularisers
-from reverie.engine.backend.convolutions import as_maps, as_rows, convolve, pixel_major
-from reverie.engine.backend.cpu.conv_pool import convolve_and_pool, through_winners
+from reverie.engine.backend.convolutions import (
+    as_maps,
+    as_rows,
+    convolve,
+    convolve_and_pool,
+    convolve_and_pool_backward,
+    pool_like,
+)
 from reverie.engine.errors import InputError
 from reverie.engine.models.base import Showing
 from reverie.engine.models.batch import to_array
 from reverie.engine.models.dense import NEURONS, Layers, Pass, layer_shapes
 from reverie.engine.models.showing import TILES
-from reverie.engine.models.supervised.gallery import Gallery
 from reverie.engine.models.supervised.network import Network
 from reverie.engine.models.supervised.settings import CNNSettings
+from reverie.engine.models.supervised.views import PredictionViews
 from reverie.engine.optim.parameters import Parameters
 from reverie.engine.views import Tiles
 
@@ -33,8 +38,6 @@ _ACTIVITIES = 1 << 23
 class ConvPass:
     inputs: list[Tensor]
     """For each convolution, [rows, channels, height, width], with the channels of a pixel adjacent in memory."""
-    totals: list[Tensor | None]
-    """z before pooling, unless one kernel did both."""
     winners: list[Tensor | None]
     """Where each pool's maximum was."""
     outputs: list[Tensor]
@@ -82,13 +85,11 @@ class ConvNet:
         self, x: Tensor, dropout: Tensor | None = None, noise: Tensor | None = None, *, sample: bool = True
     ) -> ConvPass:
         """Noise and dropout apply from the last pooling on: shared weights leave little to overfit before that."""
-        inputs, totals, winners, outputs = [], [], [], []
+        inputs, winners, outputs = [], [], []
         x = as_maps(x, self.picture)
         for kernel, bias in self.kernels:
             inputs.append(x)
-            both = self.config.pooling == "max" and convolve_and_pool(x, kernel, bias, self.padding, self.config.pool)
-            totals.append(z := None if both else convolve(x, kernel, bias, self.padding))
-            x, where = both or self._pool(cast(Tensor, z))
+            x, where = convolve_and_pool(x, kernel, bias, self.padding, self.config.pool, self.config.pooling)
             winners.append(where)
             outputs.append(x := self.neuron.activation(x))
             if self.neuron.fire:
@@ -98,7 +99,7 @@ class ConvNet:
             x = regularisers.add_noise(x, noise, self.random)
         if dropout is not None:
             x, mask = regularisers.dropout(x, dropout, self.random)
-        return ConvPass(inputs, totals, winners, outputs, mask, self.dense.forward(x, dropout, noise, sample=sample))
+        return ConvPass(inputs, winners, outputs, mask, self.dense.forward(x, dropout, noise, sample=sample))
 
     def backward(self, done: ConvPass, grad: Tensor) -> None:
         grad = self.dense.backward(done.dense, grad, to_input=True)
@@ -116,19 +117,10 @@ class ConvNet:
 
         A shared weight's gradient is the sum of its gradients at every place that it is used.
         """
-        x, z, kernel, pool = done.inputs[layer], done.totals[layer], self.kernels[layer][0], [self.config.pool] * 2
-        winners = done.winners[layer]
-        if z is None:
-            return through_winners(grad, cast(Tensor, winners), x, kernel, self.padding, layer > 0)
-        if winners is None:
-            grads = _aten.avg_pool2d_backward(grad, z, pool, pool, [0, 0], True, True, None)
-        else:  # Only the most active unit in each pool learns.
-            grads = _aten.max_pool2d_with_indices_backward(grad, z, pool, pool, [0, 0], [1, 1], True, winners)
-        shape = [1, 1], [self.padding] * 2, [1, 1], False, [0, 0], 1
-        below, shared, _ = _aten.convolution_backward(
-            grads, x, pixel_major(kernel), None, *shape, [layer > 0, True, False]
+        x, kernel = done.inputs[layer], self.kernels[layer][0]
+        return convolve_and_pool_backward(
+            grad, done.winners[layer], x, kernel, self.padding, self.config.pool, to_input=layer > 0
         )
-        return below, shared, grad.sum((0, 2, 3))
 
     def tangent(self, done: ConvPass, direction: Mapping[str, Tensor]) -> Tensor:
         dx = None
@@ -136,22 +128,13 @@ class ConvNet:
             dz = convolve(done.inputs[layer], dw, db, self.padding)
             if dx is not None:
                 dz += convolve(dx, self.kernels[layer][0], None, self.padding)
-            if (winners := done.winners[layer]) is not None:
-                dz = dz.flatten(2).gather(2, winners.flatten(2).long()).view(winners.shape)
-            else:
-                dz = self._pool(dz)[0]
+            dz = pool_like(dz, done.winners[layer], self.config.pool)
             dx = self.neuron.activation.backward(dz, done.outputs[layer])
         assert dx is not None
         return self.dense.tangent(done.dense, direction, as_rows(dx))
 
     def __call__(self, x: Tensor) -> Tensor:
         return self.forward(x, sample=False).output
-
-    def _pool(self, z: Tensor) -> tuple[Tensor, Tensor | None]:
-        if self.config.pooling == "mean":
-            return functional.avg_pool2d(z, self.config.pool, ceil_mode=True), None
-        pooled, winners = functional.max_pool2d(z, self.config.pool, ceil_mode=True, return_indices=True)
-        return pooled, winners
 
     def _convolutions(self, tensors: Mapping[str, Tensor]) -> list[tuple[Tensor, Tensor]]:
         layers = range(1, len(self.config.channels) + 1)
@@ -203,7 +186,7 @@ class CNN(Network[CNNSettings]):
         maps = {f"conv{layer}": y.amax((2, 3)) for layer, y in enumerate(done.outputs, 1)}
         return maps | {f"layer{layer}": y[0] for layer, y in enumerate(done.dense.outputs[:-1], 1)}
 
-    def own_views(self, gallery: Gallery) -> Sequence[Showing]:
+    def own_views(self, gallery: PredictionViews) -> Sequence[Showing]:
         maps = [
             Showing(
                 f"maps{layer + 1}",

@@ -17,10 +17,10 @@ from reverie.engine.models.abilities import Prediction
 from reverie.engine.models.base import Showing
 from reverie.engine.models.batch import to_array
 from reverie.engine.models.dense import NEURONS, Layers, Pass, layer_shapes
-from reverie.engine.models.supervised.gallery import Gallery
 from reverie.engine.models.supervised.network import Network
 from reverie.engine.models.supervised.outputs import Output
 from reverie.engine.models.supervised.settings import ExpertsSettings
+from reverie.engine.models.supervised.views import PredictionViews
 from reverie.engine.optim.parameters import Parameters
 from reverie.engine.views import Bars, Curve, Line, View
 
@@ -34,7 +34,6 @@ class Mixture(Output):
     def __init__(self, encoding: Encoding, expert: Output, count: int) -> None:
         super().__init__(encoding, expert.neuron)
         self.expert, self.experts = expert, count
-        self.kernel = "mixture" if expert.kernel == "softmax" else ""
         self.width = expert.units + (not self.classes)
         self.units = count * (1 + self.width)
 
@@ -42,7 +41,7 @@ class Mixture(Output):
         """The gate's [..., experts], and the experts' [..., experts, width]."""
         return z[..., : self.experts], z[..., self.experts :].unflatten(-1, (self.experts, self.width))
 
-    def errors(self, z: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+    def loss(self, z: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
         log_p, log_joint, grads = self._judge(z, target)
         h = log_joint.softmax(-1)  # Each expert's responsibility for the case.
         return -log_joint.logsumexp(-1), torch.cat([log_p.exp() - h, (h[..., None] * grads).flatten(-2)], -1)
@@ -69,7 +68,7 @@ class Mixture(Output):
     def _judge(self, z: Tensor, target: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """log p_i, then log p_i − E_i, then ∂E_i/∂z."""
         gate, own = self.splits(z)
-        losses, grads = self.expert.errors(own[..., : self.expert.units], self._for_each(target))
+        losses, grads = self.expert.loss(own[..., : self.expert.units], self._for_each(target))
         if not self.classes:  # E_i is the negative log of a Gaussian's density.
             variance, half = _variance(own), self.expert.units / 2
             scaled = losses[..., None] / variance
@@ -145,7 +144,7 @@ class MixtureOfExperts(Network[ExpertsSettings]):
         first = ("territory", "regions", "fit") if self.coding.features <= 2 else ()
         return sorted(super().views(), key=lambda showing: first.index(showing.name) if showing.name in first else 3)
 
-    def own_views(self, gallery: Gallery) -> Sequence[Showing]:
+    def own_views(self, gallery: PredictionViews) -> Sequence[Showing]:
         names = tuple(f"expert {number + 1}" for number in range(self.config.experts))
 
         def territory() -> View:
@@ -163,7 +162,7 @@ class MixtureOfExperts(Network[ExpertsSettings]):
             *super().own_views(gallery),
         ]
 
-    def _own_stretches(self, gallery: Gallery, names: Sequence[str]) -> Curve:
+    def _own_stretches(self, gallery: PredictionViews, names: Sequence[str]) -> Curve:
         """Each expert's curve, drawn only where it is in charge."""
 
         def alone(expert: int, x: Tensor) -> Prediction:

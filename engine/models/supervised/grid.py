@@ -11,8 +11,8 @@ from reverie.engine.models.abilities import Prediction
 from reverie.engine.models.base import Figures, Phases, Setup, Showing, Stage
 from reverie.engine.models.batch import Batch, to_array
 from reverie.engine.models.supervised.bayes import NOISE_RATE, NOISE_SHAPE, Bayesian, Posterior
-from reverie.engine.models.supervised.gallery import Gallery
 from reverie.engine.models.supervised.settings import GridSettings
+from reverie.engine.models.supervised.views import PredictionViews
 from reverie.engine.views import Curve, Matrix
 
 MOST_POINTS = 5_000_000
@@ -30,7 +30,7 @@ class BayesGrid(Bayesian[GridSettings]):
         super().__init__(setup)
         config = self.config
         # Above hidden units the output's bias stays at 0, which leaves the lecture's six weights.
-        self.free = self.population.count - (self.output.units if config.hidden else 0)
+        self.free = self.nets.count - (self.output.units if config.hidden else 0)
         if self.free > 64 or config.values**self.free > min(MOST_POINTS, _MOST_WORK / self.rows):
             raise InputError(
                 f"A grid over {self.free:,} weights has {config.values}^{self.free} points, and with {self.rows:,} "
@@ -62,7 +62,7 @@ class BayesGrid(Bayesian[GridSettings]):
     def grid(self) -> Tensor:
         """Every point's weights: [points, count]."""
         free = torch.cartesian_prod(*[self.values] * self.free).view(self.points, -1)
-        return torch.nn.functional.pad(free, (0, self.population.count - self.free))
+        return torch.nn.functional.pad(free, (0, self.nets.count - self.free))
 
     @cached_property
     def log_prior(self) -> Tensor:
@@ -73,8 +73,8 @@ class BayesGrid(Bayesian[GridSettings]):
         seen = int(self.seen)
         cases = batch[0][self.order[seen : seen + self._at_a_time]]
         errors = torch.empty_like(self.errors)
-        for some, z in self.population.outputs(self.grid, cases.x):
-            losses = self.output.errors(z, cases.target.expand(len(z), *cases.target.shape))[0]
+        for some, z in self.nets.outputs(self.grid, cases.x):
+            losses = self.output.loss(z, cases.target.expand(len(z), *cases.target.shape))[0]
             errors[some] = (losses if cases.weight is None else losses * cases.weight).sum(1, dtype=torch.float64)
             yield "likelihood"
         self.errors += errors
@@ -118,13 +118,13 @@ class BayesGrid(Bayesian[GridSettings]):
     def shown_cases(self) -> Batch:
         return self.data["train"][self.order[: max(int(self.seen), 1)][:400]]
 
-    def own_views(self, gallery: Gallery) -> Sequence[Showing]:
+    def own_views(self, gallery: PredictionViews) -> Sequence[Showing]:
         return [Showing("posterior", self._marginals, "weights", "The probability of each value of each weight.")]
 
     def views(self) -> Sequence[Showing]:
         offered = list(super().views())
         if self.config.compare and self.coding.features == 1:
-            gallery = Gallery(self, self.predict, self.shown_cases)
+            gallery = PredictionViews(self, self.predict, self.shown_cases)
             caption = "The likeliest weights (ML), the most probable (MAP), and the mean over them all (Bayes)."
             offered.insert(0, Showing("three-ways", lambda: self._three_ways(gallery), caption=caption))
         return offered
@@ -136,9 +136,9 @@ class BayesGrid(Bayesian[GridSettings]):
         names = [*(f"w{n + 1}" for n in range(self.free - biases)), *(f"b{n + 1}" for n in range(biases))]
         return Matrix(to_array(torch.stack(rows)), tuple(names), tuple(f"{v:.3g}" for v in self.values.tolist()))
 
-    def _three_ways(self, gallery: Gallery) -> Curve:
+    def _three_ways(self, gallery: PredictionViews) -> Curve:
         def at(point: Tensor, x: Tensor) -> Prediction:
-            return Prediction(self.output.answer(self.population.nets(self.grid[point][None])(x[None])[0]))
+            return Prediction(self.output.answer(self.nets.layers(self.grid[point][None])(x[None])[0]))
 
         likeliest, most_probable = self.log_likelihood().argmax(), self.probabilities().argmax()
         return gallery.fit(

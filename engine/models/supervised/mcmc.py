@@ -11,16 +11,17 @@ from operator import itemgetter
 import torch
 from torch import Tensor
 
+from reverie.engine.backend.losses import mean_loss
 from reverie.engine.caveats import Caveat
 from reverie.engine.models.abilities import Prediction
 from reverie.engine.models.base import COUNT, Figures, Phases, Setup, Showing, Stage, Work
 from reverie.engine.models.batch import Batch, to_array
 from reverie.engine.models.showing import histogram
-from reverie.engine.models.supervised import mixing
+from reverie.engine.models.supervised import diagnostics
 from reverie.engine.models.supervised.bayes import NOISE_RATE, NOISE_SHAPE, Bayesian, Posterior
-from reverie.engine.models.supervised.gallery import Gallery
 from reverie.engine.models.supervised.settings import MCMCSettings
-from reverie.engine.models.supervised.trail import Trail
+from reverie.engine.models.supervised.trace import ThinnedTrace
+from reverie.engine.models.supervised.views import PredictionViews
 from reverie.engine.optim.parameters import unpack
 from reverie.engine.views import Curve, Line
 
@@ -37,7 +38,7 @@ class BayesMCMC(Bayesian[MCMCSettings]):
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        chains, count = self.config.chains, self.population.count
+        chains, count = self.config.chains, self.nets.count
         self.exact = not 0 < self.batch_size < self.rows
         """Whether each step sees every case, and so can be put to the Metropolis test."""
         self.w, self.grad, self.scale, self._squares = (
@@ -47,12 +48,12 @@ class BayesMCMC(Bayesian[MCMCSettings]):
         """The error summed over the cases, which has the gradient `grad`. U holds it times `precision`."""
         self.precision, self.step_size = (self.keep(name, self.zeros(chains, 1)) for name in ("precision", "step_size"))
         self.steps = self.keep("steps", self.zeros(1, dtype=torch.int64), within=COUNT)
-        self.samples = Trail(self, "samples", self.config.samples, chains, count + 1)
+        self.samples = ThinnedTrace(self, "samples", self.config.samples, chains, count + 1)
         """Each holds a chain's weights, and then its noise's variance."""
         self.tallies = {name: self.keep(name, self.zeros(1)) for name in ("loss", "acceptance")[: 1 + self.exact]}
         self._trial = self.zeros(chains, count)
         self._gradient = self.zeros(chains, count)
-        self._nets = self.population.nets(self._trial, unpack(self._gradient, self.population.layout))
+        self._nets = self.nets.layers(self._trial, unpack(self._gradient, self.nets.layout))
         self._stiffness, self._progress = self.prior**-2, 0.0
         self._piece = max(128, (1 << 19) // (chains * max((self.output.units, *self.config.hidden))))
         self.schedulers.append(self._note_progress)
@@ -158,12 +159,12 @@ class BayesMCMC(Bayesian[MCMCSettings]):
             cases = cases.map(lambda part: part.expand(chains, *part.shape))
             earlier = self._gradient.clone() if start else None
             done = self._nets.forward(cases.x)
-            grad = self.output.mean_slope(done.output, cases.target, cases.weight, error, (self.rows, rows))
+            grad = mean_loss(*self.output.loss(done.output, cases.target), cases.weight, error, 1)
             self._nets.backward(done, grad)
             if earlier is not None:
                 self._gradient += earlier
             yield "gradient"
-        return error[:, None], self._gradient
+        return error[:, None] * (self.rows / rows), self._gradient.mul_(self.rows / rows)
 
     def _force(self, w: Tensor, grad: Tensor) -> Tensor:
         """∂U/∂w"""
@@ -207,12 +208,12 @@ class BayesMCMC(Bayesian[MCMCSettings]):
         if len(self.kept()) < 4:
             return {}
         draws = self._outputs(x)
-        return {"r_hat": mixing.r_hat(draws).max(), "effective_samples": mixing.effective_size(draws).min()}
+        return {"r_hat": diagnostics.r_hat(draws).max(), "effective_samples": diagnostics.effective_size(draws).min()}
 
     def _outputs(self, x: Tensor) -> Tensor:
         """[draws, chains, rows × units]"""
         kept = self.kept()
-        z = torch.cat([z for _, z in self.population.outputs(kept.flatten(0, 1)[:, :-1], x)])
+        z = torch.cat([z for _, z in self.nets.outputs(kept.flatten(0, 1)[:, :-1], x)])
         return (z.log_softmax(-1) if len(self.coding.classes) > 2 else z).reshape(*kept.shape[:2], -1)
 
     def remarks(self) -> Sequence[str]:
@@ -232,11 +233,11 @@ class BayesMCMC(Bayesian[MCMCSettings]):
     def export(self) -> dict[str, Tensor]:
         """Every sample kept, as [draws, chains, ...], for coded inputs and targets."""
         kept = self.kept()
-        named = unpack(kept.flatten(0, 1)[:, :-1], self.population.layout)
+        named = unpack(kept.flatten(0, 1)[:, :-1], self.nets.layout)
         noise = {} if self.coding.classes else {"noise_variance": kept[..., -1]}
         return {key: value.unflatten(0, kept.shape[:2]) for key, value in named.items()} | noise
 
-    def own_views(self, gallery: Gallery) -> Sequence[Showing]:
+    def own_views(self, gallery: PredictionViews) -> Sequence[Showing]:
         def traces() -> Curve:
             draws = to_array(self._outputs(self.examples.x[:1])[:, :6, 0])
             times = to_array(torch.arange(len(draws)))
@@ -252,5 +253,5 @@ class BayesMCMC(Bayesian[MCMCSettings]):
         return [
             *(wandering if self.coding.features == 1 else ()),
             Showing("traces", traces, caption="One output in each chain's samples. Mixed chains overlap."),
-            Showing("weights", lambda: histogram(unpack(self.w, self.population.layout)), "weights"),
+            Showing("weights", lambda: histogram(unpack(self.w, self.nets.layout)), "weights"),
         ]

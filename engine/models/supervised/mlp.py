@@ -8,12 +8,12 @@ from torch import Tensor
 from reverie.engine.models.base import Figures, Setup, Showing
 from reverie.engine.models.batch import Batch
 from reverie.engine.models.dense import DenseNet
-from reverie.engine.models.supervised.gallery import Gallery
+from reverie.engine.models.supervised.flat_nets import FlatNets
 from reverie.engine.models.supervised.network import Network
-from reverie.engine.models.supervised.population import Population
 from reverie.engine.models.supervised.settings import MLPSettings
 from reverie.engine.models.supervised.surface import error_surface
-from reverie.engine.models.supervised.trail import Trail
+from reverie.engine.models.supervised.trace import ThinnedTrace
+from reverie.engine.models.supervised.views import PredictionViews
 from reverie.engine.optim.parameters import pack
 from reverie.engine.views import Scatter
 
@@ -31,7 +31,7 @@ class MLP(Network[MLPSettings]):
         super().__init__(setup)
         count = self.net.parameters.count
         self.piece = max(self.piece, _ACTIVITIES // (self.replicas * sum(self.sizes)))
-        self.trail = Trail(self, "path", 128, count) if count <= _TRACED_WEIGHTS else None
+        self.trail = ThinnedTrace(self, "path", 128, count) if count <= _TRACED_WEIGHTS else None
 
     @property
     def sizes(self) -> tuple[int, ...]:
@@ -66,12 +66,12 @@ class MLP(Network[MLPSettings]):
 
     def surface(self, paths: dict[str, Tensor], train: Batch) -> Scatter:
         """These paths over this net's training loss."""
-        nets, cases = Population(self.random, self.sizes, self.config.neuron), train.spread(127)
+        nets, cases = FlatNets(self.random, self.sizes, self.config.neuron), train.spread(127)
 
         def losses(w: Tensor) -> Tensor:
             pieces = (z for _, z in nets.outputs(w, cases.x))
             return torch.cat(
-                [self.output.errors(z, cases.target.expand(len(z), *cases.target.shape))[0].mean(1) for z in pieces]
+                [self.output.loss(z, cases.target.expand(len(z), *cases.target.shape))[0].mean(1) for z in pieces]
             )
 
         return error_surface(paths, losses, axes=self.sizes == (2, 1))
@@ -85,8 +85,11 @@ class MLP(Network[MLPSettings]):
         offered = sorted(super().views(), key=lambda showing: showing.name.startswith("layer"))
         return sorted(offered, key=lambda showing: not (is_bowl and showing.name == "surface"))
 
-    def own_views(self, gallery: Gallery) -> Sequence[Showing]:
-        offered = [*gallery.weights(lambda: [weights[0] for weights in self.net.weights]), *super().own_views(gallery)]
+    def own_views(self, gallery: PredictionViews) -> Sequence[Showing]:
+        offered = [
+            *gallery.of_weights(lambda: [weights[0] for weights in self.net.weights]),
+            *super().own_views(gallery),
+        ]
         if self.trail:
             caption = "The path that the weights have taken. The stronger the colour, the lower the error."
             offered.append(

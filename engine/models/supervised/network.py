@@ -10,16 +10,17 @@ import torch
 from torch import Tensor
 
 from reverie.engine.backend import regularisers
+from reverie.engine.backend.losses import mean_loss
 from reverie.engine.data.values import Labels, spell
 from reverie.engine.errors import unknown
 from reverie.engine.models.abilities import Prediction
 from reverie.engine.models.base import Figures, Phases, Setup, Showing, Stage, Work, finish
 from reverie.engine.models.batch import Batch, to_array
 from reverie.engine.models.showing import histogram
-from reverie.engine.models.supervised.gallery import Gallery
+from reverie.engine.models.supervised.base import SupervisedModel
 from reverie.engine.models.supervised.outputs import Output, output_for
-from reverie.engine.models.supervised.predictor import Predictor
 from reverie.engine.models.supervised.settings import NOISES, NetworkSettings
+from reverie.engine.models.supervised.views import PredictionViews
 from reverie.engine.optim.full_batch import FullBatch, Product
 from reverie.engine.optim.hessian_free import METHODS
 from reverie.engine.optim.optimizer import Optimizer
@@ -44,7 +45,7 @@ class Net(Protocol):
     def __call__(self, x: Tensor) -> Tensor: ...
 
 
-class Network(Predictor[S]):
+class Network(SupervisedModel[S]):
     stackable = True
 
     def __init__(self, setup: Setup) -> None:
@@ -127,7 +128,7 @@ class Network(Predictor[S]):
             gradient.copy_(so_far)
             return total
         done = self.net.forward(self.disturb(batch.x), self.noise("dropout"), self.noise("activity_noise"))
-        grad = self.output.mean_slope(done.output, batch.target, self._weights_of(batch), total)
+        grad = mean_loss(*self.output.loss(done.output, batch.target), self._weights_of(batch), total)
         yield "forward"
         self.net.backward(done, grad)
         yield "backward"
@@ -181,10 +182,10 @@ class Network(Predictor[S]):
 
     def measure(self, batch: Batch) -> Figures:
         z, target = self.net(self.replicate(batch.x)), self.replicate(batch.target)
-        losses = self.output.errors(z, target)[0]
+        losses = self.output.loss(z, target)[0]
         if self.class_weights is not None:
             losses *= self.class_weights.gather(1, target)
-        return {"loss": losses} | self.marks(self.output.answer(z), target)
+        return {"loss": losses} | self.main_metric(self.output.answer(z), target)
 
     def monitor(self) -> Figures:
         return {}
@@ -193,7 +194,7 @@ class Network(Predictor[S]):
         pieces = [self.output.answer(self.net(self.replicate(rows))[0]) for rows in x.split(self.piece)]
         return Prediction(torch.cat(pieces))
 
-    def own_views(self, gallery: Gallery) -> Sequence[Showing]:
+    def own_views(self, gallery: PredictionViews) -> Sequence[Showing]:
         layers = {_label(key): w[0] for key, w in self.net.parameters.values.items() if not is_bias(key)}
         return [
             Showing("weights", lambda: histogram(layers), "weights"),

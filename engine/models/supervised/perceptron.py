@@ -15,9 +15,9 @@ from reverie.engine.models.abilities import Prediction
 from reverie.engine.models.base import COUNT, PIECE, Figures, Phases, Setup, Showing, Stage
 from reverie.engine.models.batch import Batch
 from reverie.engine.models.showing import histogram
-from reverie.engine.models.supervised.gallery import Gallery
-from reverie.engine.models.supervised.predictor import Predictor
+from reverie.engine.models.supervised.base import SupervisedModel
 from reverie.engine.models.supervised.settings import PerceptronSettings
+from reverie.engine.models.supervised.views import PredictionViews
 
 _SEEN, _STREAK = range(2)
 
@@ -57,7 +57,7 @@ def present(features: Array, classes: Array, sizes: Array, w: Array, lag: Array,
         counts[_SEEN] += 1
 
 
-class Perceptron(Predictor[PerceptronSettings]):
+class Perceptron(SupervisedModel[PerceptronSettings]):
     schema = PerceptronSettings
 
     def __init__(self, setup: Setup) -> None:
@@ -143,7 +143,7 @@ class Perceptron(Predictor[PerceptronSettings]):
 
     def measure(self, batch: Batch) -> Figures:
         """The loss is the share of cases that it gets wrong."""
-        marks = self.marks(self.predict(batch.x).value, batch.target)
+        marks = self.main_metric(self.predict(batch.x).value, batch.target)
         return {"loss": 1 - marks["accuracy"]} | marks
 
     def remarks(self) -> Sequence[str]:
@@ -159,8 +159,8 @@ class Perceptron(Predictor[PerceptronSettings]):
         detectors = {"detectors": self.detectors} if self.config.features == "random" else {}
         return {"weights": self.weights[:, :-1].T, "bias": self.weights[:, -1]} | detectors
 
-    def own_views(self, gallery: Gallery) -> Sequence[Showing]:
+    def own_views(self, gallery: PredictionViews) -> Sequence[Showing]:
         return [
-            *gallery.weights(lambda: [self.weights[:, : self.coding.features].T]),
+            *gallery.of_weights(lambda: [self.weights[:, : self.coding.features].T]),
             Showing("weights", lambda: histogram({"weights": self.weights}), "weights"),
         ]

@@ -300,11 +300,11 @@ class MCMCSettings(BayesSettings):
 
 
 @dataclass(frozen=True)
-class RaceSettings(MLPSettings):
+class ComparisonSettings(MLPSettings):
     """Nets that share these settings but for a few, trained side by side on the same batches."""
 
     kind = "race"
-    implementation = ".race:Race"
+    implementation = ".comparison:Comparison"
 
     entrants: Mapping[str, str] = setting({}, "What sets each net apart, as model.entrants.NAME = 'KEY=VALUE; ...'")
 

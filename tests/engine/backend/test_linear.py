@@ -5,7 +5,6 @@ from torch.nn import functional as F
 from reverie.engine.backend import devices
 from reverie.engine.backend.cpu import gemm
 from reverie.engine.backend.linear import grad_input, grad_weight, linear
-from reverie.engine.backend.losses import add_loss_grad
 from reverie.engine.backend.regularisers import _thinned, clip_length, limit_norms
 
 SHAPES = [(1, 1, 300, 64), (3, 7, 257, 100), (1, 33, 9, 5), (1, 401, 70, 145), (1, 20, 2200, 130), (2, 500, 37, 1)]
@@ -58,23 +57,6 @@ def test_neurons_keep_their_precision_from_tiny_inputs_to_huge_ones(neuron):
 def test_shapes_that_do_not_fit_never_reach_the_kernel():
     with pytest.raises(RuntimeError):
         linear(torch.zeros(1, 4, 500), torch.zeros(1, 400, 64))
-
-
-@pytest.mark.parametrize("units", [1, 17, 300])
-@pytest.mark.parametrize("loss", ["softmax", "logistic", "squared"])
-def test_losses_match_autograd(normal, loss, units):
-    z, weight, total = (5 * normal(2, 40, units)).requires_grad_(), normal(2, 40).abs(), torch.ones(2)
-    if loss == "softmax":
-        target = normal(40, units).argmax(1).expand(2, -1)
-        losses = F.cross_entropy(z.mT, target, reduction="none")
-    else:
-        target = normal(*z.shape).sigmoid()
-        each = F.binary_cross_entropy_with_logits(z, target, reduction="none")
-        losses = (each if loss == "logistic" else (z - target).square() / 2).sum(2)
-    mean, grad = (losses * weight).mean(1), z.detach().clone()
-    assert add_loss_grad(loss, grad, target, weight, total, (1, 40))
-    torch.testing.assert_close(total, 1 + mean)
-    torch.testing.assert_close(grad, torch.autograd.grad(mean.sum(), z)[0])
 
 
 def test_regularisers_match_their_formulas(normal):

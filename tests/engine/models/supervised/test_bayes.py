@@ -7,7 +7,7 @@ from scipy import signal, stats
 
 from reverie.engine import train
 from reverie.engine.models.base import finish
-from reverie.engine.models.supervised import mixing
+from reverie.engine.models.supervised import diagnostics
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(24, 2)) @ [[1, 0.6], [0, 0.8]]
@@ -102,7 +102,7 @@ def test_chains_that_have_not_mixed_are_reported():
 def test_diagnostics_on_chains_with_a_known_correlation():
     shocks = np.random.default_rng(1).normal(size=(4000, 8, 1))
     draws = torch.from_numpy(np.concatenate([shocks, signal.lfilter([1], [1, -0.8], shocks, axis=0)], 2))
-    assert mixing.effective_size(draws).tolist() == pytest.approx([32000, 32000 * 0.2 / 1.8], rel=0.12)
-    assert mixing.r_hat(draws).tolist() == pytest.approx([1, 1], abs=0.01)
+    assert diagnostics.effective_size(draws).tolist() == pytest.approx([32000, 32000 * 0.2 / 1.8], rel=0.12)
+    assert diagnostics.r_hat(draws).tolist() == pytest.approx([1, 1], abs=0.01)
     draws[:, :4, 0] += 2  # Half of the chains sit elsewhere, which adds 16/15 to the variance.
-    assert float(mixing.r_hat(draws)[0]) == pytest.approx((1 + 16 / 15) ** 0.5, abs=0.02)
+    assert float(diagnostics.r_hat(draws)[0]) == pytest.approx((1 + 16 / 15) ** 0.5, abs=0.02)

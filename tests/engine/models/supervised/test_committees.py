@@ -7,7 +7,7 @@ from sklearn.linear_model import Perceptron, SGDClassifier
 
 from reverie.engine import train
 from reverie.engine.models.base import finish
-from reverie.engine.models.supervised.trail import Trail
+from reverie.engine.models.supervised.trace import ThinnedTrace
 
 
 def test_the_perceptron_and_its_average_match_scikit_learn(build):
@@ -81,7 +81,7 @@ def test_a_lesson_shows_what_it_says(lesson, view, step, winner, loser, factor):
 
 @pytest.mark.parametrize(("offered", "kept"), [(0, []), (4, [0, 1, 2, 3]), (5, [0, 2, 4]), (13, [0, 4, 8, 12])])
 def test_a_trail_stays_evenly_spaced(build, offered, kept):
-    trail = Trail(build("perceptron", "halves"), "trail", 4)
+    trail = ThinnedTrace(build("perceptron", "halves"), "trail", 4)
     for number in range(offered):
         trail.offer(lambda number=number: torch.tensor([number]))
     assert trail.entries().tolist() == kept

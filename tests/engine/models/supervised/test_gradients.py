@@ -99,18 +99,6 @@ def test_every_loss_with_row_weights_and_in_pieces(build, target, output, loss):
     assert_gradient(model, batch, lambda w: mean_loss(dense(w, cases.x, "rectified")))
 
 
-@pytest.mark.parametrize("output", ["logistic", "softmax"])
-def test_losses_stay_exact_at_extreme_logits(build, output):
-    rule = build("mlp", (X, TARGETS["three"]), {"model.output": output}).output
-    z, target, total = torch.tensor([[[1e4, -1e4, -1e4]] * 2]), torch.tensor([[0, 1]]), torch.zeros(1)
-    losses, grad = rule.errors(z, target)
-    assert losses.tolist() == [[0, 2e4]]
-    torch.testing.assert_close(grad, torch.tensor([[[0.0, 0, 0], [1, -1, 0]]]))
-    torch.testing.assert_close(rule.answer(z)[0, 0], torch.tensor([1.0, 0, 0]))
-    torch.testing.assert_close(rule.mean_slope(z, target, None, total), grad / 2)
-    assert total.item() == 1e4
-
-
 def test_dropout_and_stochastic_neurons_pass_the_gradient_through_what_was_drawn(build):
     settings = EXACT | {"model.hidden": [40], "model.neuron": "stochastic", "model.dropout": 0.25}
     model, cases, batch = randomised(build("mlp", (X, TARGETS["three"]), settings))

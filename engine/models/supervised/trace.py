@@ -8,7 +8,7 @@ from torch import Tensor
 from reverie.engine.models.base import COUNT, Model
 
 
-class Trail:
+class ThinnedTrace:
     """When its `slots` are full, every other entry goes, and from then on entries are taken half as often."""
 
     def __init__(self, model: Model[Any], name: str, slots: int, *shape: int) -> None:

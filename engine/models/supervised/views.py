@@ -22,7 +22,7 @@ _MOST_CLASSES = 40
 """In a confusion matrix."""
 
 
-class Gallery:
+class PredictionViews:
     def __init__(
         self,
         model: Model[Any],
@@ -40,7 +40,7 @@ class Gallery:
         self._judged = held_out or (lambda: model.data.get("validation") or model.data["train"])
         self.labels = tuple(map(str, self._coding.classes))
 
-    def whole(self) -> list[Showing]:
+    def of_function(self) -> list[Showing]:
         """The whole function that has been learned, where the inputs are few enough to draw it."""
         if self._coding.features == 1:
             caption = "The fit, with the cases that it is fitted to."
@@ -51,7 +51,7 @@ class Gallery:
             return []
         return self._summary()
 
-    def cases(self) -> list[Showing]:
+    def of_answers(self) -> list[Showing]:
         """What it makes of held-out cases."""
         encoding = self._coding
         offered = self._summary() if encoding.features <= 2 or encoding.picture else []
@@ -63,7 +63,7 @@ class Gallery:
             offered.append(Showing("regions", self.regions, caption=caption))
         return offered
 
-    def weights(self, layers: Callable[[], Sequence[Tensor]]) -> list[Showing]:
+    def of_weights(self, layers: Callable[[], Sequence[Tensor]]) -> list[Showing]:
         """Of dense layers, each [inputs, units]."""
         first = "The weights into each unit of the first layer."
         offered = [Showing("filters", lambda: self._hinton(layers, 0), caption=first)]

@@ -13,7 +13,7 @@ _ACTIVITIES = 1 << 20
 """Held at a time."""
 
 
-class Population:
+class FlatNets:
     """A row is laid out as `pack` lays out a `DenseNet`'s parameters."""
 
     def __init__(self, random: Random, sizes: Sequence[int], neuron: str) -> None:
@@ -22,7 +22,7 @@ class Population:
         self.layout = dict(sorted(layer_shapes(sizes).items(), key=lambda item: is_bias(item[0])))
         self.count = sum(math.prod(shape) for shape in self.layout.values())
 
-    def nets(self, w: Tensor, gradient: Mapping[str, Tensor] | None = None) -> Layers:
+    def layers(self, w: Tensor, gradient: Mapping[str, Tensor] | None = None) -> Layers:
         """Over the rows of w [nets, count], as they change."""
         return Layers(self._random, self._neurons, unpack(w, self.layout), gradient or {})
 
@@ -31,4 +31,4 @@ class Population:
         size = max(1, _ACTIVITIES // max(len(x) * self._widest, 1))
         for start in range(0, len(w), size):
             some = slice(start, start + size)
-            yield some, self.nets(w[some])(x.expand(len(w[some]), *x.shape))
+            yield some, self.layers(w[some])(x.expand(len(w[some]), *x.shape))

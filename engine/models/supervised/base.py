@@ -11,13 +11,13 @@ from torch import Tensor
 from reverie.engine.models.abilities import Prediction
 from reverie.engine.models.base import PIECE, Figures, Model, Showing, Work, average
 from reverie.engine.models.batch import Batch
-from reverie.engine.models.supervised.gallery import Gallery, some_of
+from reverie.engine.models.supervised.views import PredictionViews, some_of
 from reverie.engine.settings import ModelSettings
 
 S = TypeVar("S", bound=ModelSettings)
 
 
-class Predictor(Model[S]):
+class SupervisedModel(Model[S]):
     piece = PIECE
     """Rows measured at a time."""
 
@@ -25,18 +25,18 @@ class Predictor(Model[S]):
     def predict(self, x: Tensor) -> Prediction: ...
 
     def measure(self, batch: Batch) -> Figures:
-        return self.judge(self.predict(batch.x), batch.target)
+        return self.measure_prediction(self.predict(batch.x), batch.target)
 
-    def judge(self, found: Prediction, target: Tensor) -> Figures:
+    def measure_prediction(self, found: Prediction, target: Tensor) -> Figures:
         """The loss is the cross-entropy, or half the squared error."""
         value = found.value
         if self.coding.classes:
             loss = -value.gather(1, target[:, None])[:, 0].clamp(min=torch.finfo(value.dtype).tiny).log()
         else:
             loss = (value - target).square().sum(1) / 2
-        return {"loss": loss} | self.marks(value, target)
+        return {"loss": loss} | self.main_metric(value, target)
 
-    def marks(self, value: Tensor, target: Tensor) -> Figures:
+    def main_metric(self, value: Tensor, target: Tensor) -> Figures:
         """Each row's accuracy, or its squared error in the user's units."""
         if self.coding.classes:
             return {"accuracy": (value.argmax(-1) == target).to(value.dtype)}
@@ -59,9 +59,9 @@ class Predictor(Model[S]):
     def _shown_cases(self) -> Batch:
         return some_of(self.data["train"], 400)
 
-    def own_views(self, gallery: Gallery) -> Sequence[Showing]:
+    def own_views(self, gallery: PredictionViews) -> Sequence[Showing]:
         return ()
 
     def views(self) -> Sequence[Showing]:
-        gallery = Gallery(self, self.predict, self.shown_cases, rows=min(2 * self.piece, 1024))
-        return [*gallery.whole(), *self.own_views(gallery), *gallery.cases()]
+        gallery = PredictionViews(self, self.predict, self.shown_cases, rows=min(2 * self.piece, 1024))
+        return [*gallery.of_function(), *self.own_views(gallery), *gallery.of_answers()]

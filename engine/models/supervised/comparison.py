@@ -13,11 +13,11 @@ from reverie.engine.models.abilities import Prediction
 from reverie.engine.models.base import Figures, Phases, Setup, Showing, Stage
 from reverie.engine.models.batch import Batch, to_array
 from reverie.engine.models.showing import histogram
-from reverie.engine.models.supervised.gallery import Gallery
+from reverie.engine.models.supervised.base import SupervisedModel
 from reverie.engine.models.supervised.mlp import MLP
-from reverie.engine.models.supervised.predictor import Predictor
-from reverie.engine.models.supervised.settings import RaceSettings
-from reverie.engine.models.supervised.trail import Trail
+from reverie.engine.models.supervised.settings import ComparisonSettings
+from reverie.engine.models.supervised.trace import ThinnedTrace
+from reverie.engine.models.supervised.views import PredictionViews
 from reverie.engine.settings import Settings
 from reverie.engine.views import Curve, Line, Scatter
 
@@ -25,7 +25,7 @@ from reverie.engine.views import Curve, Line, Scatter
 class Entrant:
     """A net, and the whitening of its inputs if it alone has that."""
 
-    def __init__(self, race: "Race", name: str, setup: Setup) -> None:
+    def __init__(self, race: "Comparison", name: str, setup: Setup) -> None:
         self.net = MLP(setup)
         (self.stage,) = self.net.stages()
         for key, tensor in self.net.state.items():
@@ -51,10 +51,10 @@ class Entrant:
         return self.net.predict(self.sees(Batch(x)).x)
 
 
-class Race(Predictor[RaceSettings]):
+class Comparison(SupervisedModel[ComparisonSettings]):
     """The run's own figures and answers are those of the last entrant."""
 
-    schema = RaceSettings
+    schema = ComparisonSettings
 
     def __init__(self, setup: Setup) -> None:
         self.entrants: dict[str, Entrant] = {}
@@ -62,7 +62,7 @@ class Race(Predictor[RaceSettings]):
         for name, settings in self.config.entrant_settings(self.settings).items():
             self.entrants[name] = self.last = Entrant(self, name, replace(setup, settings=[settings]))
         self.steps = self.keep("steps", self.zeros(1))
-        self.history = Trail(self, "history", 256, 1 + 2 * len(self.entrants))
+        self.history = ThinnedTrace(self, "history", 256, 1 + 2 * len(self.entrants))
         """The step, and then each entrant's loss on training and on held-out cases."""
 
     def configure(self, settings: Sequence[Settings]) -> None:
@@ -117,7 +117,7 @@ class Race(Predictor[RaceSettings]):
         return weights | {name: tensor for name, tensor in self.state.items() if name.endswith(".whitening")}
 
     def views(self) -> Sequence[Showing]:
-        gallery, entrants = Gallery(self, self.predict, self.shown_cases), self.entrants
+        gallery, entrants = PredictionViews(self, self.predict, self.shown_cases), self.entrants
         offered = [Showing("race", partial(self._curves, 0), "curve", "Each net's loss on the training cases.")]
         if "validation" in self.data:
             offered.insert(0, Showing("held-out", partial(self._curves, 1), "curve", "Each net's validation loss."))
@@ -132,7 +132,7 @@ class Race(Predictor[RaceSettings]):
                 offered.append(Showing(name, regions, caption=f"The answer at each point: {name}."))
         else:
             for name, entrant in entrants.items():
-                first = gallery.weights(partial(_first_layer, entrant.net))[0]
+                first = gallery.of_weights(partial(_first_layer, entrant.net))[0]
                 offered.append(replace(first, name=name))
         layers = {name: entrant.net.net.weights[0] for name, entrant in entrants.items()}
         return [*offered, Showing("weights", lambda: histogram(layers), "weights")]
