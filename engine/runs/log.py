@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from reverie.engine.runs.files import strict_json
-from reverie.engine.settings.settings import OF_LENGTH
+from reverie.engine.settings.settings import LENGTH_KEYS
 from reverie.engine.views import Curve, Line
 
 PARTS = ("train", "validation")
@@ -85,7 +85,9 @@ class MetricLog:
     def _remember(self, record: Record) -> None:
         self.step, self.epoch = record["step"], record["epoch"]
         marks = [
-            f"{key.partition('.')[2]} {value}" for key, value in record.get("edit", {}).items() if key not in OF_LENGTH
+            f"{key.partition('.')[2]} {value}"
+            for key, value in record.get("edit", {}).items()
+            if key not in LENGTH_KEYS
         ]
         if "stage" in record:
             marks.append(record["stage"])

@@ -44,7 +44,7 @@ class DataSettings:
     refit: bool = setting(True, "After testing on the latest rows in time, train again on every row to answer with")
     hold_out: bool = setting(True, "Set to false to train on every row, as a refit does; nothing is then tested")
     seed: int = setting(0, "Seeds the splits, so that runs with other seeds share them", low=0, below=2**63)
-    folds: int = setting(0, "Cross-validation: cuts the rows outside the test part into folds; 0 for none", low=0)
+    folds: int = setting(0, "Cross-validation: cuts the rows outside the test split into folds; 0 for none", low=0)
     fold: int = setting(0, "Which fold validates, from 0", low=0)
     bag: int = setting(0, "Seeds a draw of the training rows with replacement; 0 for none", low=0, below=2**63)
     roles: Mapping[str, Role] = setting({}, "Overrules a column's role, as data.roles.COLUMN")
@@ -69,7 +69,8 @@ class DataSettings:
         "auto", "A series keeps local time and skips times that never occur; plain is UTC, and skips only weekends"
     )
     absent: Literal["auto", "gap", "zero"] = setting(
-        "auto", "What a series' step with no row holds; auto is a gap, but stops at what look like days with no sales"
+        "auto",
+        "What a series' step with no row holds; auto takes it as missing, but stops if days with no sales are likely",
     )
     known_ahead: tuple[str, ...] = setting(
         (), "A series' inputs that are given for the future, or none; if empty, those with values past the last target"
@@ -88,7 +89,7 @@ class Needs:
     """What a model asks of the data."""
 
     inputs: tuple[Inputs, ...] = ("real",)
-    """The codings that it can take; the first that suits the data is used.
+    """The encodings that it can take; the first that suits the data is used.
 
     real: normalised numbers and one-hot categories (pixels in [0, 1]). unit: everything in [0, 1].
     bits: 0 or 1. states: one-hot groups. counts: non-negative whole numbers, such as word counts.
@@ -96,6 +97,6 @@ class Needs:
     target: Literal["unused", "optional", "required", "classes"] = "unused"
     """unused: labels are kept for display if there are any. optional: rows may lack one."""
     layout: str = "rows"
-    """The module of `engine/data/layouts/` that prepares the data."""
+    """The name of the layout that prepares the data: rows, series, cases, text or ratings."""
     pictures: Inputs | None = None
-    """The coding for pictures, if it is not the first of `inputs` that suits them."""
+    """The encoding for pictures, if it is not the first of `inputs` that suits them."""

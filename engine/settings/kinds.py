@@ -1,7 +1,12 @@
-"""Finds the schema and the class of a model, built in or the user's own."""
+"""Finds the schema and the class of a model, built in or the user's own.
 
+Models lie above settings, and load torch, so they are imported by name and only when they are asked for.
+"""
+
+import dataclasses
 import importlib
 import importlib.util
+import inspect
 import pkgutil
 import sys
 from collections.abc import Iterator
@@ -9,19 +14,19 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from reverie.engine import models
 from reverie.engine.errors import InputError, unknown
-from reverie.engine.settings.sections import ModelSettings
+from reverie.engine.settings.sections import ModelSettings, TrainSettings
+
+_MODELS = "reverie.engine.models"
 
 
 def schemas() -> Iterator[type[ModelSettings]]:
     """Every built-in model's schema, found in the `settings` module of each family."""
-    for family in pkgutil.iter_modules(models.__path__):
+    for family in pkgutil.iter_modules(importlib.import_module(_MODELS).__path__):
         if family.ispkg:
-            module = importlib.import_module(f"{models.__name__}.{family.name}.settings")
+            module = importlib.import_module(f"{_MODELS}.{family.name}.settings")
             for value in vars(module).values():
-                is_schema = isinstance(value, type) and issubclass(value, ModelSettings)
-                if is_schema and "kind" in vars(value) and value.__module__ == module.__name__:
+                if _is_subclass(value, ModelSettings) and "kind" in vars(value) and value.__module__ == module.__name__:
                     yield value
 
 
@@ -37,21 +42,20 @@ def model_class(settings: ModelSettings) -> Any:
     if settings.class_:
         return own_class(settings.class_)
     owner = next(base for base in type(settings).__mro__ if "implementation" in vars(base))
-    module, _, name = settings.implementation.partition(":")
-    return getattr(importlib.import_module(module, owner.__module__.rpartition(".")[0]), name)
+    return pkgutil.resolve_name(
+        importlib.util.resolve_name(settings.implementation, owner.__module__.rpartition(".")[0])
+    )
 
 
-def absolute(reference: str) -> str:
+def absolute(reference: str, folder: Path = Path()) -> str:
     """A `model.class` value that means the same from any working directory."""
     source, _, name = reference.rpartition(":")
-    return f"{Path(source).expanduser().resolve()}:{name}" if source.endswith(".py") else reference
+    return f"{(folder / Path(source).expanduser()).resolve()}:{name}" if source.endswith(".py") else reference
 
 
 @cache
 def own_class(reference: str) -> Any:
-    """Import the class that `model.class` names. This runs the user's code."""
-    from reverie.engine.models.base import Model
-
+    """Import the class that `model.class` names, and check how it is declared. This runs the user's code."""
     source, _, name = reference.rpartition(":")
     if not source:
         raise InputError(f"model.class must be file.py:Class or module:Class; got {reference!r}.")
@@ -59,12 +63,34 @@ def own_class(reference: str) -> Any:
         module = _import_file(source) if source.endswith(".py") else importlib.import_module(source)
     except Exception as error:
         raise InputError(f"model.class: could not load {source}: {type(error).__name__}: {error}") from error
-    found = {key: value for key, value in vars(module).items() if isinstance(value, type)}
-    if name not in found:
-        raise unknown(f"class in {source}:", name, found)
-    if not issubclass(found[name], Model):
-        raise InputError(f"model.class: {name} must subclass one of Reverie's models.")
-    return found[name]
+    classes = dict(inspect.getmembers(module, inspect.isclass))
+    if name not in classes:
+        raise unknown(f"class in {source}:", name, classes)
+    if mistake := _mistake_in(classes[name]):
+        raise InputError(f"model.class: {mistake}")
+    return classes[name]
+
+
+def _mistake_in(model: type) -> str:
+    """What is wrong with the declaration of a user's model, or an empty string."""
+    if not issubclass(model, pkgutil.resolve_name(f"{_MODELS}.base:Model")):
+        return f"{model.__name__} must subclass Model, or one of Reverie's models."
+    if missing := sorted(getattr(model, "__abstractmethods__", ())):
+        return f"{model.__name__} must define {' and '.join(missing)}."
+    schema: Any = getattr(model, "schema", None)
+    if not _is_subclass(schema, ModelSettings):
+        return f"{model.__name__}.schema must be a subclass of ModelSettings, or ModelSettings itself."
+    if not _is_subclass(schema.train_schema, TrainSettings):
+        return f"{schema.__name__}.train_schema must be a subclass of TrainSettings, such as GradientSettings."
+    for base in (*schema.__mro__, *schema.train_schema.__mro__):
+        # The decorator takes each `setting(...)` out of the class, so any that is left was never declared.
+        if any(isinstance(value, dataclasses.Field) for value in vars(base).values()):
+            return f"{base.__name__} needs @dataclass(frozen=True) above it."
+    return ""
+
+
+def _is_subclass(value: Any, base: type) -> bool:
+    return isinstance(value, type) and issubclass(value, base)
 
 
 def _import_file(path: str) -> Any:

@@ -9,11 +9,11 @@ from typing import Any
 from reverie import presets
 from reverie.engine.errors import InputError, unknown
 from reverie.engine.files import is_there
-from reverie.engine.settings import trust
+from reverie.engine.settings import kinds, trust
 from reverie.engine.settings.data import OF_ONE_SOURCE, SOURCES
 from reverie.engine.settings.schema import parse_value
 from reverie.engine.settings.sections import PresetInfo
-from reverie.engine.settings.settings import CLOCK, OF_LENGTH, Settings, flatten
+from reverie.engine.settings.settings import CLOCK, HARDWARE_KEYS, LENGTH_KEYS, Settings, flatten
 
 FOLDER = Path(presets.__file__).parent
 FAMILIES = ("Energy", "Belief nets", "Supervised", "Sequence", "Codes and generators", "Density")
@@ -44,7 +44,7 @@ def catalogue() -> list[PresetInfo]:
     """What each built-in preset says of itself, by family and then in course order."""
     infos = [PresetInfo(**(_built_in(name)["preset"] | {"name": name})) for name in _files()]
     rank = {family: place for place, family in enumerate(FAMILIES)}
-    return sorted(infos, key=lambda i: (rank.get(i.family, len(rank)), i.family, i.lecture or 99, i.name))
+    return sorted(infos, key=lambda info: (rank.get(info.family, 99), info.family, info.lecture or 99, info.name))
 
 
 def resolve(
@@ -63,11 +63,11 @@ def resolve(
     values = _values(str(preset), trusted or "model.class" in changes)
     source = str(values.get("data.source", ""))
     if source and not Path(source).is_absolute() and changes.get("data.source", source) != source:
-        # What is said of a named set lapses with it. What a user said of their own file holds for its like.
+        # Settings that describe a named set do not apply to other data. Those for a user's own file still do.
         values = {key: value for key, value in values.items() if key not in OF_ONE_SOURCE}
-    if values.get("events") and changes.keys() - {"run.device", "run.threads"}:
+    if values.get("events") and changes.keys() - set(HARDWARE_KEYS):
         # The clock's decisions were for the recorded run, and its extensions would overrule a length asked for.
-        lapsed = OF_LENGTH if changes.keys() & set(OF_LENGTH) else (CLOCK,)
+        lapsed = LENGTH_KEYS if changes.keys() & set(LENGTH_KEYS) else (CLOCK,)
         values["events"] = [event for event in Settings.build(values).values()["events"] if event["key"] not in lapsed]
     if changes.get("train.max_seconds") and "train.epochs" not in changes:
         values["train.epochs"] = 0  # A budget given alone is there to be used.
@@ -111,11 +111,10 @@ def _values(preset: str, trusted: bool) -> dict[str, Any]:
         raise unknown("preset", preset, _files())
     values = {"preset.name": path.stem} | flatten(_read(path))
     values |= {key: str(source.resolve()) for key, source in _data_paths(values, path).items() if is_there(source)}
-    source, _, name = str(values.get("model.class", "")).rpartition(":")
-    if source.endswith(".py"):
-        values["model.class"] = f"{(path.parent / Path(source).expanduser()).resolve()}:{name}"
-    if source and not trusted and path.name == "config.toml":
-        trust.require(values["model.class"])
+    if values.get("model.class"):
+        values["model.class"] = kinds.absolute(str(values["model.class"]), path.parent)
+        if path.name == "config.toml" and not trusted:
+            trust.require(values["model.class"])
     return values
 
 

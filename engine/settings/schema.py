@@ -38,8 +38,8 @@ def setting(
     """
     limits = zip(_BOUNDS, (low, above, high, below), strict=True)
     bounds = {word: limit for word, limit in limits if limit is not None}
-    facts = {"help": help, "bounds": bounds, "live": live, "stacks": stacks, "auto": auto}
-    return dataclasses.field(default_factory=lambda: default, metadata=facts)
+    metadata = {"help": help, "bounds": bounds, "live": live, "stacks": stacks, "auto": auto}
+    return dataclasses.field(default_factory=lambda: default, metadata=metadata)
 
 
 @dataclass(frozen=True)
@@ -64,9 +64,7 @@ class Field:
     @property
     def accepts(self) -> str:
         """The type and range in words."""
-        limits = " and ".join(
-            f"{word} {'2^63' if limit == 2**63 else f'{limit:,.12g}'}" for word, limit in self.bounds.items()
-        )
+        limits = " and ".join(f"{word} {_spell_limit(limit)}" for word, limit in self.bounds.items())
         return ", ".join(filter(None, [_describe(self.type), limits, "or auto" if self.auto else ""]))
 
     def check(self, value: object) -> Any:
@@ -102,25 +100,37 @@ class Field:
         raise TypeError
 
 
+def _spell_limit(limit: float) -> str:
+    return "2^63" if limit == 2**63 else f"{limit:,.12g}"
+
+
 def _describe(kind: Any) -> str:
     origin, inner = get_origin(kind), get_args(kind)
     if origin is tuple:
         return f"a list, each {_describe(inner[0])}"
     if origin is Mapping:
         return f"a table, each {_describe(inner[1])}"
-    return f"one of {', '.join(inner)}" if origin is Literal else _NOUNS[kind]
+    if origin is Literal:
+        return f"one of {', '.join(inner)}"
+    return _NOUNS[kind]
 
 
 @cache
 def fields_of(schema: Any, section: str) -> dict[str, Field]:
     """The fields of a settings dataclass by dotted key. A trailing underscore frees a keyword: `class_`."""
-    hints = get_type_hints(schema)
-    fields = [
-        Field(f"{section}.{f.name.rstrip('_')}", f.name, hints[f.name], f.default_factory(), **f.metadata)
-        for f in dataclasses.fields(schema)
-        if callable(f.default_factory)
-    ]
-    return {field.key: field for field in fields}
+    types = get_type_hints(schema)
+    fields = {}
+    for field in dataclasses.fields(schema):
+        if not callable(field.default_factory) or "help" not in field.metadata:
+            continue  # It was not declared by `setting`.
+        key = f"{section}.{field.name.rstrip('_')}"
+        try:
+            _describe(types[field.name])
+        except (KeyError, TypeError, IndexError):
+            allowed = "int, float, bool, str, a Literal of strings, or tuple[X, ...] of one of those"
+            raise InputError(f"The type of {schema.__name__}.{field.name} must be {allowed}.") from None
+        fields[key] = Field(key, field.name, types[field.name], field.default_factory(), **field.metadata)
+    return fields
 
 
 def parse_value(text: str) -> Any:

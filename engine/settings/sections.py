@@ -10,7 +10,6 @@ from reverie.engine.settings.data import Needs
 from reverie.engine.settings.schema import setting
 
 if TYPE_CHECKING:
-    from reverie.engine.data.dataset import Dataset
     from reverie.engine.settings.settings import Settings
 
 
@@ -25,7 +24,7 @@ class PresetInfo:
     lecture: int = setting(0, "The lecture of Hinton's course that teaches it; 0 for none", low=0)
     pace: float = setting(0.0, "Steps a second in the app; 0 for full speed", low=0)
     reference: str = setting("", "The published result that this preset reproduces, with its source")
-    reference_metric: str = setting("", "The figure to print beside that result, as PART.NAME")
+    reference_metric: str = setting("", "The metric to print beside that result, as SPLIT.NAME")
     captions: tuple[str, ...] = setting((), "A lesson's captions, shown in turn as the run goes on")
 
 
@@ -48,7 +47,7 @@ class TrainSettings:
     patience: int = setting(
         0, "Stop after this many validations with no gain, and keep the best; 0 for off", low=0, auto=True
     )
-    tolerance: float = setting(0.0, "Stop when the training figure moves by less; 0 for off", low=0)
+    tolerance: float = setting(0.0, "Stop when the training metric moves by less; 0 for off", low=0)
     validate_every: int = setting(1, "Epochs between validations", low=1, auto=True)
     dtype: Literal["float32", "float64"] = setting("float32", "Floating-point precision")
 
@@ -57,10 +56,10 @@ class TrainSettings:
 class ModelSettings:
     """The base of each model's `[model]` section. It names its model lazily, so it loads without torch."""
 
-    kind: ClassVar[str]
-    """The value of `model.kind` that selects this schema."""
+    kind: ClassVar[str] = "custom"
+    """The value of `model.kind` that selects a built-in schema. A user's own is selected by `model.class`."""
     implementation: ClassVar[str]
-    """The model, as `module:Class`. A leading dot means beside this schema's own module."""
+    """A built-in model, as `module:Class`. A leading dot means beside this schema's own module."""
     train_schema: ClassVar[type[TrainSettings]] = TrainSettings
 
     class_: str = setting("", "Your own model, as file.py:Class or module:Class")
@@ -72,6 +71,6 @@ class ModelSettings:
     def check(self, settings: Settings) -> None:
         """Raise `InputError` for a combination of settings that makes no sense."""
 
-    def tailor(self, settings: Settings, data: Dataset) -> Mapping[str, Any]:
-        """Values that suit this data, by key. Only those set to "auto" are taken."""
+    def tailor(self, settings: Settings, data: Any) -> Mapping[str, Any]:
+        """Values that suit `data`, a `Dataset`, by key. Only those set to "auto" are taken."""
         return {}

@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +15,9 @@ from reverie.engine.settings.sections import ModelSettings, PresetInfo, RunSetti
 SECTIONS = ("preset", "model", "train", "data", "run")
 CLOCK = "clock.last_step"
 """The key of an event by which a time budget moved the end of the stage."""
-OF_LENGTH = ("train.epochs", "train.max_seconds", CLOCK)
+HARDWARE_KEYS = ("run.device", "run.threads", "run.kernels")
+"""These say how a run is computed, and change only its last bits."""
+LENGTH_KEYS = ("train.epochs", "train.max_seconds", CLOCK)
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,10 @@ class Event:
     step: int
     key: str
     value: Any
+
+    def as_dict(self) -> dict[str, Any]:
+        """As `config.toml` stores it."""
+        return {"step": self.step, "key": self.key, "value": self.value}
 
 
 @dataclass(frozen=True)
@@ -46,7 +52,7 @@ class Settings:
             values["model.class"] = kinds.absolute(str(values["model.class"]))
         model = _model_schema(values.pop("model.kind", None), values.get("model.class", ""))
         schemas: tuple[Any, ...] = (PresetInfo, model, model.train_schema, DataSettings, RunSettings)
-        fields = {k: f for place, name in enumerate(SECTIONS) for k, f in fields_of(schemas[place], name).items()}
+        fields = _fields(schemas)
         events = values.pop("events", ())
         given: dict[str, dict[str, Any]] = {section: {} for section in SECTIONS}
         auto = set()
@@ -72,7 +78,7 @@ class Settings:
 
     def fields(self) -> dict[str, Field]:
         """Every setting of this model, by dotted key."""
-        return {k: f for name in SECTIONS for k, f in fields_of(getattr(self, name).__class__, name).items()}
+        return _fields([type(getattr(self, section)) for section in SECTIONS])
 
     def values(self) -> dict[str, Any]:
         """What `build` takes: every value by dotted key."""
@@ -80,7 +86,7 @@ class Settings:
         for key, field in self.fields().items():
             section = getattr(self, key.partition(".")[0])
             values[key] = AUTO if key in self.auto else getattr(section, field.attribute)
-        return values | {"events": [vars(event).copy() for event in self.events]}
+        return values | {"events": [event.as_dict() for event in self.events]}
 
     def replace(self, changes: Mapping[str, Any]) -> "Settings":
         return Settings.build(self.values() | dict(changes))
@@ -107,6 +113,10 @@ class Settings:
         """Give each "auto" key its suggested value, or else its default."""
         fields = self.fields()
         return self.replace({key: suggestions.get(key, fields[key].default) for key in self.auto})
+
+    def tailored(self, data: Any) -> "Settings":
+        """With each "auto" key settled to suit a `Dataset`."""
+        return self.settle(self.model.tailor(self, data))
 
     def to_toml(self) -> str:
         import tomli_w
@@ -135,6 +145,13 @@ def flatten(tables: Mapping[str, Any]) -> dict[str, Any]:
     return flat
 
 
+def _fields(schemas: Sequence[Any]) -> dict[str, Field]:
+    fields: dict[str, Field] = {}
+    for section, schema in zip(SECTIONS, schemas, strict=True):
+        fields |= fields_of(schema, section)
+    return fields
+
+
 def _model_schema(kind: object, own: str) -> type[ModelSettings]:
     if own:
         schema: type[ModelSettings] = kinds.own_class(own).schema
@@ -151,10 +168,12 @@ def _events(entries: Any, fields: Mapping[str, Field]) -> tuple[Event, ...]:
         raise InputError("Each of the events needs a step, a key and a value.") from None
     if not events:
         return ()
-    changeable = {k: dataclasses.replace(f, auto=False) for k, f in fields.items() if f.live or k in OF_LENGTH}
-    changeable[CLOCK] = dataclasses.replace(fields["train.patience"], key=CLOCK, auto=False)
+    changeable = {key: field for key, field in fields.items() if field.live or key in LENGTH_KEYS}
+    changeable[CLOCK] = dataclasses.replace(fields["train.patience"], key=CLOCK)  # Any count of steps.
+    checked = []
     for event in events:
         if event.key not in changeable:
             raise InputError(f"{event.key} cannot change during a run.")
-    checked = [Event(event.step, event.key, changeable[event.key].check(event.value)) for event in events]
+        field = dataclasses.replace(changeable[event.key], auto=False)
+        checked.append(Event(event.step, event.key, field.check(event.value)))
     return tuple(sorted(checked, key=lambda event: event.step))

@@ -7,7 +7,7 @@ from typing import Any
 from reverie.engine.errors import InputError
 from reverie.engine.models.base import Model, Stage
 from reverie.engine.settings import Event
-from reverie.engine.settings.settings import CLOCK, OF_LENGTH
+from reverie.engine.settings.settings import CLOCK, LENGTH_KEYS
 from reverie.engine.training.batches import BatchLoader
 from reverie.engine.training.budget import Budget
 from reverie.engine.training.position import Position
@@ -89,7 +89,9 @@ class TrainingPlan:
         if max_seconds and max_seconds <= seconds:
             raise InputError(f"The run has already had {seconds:.1f} seconds. Ask for more than that in all.")
         for recorder in self.recorders:  # The ends that a replayed run had yet to reach no longer apply.
-            ahead = [event for event in recorder.settings.events[self.position.events :] if event.key not in OF_LENGTH]
+            ahead = [
+                event for event in recorder.settings.events[self.position.events :] if event.key not in LENGTH_KEYS
+            ]
             recorder.settings = dataclasses.replace(
                 recorder.settings, events=(*self._events[: self.position.events], *ahead)
             )

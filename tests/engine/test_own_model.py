@@ -1,6 +1,7 @@
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from reverie.engine import InputError, load, resume, train
@@ -70,6 +71,66 @@ def test_a_strangers_run_runs_no_code_unasked(reverie):
     assert reverie("runs", ".").status == 0
     assert not Path("ran").exists()
     assert load("run", trust=True).model and Path("ran").exists()
+
+
+FROM_NOTHING = """
+from dataclasses import dataclass
+
+from reverie.engine.models.base import Model, Stage
+from reverie.engine.settings import ModelSettings, setting
+
+
+@dataclass(frozen=True)
+class MeanSettings(ModelSettings):
+    rate: float = setting(0.5, "How far the mean moves in a step")
+
+
+class Mean(Model):
+    schema = MeanSettings
+
+    def __init__(self, setup):
+        super().__init__(setup)
+        self.mean = self.keep("mean", self.zeros(self.coding.features))
+
+    def stages(self):
+        return [Stage(self.learn)]
+
+    def learn(self, batch):
+        self.mean.lerp_(batch.x[0].mean(0), self.config.rate)
+        yield "update"
+
+    def measure(self, batch):
+        return {"loss": (batch.x - self.mean).square().mean(1)}
+"""
+
+
+def test_a_model_from_nothing_needs_only_its_class_in_a_preset():
+    Path("mean.py").write_text(FROM_NOTHING)
+    Path("mean.toml").write_text('[model]\nclass = "mean.py:Mean"\n')
+    rows = np.random.default_rng(0).normal(size=(60, 3))
+    train("mean.toml", rows, settings={"model.rate": 0.25}, epochs=1, out="run")
+    run = resume("run", epochs=3)
+    assert (run.settings.model.rate, run.summary.steps) == (0.25, 3)
+    with pytest.raises(InputError, match="The custom model cannot predict"):
+        run.predict(rows)
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "message"),
+    [
+        ("    schema = MeanSettings\n", "", "Mean.schema must be a subclass of ModelSettings"),
+        ("schema = MeanSettings", "schema = MeanSettings()", "Mean.schema must be a subclass of ModelSettings"),
+        ("@dataclass(frozen=True)\n", "", "MeanSettings needs @dataclass"),
+        ("rate: float", "rate: list[float]", "The type of MeanSettings.rate must be"),
+        ("    rate:", "    train_schema = dict\n    rate:", "train_schema must be a subclass of TrainSettings"),
+        ("def stages", "def stage", "Mean must define stages"),
+    ],
+)
+def test_a_mistake_in_a_declaration_is_named(right, wrong, message):
+    Path("mean.py").write_text(FROM_NOTHING.replace(right, wrong))
+    Path("mean.toml").write_text('[model]\nclass = "mean.py:Mean"\n')
+    with pytest.raises(InputError, match=message):
+        train("mean.toml", "digits8")
 
 
 @pytest.mark.parametrize("reference", ["mine.py:Nosy", "absent.py:Noisy", "mine.py:Path", "Noisy"])
