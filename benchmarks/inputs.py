@@ -4,7 +4,7 @@ from functools import cache
 
 import numpy as np
 
-from reverie.engine.data.named import load_named
+from reverie.engine.data.read.named import load_named
 
 NO_HOLDOUT = {"data.validation": 0, "data.test": 0}
 """The settings that train on every row."""

@@ -17,8 +17,8 @@ from reverie.engine.backend import devices
 from reverie.engine.caveats import Caveat, Verdict, warn
 from reverie.engine.data.dataset import Dataset, Split
 from reverie.engine.data.outcome import Outcome
+from reverie.engine.data.read.sources import rereadable
 from reverie.engine.data.seen import NEW, SeenRows
-from reverie.engine.data.streams import rereadable
 from reverie.engine.errors import InputError
 from reverie.engine.isolation import exclusive
 from reverie.engine.models.abilities import Predicts, PredictsInOrder

@@ -14,7 +14,7 @@ import pytest
 import typer
 from PIL import Image
 
-from reverie.engine.data import named
+from reverie.engine.data.read import named
 from reverie.engine.settings import DataSettings, catalogue
 from reverie.engine.settings.kinds import schemas
 from reverie.engine.settings.schema import fields_of

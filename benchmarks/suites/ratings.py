@@ -9,7 +9,7 @@ from torch.nn.functional import embedding_bag
 
 from benchmarks.harness import Timing, benchmark, clocked, fitted
 from benchmarks.inputs import NO_HOLDOUT
-from reverie.engine.data.named import load_named
+from reverie.engine.data.read.named import load_named
 
 MOVIELENS = 100_836
 """This many ratings stands for MovieLens small. Any other number is made up."""

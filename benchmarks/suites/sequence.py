@@ -6,7 +6,7 @@ import numpy as np
 
 from benchmarks.harness import Timing, benchmark, clocked, fitted, trained
 from benchmarks.inputs import NO_HOLDOUT, fashion
-from reverie.engine.data import named
+from reverie.engine.data.read import named
 
 ADAM = {"train.optimizer": "adam", "train.learning_rate": 0.003, "train.schedule": "constant", "train.warmup": 0}
 ADAM |= {"train.weight_decay": 0, "train.patience": 0, "train.clip": 1}

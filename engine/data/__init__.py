@@ -11,10 +11,10 @@ from reverie.engine.arrays import Array
 from reverie.engine.data import layouts
 from reverie.engine.data.dataset import Dataset, Encoding
 from reverie.engine.data.description import describe
-from reverie.engine.data.download import Progress
 from reverie.engine.data.memory import require_memory
 from reverie.engine.data.migrations import upgraded
-from reverie.engine.data.sources import Sources, keep, locate
+from reverie.engine.data.read.download import Progress
+from reverie.engine.data.read.sources import Sources, keep, locate
 from reverie.engine.errors import InputError, unknown
 from reverie.engine.settings.data import DataSettings, Needs
 from reverie.engine.stored import DamagedRecord

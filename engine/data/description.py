@@ -9,18 +9,19 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from reverie.engine.data.download import Progress
-from reverie.engine.data.features import Texts
-from reverie.engine.data.schema import WHOLE, ArraySchema
-from reverie.engine.data.screening import screen
-from reverie.engine.data.sources import Sources, load
-from reverie.engine.data.target import labelled
-from reverie.engine.data.values import Arrays, Labels
+from reverie.engine.data.infer.array_schema import ArraySchema
+from reverie.engine.data.infer.outlier_rows import screen
+from reverie.engine.data.infer.schema import WHOLE, Texts
+from reverie.engine.data.infer.target import labelled
+from reverie.engine.data.labels import Labels
+from reverie.engine.data.read.base import Arrays
+from reverie.engine.data.read.download import Progress
+from reverie.engine.data.read.sources import Sources, load
 from reverie.engine.errors import InputError
 from reverie.engine.settings.data import DataSettings, Needs, Role
 
 if TYPE_CHECKING:
-    from reverie.engine.data.table import Table
+    from reverie.engine.data.read.table import Table
 
 PREVIEW_ROWS = 8
 _ANY_MODEL = Needs(target="optional")
@@ -70,8 +71,8 @@ def _of_arrays(data: Arrays, settings: DataSettings) -> Description:
 
 
 def _of_table(table: Table, settings: DataSettings, usual: str) -> Description:
-    from reverie.engine.data.columns import check_missing_codes
-    from reverie.engine.data.table_schema import TableSchema
+    from reverie.engine.data.infer.column import check_missing_codes
+    from reverie.engine.data.infer.table_schema import TableSchema
 
     schema = TableSchema.decide(table, settings, _ANY_MODEL, usual)
     notes, problems, columns = list(table.notes), list[str](), []

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from reverie.engine.arrays import Array
-from reverie.engine.data.values import Labels, spell
+from reverie.engine.data.labels import Labels
+from reverie.engine.data.wording import spell
 from reverie.engine.errors import InputError
 
 TRAINING_MEAN = "always the training mean"

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from PIL import ImageOps
 
-from reverie.engine.data.files import format_of, replacing
-from reverie.engine.data.write import write
+from reverie.engine.output.csv_text import csv_text
+from reverie.engine.output.files import format_of, replacing
 from reverie.engine.pictures.charts import WHITE, picture
 from reverie.engine.pictures.numbers import columns_of
 from reverie.engine.views import View
@@ -22,7 +22,8 @@ def save_view(view: View, path: str | Path, title: str = "") -> None:
             picture(view, title).save(draft, "PNG")
     else:
         columns = columns_of(view)
-        write(path, next(iter(columns.values())), columns)
+        with replacing(path) as draft:
+            draft.write_bytes("".join(csv_text(next(iter(columns.values())), columns)).encode(errors="replace"))
 
 
 def save_film(moments: Iterable[tuple[str, View]], path: str | Path) -> None:

@@ -14,7 +14,7 @@ from torch import Tensor
 from reverie.engine.arrays import Array
 from reverie.engine.caveats import Caveat
 from reverie.engine.data.dataset import MOST_PICTURES, Encoding, Split
-from reverie.engine.data.given import Given
+from reverie.engine.data.encode.given import GivenRows
 from reverie.engine.data.memory import require_memory
 from reverie.engine.data.outcome import Outcome, places_of
 from reverie.engine.errors import InputError, unknown
@@ -102,7 +102,7 @@ def encode(model: Model[Any], data: Any) -> Answer:
 
 def score(model: Model[Any], data: Any) -> Answer:
     scorer = able(model, "score", Scores)
-    given = Given(model.coding, data)
+    given = GivenRows(model.coding, data)
     part, unseen = _with_least_likely_states(model, given, _asking(scorer.score))
     scores = by_pieces(model, part, _asking(scorer.score)) + model.coding.log_jacobian
     # Having been in none of N training rows makes a state N + 1 times less likely again.
@@ -115,7 +115,9 @@ def score(model: Model[Any], data: Any) -> Answer:
     return Answer(scores, {"log_probability": scores}, part.keys, notes=tuple(notes))
 
 
-def _with_least_likely_states(model: Model[Any], given: Given, score: Callable[[Batch], Tensor]) -> tuple[Split, Array]:
+def _with_least_likely_states(
+    model: Model[Any], given: GivenRows, score: Callable[[Batch], Tensor]
+) -> tuple[Split, Array]:
     """The rows with each unseen state replaced by the known one that scores lowest there, and how many each had."""
     part, counts = given.part, np.zeros(len(given.part), int)
     for column in given.unseen():
@@ -135,7 +137,7 @@ def recall(model: Model[Any], data: Any, *, seed: int = 0, clean: bool = False) 
     """Known values stay. Only a complete row is redrawn, and only if `clean` is asked for or the model `cleans`."""
     memory = able(model, "recall", Recalls)
     cleans = clean or model.cleans
-    given = Given(model.coding, data)
+    given = GivenRows(model.coding, data)
     part = given.part
 
     def answer(batch: Batch) -> Tensor:

@@ -13,7 +13,7 @@ from reverie.engine.arrays import Array
 from reverie.engine.caveats import Caveat
 from reverie.engine.data.layouts.series import SeriesEncoding, Stretch
 from reverie.engine.data.outcome import Outcome
-from reverie.engine.data.values import listed
+from reverie.engine.data.wording import listed
 from reverie.engine.errors import InputError
 from reverie.engine.intervals import Z95
 from reverie.engine.models.base import Model, finish

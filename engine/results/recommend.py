@@ -7,8 +7,9 @@ import numpy as np
 
 from reverie.engine.arrays import Array
 from reverie.engine.caveats import Caveat
+from reverie.engine.data.labels import Labels, native
 from reverie.engine.data.layouts.ratings import ITEM, RATING, USER, RatingEncoding, Ratings, latest
-from reverie.engine.data.values import Labels, native, spell
+from reverie.engine.data.wording import spell
 from reverie.engine.errors import InputError
 from reverie.engine.models.base import Model
 from reverie.engine.models.batch import to_array, to_tensor

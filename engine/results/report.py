@@ -8,7 +8,7 @@ import numpy as np
 from reverie.engine.arrays import Array
 from reverie.engine.data.dataset import Encoding, Split
 from reverie.engine.data.outcome import TRAINING_MEAN, Outcome, places_of
-from reverie.engine.data.values import spell
+from reverie.engine.data.wording import spell
 from reverie.engine.intervals import Z95, effective_rows, loss_interval, missed_by, paired_test, share_interval
 
 

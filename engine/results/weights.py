@@ -8,9 +8,9 @@ import numpy as np
 from safetensors.numpy import save
 
 from reverie.engine.arrays import Array
-from reverie.engine.data.files import format_of, replacing
 from reverie.engine.models.base import Model
 from reverie.engine.models.batch import to_array
+from reverie.engine.output.files import format_of, replacing
 
 
 def export(model: Model[Any], out: str | Path | None) -> dict[str, Array]:

@@ -138,8 +138,8 @@ class RunFolder:
             folder.require_spared(path)
 
     def require_spared(self, path: Path) -> None:
-        from reverie.engine.data.files import would_change  # The data package loads NumPy.
-        from reverie.engine.data.named import files_of
+        from reverie.engine.data.read.named import files_of
+        from reverie.engine.output.files import would_change  # The data package loads NumPy.
 
         for config in (self.config, *self.path.glob(f"{MEMBERS}/*/config.toml")):
             for source in data_named(config).values():

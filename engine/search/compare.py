@@ -8,8 +8,8 @@ import numpy as np
 from reverie.engine.arrays import Array
 from reverie.engine.caveats import warn
 from reverie.engine.data.outcome import aligned
+from reverie.engine.data.read.sources import rereadable
 from reverie.engine.data.seen import NEW, SPLITS, TRAIN, seen_caveats
-from reverie.engine.data.streams import rereadable
 from reverie.engine.errors import InputError
 from reverie.engine.intervals import missed_by, paired_test
 from reverie.engine.models.abilities import MeasuresInOrder

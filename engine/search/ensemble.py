@@ -14,8 +14,8 @@ from reverie.engine.arrays import Array
 from reverie.engine.backend import devices
 from reverie.engine.caveats import Caveat, Verdict, warn
 from reverie.engine.data.outcome import Outcome, averaged
+from reverie.engine.data.read.sources import rereadable
 from reverie.engine.data.seen import SPLITS
-from reverie.engine.data.streams import rereadable
 from reverie.engine.errors import InputError
 from reverie.engine.isolation import exclusive
 from reverie.engine.models.base import Model

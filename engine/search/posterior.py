@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from reverie.engine.caveats import about
-from reverie.engine.data.sources import is_stream, read
+from reverie.engine.data.read.sources import is_stream, read
 from reverie.engine.errors import InputError
 from reverie.engine.models.abilities import Scores
 from reverie.engine.results import answers

@@ -10,7 +10,7 @@ from typing import Any
 from reverie.engine import data as sources
 from reverie.engine.backend import devices
 from reverie.engine.data.dataset import Dataset
-from reverie.engine.data.sources import is_stream
+from reverie.engine.data.read.sources import is_stream
 from reverie.engine.errors import InputError
 from reverie.engine.files import is_there
 from reverie.engine.models.base import Model, Setup

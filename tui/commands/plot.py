@@ -32,8 +32,8 @@ def plot(
     trust: o.Trust = False,
 ) -> None:
     """Draw a view of a run in the terminal, or into a file."""
-    from reverie.engine.data.files import format_of
     from reverie.engine.interactive.comparison import curve_until, curves_of
+    from reverie.engine.output.files import format_of
     from reverie.engine.runs.folder import RunFolder
 
     kind = format_of(out, _KINDS) if out else ""

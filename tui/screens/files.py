@@ -11,8 +11,9 @@ from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, Vertical
 from textual.message import Message
 
-from reverie.engine.data import describe, named
+from reverie.engine.data import describe
 from reverie.engine.data.description import Description
+from reverie.engine.data.read import named
 from reverie.engine.pictures.scales import number
 from reverie.engine.settings import DataSettings, Settings
 from reverie.engine.settings.data import Role

@@ -12,19 +12,23 @@ import numpy as np
 
 from reverie.engine.arrays import Array
 from reverie.engine.caveats import Caveat
-from reverie.engine.data.copies import find_repeats, row_hashes
 from reverie.engine.data.dataset import Dataset, Encoding, Split
-from reverie.engine.data.fields import Numbers
-from reverie.engine.data.gaps import blank_inputs, blank_target
-from reverie.engine.data.holdout import Holdout, choose_holdout, group_rows, new_test_rows, split_rows
-from reverie.engine.data.letter_case import case_notes, choose_case
+from reverie.engine.data.encode.novelty import novelty_notes
+from reverie.engine.data.encode.numbers import NumberEncoder
+from reverie.engine.data.encode.target import TargetEncoder
+from reverie.engine.data.hashing import fingerprint, row_hashes
+from reverie.engine.data.infer.letter_case import case_notes, choose_case
+from reverie.engine.data.infer.outliers import wild_cells
+from reverie.engine.data.infer.target import are_classes
+from reverie.engine.data.labels import Labels, native
 from reverie.engine.data.memory import require_memory
-from reverie.engine.data.novelty import novelty_notes
+from reverie.engine.data.read.base import Arrays
+from reverie.engine.data.read.missing import blank_inputs, blank_target
+from reverie.engine.data.read.sources import Loaded, read
 from reverie.engine.data.seen import SeenRows
-from reverie.engine.data.sources import Loaded, read
-from reverie.engine.data.target import Target, are_classes
-from reverie.engine.data.values import Arrays, Labels, fingerprint, listed, native, spell
-from reverie.engine.data.wild import wild_cells
+from reverie.engine.data.split.duplicates import find_repeats
+from reverie.engine.data.split.holdout import Holdout, choose_holdout, group_rows, new_test_rows, split_rows
+from reverie.engine.data.wording import listed, spell
 from reverie.engine.errors import InputError
 from reverie.engine.settings.data import Case, DataSettings, Needs
 from reverie.engine.stored import stored
@@ -35,8 +39,8 @@ from reverie.engine.stored import stored
 class CaseEncoding(Encoding):
     layout = "cases"
 
-    numbers: Numbers
-    target: Target
+    numbers: NumberEncoder
+    target: TargetEncoder
     each_step: bool
     steps: int
     missing: list[str]
@@ -130,8 +134,8 @@ def from_loaded(loaded: Loaded, settings: DataSettings, dtype: str, stored: Case
         encoding = stored
     else:
         trained = (rows[0][:, None] * x.shape[1] + np.arange(x.shape[1])).ravel()
-        numbers = Numbers.fit([], x.reshape(-1, x.shape[2]), trained, "standard", flags=False)
-        target = Target.fit(["y"], targets, trained if each_step else rows[0])
+        numbers = NumberEncoder.fit([], x.reshape(-1, x.shape[2]), trained, "standard", flags=False)
+        target = TargetEncoder.fit(["y"], targets, trained if each_step else rows[0])
         encoding = CaseEncoding(numbers, target, each_step, x.shape[1], missing, dtype, holdout, wild, case)
     whole = encoding.apply(data)
     assert whole.y is not None

@@ -11,20 +11,22 @@ import numpy as np
 
 from reverie.engine.arrays import Array
 from reverie.engine.caveats import Caveat, about
-from reverie.engine.data.columns import Column, check_missing_codes, given_roles, settle_marks
-from reverie.engine.data.copies import row_hashes
 from reverie.engine.data.dataset import Dataset, Encoding, Split, require_within
-from reverie.engine.data.fields import moments
-from reverie.engine.data.gaps import NOT, na_as_label, spellings_for
-from reverie.engine.data.holdout import new_test_rows
-from reverie.engine.data.readers.frames import from_arrays
-from reverie.engine.data.screening import WildCell, wild_notes
+from reverie.engine.data.encode.scaling import moments
+from reverie.engine.data.hashing import fingerprint, row_hashes
+from reverie.engine.data.infer.column import Column, check_missing_codes, settle_marks
+from reverie.engine.data.infer.outlier_rows import WildCell, wild_notes
+from reverie.engine.data.infer.outliers import wild_rows
+from reverie.engine.data.infer.roles import given_roles
+from reverie.engine.data.labels import Labels, case_variants
+from reverie.engine.data.read.base import Arrays, Hints
+from reverie.engine.data.read.frames import from_arrays
+from reverie.engine.data.read.missing import NOT, na_as_label, spellings_for
+from reverie.engine.data.read.sources import Sources, load, read
+from reverie.engine.data.read.table import Table
 from reverie.engine.data.seen import SeenRows
-from reverie.engine.data.sources import Sources, load, read
-from reverie.engine.data.splits import split
-from reverie.engine.data.table import Table
-from reverie.engine.data.values import Arrays, Hints, Labels, case_variants, fingerprint
-from reverie.engine.data.wild import wild_rows
+from reverie.engine.data.split.holdout import new_test_rows
+from reverie.engine.data.split.indices import split
 from reverie.engine.errors import InputError
 from reverie.engine.settings.data import Case, DataSettings, Needs
 from reverie.engine.stored import DamagedRecord, stored

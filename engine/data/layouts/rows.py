@@ -13,33 +13,42 @@ import numpy as np
 from reverie.engine import stored as records
 from reverie.engine.arrays import Array
 from reverie.engine.caveats import Caveat, about
-from reverie.engine.data.choose import fit_fields
-from reverie.engine.data.copies import Repeats, find_repeats, row_hashes
+from reverie.engine.data.blockwise import blocks, in_threads
 from reverie.engine.data.dataset import Dataset, Encoding, Split
-from reverie.engine.data.features import Dates, Words
-from reverie.engine.data.fields import Bits, Categories, Field, Numbers, Pixels, States
-from reverie.engine.data.giveaways import giveaway_caveats
-from reverie.engine.data.holdout import Columns, Holdout, choose_holdout, group_rows, new_test_rows, split_rows
+from reverie.engine.data.encode.base import Encoder
+from reverie.engine.data.encode.choose import fit_fields
+from reverie.engine.data.encode.dates import DateEncoder
+from reverie.engine.data.encode.discrete import BitEncoder, CategoryEncoder, StateEncoder
+from reverie.engine.data.encode.novelty import novelty_notes
+from reverie.engine.data.encode.numbers import NumberEncoder
+from reverie.engine.data.encode.pixels import PixelEncoder
+from reverie.engine.data.encode.target import TargetEncoder
+from reverie.engine.data.encode.whitening import Whitening
+from reverie.engine.data.encode.words import WordEncoder
+from reverie.engine.data.hashing import fingerprint, row_hashes
+from reverie.engine.data.infer.array_schema import ArraySchema
+from reverie.engine.data.infer.outlier_rows import screen, tame
+from reverie.engine.data.infer.schema import WHOLE, Schema, Values
+from reverie.engine.data.infer.target import labelled
+from reverie.engine.data.labels import Labels, native
 from reverie.engine.data.memory import require_memory
-from reverie.engine.data.novelty import novelty_notes
-from reverie.engine.data.rotation import Rotation
-from reverie.engine.data.schema import WHOLE, ArraySchema, Schema, Values
-from reverie.engine.data.screening import screen, tame
+from reverie.engine.data.read.base import Arrays
+from reverie.engine.data.read.sources import Loaded, Sources, load
 from reverie.engine.data.seen import SeenRows
-from reverie.engine.data.sources import Loaded, Sources, load
-from reverie.engine.data.target import Target, labelled
-from reverie.engine.data.values import Arrays, Labels, blocks, fingerprint, in_threads, native
+from reverie.engine.data.split.duplicates import Repeats, find_repeats
+from reverie.engine.data.split.holdout import Columns, Holdout, choose_holdout, group_rows, new_test_rows, split_rows
+from reverie.engine.data.split.leakage import giveaway_caveats
 from reverie.engine.errors import InputError
 from reverie.engine.settings.data import DataSettings, Inputs, Needs
 
-_FIELDS: dict[str, type[Field]] = {
-    "Numbers": Numbers,
-    "Pixels": Pixels,
-    "Bits": Bits,
-    "States": States,
-    "Categories": Categories,
-    "Dates": Dates,
-    "Words": Words,
+_FIELDS: dict[str, type[Encoder]] = {
+    "Numbers": NumberEncoder,
+    "Pixels": PixelEncoder,
+    "Bits": BitEncoder,
+    "States": StateEncoder,
+    "Categories": CategoryEncoder,
+    "Dates": DateEncoder,
+    "Words": WordEncoder,
 }
 """By their tags in a checkpoint."""
 
@@ -53,12 +62,12 @@ class RowEncoding(Encoding):
         self,
         schema: Schema,
         inputs: Inputs,
-        fields: list[Field],
-        target: Target | None,
+        fields: list[Encoder],
+        target: TargetEncoder | None,
         dtype: str,
-        rotation: Rotation | None = None,
+        rotation: Whitening | None = None,
     ) -> None:
-        self.schema, self.inputs, self.fields, self.target = schema, inputs, fields, target
+        self.schema, self.inputs, self.encoders, self.target = schema, inputs, fields, target
         self.dtype, self.rotation = dtype, rotation
         self.features = sum(field.width for field in fields)
         self.columns = schema.roles()
@@ -70,7 +79,7 @@ class RowEncoding(Encoding):
             self.bits = tuple(span.start + bit for field, span in self.spans() for bit in field.bits())
             # Pixels coded as one-hot states no longer lie as a picture.
             self.picture = tuple(schema.picture) if schema.picture and prod(schema.picture) == self.features else None
-            if isinstance(fields[0], Pixels) and fields[0].mean:
+            if isinstance(fields[0], PixelEncoder) and fields[0].mean:
                 self.mean_picture = np.array(fields[0].mean, np.float32)
             self.groups = tuple(
                 (span.start + start, span.start + stop)
@@ -83,13 +92,13 @@ class RowEncoding(Encoding):
             self.outputs = len(target.classes or target.mean)
             self.target_scale = np.array(target.scale or [1.0] * self.outputs)
 
-    def spans(self) -> Iterator[tuple[Field, slice]]:
-        stops = accumulate(field.width for field in self.fields)
-        return ((field, slice(stop - field.width, stop)) for field, stop in zip(self.fields, stops, strict=True))
+    def spans(self) -> Iterator[tuple[Encoder, slice]]:
+        stops = accumulate(field.width for field in self.encoders)
+        return ((field, slice(stop - field.width, stop)) for field, stop in zip(self.encoders, stops, strict=True))
 
     def check(self, values: Values) -> list[str]:
         """How many new values are unseen, empty or far outside the training range, by column."""
-        columns = ((field, values.inputs[field.names[0] if field.names else WHOLE]) for field in self.fields)
+        columns = ((field, values.inputs[field.names[0] if field.names else WHOLE]) for field in self.encoders)
         found = [novelty for field, column in columns for novelty in field.check(column)]
         if self.target:
             found += self.target.check(values.target)
@@ -100,11 +109,11 @@ class RowEncoding(Encoding):
         size = values.rows * self.features * np.dtype(self.dtype).itemsize
         require_memory(2 * size, f"Coding {values.rows:,} rows of {self.features:,} features")
         # Column by column, only a column-major array is written in order.
-        order: Literal["C", "F"] = "F" if len(self.fields) > 1 else "C"
+        order: Literal["C", "F"] = "F" if len(self.encoders) > 1 else "C"
         x = np.empty((values.rows, self.features), self.dtype, order)
         filled = np.zeros(x.shape, bool, order)  # Untouched pages of zeros cost no memory.
 
-        def code(field: Field, span: slice) -> bool:
+        def code(field: Encoder, span: slice) -> bool:
             column = field.in_range(values.inputs.pop(field.names[0] if field.names else WHOLE))
 
             def code_rows(block: slice) -> bool:
@@ -138,7 +147,9 @@ class RowEncoding(Encoding):
         if not source.size or source.shape[1:] not in ((self.features,), self.picture):
             return False
         pieces = [source[block] for block in blocks(len(source), self.features)]
-        return self.fields[0].keeps(pieces[0]) and all(in_threads(self.fields[0].keeps, pieces[1:], source.size // 8))
+        return self.encoders[0].keeps(pieces[0]) and all(
+            in_threads(self.encoders[0].keeps, pieces[1:], source.size // 8)
+        )
 
     def apply(self, source: Any, inputs: dict[str, Any] | None = None) -> Split:
         """`inputs`, if given, is filled with the columns as they were read."""
@@ -158,7 +169,7 @@ class RowEncoding(Encoding):
             return schema.read(source), None
         ids = None
         if holdout.column:
-            from reverie.engine.data.table_schema import TableSchema
+            from reverie.engine.data.infer.table_schema import TableSchema
 
             assert isinstance(schema, TableSchema)
             table = schema.table_of(source)
@@ -186,7 +197,7 @@ class RowEncoding(Encoding):
     def arranged(self, decoded: list[Array]) -> Array | Mapping[str, Array]:
         if isinstance(self.schema, ArraySchema):
             return self.schema.unflatten(decoded[0])
-        names = [name for field in self.fields for name in field.names or self.schema.input_names()]
+        names = [name for field in self.encoders for name in field.names or self.schema.input_names()]
         return dict(zip(names, (column for each in decoded for column in each.T), strict=True))
 
     def restore_target(self, y: Array) -> Array:
@@ -199,7 +210,7 @@ class RowEncoding(Encoding):
         record = {
             "array" if isinstance(self.schema, ArraySchema) else "table": self.schema,
             "inputs": self.inputs,
-            "fields": [[tags[type(field)], field] for field in self.fields],
+            "fields": [[tags[type(field)], field] for field in self.encoders],
             "target": self.target,
             "dtype": self.dtype,
             "holdout": self.holdout,
@@ -211,12 +222,12 @@ class RowEncoding(Encoding):
         if "array" in record:
             schema: Schema = records.load(ArraySchema, record["array"])
         else:
-            from reverie.engine.data.table_schema import TableSchema
+            from reverie.engine.data.infer.table_schema import TableSchema
 
             schema = records.load(TableSchema, record["table"])
         fields = [records.load(_FIELDS[tag], fitted) for tag, fitted in record["fields"]]
-        target = records.load(Target, record["target"]) if record["target"] else None
-        rotation = records.load(Rotation, arrays) if arrays else None
+        target = records.load(TargetEncoder, record["target"]) if record["target"] else None
+        rotation = records.load(Whitening, arrays) if arrays else None
         encoding = cls(schema, record["inputs"], fields, target, record["dtype"], rotation)
         encoding.holdout = records.load(Holdout, record.get("holdout", {}))
         return encoding
@@ -302,7 +313,7 @@ def _fit(
 ) -> tuple[RowEncoding, Split]:
     """A coding fitted on the `train` rows, and every row in that coding."""
     inputs, fields, notes = fit_fields(values.inputs, train, schema.picture, settings, needs)
-    target = None if values.target is None else Target.fit(schema.targets, values.target, train)
+    target = None if values.target is None else TargetEncoder.fit(schema.targets, values.target, train)
     if target and needs.target != "unused":
         _check_target(target, needs, usable)
         notes.append(target.summary())
@@ -310,7 +321,7 @@ def _fit(
     whole = encoding.encode(values)
     if inputs == "real" and settings.normalize in ("pca", "whiten"):
         floor = 1e-4 if schema.picture else 1e-8  # Pictures have corners that hardly ever vary.
-        rotation = Rotation.fit(whole.x, train, settings.normalize == "whiten", floor)
+        rotation = Whitening.fit(whole.x, train, settings.normalize == "whiten", floor)
         encoding = RowEncoding(schema, inputs, fields, target, dtype, rotation)
         whole = encoding.turned(whole)
     return encoding, replace(whole, notes=(*whole.notes, *notes))
@@ -343,7 +354,7 @@ def _fit_schema(loaded: Loaded, settings: DataSettings, needs: Needs) -> tuple[S
     data = loaded.rows()
     if isinstance(data, Arrays):
         return ArraySchema.fit(data, settings, needs)
-    from reverie.engine.data.table_schema import TableSchema
+    from reverie.engine.data.infer.table_schema import TableSchema
 
     return TableSchema.fit(data, settings, needs, loaded.target)
 
@@ -368,7 +379,7 @@ def _usable(values: Values, needs: Needs, part: str, wild: Sequence[int] = ()) -
     return np.flatnonzero(keep)
 
 
-def _check_target(target: Target, needs: Needs, rows: int) -> None:
+def _check_target(target: TargetEncoder, needs: Needs, rows: int) -> None:
     name = target.names[0]
     if needs.target == "classes" and not target.classes:
         raise InputError(f"This model predicts classes, but the target {name!r} holds real values.")

@@ -13,22 +13,23 @@ from typing import Any
 import numpy as np
 
 from reverie.engine.arrays import Array
-from reverie.engine.data.copies import seen_steps, window_hashes
 from reverie.engine.data.dataset import Dataset, Encoding, Split
-from reverie.engine.data.fields import value_range
-from reverie.engine.data.gaps import refuse_evident_code
-from reverie.engine.data.history import History, Records, Rules, from_arrays, in_order
-from reverie.engine.data.holdout import new_test_rows
+from reverie.engine.data.encode.novelty import EMPTY, far_numbers, novelties, novelty_notes
+from reverie.engine.data.encode.scaling import value_range
+from reverie.engine.data.hashing import fingerprint, window_hashes
+from reverie.engine.data.infer.missing_codes import refuse_evident_code
 from reverie.engine.data.layouts import cases
 from reverie.engine.data.memory import require_memory
-from reverie.engine.data.novelty import EMPTY, far_numbers, novelties, novelty_notes
-from reverie.engine.data.seasons import Adjustment, find_season, grows_in_proportion
+from reverie.engine.data.read.base import Arrays
+from reverie.engine.data.read.sources import Sources, load, read
 from reverie.engine.data.seen import SPLITS
-from reverie.engine.data.series_table import SeriesTable
-from reverie.engine.data.sources import Sources, load, read
-from reverie.engine.data.splits import split
-from reverie.engine.data.timeline import Timeline
-from reverie.engine.data.values import Arrays, fingerprint
+from reverie.engine.data.series.history import History, Records, Rules, from_arrays, in_order
+from reverie.engine.data.series.seasons import Adjustment, find_season, grows_in_proportion
+from reverie.engine.data.series.series_table import SeriesTable
+from reverie.engine.data.series.timeline import Timeline
+from reverie.engine.data.split.duplicates import seen_steps
+from reverie.engine.data.split.holdout import new_test_rows
+from reverie.engine.data.split.indices import split
 from reverie.engine.errors import InputError
 from reverie.engine.settings.data import DataSettings, Needs
 from reverie.engine.stored import stored
@@ -136,7 +137,7 @@ class SeriesEncoding(Encoding):
             return self.table.read(source)
         data = read(source)
         if not isinstance(data, Arrays):
-            from reverie.engine.data.readers.frames import to_arrays
+            from reverie.engine.data.read.frames import to_arrays
 
             data = to_arrays(data, self.features - bool(self.drivers), "y")
         records = from_arrays(data, self.column, self.missing)

@@ -12,17 +12,18 @@ from typing import Any
 import numpy as np
 
 from reverie.engine.arrays import Array
-from reverie.engine.data import named
-from reverie.engine.data.copies import seen_steps, window_hashes
 from reverie.engine.data.dataset import Dataset, Encoding, Split
-from reverie.engine.data.holdout import new_test_rows
+from reverie.engine.data.hashing import fingerprint, window_hashes
 from reverie.engine.data.memory import require_memory
-from reverie.engine.data.readers.archives import unpacked
-from reverie.engine.data.readers.formats import TEXT, identify, reading
-from reverie.engine.data.readers.text import read_text
-from reverie.engine.data.sources import Sources, is_stream, keep, locate, read
-from reverie.engine.data.splits import split
-from reverie.engine.data.values import Arrays, fingerprint
+from reverie.engine.data.read import named
+from reverie.engine.data.read.archives import unpacked
+from reverie.engine.data.read.base import Arrays
+from reverie.engine.data.read.formats import TEXT, identify, reading
+from reverie.engine.data.read.sources import Sources, is_stream, keep, locate, read
+from reverie.engine.data.read.text import read_text
+from reverie.engine.data.split.duplicates import seen_steps
+from reverie.engine.data.split.holdout import new_test_rows
+from reverie.engine.data.split.indices import split
 from reverie.engine.errors import InputError
 from reverie.engine.settings.data import DataSettings, Needs
 from reverie.engine.stored import stored

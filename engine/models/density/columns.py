@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from reverie.engine.data.dataset import Encoding
-from reverie.engine.data.fields import Categories, Numbers
+from reverie.engine.data.encode.discrete import CategoryEncoder
+from reverie.engine.data.encode.numbers import NumberEncoder
 from reverie.engine.data.layouts.rows import RowEncoding
 from reverie.engine.models.batch import Batch
 
@@ -28,8 +29,8 @@ def log_jacobians(encoding: Encoding) -> list[float]:
     """Each feature's part of `coding.log_jacobian`."""
     assert isinstance(encoding, RowEncoding)
     parts = []
-    for field in encoding.fields:
-        if isinstance(field, Numbers):
+    for field in encoding.encoders:
+        if isinstance(field, NumberEncoder):
             parts += [-math.log(scale) for scale in field.scale] + [0.0] * len(field.flagged)
         else:
             parts += [field.log_jacobian() / field.width] * field.width
@@ -41,8 +42,12 @@ def flags(encoding: Encoding) -> list[int]:
     assert isinstance(encoding, RowEncoding)
     found: list[int] = []
     stop = 0
-    for field in encoding.fields:
+    for field in encoding.encoders:
         stop += field.width
-        count = len(field.flagged) if isinstance(field, Numbers) else isinstance(field, Categories) and field.flagged
+        count = (
+            len(field.flagged)
+            if isinstance(field, NumberEncoder)
+            else isinstance(field, CategoryEncoder) and field.flagged
+        )
         found += range(stop - count, stop)
     return found

@@ -13,7 +13,7 @@ from PIL import Image
 from scipy import sparse
 
 from reverie.engine.data import keep, locate, prepare, require_memory
-from reverie.engine.data.sources import read
+from reverie.engine.data.read.sources import read
 from reverie.engine.errors import InputError
 from reverie.engine.settings.data import DataSettings, Needs
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from reverie.engine.data import prepare
-from reverie.engine.data.readers import bulk, delimited
-from reverie.engine.data.sources import read
+from reverie.engine.data.read import bulk, delimited
+from reverie.engine.data.read.sources import read
 from reverie.engine.errors import InputError
 from reverie.engine.settings.data import DataSettings, Needs
 

@@ -8,7 +8,7 @@ from PIL import Image
 from reverie.engine.api import train
 from reverie.engine.caveats import caveats_in
 from reverie.engine.data import describe, dump_encoding, prepare, restore_encoding
-from reverie.engine.data.wild import wild_cells
+from reverie.engine.data.infer.outliers import wild_cells
 from reverie.engine.data.write import write
 from reverie.engine.errors import InputError
 from reverie.engine.results.answers import as_inputs

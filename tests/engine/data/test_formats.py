@@ -18,7 +18,7 @@ from scipy.io import savemat
 from sklearn.datasets import dump_svmlight_file
 
 from reverie.engine.data import dump_encoding, prepare, restore_encoding
-from reverie.engine.data.sources import read
+from reverie.engine.data.read.sources import read
 from reverie.engine.errors import InputError
 from reverie.engine.settings.data import DataSettings, Needs
 

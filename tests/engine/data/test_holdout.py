@@ -5,7 +5,7 @@ import pytest
 from reverie.engine import load, train
 from reverie.engine.caveats import caveats_in
 from reverie.engine.data import prepare
-from reverie.engine.data.splits import split
+from reverie.engine.data.split.indices import split
 from reverie.engine.errors import InputError
 from reverie.engine.settings.data import DataSettings, Needs
 

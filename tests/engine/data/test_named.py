@@ -10,8 +10,9 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
 
-from reverie.engine.data import download, named, prepare
-from reverie.engine.data.download import Remote, fetch
+from reverie.engine.data import prepare
+from reverie.engine.data.read import download, named
+from reverie.engine.data.read.download import Remote, fetch
 from reverie.engine.errors import InputError
 from reverie.engine.settings.data import DataSettings, Needs
 

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from reverie.engine.data import prepare
-from reverie.engine.data.sources import read
+from reverie.engine.data.read.sources import read
 from reverie.engine.settings.data import DataSettings, Needs
 
 RAMP = np.arange(24).reshape(4, 6)

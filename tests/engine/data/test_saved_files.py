@@ -9,9 +9,9 @@ import pytest
 import xlsxwriter
 
 from reverie.engine.data import describe, prepare
-from reverie.engine.data.columns import type_columns
-from reverie.engine.data.readers.text import decode
-from reverie.engine.data.sources import read
+from reverie.engine.data.infer.roles import type_columns
+from reverie.engine.data.read.sources import read
+from reverie.engine.data.read.text import decode
 from reverie.engine.errors import InputError
 from reverie.engine.settings.data import DataSettings, Needs
 

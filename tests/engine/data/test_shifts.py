@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from reverie.engine.data.seasons import Adjustment, grows_in_proportion
-from reverie.engine.data.shifts import jumps, recent_shift
-from reverie.engine.data.timeline import Timeline
+from reverie.engine.data.series.seasons import Adjustment, grows_in_proportion
+from reverie.engine.data.series.shifts import jumps, recent_shift
+from reverie.engine.data.series.timeline import Timeline
 
 T = np.arange(400.0)
 NOISE = np.random.default_rng(0).normal(size=len(T))

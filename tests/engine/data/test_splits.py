@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from reverie.engine.data.splits import split
+from reverie.engine.data.split.indices import split
 from reverie.engine.errors import InputError
 from reverie.engine.settings.data import DataSettings
 

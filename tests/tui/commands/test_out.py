@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from reverie.engine import InputError, load, train
-from reverie.engine.data.named import embedded
+from reverie.engine.data.read.named import embedded
 from reverie.engine.files import drafting
 
 ROWS = "a,b\n" + "".join(f"{a:.2f},{b:.2f}\n" for a, b in np.random.default_rng(0).normal(size=(60, 2)))

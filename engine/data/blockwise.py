@@ -1,0 +1,47 @@
+"""Works through a large array a block of rows at a time, on a few threads."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import numpy as np
+
+from reverie.engine.arrays import Array
+
+T = TypeVar("T")
+U = TypeVar("U")
+_WORKER = "data-worker"
+"""Names the threads of `in_threads`, which start no more of their own."""
+
+
+def blocks(rows: int, width: int, cells: int = 1 << 17) -> Iterator[slice]:
+    """Runs of rows small enough that their float64 temporaries stay in the processor's cache."""
+    step = max(1, cells // max(width, 1))
+    return (slice(start, start + step) for start in range(0, rows, step))
+
+
+def workers() -> int:
+    """One for each CPU that the process may use, up to the few that the memory bus can feed."""
+    return min(4, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
+
+
+def extremes(values: Array) -> tuple[Any, Any]:
+    """The least and the greatest value of each column, skipping gaps."""
+    pieces = [values[block] for block in blocks(len(values), values[0].size)]
+    lows, highs = zip(
+        *in_threads(lambda each: (np.fmin.reduce(each), np.fmax.reduce(each)), pieces, values.size // 4), strict=True
+    )
+    return (lows[0], highs[0]) if len(pieces) == 1 else (np.fmin.reduce(lows), np.fmax.reduce(highs))
+
+
+def in_threads(work: Callable[[T], U], items: Iterable[T], cells: int) -> list[U]:
+    """`work` on each item, in order. NumPy releases the interpreter lock, which pays once there are many cells."""
+    items = list(items)
+    if cells < 1 << 20 or len(items) < 2 or threading.current_thread().name.startswith(_WORKER):
+        return [work(item) for item in items]
+    with ThreadPoolExecutor(workers(), _WORKER) as pool:
+        return list(pool.map(work, items))

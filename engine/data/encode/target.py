@@ -1,0 +1,60 @@
+"""What is predicted: classes or real values, and the way back to the user's labels and units."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from reverie.engine.arrays import Array
+from reverie.engine.data.encode.novelty import Novelty, far_numbers
+from reverie.engine.data.encode.scaling import moments, unscale, value_range
+from reverie.engine.data.labels import Labels
+from reverie.engine.data.wording import listed
+from reverie.engine.errors import InputError
+from reverie.engine.stored import stored
+
+
+@stored("names classes mean scale low high")
+@dataclass
+class TargetEncoder:
+    names: list[str]
+    classes: list[str]
+    mean: list[float]
+    scale: list[float]
+    low: list[float] = field(default_factory=list)
+    high: list[float] = field(default_factory=list)
+    """The training range, which format 1 did not store."""
+
+    @classmethod
+    def fit(cls, names: list[str], values: Labels | Array, rows: Array) -> TargetEncoder:
+        if isinstance(values, Labels):
+            return cls(names, [values.names[place] for place in np.flatnonzero(values.counts()).tolist()], [], [])
+        mean, spread, _ = moments(values, rows)
+        return cls(names, [], mean.tolist(), np.where(spread > 0, spread, 1.0).tolist(), *value_range(values, rows))
+
+    def check(self, values: Labels | Array | None) -> Iterator[Novelty]:
+        """The real targets of new data that are far outside the training range."""
+        if isinstance(values, np.ndarray) and values.shape[1] == len(self.mean):
+            names = self.names if len(self.names) == len(self.mean) else self.names * len(self.mean)
+            yield from far_numbers(names, values, self.low, self.high)
+
+    def encode(self, values: Labels | Array, dtype: str) -> Array:
+        if isinstance(values, Labels):
+            return np.maximum(values.among(self.classes), -1).astype(np.int64)
+        if values.shape[1] != len(self.mean):
+            raise InputError(f"The data has {values.shape[1]} targets, but the model has {len(self.mean)}.")
+        scaled: Array = (values - np.array(self.mean)) / self.scale
+        return scaled.astype(dtype)
+
+    def decode(self, y: Array) -> Array:
+        """Scaled targets in the user's units. A single target loses its axis."""
+        values = unscale(np.reshape(y, (len(y), len(self.mean))), np.array(self.mean), np.array(self.scale))
+        return values[:, 0] if len(self.mean) == 1 else values
+
+    def summary(self) -> str:
+        name = ", ".join(map(repr, self.names))
+        if not self.classes:
+            return f"The target {name} is a real value: regression."
+        return f"The target {name} has {len(self.classes):,} classes: {listed(self.classes, 10)}."

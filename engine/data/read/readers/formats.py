@@ -1,0 +1,166 @@
+"""Tells a file's format from its first bytes, since standard input has no extension, and calls its reader."""
+
+from __future__ import annotations
+
+import codecs
+import lzma
+import re
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from reverie.engine.data.read import PICTURE_SUFFIXES, archives, arrays
+from reverie.engine.data.read.base import Arrays, Hints
+from reverie.engine.errors import InputError
+
+if TYPE_CHECKING:
+    from reverie.engine.data.read.table import Table
+
+TEXT = "text"
+"""Separated values, prose, or structured text of a kind that has no reader."""
+
+_HEAD_BYTES = 1 << 18
+_SIGNATURES = {
+    "npy": rb"\x93NUMPY",
+    "zip": rb"PK(\x03\x04|\x05\x06)",
+    "idx": rb"\0\0[\x08\x09\x0b-\x0e][\x01-\xff].",
+    "sheet": rb"\xd0\xcf\x11\xe0",
+    "parquet": rb"PAR1",
+    "picture": rb"\x89PNG|\xff\xd8\xff|II\*\0|MM\0\*|GIF8[79]a|RIFF....WEBP",
+    "matlab": rb"MATLAB \d\.\d MAT-file|.{124}(\0[\x01\x02]IM|[\x01\x02]\0MI)",
+}
+_SAVE_AS = "which is not read. Save the data as CSV, Parquet or .npz."
+_REFUSALS = {
+    rb"\x80[\x02-\x05]": "a pickle, which could run code when loaded. Save it as .npz or CSV.",
+    rb".{257}ustar(\0|  \0)|7z\xbc\xaf|Rar!\x1a|\x28\xb5\x2f\xfd": "an archive that is not read. Unpack it first.",
+    rb"\x89HDF|CDF[\x01\x02]": f"an HDF5 or NetCDF file, {_SAVE_AS}",
+    rb"SQLite format 3\0": f"a database, {_SAVE_AS}",
+    rb"ARROW1\0|FEA1": f"an Arrow file, {_SAVE_AS}",
+    rb"RD[XA][23]\n|X\n\0\0\0|\$FL[23]@|<stata_dta>": f"a file of R, SPSS or Stata, {_SAVE_AS}",
+    rb"%PDF-|\{\\rtf": f"a document, {_SAVE_AS}",
+}
+_JSON_VALUE = r'("[^"\n]*+"|-?\d[\d.eE+-]*+|true|false|null|NaN)'
+_OPENINGS = {
+    "json": r"(\s*+(//|#|/\*|```)[^\r\n]*+)*+"  # With a comment above, it is faulty JSON and still not prose.
+    rf"""\s*+(\{{\s*+(["']|\}}|\Z)|\{{ *\r?\n|\[\s*+(\[\s*+[\[{{"\d-]|[{{\]]))"""
+    rf"|\s*+\[\s*+{_JSON_VALUE}\s*+(,\s*+{_JSON_VALUE}\s*+)*+(\]\s*+(\Z|\[)|,?\s*+\S*\Z)",
+    "arff": r"(?i)(\s*+[%#][^\r\n]*+)*+\s*+@(relation|attribute)\s",
+    "stockholm": r"\s*+# STOCKHOLM",
+    "fasta": r"(\s*+[#;][^\r\n]*+)*+\s*+>[^\r\n]*+\s++[A-Za-z*.-]++[ \t]*+([\r\n]|\Z)",
+}
+_LIBSVM_ROW = re.compile(r"([+-]?[\d.][\d.,eE+-]*+(?!:))?(\s*+(qid|\d++):[^\s:]++)++")
+_TIMES = re.compile(r"(\S+\s+)??(\d\d?:[0-5]\d\s*)+")
+
+
+def identify(path: Path) -> str:
+    if path.is_dir():
+        return "picture"
+    with arrays.open_bytes(path) as file:
+        start = file.read(_HEAD_BYTES)
+    for kind, signature in _SIGNATURES.items():
+        if re.match(signature, start, re.DOTALL):
+            return archives.identify_zip(path) if kind == "zip" else kind
+    for signature, what in _REFUSALS.items():
+        if re.match(signature, start, re.DOTALL):
+            raise InputError(f"{path.name} is {what}")
+    suffix = path.suffix.lower()
+    if suffix in PICTURE_SUFFIXES:
+        return "picture"
+    if suffix == ".mat" and b"\0" in start[:20]:  # Version 4 has no signature.
+        return "matlab"
+    wide = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    text = start.decode("utf-16" if wide else "utf-8-sig", "replace")
+    for kind, opening in _OPENINGS.items():
+        if re.match(opening, text):
+            return kind
+    if suffix in (".json", ".jsonl", ".ndjson") and text.lstrip().startswith(("{", "[", '"', "/", "`")):
+        return "json"
+    return "libsvm" if _is_libsvm(text) else TEXT
+
+
+def _is_libsvm(text: str) -> bool:
+    """Whether most lines hold index:value pairs that are not times of day. A row of zeros is its label alone."""
+    lines = [line.partition("#")[0].strip() for line in text.splitlines()[:200]]
+    lines = [line for line in lines if ":" in line or len(line.split()) > 1]
+    rows = [line for line in lines if _LIBSVM_ROW.fullmatch(line.removesuffix(":"))]
+    return 2 * len(rows) > len(lines) and not all(map(_TIMES.fullmatch, rows))
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """A file that is unreadable or damaged is bad input."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (OSError, EOFError, ValueError, RecursionError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
+        reason = str(getattr(error, "strerror", None) or error).rstrip(".")
+        raise InputError(f"Cannot read {path}: {reason}.") from None
+
+
+def read_file(path: Path, hints: Hints) -> Arrays | Table:
+    with reading(path):
+        kind = identify(path)
+        if kind != "zip":
+            return _read_as(kind, path, hints)
+        with archives.unpacked(path) as (inside, notes):
+            data = _read_as(identify(inside), inside, hints)
+        if isinstance(data, Arrays):
+            return replace(data, notes=(*notes, *data.notes))
+        return replace(data, notes=[*notes, *data.notes])
+
+
+def _read_as(kind: str, path: Path, hints: Hints) -> Arrays | Table:
+    match kind:
+        case "zip":
+            raise InputError(f"{path.name} is a zip archive inside another. Unpack the outer one first.")
+        case "npy":
+            return arrays.read_npy(path)
+        case "npz":
+            return arrays.read_npz(path)
+        case "idx":
+            return arrays.read_idx(path)
+        case "sheet":
+            from reverie.engine.data.read.sheets import read_sheet
+
+            return read_sheet(path, hints)
+        case "parquet":
+            from reverie.engine.data.read.frames import read_parquet
+
+            return read_parquet(path)
+        case "picture":
+            from reverie.engine.data.read.pictures import read_pictures
+
+            return read_pictures(path, hints.picture)
+        case "matlab":
+            from reverie.engine.data.read.matlab import read_matlab
+
+            return read_matlab(path, hints)
+        case "json":
+            from reverie.engine.data.read.records import read_json
+
+            return read_json(path, hints)
+        case "arff":
+            from reverie.engine.data.read.weka import read_arff
+
+            return read_arff(path)
+        case "libsvm":
+            from reverie.engine.data.read.libsvm import read_libsvm
+
+            return read_libsvm(path, hints)
+        case "fasta":
+            from reverie.engine.data.read.alignments import read_fasta
+
+            return read_fasta(path, hints)
+        case "stockholm":
+            from reverie.engine.data.read.alignments import read_stockholm
+
+            return read_stockholm(path, hints)
+        case _:
+            from reverie.engine.data.read.delimited import read_delimited
+
+            return read_delimited(path, hints)

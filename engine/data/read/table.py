@@ -1,0 +1,161 @@
+"""A table as read: named columns whose cells have not yet been given a meaning."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from reverie.engine.arrays import Array
+from reverie.engine.data.labels import Labels, fold
+from reverie.engine.data.read.missing import blank_codes, missing_spellings, numeric_codes
+from reverie.engine.data.wording import place_of
+from reverie.engine.errors import InputError, unknown
+from reverie.engine.settings.data import Case
+
+Cells = Array | pl.Series
+"""Float64 with NaN for an empty cell, if the reader knows them to be plain numbers. Otherwise text."""
+
+
+@dataclass
+class Table:
+    name: str
+    cells: dict[str, Cells]
+    lines: Array | None = None
+    """Each row's line in its file."""
+    notes: list[str] = field(default_factory=list)
+    headed: bool = True
+    """False if the columns had no names, and are called column_1, column_2 and so on."""
+    decimal: str = ""
+    """The decimal mark that the kind of file suggests, where its numbers do not show one."""
+    shown: str = ""
+    """The decimal mark in the columns that the reader has already made into numbers."""
+    parsed: dict[Any, Any] = field(default_factory=dict, repr=False)
+    """Spares parsing a column once to learn its role and again to use it."""
+
+    def __len__(self) -> int:
+        return len(next(iter(self.cells.values()), ()))
+
+    def contents(self) -> list[Any]:
+        texts = {
+            name: each.fill_null("").str.join("\0").item()
+            for name, each in self.cells.items()
+            if isinstance(each, pl.Series)
+        }
+        return [list(self.cells), *(self.cells | texts).values()]
+
+    def head(self, rows: int) -> Table:
+        return Table(self.name, {name: cells[:rows] for name, cells in self.cells.items()})
+
+    def renamed(self, cells: dict[str, Cells]) -> Table:
+        return replace(self, cells=cells, parsed={})
+
+    def where(self, row: int, column: str) -> str:
+        return f"{self.name}, {place_of(row, self.lines)}, column {column!r}"
+
+    @cached_property
+    def _loose_names(self) -> list[dict[str, str]]:
+        forms = [{name: form(name) for name in self.cells} for form in (fold, _letters)]
+        counts = [Counter(form.values()) for form in forms]
+        return [{key: name for name, key in f.items() if n[key] == 1} for f, n in zip(forms, counts, strict=True)]
+
+    def find(self, name: str) -> str | None:
+        """The column called `name`, whatever its case, spacing or punctuation. Unnamed columns go by number."""
+        if name in self.cells:
+            return name
+        folded, letters = self._loose_names
+        numbered = None if self.headed else folded.get(f"column_{name}")
+        return folded.get(fold(name)) or letters.get(_letters(name)) or numbered
+
+    def require(self, name: str, setting: str) -> str:
+        found = self.find(name)
+        if found is None:
+            raise InputError(f"{self.name}, {setting}: {unknown('column', name, self.cells)}")
+        return found
+
+    def text(self, name: str) -> pl.Series:
+        """A column as written, with null for an empty cell."""
+        cells = self.cells[name]
+        return cells if isinstance(cells, pl.Series) else as_text(cells)
+
+    def written(self, name: str) -> Array:
+        """A column as written, as an array of strings."""
+        labels = self.parsed.get(("labels", "keep", name))
+        if labels and isinstance(self.cells[name], np.ndarray):  # Ids recur, so few strings need be made.
+            spelt: Array = np.array([*labels.names, ""], object)[labels.codes]
+            return spelt
+        return self.text(name).fill_null("").to_numpy()
+
+    def present(self, name: str, missing: Sequence[str] = ()) -> pl.Series:
+        """A column as stripped text, with null for every spelling of a missing value."""
+        key = ("present", name, *missing)
+        if key not in self.parsed:
+            self.parsed[key] = _present(self.text(name), missing)
+        text: pl.Series = self.parsed[key]
+        return text
+
+    def distinct(self, name: str) -> pl.Series:
+        """Each different cell of a column as written, in order of appearance."""
+        if ("distinct", name) not in self.parsed:
+            self.parsed["distinct", name] = self.text(name).fill_null("").unique(maintain_order=True)
+        cells: pl.Series = self.parsed["distinct", name]
+        return cells
+
+    def labels(self, name: str, missing: Sequence[str] = (), case: Case = "auto") -> Labels:
+        key = ("labels", case, name, *missing)
+        if key not in self.parsed:
+            self.parsed[key] = self._labels(name, missing, case)
+        labels: Labels = self.parsed[key]
+        return labels
+
+    def _labels(self, name: str, missing: Sequence[str], case: Case) -> Labels:
+        """Only the distinct cells are ever handled as text."""
+        cells = self.cells[name]
+        if isinstance(cells, np.ndarray):
+            return Labels.of(blank_codes(cells, missing), case)
+        distinct = self.distinct(name)
+        if ("codes", name) not in self.parsed:
+            self.parsed["codes", name] = cells.fill_null("").cast(pl.Enum(distinct)).to_physical().to_numpy()
+        spellings: dict[str, int] = {}
+        stripped = _present(distinct, missing).to_list()
+        places = [-1 if cell is None else spellings.setdefault(cell, len(spellings)) for cell in stripped]
+        return Labels.merge(np.array(places)[self.parsed["codes", name]], list(spellings), case)
+
+
+def _present(text: pl.Series, missing: Sequence[str]) -> pl.Series:
+    return text.to_frame("").select(_presence(tuple(missing))).to_series()
+
+
+@lru_cache
+def _presence(missing: tuple[str, ...]) -> pl.Expr:
+    spellings = "|".join(map(pl.escape_regex, missing_spellings(missing)))
+    cell = pl.first().str.strip_chars(" \t\r\n\0\xa0")
+    absent = cell.str.contains(f"^(?i:{spellings})$")
+    if codes := numeric_codes(missing):
+        absent |= cell.cast(pl.Float64, strict=False).is_in(codes).fill_null(False)
+    return pl.when(~absent).then(cell)
+
+
+def as_text(numbers: Array) -> pl.Series:
+    return pl.Series(numbers, nan_to_null=True).cast(pl.String).str.strip_suffix(".0")
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]+", "", fold(name)) or name
+
+
+def column_names(header: Sequence[str]) -> list[str]:
+    """Names that are neither empty nor repeated."""
+    names: dict[str, None] = {}
+    for place, cell in enumerate(header, 1):
+        name = " ".join(cell.split()) or f"column_{place}"
+        while name in names:
+            name = f"{name}_{place}"
+        names[name] = None
+    return list(names)

@@ -1,0 +1,1 @@
+"""Puts a time series on even steps, and takes out its trend and seasons."""

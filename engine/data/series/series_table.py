@@ -1,0 +1,233 @@
+"""Finds a series in a table: the columns that are forecast, and those that are known ahead."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from reverie.engine.arrays import Array
+from reverie.engine.data.encode.novelty import UNSEEN, Novelty, novelties
+from reverie.engine.data.infer.column import Column, check_missing_codes, hints_for, settle_marks
+from reverie.engine.data.infer.roles import CONSTANT, ROW_NUMBER, given_roles, named_targets, type_columns
+from reverie.engine.data.infer.time_columns import as_time, dates_from_parts, find_time, month_number, read_times
+from reverie.engine.data.read.sources import read
+from reverie.engine.data.read.table import Table
+from reverie.engine.data.series.history import Records
+from reverie.engine.data.wording import listed
+from reverie.engine.errors import InputError
+from reverie.engine.settings.data import DataSettings, Role
+from reverie.engine.stored import stored
+
+_MOST_LABELS = 12
+
+
+@stored("columns values time by_month targets known_ahead labels")
+@dataclass
+class SeriesTable:
+    """What was decided about a table. It is plain JSON."""
+
+    columns: list[Column]
+    values: list[str]
+    """The columns that are modelled, the target first; or if `by_month`, the twelve months."""
+    time: dict[str, str]
+    """The column of the "whole" time, or of each of its parts. Empty if the rows are simply in order."""
+    by_month: bool = False
+    targets: list[int] = field(default_factory=lambda: [0])
+    """Their places among the `values`."""
+    known_ahead: list[str] = field(default_factory=list)
+    """The last of the `values`: inputs that are given for the steps to come, and are not forecast."""
+    labels: dict[str, list[str]] = field(default_factory=dict)
+    """Of each category among those. Each label is a column of 0 and 1."""
+
+    @classmethod
+    def fit(cls, table: Table, settings: DataSettings, usual: str) -> tuple[SeriesTable, Records]:
+        columns = {column.name: column for column in type_columns(table, settings)}
+        given, named = given_roles(table, settings), named_targets(table, settings)
+        free = {name: each for name, each in columns.items() if name not in named and given.get(name) in (None, "date")}
+        months = [next((name for name in free if month_number(name) == month), "") for month in range(12)]
+        time = find_time(table, free, given)
+        by_month = all(months) and len(time) == 1
+        for part, name in time.items():
+            columns[name] = replace(columns[name], local=settings.calendar == "auto")
+            if part == "clock":
+                continue
+            plain = part != "whole" or columns[name].kind != "date" or (by_month and columns[name].role != "date")
+            kind = "category" if part in ("month", "quarter") else "number" if plain else "date"
+            columns[name] = replace(columns[name], role="date", kind=kind, key=True)
+            if part == "whole" and not by_month:
+                columns[name] = as_time(table, columns[name])
+        values = months if by_month else _find_values(table, columns, given, named or [table.find(usual) or ""])
+        targets = values if by_month else named or values[:1]
+        inputs = {name: each for name, each in columns.items() if name not in targets and name not in time.values()}
+        ahead = []
+        if inputs and not by_month:
+            times = read_times(table, columns, time, []) if time else np.arange(len(table))
+            ahead = _find_known_ahead(table, columns[values[0]], times, inputs, settings.known_ahead)
+        labels = {name: columns[name].read(table).names for name in ahead if columns[name].kind == "category"}
+        values = [name for name in values if name not in ahead] + ahead
+        for name, column in columns.items():
+            if name in labels:
+                continue
+            if name in values:
+                role: Role = "target" if name in targets else "number"
+                columns[name] = replace(column, role=role, kind="number", key=False)
+            elif name not in time.values() and column.role != "ignored":
+                is_clock = any(columns[each].time == name for each in time.values())
+                why = "not a month" if by_month and column.kind == "number" else f"a {column.role}"
+                columns[name] = column if is_clock else replace(column, role="ignored", kind="", reason=why)
+        places = [0] if by_month else [values.index(name) for name in targets]
+        found = cls(list(columns.values()), values, time, by_month, places, ahead, labels)
+        settle_marks(table, found.columns, settings.decimal)
+        check_missing_codes(table, [columns[name] for name in values])
+        records = found._records(table, columns)
+        _refuse_several_series(table, records, [c for c in columns.values() if c.role == "ignored"])
+        records.notes += found._summary(chosen=not named and len(values) - len(ahead) > 1 and not by_month)
+        return found, records
+
+    @property
+    def names(self) -> list[str]:
+        return ["value"] if self.by_month else [each for name in self.values for each in self._coded_names(name)]
+
+    @property
+    def drivers(self) -> int:
+        return sum(len(self._coded_names(name)) for name in self.known_ahead)
+
+    def _coded_names(self, name: str) -> list[str]:
+        return [f"{name}={label}" for label in self.labels[name]] if name in self.labels else [name]
+
+    @property
+    def time_name(self) -> str:
+        return self.time["whole"] if "whole" in self.time and not self.by_month else "date"
+
+    def roles(self) -> dict[str, Role]:
+        return {column.name: column.role for column in self.columns}
+
+    def read(self, source: Any) -> Records:
+        names = [column.name for column in self.columns]
+        table = read(source, hints_for(self.columns))
+        if not isinstance(table, Table):
+            from reverie.engine.data.read.frames import from_arrays
+
+            table = from_arrays(table)
+        if not table.headed and len(table.cells) == len(names):
+            table = table.renamed(dict(zip(names, table.cells.values(), strict=True)))
+        columns = [replace(column) for column in self.columns]
+        settle_marks(table, columns)
+        return self._records(table, {column.name: column for column in columns})
+
+    def _records(self, table: Table, columns: Mapping[str, Column]) -> Records:
+        notes = list(table.notes)
+        unseen: list[Novelty] = []
+        values = np.column_stack([self._read_values(table, columns[name], notes, unseen) for name in self.values])
+        sources = [name for name in self.values for _ in self._coded_names(name)]
+
+        def cell(row: int, column: int | None) -> str:
+            if self.by_month:
+                row, month = divmod(row, 12)
+                column = None if column is None else month
+            name = table.require(
+                next(iter(self.time.values())) if column is None else sources[column], "as in training"
+            )
+            return f"{table.where(row, name)}: {table.text(name)[int(row)]!r}"
+
+        if self.by_month:
+            (years,) = (columns[name].read(table, notes) for name in self.time.values())
+            years = years.astype("M8[Y]") - np.datetime64("0000") if years.dtype.kind == "M" else years
+            times = dates_from_parts(
+                {"year": years.astype(np.float64).repeat(12), "month": np.tile(np.arange(1, 13), len(table))}
+            )
+            return Records(table.name, values.reshape(-1, 1), cell, times, {"date": times}, notes)
+        keys = {name: table.written(name) for c in columns.values() if c.key and (name := table.find(c.name))}
+        row_times = read_times(table, columns, self.time, notes) if self.time else None
+        return Records(table.name, values, cell, row_times, keys, notes, self.targets, unseen)
+
+    def _read_values(self, table: Table, column: Column, notes: list[str], unseen: list[Novelty]) -> Array:
+        if column.name not in self.labels:
+            values: Array = column.read(table, notes)
+            return values
+        known, found = self.labels[column.name], column.read(table)
+        places = found.among(known)[:, None]
+        unseen += novelties(UNSEEN, [column.name], places == -2, lambda row, _: repr(found.names[found.codes[row]]))
+        return np.asarray(places == np.arange(len(known)), np.float64)
+
+    def _summary(self, chosen: bool) -> list[str]:
+        notes = ["Each row is a year and each column a month, so they are read as one monthly series."] * self.by_month
+        if chosen:
+            notes.append(f"The target is {self.values[0]!r}, the first column of numbers. --target picks another.")
+        if not self.by_month and (others := [name for name in self.values[1:] if name not in self.known_ahead]):
+            notes.append(f"Forecast along with it: {listed(others, 20)}.")
+        if self.known_ahead:
+            notes.append(f"Given for the steps to come (data.known_ahead): {listed(self.known_ahead, 20)}.")
+        if not self.time:
+            notes.append("There is no date, so the rows are taken to be in order, oldest first.")
+        ignored = [f"{column.name} ({column.reason})" for column in self.columns if column.role == "ignored"]
+        return notes + [f"Ignored: {listed(ignored, 20)}."] * bool(ignored)
+
+
+def _find_values(table: Table, columns: dict[str, Column], given: Mapping[str, Role], named: list[str]) -> list[str]:
+    values = [name for name, column in columns.items() if column.kind == "number" and column.role != "date"]
+    target = named[0] or next(iter(values), "")
+    if not target:
+        lone = [name for name, column in columns.items() if column.role != "date"]
+        if len(lone) != 1 or columns[lone[0]].reason not in (ROW_NUMBER, CONSTANT):
+            raise InputError(
+                f"{table.name} has no column of changing numbers to forecast. For text, use the char-lstm preset."
+            )
+        target = lone[0]
+    targets = [target, *named[1:]]
+    for name in targets:
+        if name not in values and columns[name].reason not in (ROW_NUMBER, CONSTANT):
+            what = columns[name].reason if columns[name].role == "ignored" else f"a {columns[name].role}"
+            raise InputError(f"Only numbers can be forecast, and the target {name!r} is {what}.")
+    for name in values:
+        if name != target and name not in given and np.isnan(columns[name].read(table)).mean() > 0.5:
+            columns[name] = replace(columns[name], role="ignored", kind="", reason="mostly empty")
+    return [*targets, *(name for name in values if name not in targets and columns[name].kind)]
+
+
+def _find_known_ahead(
+    table: Table, target: Column, time: Array, inputs: Mapping[str, Column], given: Sequence[str]
+) -> list[str]:
+    """The inputs that `data.known_ahead` names, or else those with values after the target's last."""
+    usable = [name for name, column in inputs.items() if column.kind == "number" or _has_few_labels(table, column)]
+    if given:
+        named = [table.require(name, "data.known_ahead") for name in given if name != "none"]
+        for name in set(named) - set(usable):
+            raise InputError(f"data.known_ahead takes inputs of numbers or of a few labels, and {name!r} is neither.")
+        return list(dict.fromkeys(named))
+    measured = ~np.isnan(replace(target, kind="number").read(table)) & ~np.isnan(time)
+    if not measured.any():
+        return []
+    planned = time > time[measured].max()
+    # A target that often has gaps this long has only missed its last values too.
+    gaps = np.diff(np.flatnonzero(measured[np.argsort(time, kind="stable")])) - 1
+    if not planned.any() or np.count_nonzero(gaps >= np.count_nonzero(planned)) > 2:
+        return []
+    return [name for name in usable if _is_given(table, inputs[name])[planned].any()]
+
+
+def _has_few_labels(table: Table, column: Column) -> bool:
+    return column.kind == "category" and len(column.read(table).names) <= _MOST_LABELS
+
+
+def _is_given(table: Table, column: Column) -> Array:
+    cells = column.read(table)
+    return np.asarray(cells.codes >= 0 if column.kind == "category" else ~np.isnan(cells))
+
+
+def _refuse_several_series(table: Table, records: Records, labels: list[Column]) -> None:
+    """Name the column that tells apart the rows of each time, if there is one."""
+    if records.times is None or len(records.times) != len(table):
+        return
+    distinct, which = np.unique(records.times, return_inverse=True)
+    for column in labels if 3 * len(distinct) < 2 * len(table) else ():
+        groups = table.labels(column.name)
+        apart = len(np.unique(which * (len(groups.names) + 1) + groups.codes)) > 0.95 * len(table)
+        if apart and 2 * len(groups.names) < len(table):
+            raise InputError(
+                f"{table.name} holds {len(groups.names):,} series, one for each {column.name!r} (such as "
+                f"{groups.names[0]!r}), so its times repeat. Keep the rows of one, or give each a column of its own."
+            )

@@ -1,0 +1,1 @@
+"""Splits rows into train, validation and test, without leakage between them."""

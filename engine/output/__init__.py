@@ -1,0 +1,1 @@
+"""Writes the user's files safely."""
