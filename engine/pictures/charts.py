@@ -1,218 +1,193 @@
-"""Any view as a picture, drawn with pillow."""
+"""Draws any view with matplotlib."""
 
 import math
 import textwrap
+import warnings
 from collections.abc import Sequence
-from functools import cache
+from itertools import zip_longest
 
+import matplotlib.style
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.collections import PolyCollection
+from matplotlib.colors import LinearSegmentedColormap, to_rgba_array
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+from matplotlib.ticker import LogFormatter
+from PIL import Image
 
 from reverie.engine import views
-from reverie.engine.arrays import Array
 from reverie.engine.pictures import arrays
-from reverie.engine.pictures.scales import Axis, number
+from reverie.engine.pictures.scales import number
 
-Colour = tuple[int, ...]
-WHITE, INK, FAINT = (255, 255, 255), (45, 45, 50), (226, 226, 232)
-SERIES: Sequence[Colour] = (
-    (30, 110, 215), (235, 125, 20), (45, 155, 75), (155, 80, 200), (220, 55, 95),
-    (20, 160, 170), (190, 165, 0), (110, 115, 220), (150, 105, 60), (90, 90, 90),
-)  # fmt: skip
-"""Blue is also negative, and orange positive."""
-_WIDTH, _HEIGHT, _FONT = 1800, 1200, 28
-"""Twice the final size: pillow draws jagged lines, and shrinking smooths them."""
-
-
-def picture(view: views.View, title: str = "") -> Image.Image:
-    if isinstance(view, views.Tiles) and view.images.size:
-        return _tiles(view, title)
-    chart = _Chart(title)
-    match view:
-        case views.Curve():
-            chart.curve(view)
-        case views.Histogram():
-            chart.histogram(view)
-        case views.Matrix() if view.values.size:
-            chart.matrix(view)
-        case views.Scatter():
-            chart.scatter(view)
-        case views.Bars() if len(view.values):
-            chart.bars(view)
-        case views.Table():
-            chart.table([view.header, *view.rows])
-        case views.Text():
-            chart.table([(piece,) for line in view.text.splitlines() for piece in textwrap.wrap(line, 110) or [""]])
-    return chart.image.reduce(2)
+_NEGATIVE = "tab:blue"
+_POSITIVE = "tab:orange"
+_SIGNED = LinearSegmentedColormap.from_list("signed", [_NEGATIVE, "white", _POSITIVE])
+_STYLE = {
+    "text.parse_math": False,  # A column called "$ a $" is a name, not a formula.
+    "figure.constrained_layout.use": True,
+    "image.interpolation": "nearest",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+}
+_MOST_LABELS = 36
+"""Lines of text that fit along an axis."""
 
 
-@cache
-def _font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
-    try:
-        return ImageFont.truetype("DejaVuSans.ttf", size)
-    except OSError:  # pillow's own font has no Greek letters or arrows, but is always there.
-        return ImageFont.load_default(size)
+def render(view: views.View, title: str) -> Image.Image:
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings(action="ignore"):
+        # The warnings are of letters that the font lacks and of values too wild to plot. The picture shows both.
+        figure = Figure(figsize=(9, 6), dpi=100)
+        figure.suptitle(title, x=0.01, ha="left")
+        match view:
+            case views.Curve():
+                _curve(figure.subplots(), view)
+            case views.Histogram() if view.layers:
+                _histogram(figure, view)
+            case views.Tiles() if view.images.size:
+                _tiles(figure, view)
+            case views.Matrix() if view.values.size:
+                _matrix(figure.subplots(), view)
+            case views.Scatter():
+                _scatter(figure.subplots(), view)
+            case views.Bars() if len(view.values):
+                _bars(figure.subplots(), view)
+            case views.Table():
+                _text(figure, _aligned([view.header, *view.rows]))
+            case views.Text():
+                _text(figure, [textwrap.fill(line, 100) for line in view.text.splitlines()])
+        canvas = FigureCanvasAgg(figure)
+        canvas.draw()
+    return Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
 
 
-def _colour(group: int) -> Colour:
-    return SERIES[group % len(SERIES)] if group >= 0 else (170, 170, 170)
+def _curve(axes: Axes, curve: views.Curve) -> None:
+    for index, line in enumerate(curve.lines):
+        _line(axes, line, _colour(index))
+    if arrays.prefers_log(curve) and arrays.allows_log(arrays.finite_values(line.y for line in curve.lines)):
+        axes.set_yscale("log")
+        axes.yaxis.set(major_formatter=lambda value, _: number(value), minor_formatter=LogFormatter())
+    left, right = axes.get_xlim()
+    for index, (x, label) in enumerate(curve.marks):
+        if left <= x <= right:
+            axes.axvline(x, color="grey", linewidth=0.8)
+            axes.text(x, 0.97 - 0.04 * (index % 4), " " + _short(label), transform=axes.get_xaxis_transform())
+    axes.set_xlabel(curve.x_label)
+    axes.grid(alpha=0.3)
+    _legend(axes, [line.name for line in curve.lines])
 
 
-def _tinted(strength: Array, colours: Array) -> Image.Image:
-    """From white towards each pixel's colour."""
-    return Image.fromarray((255 + (colours - 255) * strength.clip(0, 1)[..., None]).astype(np.uint8))
+def _histogram(figure: Figure, histogram: views.Histogram) -> None:
+    for axes, bins in zip(figure.subplots(len(histogram.layers), squeeze=False).flat, histogram.layers, strict=True):
+        edges = np.linspace(bins.low, bins.high, len(bins.counts) + 1)
+        counts = arrays.finite(bins.counts)
+        negative = edges[:-1] + edges[1:] < 0
+        axes.stairs(np.where(negative, counts, 0), edges, fill=True, color=_NEGATIVE)
+        axes.stairs(np.where(negative, 0, counts), edges, fill=True, color=_POSITIVE)
+        axes.text(0.01, 0.95, _short(bins.name), va="top", transform=axes.transAxes)
 
 
-def _signed(levels: Array) -> Image.Image:
-    return _tinted(np.abs(levels), np.array(SERIES[:2])[(levels >= 0).astype(int)])
-
-
-def _tiles(tiles: views.Tiles, title: str) -> Image.Image:
+def _tiles(figure: Figure, tiles: views.Tiles) -> None:
     count, height, width = tiles.images.shape[:3]
     columns = 10 if count % 10 == 0 and count <= 100 else math.ceil(math.sqrt(count))
-    scale, top = max(720 // max(columns * width, -(-count // columns) * height), 1), 32 if title else 4
-    across, down = width * scale + 4, height * scale + (22 if tiles.labels else 4)
-    sheet = Image.new("RGB", (max(columns * across + 4, 9 * len(title)), -(-count // columns) * down + top), FAINT)
-    pen, font = ImageDraw.Draw(sheet), _font(15)
-    pen.text((6, 7), title, INK, font)
-    for place, levels in enumerate(arrays.tidy(tiles.images)):
-        x, y = 4 + place % columns * across, top + place // columns * down
-        if tiles.signed and levels.ndim == 2:
-            tile = _signed(levels)
-        else:
-            tile = Image.fromarray((((levels + 1) / 2 if tiles.signed else levels).clip(0, 1) * 255).astype(np.uint8))
-        sheet.paste(tile.resize((width * scale, height * scale), Image.Resampling.NEAREST), (x, y))
-        if place < len(tiles.labels):
-            pen.text((x + across / 2 - 2, y + down - 11), tiles.labels[place][: across // 8], INK, font, "mm")
-    return sheet
+    across = 1.06 * width
+    down = (1.3 if tiles.labels else 1.06) * height
+    size = np.array([columns * across, math.ceil(count / columns) * down])
+    figure.set(size_inches=np.maximum(8 * size / size.max(), (4, 1)), facecolor="0.9")
+    axes = figure.subplots()
+    for index, image in enumerate(arrays.finite(tiles.images)):
+        left = index % columns * across
+        top = index // columns * down
+        levels = (image + 1) / 2 if tiles.signed else image
+        extent = (left, left + width, top + height, top)
+        axes.imshow(levels.clip(0, 1), _SIGNED if tiles.signed else "gray", vmin=0, vmax=1, extent=extent)
+        if index < len(tiles.labels):
+            label = _short(tiles.labels[index], 100 // columns)
+            axes.text(left + width / 2, top + 1.04 * height, label, ha="center", va="top")
+    axes.set(xlim=(0, size[0]), ylim=(size[1], 0))
+    axes.set_axis_off()
 
 
-class _Chart:
-    def __init__(self, title: str) -> None:
-        self.image = Image.new("RGB", (_WIDTH, _HEIGHT), WHITE)
-        self.pen, self.font = ImageDraw.Draw(self.image, "RGBA"), _font(_FONT)
-        self.left, self.top, self.right, self.bottom = 160, 130, _WIDTH - 60, _HEIGHT - 120
-        self.across = self.up = Axis(0.0, 1.0)
-        self.pen.text((40, 30), " ".join(title.split()), INK, _font(_FONT + 8))
+def _matrix(axes: Axes, matrix: views.Matrix) -> None:
+    values = np.atleast_2d(matrix.values)
+    levels, _ = arrays.levels(values)
+    heat_map = axes.imshow(levels, _SIGNED, vmin=-1, vmax=1, aspect="auto")
+    if matrix.style == "hinton" and max(values.shape) <= 100:  # A square's area is its value's size.
+        heat_map.remove()
+        centres = np.indices(values.shape)[::-1].reshape(2, -1).T
+        corners = 0.45 * np.sqrt(abs(levels)).reshape(-1, 1, 1) * [[-1, -1], [-1, 1], [1, 1], [1, -1]]
+        colours = np.where(levels.ravel() < 0, _NEGATIVE, _POSITIVE)
+        axes.add_collection(PolyCollection(list(centres[:, None] + corners), facecolors=colours))
+        axes.set_aspect("equal" if min(values.shape) * 3 > max(values.shape) else "auto")
+    if matrix.style == "counts" and max(values.shape) <= _MOST_LABELS:
+        for (row, column), value in np.ndenumerate(values):
+            axes.text(column, row, number(float(value)), ha="center", va="center", size=min(10, 220 / len(values)))
+    axes.set_yticks(*_ticks(matrix.rows))
+    axes.set_xticks(*_ticks(matrix.columns), rotation=90 if sum(map(len, matrix.columns)) > 60 else 0)
+    axes.xaxis.tick_top()
+    axes.set_frame_on(False)
 
-    def write(self, x: float, y: float, text: str, anchor: str = "lm", colour: Colour = INK) -> float:
-        text = " ".join(text.split())
-        self.pen.text((x, y), text, colour, self.font, anchor)
-        return x + self.font.getlength(text)
 
-    def places(self, x: Array, y: Array) -> list[tuple[float, float]]:
-        """The finite points, in pixels."""
-        shares = np.stack([arrays.along(self.across, x), arrays.along(self.up, y)], 1)
-        shares = shares[np.isfinite(shares).all(1)].clip(-1, 2)
-        pixels = shares * [self.right - self.left, self.top - self.bottom] + [self.left, self.bottom]
-        return [(column, row) for column, row in pixels.tolist()]
+def _scatter(axes: Axes, scatter: views.Scatter) -> None:
+    if scatter.field is not None and scatter.field.size:
+        field = arrays.finite(scatter.field)
+        groups, strength = arrays.winners(field) if field.ndim == 3 else (np.full(field.shape, 4), 2 * field)
+        tint = to_rgba_array([_colour(group) for group in range(10)])[groups % 10]
+        tint[..., 3] = (0.35 * strength).clip(0, 1)
+        axes.imshow(tint, extent=scatter.extent, origin="lower", aspect="auto", interpolation="bilinear")
+    x, y = np.reshape(scatter.points, (-1, 2)).T
+    axes.scatter(x, y, 12, [_colour(group) for group in arrays.point_groups(scatter)], linewidths=0)
+    for index, path in enumerate(scatter.paths):
+        _line(axes, path, "black" if path.dots else _colour(index))
+    axes.set(xlim=scatter.extent[:2], ylim=scatter.extent[2:])
+    _legend(axes, scatter.names)
 
-    def axes(self, across: Axis, up: Axis, x_label: str = "", *, grid: bool = True) -> None:
-        self.across, self.up = across, up
-        for share, label in across.ticks(9):
-            self.write(x := self.left + share * (self.right - self.left), self.bottom + 28, label, "mm")
-            self.pen.line([(x, self.top if grid else self.bottom), (x, self.bottom + 8)], FAINT, 2)
-        for share, label in up.ticks((self.bottom - self.top) // 110):
-            self.write(self.left - 16, y := self.bottom + share * (self.top - self.bottom), label, "rm")
-            self.pen.line([(self.left - 8, y), (self.right if grid else self.left, y)], FAINT, 2)
-        self.write((self.left + self.right) / 2, self.bottom + 76, x_label, "mm")
 
-    def legend(self, names: Sequence[str]) -> None:
-        x: float = self.left
-        for place, name in enumerate(names):
-            if name:
-                self.pen.circle((x + 10, self.top - 32), 10, _colour(place))
-                x = self.write(x + 30, self.top - 32, name) + 36
+def _bars(axes: Axes, bars: views.Bars) -> None:
+    values = arrays.finite(bars.values)
+    log = bars.log and arrays.allows_log(values)
+    drawn = axes.barh(range(len(values)), values, color=np.where(values < 0, _NEGATIVE, _POSITIVE), log=log)
+    if log:
+        axes.xaxis.set(major_formatter=lambda value, _: number(value), minor_formatter=LogFormatter())
+    if len(values) <= _MOST_LABELS:
+        axes.bar_label(drawn, [number(value) for value in bars.values.tolist()], padding=4)
+    axes.set_yticks(*_ticks(bars.labels))
+    axes.margins(x=0.1, y=0.01)
+    axes.invert_yaxis()
 
-    def line(self, line: views.Line, colour: Colour) -> None:
-        if line.lower is not None and line.upper is not None:
-            outline = self.places(line.x, line.lower) + self.places(line.x, line.upper)[::-1]
-            if len(outline) > 2:
-                self.pen.polygon(outline, (*colour, 50))
-        points = self.places(line.x, line.y)
-        if line.dots or len(points) == 1:
-            for point in points:
-                self.pen.circle(point, 7, colour)
-        elif points:
-            self.pen.line(points, colour, 4, "curve")
 
-    def curve(self, curve: views.Curve) -> None:
-        up = arrays.axis_over(
-            (array for line in curve.lines for array in arrays.heights(line)), log=arrays.prefers_log(curve)
-        )
-        self.axes(arrays.axis_over(line.x for line in curve.lines), up, curve.x_label)
-        for place, (x, label) in enumerate(curve.marks):
-            if self.across.low <= x <= self.across.high:
-                ends = [(self.places(np.array([x]), np.array([1.0]))[0][0], y) for y in (self.top, self.bottom)]
-                self.pen.line(ends, _colour(-1), 2)
-                self.write(ends[0][0] + 10, self.top + 20 + 36 * (place % 4), label, colour=SERIES[-1])
-        for place, line in enumerate(curve.lines):
-            self.line(line, _colour(place))
-        self.legend([line.name for line in curve.lines])
+def _text(figure: Figure, lines: Sequence[str]) -> None:
+    figure.text(0.01, 0.92, "\n".join(lines[:_MOST_LABELS]), family="monospace", va="top")
 
-    def histogram(self, histogram: views.Histogram) -> None:
-        pitch = (_HEIGHT - 120) // max(len(histogram.layers), 1)
-        for place, bins in enumerate(histogram.layers):
-            self.top, self.bottom = 100 + place * pitch, 100 + (place + 1) * pitch - min(70, pitch // 2)
-            counts = arrays.tidy(bins.counts)
-            self.axes(Axis.over(bins.low, bins.high), Axis(0.0, counts.max(initial=0.0) or 1.0))
-            tops = self.places(
-                edges := np.linspace(self.across.low, self.across.high, len(counts) + 1), np.append(counts, 0)
-            )
-            for (x, y), (end, _), edge in zip(tops, tops[1:], edges, strict=False):
-                self.pen.rectangle((x, min(y, self.bottom), end, self.bottom), SERIES[int(edge >= -1e-12)])
-            self.write(self.left + 14, self.top + 20, bins.name)
 
-    def scatter(self, scatter: views.Scatter) -> None:
-        self.axes(*arrays.plane(scatter), grid=False)
-        if scatter.field is not None and scatter.field.size:
-            field = arrays.tidy(scatter.field)[::-1]
-            groups, strength = arrays.winners(field) if field.ndim == 3 else (np.full(field.shape, 3), 2 * field)
-            tint = _tinted(0.35 * strength, np.array(SERIES)[groups % len(SERIES)])
-            self.image.paste(tint.resize((self.right - self.left, self.bottom - self.top)), (self.left, self.top))
-        points, groups = np.reshape(scatter.points, (-1, 2)), arrays.point_groups(scatter)
-        for group in np.unique(groups):
-            x, y = points[groups == group].T
-            self.line(views.Line("", x, y, dots=True), _colour(group))
-        for place, path in enumerate(scatter.paths):
-            self.line(path, INK if path.dots else _colour(place))
-        self.legend(scatter.names)
+def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip_longest(*rows, fillvalue="")]
+    return ["  ".join(map(str.ljust, row, widths)) for row in rows]
 
-    def bars(self, bars: views.Bars) -> None:
-        zero, ends = arrays.bar_ends(bars)
-        left = 60 + min(max(map(self.font.getlength, bars.labels), default=0), _WIDTH / 3)
-        pitch, room = min((_HEIGHT - 160) / len(ends), 90), _WIDTH - left - 200
-        for place, end in enumerate(ends.tolist()):
-            y, (low, high) = 110 + place * pitch, sorted((zero, end))
-            self.pen.rectangle((left + low * room, y, left + high * room, y + 0.8 * pitch), SERIES[int(end >= zero)])
-            if place % math.ceil(_FONT / pitch) == 0:
-                self.write(left - 16, y + 0.4 * pitch, "".join(bars.labels[place : place + 1]), "rm")
-                self.write(left + high * room + 16, y + 0.4 * pitch, number(float(bars.values[place])))
 
-    def matrix(self, matrix: views.Matrix) -> None:
-        values = np.atleast_2d(matrix.values)
-        levels, _ = arrays.levels(values)
-        left = 60 + int(min(max(map(self.font.getlength, matrix.rows), default=0), _WIDTH / 4))
-        size = (self.right - left, _HEIGHT - 60 - self.top)
-        wide, tall = size[0] / values.shape[1], size[1] / len(values)
-        if matrix.style != "hinton" or min(wide, tall) < 12:
-            self.image.paste(_signed(levels).resize(size, Image.Resampling.NEAREST), (left, self.top))
-        for (row, column), level in np.ndenumerate(levels if min(wide, tall) >= 12 else levels[:0]):
-            x, y = left + (column + 0.5) * wide, self.top + (row + 0.5) * tall
-            if matrix.style == "hinton":
-                half = 0.45 * min(wide, tall) * abs(level) ** 0.5
-                self.pen.rectangle((x - half, y - half, x + half, y + half), SERIES[int(level >= 0)])
-            elif matrix.style == "counts" and min(wide / 2, tall) >= _FONT:
-                self.write(x, y, number(float(values[row, column])), "mm")
-        for row in range(0, len(matrix.rows), math.ceil(_FONT / tall)):
-            self.write(left - 16, self.top + (row + 0.5) * tall, matrix.rows[row], "rm")
-        every = math.ceil(2 * _FONT / wide)
-        for column in range(0, len(matrix.columns), every):
-            label = matrix.columns[column][: int(every * wide / 16)]
-            self.write(left + (column + 0.5) * wide, self.top - 24, label, "mm")
+def _line(axes: Axes, line: views.Line, colour: str) -> None:
+    if line.lower is not None and line.upper is not None:
+        axes.fill_between(line.x, line.lower, line.upper, color=colour, alpha=0.2, linewidth=0)
+    axes.plot(line.x, line.y, "o" if line.dots or len(line.x) == 1 else "-", color=colour, markersize=4)
 
-    def table(self, rows: Sequence[Sequence[str]]) -> None:
-        x, rows = 40.0, rows[: (_HEIGHT - 130) // 40]
-        for column in range(max(map(len, rows), default=0)):
-            cells = [(place, row[column]) for place, row in enumerate(rows) if column < len(row)]
-            x = max(self.write(x, 130 + 40 * place, cell) for place, cell in cells) + 48
+
+def _legend(axes: Axes, names: Sequence[str]) -> None:
+    patches = [Patch(color=_colour(index), label=_short(name)) for index, name in enumerate(names) if name]
+    if patches:
+        axes.legend(handles=patches[:24], loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+
+
+def _ticks(labels: Sequence[str]) -> tuple[range, list[str]]:
+    """Evenly spaced places for as many of the labels as fit, and those labels."""
+    places = range(0, len(labels), math.ceil(len(labels) / _MOST_LABELS) or 1)
+    return places, [_short(labels[place]) for place in places]
+
+
+def _colour(group: int) -> str:
+    return f"C{group % 10}" if group >= 0 else "darkgrey"
+
+
+def _short(text: str, most: int = 40) -> str:
+    text = " ".join(text.split())
+    return text if len(text) <= most else text[: most - 1] + "…"

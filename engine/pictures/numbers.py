@@ -13,16 +13,14 @@ from reverie.engine.pictures.arrays import point_groups
 def columns_of(view: views.View) -> dict[str, Array]:
     match view:
         case views.Curve():
-            banded = any(line.lower is not None for line in view.lines)
-            parts = []
-            for line in view.lines:
-                band = [np.nan if edge is None else edge for edge in (line.lower, line.upper)]
-                parts.append([line.name, line.x, line.y, *band[: 2 * banded]])
-            return _stacked(["line", view.x_label or "x", "value", "lower", "upper"][: 3 + 2 * banded], parts)
+            names = ["line", view.x_label or "x", "value"]
+            if any(line.lower is not None for line in view.lines):
+                names += ["lower", "upper"]
+            return _stacked(names, [(line.name, line.x, line.y, line.lower, line.upper) for line in view.lines])
         case views.Histogram():
             edges = [np.linspace(bins.low, bins.high, len(bins.counts) + 1) for bins in view.layers]
-            parts = [[b.name, e[:-1], e[1:], b.counts] for b, e in zip(view.layers, edges, strict=True)]
-            return _stacked(["layer", "from", "to", "count"], parts)
+            layers = [(b.name, e[:-1], e[1:], b.counts) for b, e in zip(view.layers, edges, strict=True)]
+            return _stacked(["layer", "from", "to", "count"], layers)
         case views.Tiles():
             pixels = view.images.reshape(len(view.images), int(np.prod(view.images.shape[1:])))
             return _grid("label", view.labels, (), "pixel", pixels)
@@ -40,14 +38,16 @@ def columns_of(view: views.View) -> dict[str, Array]:
             return {"text": np.array(view.text.splitlines(), str)}
 
 
-def _stacked(names: Sequence[str], parts: Sequence[Sequence[Any]]) -> dict[str, Array]:
-    filled = [np.broadcast_arrays(*part) for part in parts] or [(np.zeros(0),) * len(names)]
-    return {name: np.concatenate(pieces) for name, pieces in zip(names, zip(*filled, strict=True), strict=True)}
+def _stacked(names: Sequence[str], blocks: Sequence[Sequence[Any]]) -> dict[str, Array]:
+    """Blocks of rows, one below another. A single value fills its block's column, and None is missing."""
+    filled = [np.broadcast_arrays(*(np.nan if each is None else each for each in block)) for block in blocks]
+    return {name: np.concatenate([block[index] for block in filled] or [[]]) for index, name in enumerate(names)}
 
 
 def _grid(heading: str, rows: Sequence[str], columns: Sequence[str], stem: str, values: Array) -> dict[str, Array]:
+    """The rows' labels under `heading`, then the values. A column with no name of its own is numbered."""
     table = {heading: np.array(rows, str)} if rows and len(rows) == len(values) else {}
-    for place, column in enumerate(values.T):
-        name = columns[place] if place < len(columns) else ""
-        table[name if name and name not in table else f"{name or stem}_{place}"] = column
+    for index, column in enumerate(values.T):
+        name = columns[index] if index < len(columns) else ""
+        table[name if name and name not in table else f"{name or stem}_{index}"] = column
     return table

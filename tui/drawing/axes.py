@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 
 from rich.cells import cell_len
 
-from reverie.engine.pictures.scales import Axis
 from reverie.tui.drawing.canvas import Canvas
 from reverie.tui.drawing.letters import shorten
+from reverie.tui.drawing.scaling import Axis
 
 _READING = 6
 """Cells kept for a figure, so that a legend does not jump between rows as the figure changes."""

@@ -6,12 +6,13 @@ import numpy as np
 from rich.cells import cell_len
 
 from reverie.engine.arrays import Array
-from reverie.engine.pictures.arrays import along, axis_over, bar_ends, resample, tidy
-from reverie.engine.pictures.scales import Axis, number
+from reverie.engine.pictures.arrays import finite
+from reverie.engine.pictures.scales import number
 from reverie.engine.views import Bars, Bins, Histogram
 from reverie.tui.drawing import axes, pixels
 from reverie.tui.drawing.canvas import GLYPH, INK, Canvas
 from reverie.tui.drawing.letters import shorten
+from reverie.tui.drawing.scaling import Axis, along, axis_over, bar_ends, resample
 
 
 def columns(canvas: Canvas, x: int, y: int, height: int, shares: Array, inks: Array) -> None:
@@ -40,7 +41,7 @@ def draw_histogram(canvas: Canvas, histogram: Histogram) -> None:
 def _spread(bins: Bins, edges: Array) -> Array:
     """The counts between other edges."""
     own = Axis.over(bins.low, bins.high)
-    total = np.cumsum(np.append(0.0, tidy(bins.counts)))
+    total = np.cumsum(np.append(0.0, finite(bins.counts)))
     counts: Array = np.diff(np.interp(edges, np.linspace(own.low, own.high, len(total)), total))
     return counts
 
@@ -109,7 +110,7 @@ def _lying(canvas: Canvas, bars: Bars, beside: bool) -> None:
 
 
 def _standing(canvas: Canvas, bars: Bars) -> None:
-    look, values = canvas.look, tidy(bars.values)
+    look, values = canvas.look, finite(bars.values)
     top, bottom = number(float(values.max())), number(float(values.min() if bars.log else min(values.min(), 0)))
     left = max(len(top), len(bottom)) + 1
     room, height = max(canvas.width - left, 1), max(canvas.height - 1, 1)

@@ -11,14 +11,15 @@ import numpy as np
 import plotext
 
 from reverie.engine.arrays import Array
-from reverie.engine.pictures.arrays import along, axis_over, heights, prefers_log
-from reverie.engine.pictures.scales import Axis, number
+from reverie.engine.pictures.arrays import prefers_log
+from reverie.engine.pictures.scales import number
 from reverie.engine.views import Curve, Line
 from reverie.tui.drawing import axes, pixels
 from reverie.tui.drawing.canvas import SPACE, Canvas
 from reverie.tui.drawing.lens import Lens
 from reverie.tui.drawing.letters import shorten
 from reverie.tui.drawing.look import DARK
+from reverie.tui.drawing.scaling import Axis, along, axis_over, heights
 
 _PIECE = re.compile(r"\x1b\[(?:38;5;(\d+)|[\d;]*)m|( +)|([^\x1b ]+)")
 _PLAIN_MARKERS = ("braille", "•", "+", "x", "o")

@@ -6,12 +6,13 @@ import numpy as np
 from rich.cells import cell_len
 
 from reverie.engine.arrays import Array
-from reverie.engine.pictures.arrays import levels, resize
+from reverie.engine.pictures.arrays import levels
 from reverie.engine.pictures.scales import number
 from reverie.engine.views import Matrix
 from reverie.tui.drawing import axes, pixels
 from reverie.tui.drawing.canvas import GLYPH, INK, Canvas
 from reverie.tui.drawing.letters import shorten
+from reverie.tui.drawing.scaling import resize
 
 _NARROWEST = 16
 """Cells across that a heat map of a few long columns is widened to."""

@@ -3,10 +3,11 @@
 import numpy as np
 
 from reverie.engine.arrays import Array
-from reverie.engine.pictures.arrays import along, plane, point_groups, tidy, winners
+from reverie.engine.pictures.arrays import finite, point_groups, winners
 from reverie.engine.views import Scatter
 from reverie.tui.drawing import axes, pixels
 from reverie.tui.drawing.canvas import GLYPH, INK, Canvas
+from reverie.tui.drawing.scaling import along, plane
 
 _PLAIN_MARKERS = "ox+*#@%&=$"
 """What tells groups apart when colour cannot."""
@@ -20,7 +21,7 @@ def draw(canvas: Canvas, scatter: Scatter) -> tuple[int, int, Canvas]:
     top = axes.legend(canvas, named)
     left, plot = axes.frame(canvas, across, up, top)
     if scatter.field is not None and scatter.field.size:
-        plot.paste(0, 0, _field(plot, tidy(scatter.field)[::-1], bool(scatter.paths)).tolist())
+        plot.paste(0, 0, _field(plot, finite(scatter.field)[::-1], bool(scatter.paths)).tolist())
     points = np.reshape(scatter.points, (-1, 2))
     x, y, groups = along(across, points[:, 0]), along(up, points[:, 1]), point_groups(scatter)
     inks = np.where(groups < 0, look.dim, np.array(look.series).take(groups, mode="wrap"))

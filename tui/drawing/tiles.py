@@ -5,11 +5,12 @@ from functools import lru_cache
 
 import numpy as np
 
-from reverie.engine.pictures.arrays import resample, tidy
+from reverie.engine.pictures.arrays import finite
 from reverie.engine.views import Tiles
 from reverie.tui.drawing import pixels
 from reverie.tui.drawing.canvas import Canvas
 from reverie.tui.drawing.lens import Lens
+from reverie.tui.drawing.scaling import resample
 
 _SCALES = [1 / n for n in (64, 32, 16, 12, 8, 6, 4, 3, 2)] + [*range(1, 9)]
 _BETWEEN = [1 + eighths / 8 for eighths in range(1, 8)]
@@ -83,7 +84,7 @@ def draw(canvas: Canvas, tiles: Tiles, lens: Lens) -> None:
     else:
         rows = -(-count // grid.columns)
         columns = -(-count // rows) if count % rows == 0 else grid.columns
-    images = resample(resample(tidy(tiles.images[:count]), grid.height, 1), grid.width, 2)
+    images = resample(resample(finite(tiles.images[:count]), grid.height, 1), grid.width, 2)
     sheet = np.full((rows * grid.pitch, columns * grid.stride - 1, *images.shape[3:]), np.nan)
     inset = (grid.stride - 1 - grid.width) // 2
     corners = [divmod(place, rows)[::-1] if lens.beside else divmod(place, columns) for place in range(count)]

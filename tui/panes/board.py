@@ -8,10 +8,10 @@ from textual.geometry import Region
 from textual.message import Message
 
 from reverie.engine.interactive.scenes import Press
-from reverie.engine.pictures.arrays import resize
 from reverie.engine.views import Scatter, Tiles
 from reverie.tui.drawing import pixels, scatters
 from reverie.tui.drawing.canvas import BOLD, REVERSE, Canvas
+from reverie.tui.drawing.scaling import resize
 from reverie.tui.panes.surface import Surface
 
 

@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from reverie.engine.pictures.scales import Axis, number
+from reverie.engine.pictures.scales import number
+from reverie.tui.drawing.scaling import Axis
 
 
 @pytest.mark.parametrize(
