@@ -158,7 +158,7 @@ def _holds_ids(name: str) -> bool:
     return bool(NAMED_AS_ID.search(name) or _NAMED_AS_ACCOUNT.fullmatch(name))
 
 
-def settle_marks(table: Table, columns: Sequence[Column], given: str = "", usual: str = "") -> None:
+def resolve_decimal_marks(table: Table, columns: Sequence[Column], given: str = "", usual: str = "") -> None:
     """A column that does not show its own decimal mark takes its neighbours'. `given` is `data.decimal`.
 
     One that has a mark from training keeps it, unless the whole file is plainly written with the other.

@@ -8,7 +8,7 @@ import numpy as np
 from reverie.engine.arrays import Array
 from reverie.engine.caveats import Caveat
 from reverie.engine.data.blockwise import in_threads
-from reverie.engine.data.infer.outliers import most_wild, wild_cells
+from reverie.engine.data.infer.outliers import most_wild, outlier_cells
 from reverie.engine.data.infer.schema import WHOLE, Schema, Values
 from reverie.engine.data.labels import Labels
 from reverie.engine.data.read.missing import numeric_codes
@@ -88,7 +88,7 @@ def _wild_among(columns: Sequence[tuple[list[str], Array]], strictness: float) -
         are_dates = column.dtype.kind == "M"
         numbers = seconds(column) if are_dates else column
         show = spell_date if are_dates else "{:.10g}".format
-        cells = wild_cells(numbers, strictness).tolist()
+        cells = outlier_cells(numbers, strictness).tolist()
         return [WildCell(row, names[place], show(numbers[row, place])) for row, place in cells]
 
     found = in_threads(lambda each: find(*each), columns, sum(column.size for _, column in columns))

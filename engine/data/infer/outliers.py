@@ -10,13 +10,13 @@ _LEAST_JUMP, _MOST_JUMP = 4, 30
 _SAMPLE = 1000
 
 
-def wild_cells(values: Array, strictness: float = 1) -> Array:
+def outlier_cells(values: Array, strictness: float = 1) -> Array:
     """The row and column [cells, 2] of each wild value among numbers [rows, columns]. NaN is a missing value."""
-    cells = [(row, column) for column in _suspects(values) for row in wild_rows(values[:, column], strictness)]
+    cells = [(row, column) for column in _suspects(values) for row in find_outliers(values[:, column], strictness)]
     return np.array(cells, np.int64).reshape(-1, 2)
 
 
-def wild_rows(column: Array, strictness: float = 1) -> Array:
+def find_outliers(column: Array, strictness: float = 1) -> Array:
     """The places of the wild values in one column of numbers. NaN is a missing value.
 
     Values are ranked by their distance from the median. The farthest few are wild if they are many times as far as

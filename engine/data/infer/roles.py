@@ -16,7 +16,7 @@ from reverie.engine.data.infer.column import (
     Column,
     _case_of,
     _dates_in,
-    settle_marks,
+    resolve_decimal_marks,
 )
 from reverie.engine.data.infer.schema import MOST_LEVELS
 from reverie.engine.data.read import dates, numbers
@@ -49,7 +49,7 @@ def named_targets(table: Table, settings: DataSettings) -> list[str]:
     ]
 
 
-def type_columns(table: Table, settings: DataSettings) -> list[Column]:
+def infer_columns(table: Table, settings: DataSettings) -> list[Column]:
     """Every column's role, as found or as `data.roles` says. The target is not singled out yet."""
     given = given_roles(table, settings)
     missing = {name: spellings_for(name, settings.missing, table.find) for name in table.cells}
@@ -62,7 +62,7 @@ def type_columns(table: Table, settings: DataSettings) -> list[Column]:
         columns.append(replace(column, spellings=missing[name], key=column.key or role == "date"))
         if column.kind == "category":
             columns[-1].settle_labels(table, settings.case)
-    settle_marks(table, columns, settings.decimal)
+    resolve_decimal_marks(table, columns, settings.decimal)
     _settle_dates(table, columns, "" if settings.dates == "auto" else settings.dates)
     return columns
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from reverie.engine.data.infer.column import NAMED_AS_ID, Column, check_missing_codes, hints_for, settle_marks
-from reverie.engine.data.infer.roles import CONSTANT, FREE_TEXT, ROW_NUMBER, given_roles, named_targets, type_columns
+from reverie.engine.data.infer.column import NAMED_AS_ID, Column, check_missing_codes, hints_for, resolve_decimal_marks
+from reverie.engine.data.infer.roles import CONSTANT, FREE_TEXT, ROW_NUMBER, given_roles, infer_columns, named_targets
 from reverie.engine.data.infer.schema import MOST_STATES, WHOLE, Schema, Values
 from reverie.engine.data.infer.target import are_classes
 from reverie.engine.data.read import numbers
@@ -40,7 +40,7 @@ class TableSchema(Schema):
     @classmethod
     def decide(cls, table: Table, settings: DataSettings, needs: Needs, usual: str = "") -> TableSchema:
         """Every column's role for this model. `usual` is the target if the user names none."""
-        columns = {column.name: column for column in type_columns(table, settings)}
+        columns = {column.name: column for column in infer_columns(table, settings)}
         given = given_roles(table, settings)
         targets = _find_targets(table, settings, needs, given, usual)
         if not targets and needs.inputs == ("bits",):
@@ -61,7 +61,7 @@ class TableSchema(Schema):
         group = settings.group and settings.split in ("auto", "group") and table.require(settings.group, "data.group")
         if group and group not in given:
             schema._ignore_id(columns[group])
-        settle_marks(table, schema.columns, settings.decimal)
+        resolve_decimal_marks(table, schema.columns, settings.decimal)
         return schema
 
     def _ignore_id(self, group: Column) -> None:
@@ -161,7 +161,7 @@ class TableSchema(Schema):
             names = listed([repr(name) for name in absent], 10)
             raise InputError(f"{table.name} lacks what the model was trained on. Missing columns: {names}.")
         columns = [replace(column) for column in self.columns]
-        settle_marks(table, columns, usual=numbers.POINT)
+        resolve_decimal_marks(table, columns, usual=numbers.POINT)
         return self.values(table, columns, keys=True)
 
     def _by_position(self, table: Table) -> Table:

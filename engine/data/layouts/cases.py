@@ -18,7 +18,7 @@ from reverie.engine.data.encode.numbers import NumberEncoder
 from reverie.engine.data.encode.target import TargetEncoder
 from reverie.engine.data.hashing import fingerprint, row_hashes
 from reverie.engine.data.infer.letter_case import case_notes, choose_case
-from reverie.engine.data.infer.outliers import wild_cells
+from reverie.engine.data.infer.outliers import outlier_cells
 from reverie.engine.data.infer.target import are_classes
 from reverie.engine.data.labels import Labels, native
 from reverie.engine.data.memory import require_memory
@@ -167,7 +167,7 @@ def from_loaded(loaded: Loaded, settings: DataSettings, dtype: str, stored: Case
 
 def _without_wild(values: Array, name: str, source: str) -> tuple[Array, list[str]]:
     """An array whose last axis is its columns, with NaN for each wild value, and a note that names them."""
-    rows, columns = wild_cells(values.reshape(-1, values.shape[-1])).T
+    rows, columns = outlier_cells(values.reshape(-1, values.shape[-1])).T
     if not len(rows):
         return values, []
     cells = np.unravel_index(rows * values.shape[-1] + columns, values.shape)

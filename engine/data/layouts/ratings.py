@@ -14,9 +14,9 @@ from reverie.engine.caveats import Caveat, about
 from reverie.engine.data.dataset import Dataset, Encoding, Split, require_within
 from reverie.engine.data.encode.scaling import moments
 from reverie.engine.data.hashing import fingerprint, row_hashes
-from reverie.engine.data.infer.column import Column, check_missing_codes, settle_marks
+from reverie.engine.data.infer.column import Column, check_missing_codes, resolve_decimal_marks
 from reverie.engine.data.infer.outlier_rows import WildCell, wild_notes
-from reverie.engine.data.infer.outliers import wild_rows
+from reverie.engine.data.infer.outliers import find_outliers
 from reverie.engine.data.infer.roles import given_roles
 from reverie.engine.data.labels import Labels, case_variants
 from reverie.engine.data.read.base import Arrays, Hints
@@ -172,7 +172,7 @@ def prepare(
     pairs = np.column_stack([rows.users.among(names[USER]), rows.items.among(names[ITEM])])
     usable = _usable(pairs, rows.values, table.name, headings, rows.notes)
     if settings.wild == "omit":
-        wild = usable[wild_rows(rows.values[usable])]
+        wild = usable[find_outliers(rows.values[usable])]
         cells = [WildCell(row, repr(headings[RATING]), f"{rows.values[row]:.10g}") for row in wild.tolist()]
         rows.notes.extend(wild_notes(cells, table.lines))
         usable = usable[~np.isin(usable, wild)]
@@ -266,7 +266,7 @@ def _choose_columns(table: Table, settings: DataSettings) -> list[str]:
 
 def _rating_column(table: Table, name: str, missing: list[str], decimal: str) -> Column:
     column = Column(name, "number", kind="number", spellings=missing)
-    settle_marks(table, [column], decimal)
+    resolve_decimal_marks(table, [column], decimal)
     return column
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from reverie.engine.arrays import Array
-from reverie.engine.data.infer.column import Column, settle_marks
+from reverie.engine.data.infer.column import Column, resolve_decimal_marks
 from reverie.engine.data.memory import require_memory
 from reverie.engine.data.read.arrays import open_bytes, read_bytes, to_array
 from reverie.engine.data.read.base import Arrays
@@ -155,7 +155,7 @@ def _numbers(table: Table, names: list[str], notes: list[str]) -> Array:
             cells[name] = column.replace({"True": "1", "False": "0"})
     table = table.renamed(cells)
     columns = [Column(name, "number", kind="number") for name in names]
-    settle_marks(table, columns, usual=POINT)
+    resolve_decimal_marks(table, columns, usual=POINT)
     return np.column_stack([column.read(table, notes) for column in columns])
 
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from reverie.engine.arrays import Array
 from reverie.engine.data.encode.novelty import UNSEEN, Novelty, novelties
-from reverie.engine.data.infer.column import Column, check_missing_codes, hints_for, settle_marks
-from reverie.engine.data.infer.roles import CONSTANT, ROW_NUMBER, given_roles, named_targets, type_columns
+from reverie.engine.data.infer.column import Column, check_missing_codes, hints_for, resolve_decimal_marks
+from reverie.engine.data.infer.roles import CONSTANT, ROW_NUMBER, given_roles, infer_columns, named_targets
 from reverie.engine.data.infer.time_columns import as_time, dates_from_parts, find_time, month_number, read_times
 from reverie.engine.data.read.sources import read
 from reverie.engine.data.read.table import Table
@@ -44,7 +44,7 @@ class SeriesTable:
 
     @classmethod
     def fit(cls, table: Table, settings: DataSettings, usual: str) -> tuple[SeriesTable, Records]:
-        columns = {column.name: column for column in type_columns(table, settings)}
+        columns = {column.name: column for column in infer_columns(table, settings)}
         given, named = given_roles(table, settings), named_targets(table, settings)
         free = {name: each for name, each in columns.items() if name not in named and given.get(name) in (None, "date")}
         months = [next((name for name in free if month_number(name) == month), "") for month in range(12)]
@@ -80,7 +80,7 @@ class SeriesTable:
                 columns[name] = column if is_clock else replace(column, role="ignored", kind="", reason=why)
         places = [0] if by_month else [values.index(name) for name in targets]
         found = cls(list(columns.values()), values, time, by_month, places, ahead, labels)
-        settle_marks(table, found.columns, settings.decimal)
+        resolve_decimal_marks(table, found.columns, settings.decimal)
         check_missing_codes(table, [columns[name] for name in values])
         records = found._records(table, columns)
         _refuse_several_series(table, records, [c for c in columns.values() if c.role == "ignored"])
@@ -115,7 +115,7 @@ class SeriesTable:
         if not table.headed and len(table.cells) == len(names):
             table = table.renamed(dict(zip(names, table.cells.values(), strict=True)))
         columns = [replace(column) for column in self.columns]
-        settle_marks(table, columns)
+        resolve_decimal_marks(table, columns)
         return self._records(table, {column.name: column for column in columns})
 
     def _records(self, table: Table, columns: Mapping[str, Column]) -> Records:

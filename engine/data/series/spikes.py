@@ -3,7 +3,7 @@
 import numpy as np
 
 from reverie.engine.arrays import Array
-from reverie.engine.data.infer.outliers import wild_rows
+from reverie.engine.data.infer.outliers import find_outliers
 from reverie.engine.data.series.opening_hours import DAY
 
 _FEWEST_VALUES = 12
@@ -24,7 +24,7 @@ def wild_steps(column: Array) -> Array:
     padded = np.concatenate([values[[4, 3]], values, values[[-4, -5]]])
     level = np.median([padded[:-4], padded[1:-3], padded[3:-1], padded[4:]], axis=0)
     departures = values - level
-    found = wild_rows(departures)
+    found = find_outliers(departures)
     if not len(found):
         return found
     sizes, spikes = np.abs(departures[found]), values[found]

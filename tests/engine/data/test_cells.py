@@ -8,7 +8,7 @@ from PIL import Image
 from reverie.engine.api import train
 from reverie.engine.caveats import caveats_in
 from reverie.engine.data import describe, dump_encoding, prepare, restore_encoding
-from reverie.engine.data.infer.outliers import wild_cells
+from reverie.engine.data.infer.outliers import outlier_cells
 from reverie.engine.data.write import write
 from reverie.engine.errors import InputError
 from reverie.engine.results.answers import as_inputs
@@ -94,9 +94,9 @@ def test_heavy_tails_counts_and_rare_flags_are_not_wild():
     amounts = rng.lognormal(size=size)
     counts = rng.negative_binomial(0.3, 0.1, size)
     honest = [amounts, counts, rng.random(size) < 0.004, amounts * (rng.random(size) < 0.05)]
-    assert not len(wild_cells(np.hstack(honest)))
+    assert not len(outlier_cells(np.hstack(honest)))
     amounts[9, 4] = 999999
-    assert wild_cells(amounts).tolist() == [[9, 4]]
+    assert outlier_cells(amounts).tolist() == [[9, 4]]
 
 
 def test_far_values_that_mark_a_class_are_kept():

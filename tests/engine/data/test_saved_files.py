@@ -9,7 +9,7 @@ import pytest
 import xlsxwriter
 
 from reverie.engine.data import describe, prepare
-from reverie.engine.data.infer.roles import type_columns
+from reverie.engine.data.infer.roles import infer_columns
 from reverie.engine.data.read.sources import read
 from reverie.engine.data.read.text import decode
 from reverie.engine.errors import InputError
@@ -79,7 +79,7 @@ def prepared(path, target="sold", **settings):
 def column(tmp_path, cells, name="v", separator=";", **settings):
     lines = [f"{name}{separator}other", *(f"{cell}{separator}{n % 2}" for n, cell in enumerate(cells))]
     table = read(saved(tmp_path, "\n".join(lines)))
-    typed, notes = type_columns(table, DataSettings(**settings))[0], []
+    typed, notes = infer_columns(table, DataSettings(**settings))[0], []
     return typed, typed.read(table, notes) if typed.kind else None, notes
 
 
@@ -246,7 +246,7 @@ def test_dates_by_setting_or_number(tmp_path, cells, settings, first):
 
 def test_a_time_column_joins_its_date(tmp_path):
     table = read(saved(tmp_path, "Date;Time;v\n30/03/2004;18.00.00;1\n30/03/2004;19.30.00;2\n"))
-    date, time, _ = type_columns(table, DataSettings())
+    date, time, _ = infer_columns(table, DataSettings())
     assert (date.role, time.role) == ("date", "date")
     assert date.read(table).tolist() == [datetime(2004, 3, 30, 18), datetime(2004, 3, 30, 19, 30)]
 
@@ -275,7 +275,7 @@ def test_a_workbook_keeps_every_digit_and_its_dates(tmp_path):
     frame = pl.DataFrame({"small": small, "code": ["007", "010"], "day": [datetime(2024, 2, 1), datetime(2024, 4, 3)]})
     frame.write_excel(tmp_path / "book.xlsx")
     table = read(tmp_path / "book.xlsx")
-    np.testing.assert_allclose(type_columns(table, DataSettings())[0].read(table), small, rtol=1e-15)
+    np.testing.assert_allclose(infer_columns(table, DataSettings())[0].read(table), small, rtol=1e-15)
     assert [table.written(name)[0] for name in ("code", "day")] == ["007", "2024-02-01"]
 
 
