@@ -4,19 +4,19 @@ import torch
 from reverie.engine.backend import dispatch, glauber
 
 
-@pytest.mark.parametrize(("passes", "dtype"), [(1, torch.float32), (4, torch.float32), (4, torch.float64)])
-def test_the_kernel_and_the_tensor_form_agree_and_keep_the_inputs_true(passes, dtype):
+@pytest.mark.parametrize(("sweeps", "dtype"), [(1, torch.float32), (4, torch.float32), (4, torch.float64)])
+def test_the_kernel_and_the_torch_form_agree_and_keep_the_inputs_true(sweeps, dtype):
     rng = torch.Generator().manual_seed(0)
     weights = torch.randn(12, 12, generator=rng).triu(1)
     weights = torch.nn.functional.pad(weights + weights.T, (0, 1)).to(dtype)[:, :-1]
     start = torch.randint(0, 2, (9, 12), generator=rng).to(dtype) * 2 - 1
-    order, bars = torch.randint(0, 12, (30,), generator=rng), torch.randn(9, 30, generator=rng)
-    bars[:, order == 3] = torch.nan
+    order, thresholds = torch.randint(0, 12, (30,), generator=rng), torch.randn(9, 30, generator=rng).to(dtype)
+    thresholds[:, order == 3] = torch.nan
     ends = []
     for compiled in (True, False):
         states, inputs = start.clone(), start @ weights
         with dispatch.kernels(compiled):
-            glauber.update_in_turn(states, inputs, weights, order, bars, -1, passes)
+            glauber.update_in_turn(states, inputs, weights, order, thresholds, -1, sweeps)
         torch.testing.assert_close(inputs, states @ weights)
         ends.append(states)
     assert torch.equal(*ends)

@@ -7,11 +7,11 @@ import torch
 from reverie.engine.backend.devices import CPU
 from reverie.engine.backend.random import Random
 from reverie.engine.models.base import finish
-from reverie.engine.models.memories.capacity import capacity
-from reverie.engine.models.memories.minima import identify
-from reverie.engine.models.memories.network import Network
-from reverie.engine.models.memories.settings import StorageSettings
-from reverie.engine.models.memories.trials import corrupt, recalled, stored_by
+from reverie.engine.models.hopfield.capacity import capacity, stored_by
+from reverie.engine.models.hopfield.hopfield import HopfieldNet
+from reverie.engine.models.hopfield.memory import corrupt, recalled
+from reverie.engine.models.hopfield.minima import identify
+from reverie.engine.models.hopfield.settings import StorageSettings
 
 
 @pytest.fixture
@@ -72,22 +72,21 @@ def test_each_rule_recalls_at_its_load_where_hebb_cannot(rule, load, random):
     assert rule == "hebb" or share("hebb") < 0.2
 
 
-def test_gaps_and_the_zero_one_form_agree_with_enumerated_energies(random):
+def test_energy_gaps_agree_with_enumerated_energies(random):
     net = net_of("storkey", patterns_of(random, 3, 6), random)
     s = torch.tensor(list(product((-1.0, 1.0), repeat=6)))
     pairs = sum(s[:, i] * s[:, j] * net.weights[i, j] for i in range(6) for j in range(i))
     torch.testing.assert_close(net.energy(s), -pairs - s @ net.bias)
-    for form, states in ((net, s), (net.as_zero_one(), (s + 1) / 2)):
+    for form, states in ((net, s), (HopfieldNet(net.weights, net.bias, 0.0), (s + 1) / 2)):
         on, off = (states.index_fill(1, torch.tensor([2]), value) for value in (1, form.off))
-        torch.testing.assert_close(form.gaps(states)[:, 2], form.energy(off) - form.energy(on))
-        torch.testing.assert_close(form.gaps(states), net.gaps(s))
+        torch.testing.assert_close(form.energy_gaps(states)[:, 2], form.energy(off) - form.energy(on))
 
 
 def test_updating_together_swings_where_updating_in_turn_settles(random):
-    net = Network(torch.tensor([[0.0, -1], [-1, 0]]), torch.zeros(2))
+    net = HopfieldNet(torch.tensor([[0.0, -1], [-1, 0]]), torch.zeros(2))
     s = torch.ones(1, 2)
     for expected in (-1, 1, -1):
-        net.update_together(s, random)
+        net.update_all(s, random)
         assert (s == expected).all()
     assert net.settle(s, random).sum() == 0
 
@@ -95,13 +94,13 @@ def test_updating_together_swings_where_updating_in_turn_settles(random):
 @pytest.mark.parametrize("off", [-1.0, 0.0])
 def test_a_unit_with_no_gap_keeps_its_state(off, random):
     s = torch.tensor([[1.0, off]])
-    assert Network(torch.zeros(2, 2), torch.zeros(2), off).settle(s, random).tolist() == [[1, off]]
+    assert HopfieldNet(torch.zeros(2, 2), torch.zeros(2), off).settle(s, random).tolist() == [[1, off]]
 
 
 def test_minima_are_named(random):
     s = patterns_of(random, 4, 300)
     states = torch.stack([s[1], -s[2], (s[0] - s[1] + s[3]).sign(), patterns_of(random, 1, 300)[0]])
-    assert identify(net_of("hebb", s, random), states, s, "abcd") == [
+    assert identify(states, net_of("hebb", s, random).unhappy(states), s, "abcd") == [
         ("memory", "b"),
         ("inverse", "inverse c"),
         ("mixture", "a-b+d"),

@@ -7,7 +7,7 @@ import torch
 from reverie.engine import train
 from reverie.engine.errors import InputError
 from reverie.engine.models.batch import Batch
-from reverie.engine.models.memories import machine, partition
+from reverie.engine.models.boltzmann import sampler
 
 ROWS = np.array([[1, 1], [1, 0], [0, 1], [0, 0]])
 TABLE = [0.466023, 0.305048, 0.144074, 0.084855]
@@ -46,17 +46,17 @@ def test_the_lectures_table_and_the_sampler_agree_with_it():
 
 @pytest.mark.parametrize("states", ["zero-one", "plus-minus"])
 @pytest.mark.parametrize("phases", ["exact", "gibbs"])
-@pytest.mark.parametrize("gaps", [False, True])
-def test_the_two_phases_give_the_gradient_of_the_likelihood(states, phases, gaps, monkeypatch):
-    monkeypatch.setattr(machine, "_CHAINS", 5000)
+@pytest.mark.parametrize("missing", [False, True])
+def test_the_two_phases_give_the_gradient_of_the_likelihood(states, phases, missing, monkeypatch):
+    monkeypatch.setattr(sampler, "_CHAINS", 5000)
     settings = {"model.states": states, "model.phases": phases, "model.biases": False, "model.sweeps": 20}
     model = shaken(**settings).model
     rows = torch.tensor(DATA).float()
-    rows[:2, 1] = torch.nan if gaps else 1
+    rows[:2, 1] = torch.nan if missing else 1
     weights = model.net.weights.clone().requires_grad_()
     enumerated(weights, model.net.bias.clone(), model.net.off, rows).mean().neg().backward()
     many = rows.repeat(1000, 1)[None]
-    list(model.learn(Batch(many.nan_to_num(), known=~many.isnan() if gaps else None)))
+    list(model.learn(Batch(many.nan_to_num(), known=~many.isnan() if missing else None)))
     found = model.learned.grad["weights"][0]
     torch.testing.assert_close(found, weights.grad + weights.grad.T, atol=1e-4 if phases == "exact" else 0.06, rtol=0)
 
@@ -65,14 +65,14 @@ def test_the_two_phases_give_the_gradient_of_the_likelihood(states, phases, gaps
 @pytest.mark.parametrize("connections", [["v-v", "v-h", "h-h"], ["v-h"]])
 def test_scores_match_enumeration_whether_summed_or_annealed(states, connections, monkeypatch):
     run = shaken(4, **{"model.states": states, "model.connections": connections})
-    net, gappy = run.model.net, np.where(np.eye(5, 3), np.nan, DATA)
-    expected = [enumerated(net.weights, net.bias, net.off, rows) for rows in (DATA, gappy)]
-    for rows, log_p in zip((DATA, gappy), expected, strict=True):
+    net, incomplete = run.model.net, np.where(np.eye(5, 3), np.nan, DATA)
+    expected = [enumerated(net.weights, net.bias, net.off, rows) for rows in (DATA, incomplete)]
+    for rows, log_p in zip((DATA, incomplete), expected, strict=True):
         np.testing.assert_allclose(run.score(rows), log_p, atol=1e-4)
-    run.model.small = False
-    monkeypatch.setattr(machine, "_MOST_HIDDEN", 0)
-    monkeypatch.setattr(machine, "_TEMPERATURES", 200)
-    for rows, log_p in zip((DATA, gappy), expected, strict=True):
+    run.model.is_enumerable = False
+    monkeypatch.setattr(sampler, "_MOST_HIDDEN", 0)
+    monkeypatch.setattr(sampler, "_TEMPERATURES", 200)
+    for rows, log_p in zip((DATA, incomplete), expected, strict=True):
         np.testing.assert_allclose(run.score(np.tile(rows, (20, 1))).reshape(20, -1).mean(0), log_p, atol=0.08)
 
 
@@ -111,8 +111,8 @@ def test_bad_wiring_is_named(settings, message):
 
 def test_the_coldest_samples_are_the_likeliest_state():
     run = shaken()
-    table = run.model.table()
-    likeliest = partition.configurations(run.model.net)[table.flatten().argmax(), :3]
+    table = run.model.goodness()
+    likeliest = run.model.net.configurations()[table.flatten().argmax(), :3]
     assert (run.sample(20, temperature=1e-300) == likeliest.numpy()).all()
     with pytest.raises(InputError, match="at least 1"):
         run.sample(2, steps=-1)

@@ -43,7 +43,7 @@ def test_every_pattern_given_is_stored_and_an_overload_is_said():
 
 @pytest.mark.parametrize("states", ["plus-minus", "zero-one"])
 @pytest.mark.parametrize(("off", "on"), [(0, 1), (-1, 1), (0, 255)])
-def test_recall_answers_in_the_inputs_coding_and_fills_gaps(states, off, on):
+def test_recall_answers_in_the_inputs_encoding_and_fills_missing_values(states, off, on):
     bits = np.random.default_rng(1).integers(0, 2, (3, 60))
     patterns = np.where(bits, on, off)
     run = train("hopfield", patterns, settings={"model.states": states})
@@ -98,9 +98,8 @@ def test_the_capacity_preset_ranks_the_rules():
     assert 0.08 < found["hebb"] < 0.2 < found["storkey"] < found["pseudo_inverse"] < 0.7
 
 
-@pytest.mark.parametrize(("temperature", "magnetisation"), [(2.0, 0.9113), (6.0, 0.0)])
-def test_the_ising_lattice_has_onsagers_magnetisation(temperature, magnetisation):
-    settings = {"model.start_temperature": temperature, "model.end_temperature": temperature}
-    run = train("lesson/ising", np.ones((6, 16, 16), int), settings=settings, epochs=160)
-    measured = run.view("transition").lines[1].y[10:].mean()
-    assert measured == pytest.approx(magnetisation, abs=0.02 if magnetisation else 0.1)
+def test_units_of_zero_and_one_are_the_same_net():
+    bits = np.random.default_rng(1).integers(0, 2, (3, 30))
+    spins, binary = (train("hopfield", bits, settings={"model.states": s}).export() for s in ("plus-minus", "zero-one"))
+    inputs = spins["patterns"] @ spins["weights"] + spins["bias"]
+    np.testing.assert_allclose(bits @ binary["weights"] + binary["bias"], 2 * inputs, atol=1e-5)

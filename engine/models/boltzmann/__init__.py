@@ -1,0 +1,1 @@
+"""Boltzmann machines: stochastic Hopfield nets with hidden units."""

@@ -1,0 +1,102 @@
+"""The distribution of a Boltzmann machine, p(s) = exp(-E(s)) / Z, where a state s is v followed by h.
+
+Gibbs sampling draws from it. Sums of exp(-E) are exact if the states can be listed, and found by annealing otherwise.
+"""
+
+import math
+from dataclasses import replace
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from reverie.engine.backend.random import Random
+from reverie.engine.models.base import Work
+from reverie.engine.models.hopfield.hopfield import HopfieldNet
+
+_ENERGIES_AT_ONCE = 1 << 21
+
+
+class BoltzmannNet(HopfieldNet):
+    def gibbs(
+        self, s: Tensor, random: Random, sweeps: int = 1, temperature: float = 1.0, clamped: Tensor | None = None
+    ) -> Tensor:
+        """Each unit in turn comes on with p = σ(ΔE_i / T), given all the others. `s` changes in place."""
+        if not s.numel():
+            return s
+        inputs = self.inputs(s)
+        order = torch.arange(s.shape[1], device=s.device)
+        for _ in range(sweeps):
+            self.update(s, order, random, temperature, clamped, inputs)
+        return s
+
+    def draw_unjoined(self, inputs: Tensor, random: Random) -> Tensor:
+        """The states of units that have these inputs and do not affect each other."""
+        return self.from_bits(random.bernoulli(torch.sigmoid(inputs * (1 - self.off))))
+
+    def subnet(self, start: int, stop: int | None = None) -> Self:
+        """Some of the units, cut off from the rest."""
+        return replace(self, weights=self.weights[start:stop, start:stop], bias=self.bias[..., start:stop])
+
+    def given(self, v: Tensor) -> Self:
+        """The net of the hidden units. The visible ones are clamped to `v`, and so act as biases."""
+        n = v.shape[1]
+        return replace(self, weights=self.weights[n:, n:], bias=torch.addmm(self.bias[n:], v, self.weights[:n, n:]))
+
+    def configurations(self) -> Tensor:
+        """All 2^units states, counting down in binary from all on."""
+        numbers = torch.arange(2 ** len(self.weights) - 1, -1, -1, device=self.weights.device)
+        return self.from_bits((numbers[:, None] >> _shifts(self.weights) & 1).to(self.weights.dtype))
+
+    def goodness(self, v: Tensor) -> Tensor:
+        """-E(v, h) for each row of `v` and every configuration h, as [rows, configurations]."""
+        n = v.shape[1]
+        hidden = self.subnet(n)
+        h = hidden.configurations()
+        between = v @ self.weights[:n, n:] @ h.T
+        return between.sub_(self.subnet(0, n).energy(v)[:, None]).sub_(hidden.energy(h))
+
+    def log_sum(self, v: Tensor) -> Tensor:
+        """log Σ_h exp(-E(v, h)) for each row."""
+        rows = max(1, _ENERGIES_AT_ONCE >> (len(self.weights) - v.shape[1]))
+        return torch.cat([self.goodness(piece).logsumexp(1) for piece in v.split(rows)])
+
+    def log_partition(self) -> Tensor:
+        """log Z = log Σ_s exp(-E(s)). Any half of the units can stand for v."""
+        return self.log_sum(self.subnet(0, len(self.weights) // 2).configurations()).logsumexp(0)
+
+    def anneal(self, base: Tensor, temperatures: int, random: Random, fixed: Tensor | None = None) -> Work[Tensor]:
+        """Annealed importance sampling (Neal 2001), from unjoined units with the biases `base` [chains, units].
+
+        It gives each chain a log weight. The mean weight is Z, or the share of Z that agrees with the `fixed`
+        states [chains, units], in which NaN leaves a unit free.
+        """
+        s = self.draw_unjoined(base, random)
+        log_sums = torch.logaddexp(base, base * self.off)
+        clamped = None
+        if fixed is not None:
+            clamped = ~fixed.isnan()
+            s = fixed.where(clamped, s)
+            base = base.masked_fill(clamped, 0)
+            log_sums.masked_fill_(clamped, 0)
+        log_weights = log_sums.sum(1).double()
+        for step in range(1, temperatures + 1):
+            log_weights -= (self.energy(s) + (s * base).sum(1)) / temperatures
+            # The energy β E + (1 - β) E_base is that of this net, with more bias, at the temperature 1 / β.
+            temperature = temperatures / step
+            replace(self, bias=self.bias + base * (temperature - 1)).gibbs(s, random, 1, temperature, clamped)
+            yield "annealing"
+        return log_weights
+
+
+def configuration_index(s: Tensor) -> Tensor:
+    """Where each row of states, or of bits, comes among the `configurations`."""
+    return ((s < 0.5).long() << _shifts(s)).sum(1)
+
+
+def log_mean_exp(log_weights: Tensor) -> Tensor:
+    return log_weights.logsumexp(0) - math.log(len(log_weights))
+
+
+def _shifts(s: Tensor) -> Tensor:
+    return torch.arange(s.shape[1] - 1, -1, -1, device=s.device)

@@ -1,0 +1,237 @@
+"""A Boltzmann machine with given weights: its chains, its likelihood and its answers."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import ClassVar, Literal, TypeVar
+
+import torch
+from torch import Tensor
+from torch.nn.functional import logsigmoid, pad
+
+from reverie.engine.backend.random import Random
+from reverie.engine.errors import InputError
+from reverie.engine.models.base import EVALUATION, Figures, Model, Phases, Setup, Showing, Stage, Work, average, finish
+from reverie.engine.models.batch import Batch
+from reverie.engine.models.boltzmann.net import BoltzmannNet, configuration_index, log_mean_exp
+from reverie.engine.models.boltzmann.settings import MOST_ENUMERATED, BoltzmannSamplerSettings
+from reverie.engine.models.boltzmann.views import MOST_JOINT, boltzmann_views
+from reverie.engine.models.boltzmann.wiring import wire
+from reverie.engine.models.sampling import check_sampling
+from reverie.engine.optim.parameters import Parameters
+
+S = TypeVar("S", bound=BoltzmannSamplerSettings)
+_CHAINS = 100
+_MOST_HIDDEN = 12
+"""Up to this many hidden units are summed over exactly for each row."""
+_TEMPERATURES = 1000
+_BURN_IN = 20
+
+
+class BoltzmannSampler(Model[S]):
+    """Left to itself it learns nothing, and samples from the weights that were typed."""
+
+    schema: ClassVar[type[BoltzmannSamplerSettings]] = BoltzmannSamplerSettings
+    net_class = BoltzmannNet
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self.visible = self.coding.features
+        self.units = self.visible + self.config.hidden
+        self.is_enumerable = self.units <= MOST_ENUMERATED
+        self.learned = Parameters(self, "", {"weights": (self.units, self.units), "bias": (self.units,)})
+        off = -1.0 if self.config.states == "plus-minus" else 0.0
+        self.net = self.net_class(self.learned["weights"][0], self.learned["bias"][0], off)
+        self.chains = self.keep("chains", self.zeros(_CHAINS, self.units))
+        self.mean = self.keep("mean", self.zeros(self.units))  # Each unit's recent mean in the clamped phase.
+        # How often the chains have been in each configuration: of all the units if they are few, or else of v.
+        self._counted = self.units if self.units <= MOST_JOINT else self.visible
+        self.visits = self.keep(
+            "visits", self.zeros(2**self._counted if self.is_enumerable else 1, dtype=torch.float64)
+        )
+        self._annealed: tuple[Tensor, Tensor] | None = None  # The parameters, and the log weights that they gave.
+
+    def start(self, train: Batch) -> None:
+        p = pad((train.x.sum(0) + 1) / (len(train) + 2), (0, self.config.hidden), value=0.5)
+        self.mean.copy_(self.net.from_bits(p))
+        wire(self.net.weights, self.net.bias, self.config.weights, self.visible)
+        self.chains.copy_(self.net.from_bits(self.random.bernoulli(p.repeat(_CHAINS, 1))))
+
+    def stages(self) -> Sequence[Stage]:
+        return [Stage(self.step, monitor=self._chain_metrics, objective="distance", capturable=False)]
+
+    def step(self, batch: Batch) -> Phases:
+        self.run_free(1.0)
+        yield "free phase"
+
+    def run_free(self, fading: float) -> Tensor:
+        """Move the persistent chains on, and count where they arrive."""
+        s = self.net.gibbs(self.chains, self.random, self.config.sweeps)
+        if self.is_enumerable:
+            arrivals = torch.bincount(configuration_index(s[:, : self._counted]), minlength=len(self.visits))
+            self.visits.mul_(fading).add_(arrivals)
+        return s
+
+    def clamp(self, x: Tensor, known: Tensor | None, sweeps: int) -> Tensor:
+        """Draw states in which the visible units are held at `x`, wherever that is known."""
+        v = self.net.from_bits(x)
+        hidden = self.net.given(v)
+        h = hidden.draw_unjoined(hidden.inputs(self.mean[self.visible :].expand(len(v), -1)), self.random)
+        if known is None:
+            return torch.cat([v, hidden.gibbs(h, self.random, sweeps)], 1)
+        return self.net.gibbs(torch.cat([v, h], 1), self.random, sweeps, clamped=self._clamped_units(known))
+
+    def _clamped_units(self, known: Tensor) -> Tensor:
+        return pad(known, (0, self.config.hidden))
+
+    # Probabilities.
+
+    def configurations(self) -> tuple[Tensor, Tensor]:
+        """Every v, and every h."""
+        return self.net.subnet(0, self.visible).configurations(), self.net.subnet(self.visible).configurations()
+
+    def goodness(self) -> Tensor:
+        """-E(v, h) for every v and every h."""
+        return self.net.goodness(self.net.subnet(0, self.visible).configurations())
+
+    def completions(self, x: Tensor, known: Tensor, log_sums: Tensor) -> Tensor:
+        """`log_sums` [every v] for each row, with -∞ wherever v disagrees with what is known of the row."""
+        agreements = ((2 * x - 1) * known) @ (2 * self.net.to_bits(self.configurations()[0]) - 1).T
+        return torch.where(agreements == known.sum(1, keepdim=True), log_sums, -math.inf)
+
+    @property
+    def score_kind(self) -> Literal["exact", "an estimate"]:
+        return "exact" if self.is_enumerable else "an estimate"
+
+    def score(self, x: Tensor, known: Tensor | None = None) -> Tensor:
+        chains = 1 if self._sums_exactly(known) else min(32, max(1, 512 // self.units))
+        with self.random.shared_by(len(x), axis=0):
+            log_sums = self._log_sums(x.repeat(chains, 1), None if known is None else known.repeat(chains, 1))
+        return log_mean_exp(log_sums.view(chains, -1)) - finish(self._log_partition())
+
+    def _sums_exactly(self, known: Tensor | None) -> bool:
+        return self.is_enumerable or (known is None and self.config.hidden <= _MOST_HIDDEN)
+
+    def _log_sums(self, x: Tensor, known: Tensor | None) -> Tensor:
+        """log Σ exp(-E) over the hidden units, and over any visible ones that are not known."""
+        net = self.net
+        v = net.from_bits(x)
+        if known is None and self._sums_exactly(known):
+            return net.log_sum(v)
+        if known is None:  # With v clamped, h is nearly decided, so a short anneal is enough.
+            hidden = net.given(v)
+            base = hidden.inputs(self.mean[self.visible :].expand(len(v), -1))
+            log_weights = finish(hidden.anneal(base, 50 if hidden.weights.any() else 1, self.random))
+            return log_weights.to(self.dtype) - net.subnet(0, self.visible).energy(v)
+        if self.is_enumerable:
+            log_sums = self.goodness().logsumexp(1)
+            rows = max(1, 2**22 // len(log_sums))
+            pieces = zip(x.split(rows), known.split(rows), strict=True)
+            return torch.cat([self.completions(*piece, log_sums).logsumexp(1) for piece in pieces])
+        fixed = pad(v.where(known, math.nan), (0, self.config.hidden), value=math.nan)
+        base = net.inputs(fixed.where(~fixed.isnan(), self.mean))
+        return finish(net.anneal(base, 100, self.random, fixed)).to(self.dtype)
+
+    def _log_partition(self) -> Work[Tensor]:
+        if self.is_enumerable:
+            return self.net.log_partition()
+        if self._annealed is None or not torch.equal(self._annealed[0], self.learned.flat):
+            base = self.net.to_bits(self.mean).logit(1e-3) / (1 - self.net.off)
+            random = Random(self.random.seeds, self.device, self.dtype, EVALUATION)
+            log_weights = yield from self.net.anneal(base.repeat(_CHAINS, 1), _TEMPERATURES, random)
+            self._annealed = self.learned.flat.clone(), log_weights
+        return log_mean_exp(self._annealed[1]).to(self.dtype)
+
+    def measure(self, batch: Batch) -> Figures:
+        if self.is_enumerable:
+            return {"log_likelihood": self.score(batch.x, batch.known)}
+        # This is Σ_i log p(v_i | all other units), with h drawn given v. It needs no Z.
+        s = self.clamp(batch.x, batch.known, 3)
+        agreement = self.net.energy_gaps(s) * (2 * self.net.to_bits(s) - 1)
+        return {"pseudo_likelihood": logsigmoid(agreement[:, : self.visible]).sum(1)}
+
+    def likelihoods(self, splits: Mapping[str, Batch], final: bool) -> Work[dict[str, Figures]]:
+        results = {}
+        for name, split in splits.items():
+            results[name] = yield from average(self.measure, split, 512)
+            if final and not self.is_enumerable:
+                log_z = yield from self._log_partition()
+                means = yield from average(lambda rows: {"log_sum": self._log_sums(rows.x, rows.known)}, split, 256)
+                results[name]["log_likelihood"] = means["log_sum"] - log_z
+        return results
+
+    def evaluate(self, parts: Mapping[str, Batch], final: bool) -> Work[dict[str, Figures]]:
+        """With nothing learned, the training rows mean nothing, and the sampler is measured in their place."""
+        results = yield from self.likelihoods({name: parts[name] for name in parts if name != "train"}, final)
+        return {name: self._chain_metrics() if name == "train" else results[name] for name in parts}
+
+    def _chain_metrics(self) -> Figures:
+        metrics = {"energy": self.net.energy(self.chains).mean()}
+        if self.is_enumerable:
+            p = self.goodness().flatten().softmax(0).view(len(self.visits), -1).sum(1)
+            metrics["distance"] = (p - self.visits / self.visits.sum().clamp(min=1)).abs().sum() / 2
+        return metrics
+
+    def remarks(self) -> Sequence[str]:
+        if self._annealed is None:
+            return ()
+        error = float(self._annealed[1].softmax(0).std()) * math.sqrt(_CHAINS)
+        return [
+            f"log_likelihood is an estimate by annealed importance sampling ({_CHAINS} chains, {_TEMPERATURES:,} "
+            f"temperatures), with a standard error near {error:.2f} nats."
+        ]
+
+    # Answers.
+
+    def sample(
+        self,
+        count: int,
+        steps: int = 200,
+        temperature: float = 1.0,
+        start: Tensor | None = None,
+        known: Tensor | None = None,
+    ) -> Tensor:
+        """Each sample is the end of a Gibbs chain of its own."""
+        temperature = check_sampling(steps, temperature)
+        if start is not None:
+            s = self.clamp(start, known, 1)
+        elif self.is_enumerable:  # A chain that begins at equilibrium has no need to mix.
+            totals = self.goodness().div(temperature).flatten().double().softmax(0).cumsum(0)
+            drawn = torch.searchsorted(totals[:-1], self.random.uniform(count).double())
+            v, h = self.configurations()
+            s = torch.cat([v[drawn // len(h)], h[drawn % len(h)]], 1)
+        else:
+            s = self.chains[torch.arange(count, device=self.device) % _CHAINS]
+        self.net.gibbs(s, self.random, steps, temperature, None if known is None else self._clamped_units(known))
+        return self.net.to_bits(s[:, : self.visible])
+
+    def recall(self, x: Tensor, known: Tensor | None) -> Tensor:
+        """Each missing value gets its likelier state. Complete rows roll downhill to the nearest minimum."""
+        if known is not None:
+            return (self._posterior_means(x, known)[:, : self.visible] > 0.5).to(self.dtype).where(~known, x)
+        s = self.net.from_bits(torch.cat([x, self.encode(x)], 1))
+        with self.random.shared_by(len(x), axis=0):
+            return self.net.to_bits(self.net.settle(s, self.random)[:, : self.visible])
+
+    def encode(self, x: Tensor) -> Tensor:
+        """p(h_j = 1 | v)"""
+        if not self.config.hidden:
+            raise InputError("This machine has no hidden units, so it has no codes.")
+        if self.config.hidden > _MOST_HIDDEN:
+            return self._posterior_means(x, None)[:, self.visible :]
+        p = self.net.goodness(self.net.from_bits(x)).softmax(1)
+        return p @ self.net.to_bits(self.net.subnet(self.visible).configurations())
+
+    def _posterior_means(self, x: Tensor, known: Tensor | None) -> Tensor:
+        clamped = self._clamped_units(torch.ones_like(x, dtype=torch.bool) if known is None else known)
+        with self.random.shared_by(len(x), axis=0):
+            s = self.clamp(x, known, _BURN_IN)
+            total = torch.zeros_like(s)
+            for _ in range(2 * _BURN_IN):
+                total += self.net.energy_gaps(self.net.gibbs(s, self.random, clamped=clamped)).sigmoid_()
+        return total / (2 * _BURN_IN)
+
+    def chain_states(self) -> Tensor:
+        return self.net.to_bits(self.chains)
+
+    def views(self) -> Sequence[Showing]:
+        return boltzmann_views(self)

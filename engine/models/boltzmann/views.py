@@ -1,0 +1,84 @@
+"""What a Boltzmann machine shows. A small one lists its configurations, as they are worked on a blackboard."""
+
+from __future__ import annotations
+
+import math
+from itertools import product
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from reverie.engine.models.base import Showing
+from reverie.engine.models.batch import to_array
+from reverie.engine.models.boltzmann.net import configuration_index
+from reverie.engine.models.showing import filters_view, histogram, rows_view, units_view
+from reverie.engine.views import Matrix, Table
+
+if TYPE_CHECKING:
+    from reverie.engine.models.boltzmann.sampler import BoltzmannSampler
+
+MOST_JOINT = 6
+"""Up to this many units, every joint configuration gets a line of the table."""
+
+
+def boltzmann_views(model: BoltzmannSampler[Any]) -> list[Showing]:
+    encoding = model.coding
+    n = model.visible
+    views = [
+        Showing("connections", lambda: _connections(model), "weights", "The weight between each pair of units."),
+        Showing("weights", lambda: histogram(model.export()), "weights"),
+        Showing(
+            "dreams",
+            lambda: rows_view(model.chain_states()[:, :n], encoding),
+            caption="The visible units of the chains that run free.",
+        ),
+        Showing("data", lambda: rows_view(model.examples.x, encoding), caption="The rows that it was given."),
+    ]
+    if model.is_enumerable:
+        table = _joint_table if model.config.hidden and model.units <= MOST_JOINT else _marginal_table
+        caption = "Configurations, their energies and probabilities."
+        views.insert(3 if encoding.picture else 2, Showing("table", lambda: table(model), caption=caption))
+    if model.config.hidden:
+        caption = "The weights from the visible units into each hidden unit."
+        views.append(Showing("filters", lambda: filters_view(model.net.weights[:n, n:], encoding), caption=caption))
+        caption = "The hidden units that each case turns on."
+        views.append(Showing("hidden", lambda: units_view(model.encode(model.examples.x)), caption=caption))
+    return views
+
+
+def _connections(model: BoltzmannSampler[Any]) -> Matrix:
+    names = [f"v{i + 1}" for i in range(model.visible)] + [f"h{i + 1}" for i in range(model.config.hidden)]
+    step = math.ceil(model.units / 40)
+    return Matrix(to_array(model.net.weights[::step, ::step]), tuple(names[::step]), tuple(names[::step]), "hinton")
+
+
+def _joint_table(model: BoltzmannSampler[Any]) -> Table:
+    """A line for each (v, h)."""
+    v, h = map(_spelt, model.configurations())
+    goodness = model.goodness().double() + 0.0  # Adding zero turns -0 into 0.
+    p = goodness.flatten().softmax(0).view_as(goodness)
+    sampled = model.visits.view_as(p) / model.visits.sum().clamp(min=1)
+    lines = []
+    for i, j in product(range(len(v)), range(len(h))):
+        cells = h[j], f"{goodness[i, j]:.3g}", f"{goodness[i, j].exp():.3g}", f"{p[i, j]:.4f}", f"{sampled[i, j]:.4f}"
+        lines.append((v[i], *cells, f"{p[i].sum():.6f}", f"{sampled[i].sum():.4f}") if j == 0 else ("", *cells, "", ""))
+    return Table(("v", "h", "-E", "exp(-E)", "p(v,h)", "sampled", "p(v)", "sampled"), tuple(lines))
+
+
+def _marginal_table(model: BoltzmannSampler[Any]) -> Table:
+    """A line for each of the likeliest v, with the hidden units summed out."""
+    v, _ = model.configurations()
+    log_sums = model.goodness().logsumexp(1)
+    p = log_sums.softmax(0)
+    train = model.data["train"]
+    data = torch.bincount(configuration_index(train.x), train.weight, len(v)) / len(train)
+    sampled = model.visits / model.visits.sum().clamp(min=1)
+    top = p.topk(min(64, len(p))).indices
+    columns = ([f"{value:.4f}" for value in column[top].tolist()] for column in (-log_sums, p, data, sampled))
+    return Table(("v", "free energy", "p(v)", "data", "sampled"), tuple(zip(_spelt(v[top]), *columns, strict=True)))
+
+
+def _spelt(states: Tensor) -> list[str]:
+    letters = {1: "+", -1: "-"} if (states < 0).any() else {1: "1", 0: "0"}
+    return ["".join(letters[value] for value in row) for row in states.tolist()]

@@ -1,0 +1,1 @@
+"""Hopfield nets: memories as the minima of an energy."""

@@ -1,1 +1,0 @@
-"""Hopfield nets and Boltzmann machines."""
