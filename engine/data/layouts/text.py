@@ -2,11 +2,7 @@
 
 from __future__ import annotations
 
-import unicodedata
 from dataclasses import dataclass
-from os import PathLike
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -15,12 +11,8 @@ from reverie.engine.arrays import Array
 from reverie.engine.data.dataset import Dataset, Encoding, Split
 from reverie.engine.data.hashing import fingerprint, window_hashes
 from reverie.engine.data.memory import require_memory
-from reverie.engine.data.read import named
-from reverie.engine.data.read.archives import unpacked
-from reverie.engine.data.read.base import Arrays
-from reverie.engine.data.read.formats import TEXT, identify, reading
-from reverie.engine.data.read.sources import Sources, is_stream, keep, locate, read
-from reverie.engine.data.read.text import read_text
+from reverie.engine.data.read.prose import read_prose
+from reverie.engine.data.read.sources import Sources
 from reverie.engine.data.split.duplicates import seen_steps
 from reverie.engine.data.split.holdout import new_test_rows
 from reverie.engine.data.split.indices import split
@@ -57,14 +49,14 @@ class TextEncoding(Encoding):
         return table[_points(text)]
 
     def apply(self, source: Any) -> Split:
-        x = self.numbers(_read(source))
+        x = self.numbers(read_prose(source))
         unseen = np.count_nonzero(x < 0)
         return Passage(
             x, notes=(f"Characters that the model does not know, which are not scored: {unseen:,}.",) if unseen else ()
         )
 
     def row_hashes(self, source: Any, needs: Needs) -> Array:
-        return window_hashes(_points(_read(source)), _PASSAGE)
+        return window_hashes(_points(read_prose(source)), _PASSAGE)
 
     def restore_inputs(self, x: Array) -> Array:
         """A string for each row of numbers."""
@@ -81,7 +73,7 @@ def prepare(settings: DataSettings, needs: Needs, dtype: str, sources: Sources, 
     for key in ("target", "roles", "weight", "picture", "group"):
         if getattr(settings, key):
             raise InputError(f"data.{key} does not apply to plain text.")
-    text, own_test = _read(sources.data), sources.test
+    text, own_test = read_prose(sources.data), sources.test
     require_memory(32 * len(text), f"A text of {len(text):,} characters")
     places = split(len(text), settings, own_test=own_test is not None, in_order=True)
     if len(places[0]) < FEWEST:
@@ -91,7 +83,7 @@ def prepare(settings: DataSettings, needs: Needs, dtype: str, sources: Sources, 
     encoding = stored or TextEncoding("".join(map(chr, common)))
     passages = [text[each[0] : each[-1] + 1] if len(each) else "" for each in places]
     if own_test is not None:
-        passages[2] = _read(own_test)
+        passages[2] = read_prose(own_test)
     parts = [encoding.numbers(passage) for passage in passages]
     notes = [f"A text of {len(text):,} characters, {len(points):,} of them different."]
     if len(points) > len(common):
@@ -107,41 +99,6 @@ def prepare(settings: DataSettings, needs: Needs, dtype: str, sources: Sources, 
         notes += overlap
     identity = fingerprint([encoding.alphabet, *parts])
     return Dataset(Split(parts[0]), validation, test, encoding, len(text), identity, tuple(notes), seen=seen)
-
-
-def _read(source: Any) -> str:
-    """A file, a folder of .txt files, standard input, or a list of strings, with one kind of line end."""
-    return unicodedata.normalize("NFC", _text(source).replace("\r\n", "\n").replace("\r", "\n"))
-
-
-def _text(source: Any) -> str:
-    if isinstance(source, list) and all(isinstance(line, str) for line in source):
-        return "\n".join(source)
-    if is_stream(source):
-        with TemporaryDirectory() as folder:
-            return _text(keep(source, Path(folder), "input"))
-    if isinstance(source, str) and named.EMBEDDED.get(source, ("",))[0].endswith(".txt"):
-        source = named.embedded(named.EMBEDDED[source][0])
-    if isinstance(source, str | PathLike) and source not in named.names():
-        path = Path(locate(str(source)))
-        with reading(path):
-            if path.is_dir():
-                return "\n".join(map(read_text, sorted(path.rglob("*.[tT][xX][tT]"))))
-            kind = identify(path)
-            if kind in (TEXT, "fasta"):
-                return read_text(path)
-            if kind == "zip":
-                with unpacked(path) as (inside, _):
-                    if identify(inside) == TEXT:
-                        return read_text(inside)
-    data = read(source)
-    if isinstance(data, Arrays) and data.x.dtype.kind == "U":
-        return "\n".join(data.x.ravel().tolist())
-    if not isinstance(data, Arrays):
-        (name, cells), *others = data.cells.items()
-        if not others and not isinstance(cells, np.ndarray):
-            return "\n".join(data.written(name))
-    raise InputError(f"This model takes plain text, and {data.name} is not text.")
 
 
 def _points(text: str) -> Array:
