@@ -30,9 +30,9 @@ def has_kernels(device: torch.device) -> bool:
     return _thread.kernels and device.type == "cpu"
 
 
-def suits_kernel(*tensors: Tensor, dtype: torch.dtype = torch.float32) -> bool:
+def suits_kernel(*tensors: Tensor | None, dtype: torch.dtype = torch.float32) -> bool:
     """Whether kernels are on, and these tensors are of this dtype, on the CPU and outside autograd."""
     for tensor in tensors:
-        if tensor.dtype is not dtype or not tensor.is_cpu or tensor.requires_grad:
+        if tensor is not None and (tensor.dtype is not dtype or not tensor.is_cpu or tensor.requires_grad):
             return False
     return _thread.kernels

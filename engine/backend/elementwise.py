@@ -3,6 +3,7 @@
 An equation that is written with these and plain arithmetic runs either way, so it is written once.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ from numba.extending import overload
 
 Value = Any
 """A tensor or, in compiled code, one of its elements."""
+Equation = Callable[..., Any]
+"""A function of values that uses only arithmetic and the functions here."""
 
 
 def like(value: Value, constant: float) -> Value:

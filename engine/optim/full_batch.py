@@ -44,13 +44,14 @@ def ratio(a: Tensor, b: Tensor) -> Tensor:
 
 class FullBatch(ABC):
     def __init__(self, parameters: Parameters, name: str = "optimizer") -> None:
-        self.parameters, self.model = parameters, parameters.model
+        self.parameters = parameters
+        self.owner = parameters.owner
         self._name = f"{name}.{parameters.name}".rstrip(".")
         self.loss = self._keep("loss", 1, dtype=torch.float64)
         self.gradient = self._keep("gradient", parameters.count)
         """The loss and its gradient at the weights as they stand, without weight decay."""
         self._steps, self._stalls = self._keep("steps", 1), self._keep("stalls", 1)
-        self._weight_decay = self.model.live("train.weight_decay")[:, 0]
+        self._weight_decay = self.owner.live("train.weight_decay")[:, 0]
         self._decays = pack({key: torch.full_like(w, not is_bias(key)) for key, w in parameters.values.items()})
 
     @abstractmethod
@@ -62,7 +63,7 @@ class FullBatch(ABC):
         return bool((self._stalls >= 3).all())
 
     def _keep(self, name: str, *shape: int, dtype: torch.dtype | None = None) -> Tensor:
-        return self.model.keep(f"{self._name}.{name}", self.model.zeros(self.model.replicas, *shape, dtype=dtype))
+        return self.owner.keep(f"{self._name}.{name}", self.owner.zeros(self.owner.replicas, *shape, dtype=dtype))
 
     def _measure(self, gradient: Gradient) -> Work[None]:
         self.loss.copy_((yield from gradient())[:, None])

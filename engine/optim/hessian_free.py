@@ -36,7 +36,7 @@ class HessianFree(FullBatch):
     def __init__(self, parameters: Parameters, name: str = "optimizer", *, precondition: bool = True) -> None:
         super().__init__(parameters, name)
         self.damping = self._keep("damping", 1)
-        self.damping += cast(OptimizerSettings, self.model.all_settings[0].train).damping
+        self.damping += cast(OptimizerSettings, self.owner.all_settings[0].train).damping
         self._solution = self._keep("solution", parameters.count)
         self._squares = self._keep("squares", parameters.count) if precondition else None
 
@@ -52,11 +52,11 @@ class HessianFree(FullBatch):
         if self._squares is not None:
             # For random signs v, the mean of (G v)² is the squared length of each row of G.
             for _ in range(_PROBES):
-                signs = self.model.random.uniform(*w.shape).sub_(0.5).sign_()
+                signs = self.owner.random.uniform(*w.shape).sub_(0.5).sign_()
                 self._squares.lerp_(gauss_newton(signs).square_(), (0.5 / self._steps).clamp_(min=0.1))
                 yield "preconditioner"
             scales = (self._squares.sqrt() + diagonal).pow_(0.75)
-        steps = cast(OptimizerSettings, self.model.all_settings[0].train).cg_steps
+        steps = cast(OptimizerSettings, self.owner.all_settings[0].train).cg_steps
         direction, promised = yield from minimise_quadratic(
             lambda v: gauss_newton(v).addcmul_(diagonal, v), g, 0.95 * self._solution, scales, steps
         )

@@ -20,7 +20,6 @@ class Owner(Protocol):
     """All that parameters and optimisers ask of the model that holds them."""
 
     replicas: int
-    device: torch.device
     random: Random
     all_settings: tuple[Settings, ...]
     parameters: list[Parameters]
@@ -35,19 +34,23 @@ class Parameters:
     """`parameters["weights"]` is [R, *shape] and starts at zero. Names that end in "bias" do not decay."""
 
     def __init__(self, model: Owner, name: str, shapes: Mapping[str, tuple[int, ...]]) -> None:
-        self.model: Owner = weakref.proxy(model)  # A cycle would keep a finished model in memory.
+        self.owner: Owner = weakref.proxy(model)  # A cycle would keep a finished model in memory.
         self.name = name
-        self.shapes = {key: (model.replicas, *shapes[key]) for key in sorted(shapes, key=is_bias)}
-        self.starts: dict[str, int] = {}
-        self.size = 0
-        for key, shape in self.shapes.items():
-            self.starts[key] = self.size
-            self.size += -(-math.prod(shape) // _ALIGNMENT) * _ALIGNMENT
-        self.flat, self.flat_grad = self.buffer(name), model.zeros(self.size)
-        self.values, self.grad = self.split(self.flat), self.split(self.flat_grad)
-        self.layout = {key: shape[1:] for key, shape in self.shapes.items()}
-        self.count = sum(math.prod(shape) for shape in self.layout.values())
+        self.layout = {key: tuple(shapes[key]) for key in sorted(shapes, key=is_bias)}
+        """The shapes without the replica axis, in the order of the buffers: weights, and then biases."""
+        self.count = sum(math.prod(shape) for shape in shapes.values())
         """Weights and biases in one replica."""
+        self._replicas = model.replicas
+        self._places: dict[str, slice] = {}
+        self.size = 0
+        for key, shape in self.layout.items():
+            size = model.replicas * math.prod(shape)
+            self._places[key] = slice(self.size, self.size + size)
+            self.size += math.ceil(size / _ALIGNMENT) * _ALIGNMENT
+        self.flat = self.buffer(name)
+        self.flat_grad = model.zeros(self.size)
+        self.values = self.split(self.flat)
+        self.grad = self.split(self.flat_grad)
         model.parameters.append(self)
 
     def __getitem__(self, key: str) -> Tensor:
@@ -55,9 +58,21 @@ class Parameters:
 
     def split(self, flat: Tensor) -> dict[str, Tensor]:
         """Any buffer with this layout, as named views."""
-        return {
-            key: flat[at : at + math.prod(self.shapes[key])].view(self.shapes[key]) for key, at in self.starts.items()
-        }
+        return {key: flat[self._places[key]].view(self._replicas, *shape) for key, shape in self.layout.items()}
+
+    def rows(self, flat: Tensor) -> list[Tensor]:
+        """Any buffer with this layout, as the fewest views [R, weights] that keep the replicas apart."""
+        if self._replicas == 1:
+            return [flat[None]]
+        return [tensor.flatten(1) for tensor in self.split(flat).values() if tensor.numel()]
+
+    def blocks(self) -> list[tuple[slice, bool]]:
+        """The fewest stretches of a buffer that divide evenly among the replicas, and whether each decays."""
+        blocks = [(place, not is_bias(key)) for key, place in self._places.items()]
+        if self._replicas == 1:
+            first_bias = min((place.start for place, decays in blocks if not decays), default=self.size)
+            blocks = [(slice(0, first_bias), True), (slice(first_bias, self.size), False)]
+        return [(place, decays) for place, decays in blocks if place.stop > place.start]
 
     def assign(self, rows: Tensor) -> None:
         """Set every value from rows [R, count], as `pack` gives them."""
@@ -66,9 +81,9 @@ class Parameters:
 
     def buffer(self, name: str) -> Tensor:
         """A new flat buffer with this layout, kept in the checkpoint under `name`."""
-        flat = self.model.zeros(self.size)
+        flat = self.owner.zeros(self.size)
         for key, tensor in self.split(flat).items():
-            self.model.keep(f"{name}.{key}" if name else key, tensor)
+            self.owner.keep(f"{name}.{key}" if name else key, tensor)
         return flat
 
     def differentiate(self, loss: Callable[[Mapping[str, Tensor]], Tensor]) -> Tensor:
@@ -76,15 +91,14 @@ class Parameters:
         with torch.enable_grad():
             leaves = {key: value.detach().requires_grad_() for key, value in self.values.items()}
             losses = loss(leaves)
-            gradients = torch.autograd.grad(losses.sum(), list(leaves.values()), materialize_grads=True)
-        for own, gradient in zip(self.grad.values(), gradients, strict=True):
-            own.copy_(gradient)
+            grads = torch.autograd.grad(losses.sum(), list(leaves.values()), materialize_grads=True)
+        for own, grad in zip(self.grad.values(), grads, strict=True):
+            own.copy_(grad)
         return losses.detach()
 
     def largest(self, replicas: slice) -> Tensor:
         """The greatest magnitude in each of these replicas. NaN if there is one."""
-        parts = [self.flat[None]] if self.model.replicas == 1 else list(self.values.values())
-        rows = [part[replicas].flatten(1) for part in parts if part.numel()]
+        rows = [row[replicas] for row in self.rows(self.flat)]
         return torch.stack([end for row in rows for end in (row.amax(1), -row.amin(1))]).amax(0)
 
 

@@ -1,11 +1,13 @@
 """Hands a stage its batches, and runs its steps."""
 
+from collections.abc import Iterable
 from itertools import repeat
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from reverie.engine.backend import replay
 from reverie.engine.backend.cuda.graphs import Replay
 from reverie.engine.backend.random import Random
 from reverie.engine.models.base import Model, Stage
@@ -25,22 +27,39 @@ class BatchLoader:
     """The order of rows follows from the seed, the stage and the epoch alone, so it needs no saving."""
 
     def __init__(self, model: Model[Any], stage: Stage, number: int) -> None:
-        self._model, self._stage, self._number = model, stage, number
+        self._model = model
+        self._stage = stage
+        self._number = number
         with model.random.aside(_SHUFFLE, number):
             self._rows = stage.rows() if stage.rows else model.data["train"]
         self.steps_per_epoch = steps_per_epoch(stage, len(self._rows))
         self._shuffles = 0 < stage.batch_size < len(self._rows)
         self.batch_size = stage.batch_size if self._shuffles else len(self._rows)
         self.stride = max(1, min(_LONGEST_STRIDE, self.steps_per_epoch // 4))
-        """Steps between changes of the schedule, and in a CUDA graph."""
+        """The steps between changes of the schedule, and in a CUDA graph."""
         self._whole = self._rows.map(model.replicate)
-        self._epoch, self._order = -1, torch.empty(0)
+        self._epoch = -1
+        self._order = torch.zeros(self.steps_per_epoch, 1, device=model.device)
         batch_bytes = model.replicas * self.batch_size * self._rows.x[0].nbytes
         self._ahead = max(1, _GATHERED_BYTES // max(1, batch_bytes))
         self._ready: dict[int, Batch] = {}
         self.graphs = stage.capturable and model.device.type == "cuda"
         """Whether a whole stride is replayed at once."""
-        self._replay: Replay | None = None
+        self._graph: Replay | None = None
+        # A replay skips the step's Python, so on the CPU the user's own code always runs as it is written.
+        is_safe = stage.capturable and not model.config.class_
+        self._records = is_safe and replay.pays(model.device, model.dtype, model.work())
+        self._recording: replay.Recording | None = None
+
+    def step(self, step: int, *, by_phase: bool) -> Iterable[str]:
+        """Take a step, and yield its phases. A replayed step has none, so one that is wanted `by_phase` is not."""
+        if by_phase or not self._records:
+            return self._stage.step(self.batch(step))
+        if self._recording is None:
+            self._recording = replay.Recording(self._burst)
+        first = step % self.steps_per_epoch
+        self._recording(self._indices(step)[first : first + 1])
+        return ()
 
     def batch(self, step: int) -> Batch:
         """The batch for a step, counted from the start of the stage."""
@@ -55,13 +74,14 @@ class BatchLoader:
         """Run a whole stride of steps on a GPU."""
         first = step % self.steps_per_epoch
         rows = self._indices(step)[first : first + self.stride]
-        if self._replay is None:
-            self._replay = Replay(self._burst, rows, self._model.state.values())
-        self._replay(rows)
+        if self._graph is None:
+            self._graph = Replay(self._burst, rows, self._model.state.values())
+        self._graph(rows)
 
     def forget_graph(self) -> None:
         """An edit can change what a step does, not only its rates."""
-        self._replay = None
+        self._graph = None
+        self._recording = None
 
     def _burst(self, rows: Tensor) -> None:
         for batch in self._gather(rows) if self._shuffles else [self._whole] * len(rows):
@@ -70,21 +90,22 @@ class BatchLoader:
 
     def _gather(self, indices: Tensor) -> list[Batch]:
         """A batch for each row of `indices`."""
-        rows, flat = self._rows, indices.flatten()
+        rows = self._rows
+        flat = indices.flatten()
         shape = (len(indices), self._model.replicas, self.batch_size)
 
-        def taken(part: Tensor) -> tuple[Tensor, ...]:
-            return part.index_select(0, flat).view(*shape, *part.shape[1:]).unbind()
+        def taken(tensor: Tensor) -> tuple[Tensor, ...]:
+            out = tensor.new_empty(len(flat), *tensor.shape[1:])  # Given an `out`, a replay makes no second copy.
+            return torch.index_select(tensor, 0, flat, out=out).view(*shape, *tensor.shape[1:]).unbind()
 
-        others = (repeat(None) if part is None else taken(part) for part in (rows.y, rows.weight, rows.known))
+        others = (repeat(None) if each is None else taken(each) for each in (rows.y, rows.weight, rows.known))
         return list(map(Batch, taken(rows.x), *others))
 
     def _indices(self, step: int) -> Tensor:
         """This epoch's rows, as [steps, R × batch]."""
-        model, epoch, steps = self._model, step // self.steps_per_epoch, self.steps_per_epoch
-        if not self._shuffles:
-            return torch.zeros(steps, 1, device=model.device)
-        if epoch != self._epoch:
+        model, steps = self._model, self.steps_per_epoch
+        epoch = step // steps
+        if self._shuffles and epoch != self._epoch:
             random = Random(model.random.seeds, model.device, model.dtype, _SHUFFLE, self._number, epoch)
             order = random.permutation(len(self._rows))
             # The last batch is filled from the start of the order, so that every step has one shape.

@@ -1,6 +1,12 @@
-"""Compiles functions with Numba, and caches their machine code."""
+"""Compiles functions with Numba, and caches their machine code.
 
+The cache extends private classes of Numba, which is why pyproject.toml bounds its version.
+"""
+
+import inspect
 import pickle
+import re
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -14,6 +20,7 @@ from numba.core.ccallback import CFunc
 from numba.core.runtime import rtsys
 
 F = TypeVar("F", bound=Callable[..., Any])
+_IMPORT = re.compile(r"^from (reverie[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 
 
 def _cache_for(function: Callable[..., Any]) -> Any:
@@ -44,8 +51,7 @@ class _Cache(FunctionCache):  # type: ignore[misc]
 
     def _choose_file(self, sig: Any, codegen: Any) -> None:
         """Each variant has files of its own. Numba lists them all in one, with no lock against another writer."""
-        closure = [cell.cell_contents for cell in self._py_func.__closure__ or ()]
-        variant = (_edition(), sig, codegen.magic_tuple(), [getattr(value, "__qualname__", value) for value in closure])
+        variant = (_edition(self._py_func), sig, codegen.magic_tuple())
         name = f"{self._impl.filename_base}.{sha256(repr(variant).encode()).hexdigest()[:16]}"
         self._cache_file = _CheckedFiles(self.cache_path, name, self._impl.locator.get_source_stamp())
 
@@ -63,12 +69,31 @@ class _CheckedFiles(IndexDataCacheFile):  # type: ignore[misc]
         return pickle.loads(code) if sha256(code).digest() == checksum else None
 
 
+def _edition(function: Callable[..., Any]) -> list[object]:
+    """All that may be compiled into a function: its closure, its module, and the modules that it imports.
+
+    Numba watches only the function's own file, so it would miss an edit to a subroutine or to a rule.
+    """
+    edition: list[object] = [function.__qualname__, function.__code__.co_firstlineno, _sources(function.__module__)]
+    for cell in function.__closure__ or ():
+        value = cell.cell_contents
+        edition.append(_edition(value) if inspect.isfunction(value) else value)
+    return edition
+
+
 @cache
-def _edition() -> str:
-    """A hash of all that a kernel may have compiled into it. Numba watches only the kernel's own file."""
-    backend = Path(__file__).parents[1]
-    sources = [*sorted(backend.rglob("*.py")), backend.parent / "optim" / "rules.py"]
-    return sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
+def _sources(module: str) -> str:
+    """A hash of a module's source, and of the project's modules that it imports, directly or not."""
+    digest = sha256()
+    names = [module]
+    for name in names:  # The list grows as imports are found.
+        path = Path(getattr(sys.modules.get(name), "__file__", None) or "")
+        source = path.read_bytes() if path.is_file() else b""
+        digest.update(source)
+        for package, members in _IMPORT.findall(source.decode(errors="replace")):
+            imported = [package, *(f"{package}.{member}" for member in re.findall(r"\w+", members))]
+            names += [each for each in imported if each in sys.modules and each not in names]
+    return digest.hexdigest()
 
 
 def _compiled(function: F, **options: Any) -> F:

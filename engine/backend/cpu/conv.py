@@ -74,9 +74,10 @@ def _gathered_product(
     """f(A @ b + bias), where A lies at the offsets rows[:, None] + terms in a. `sums` gets the sum of b's rows."""
     columns = b.shape[1]
     out = b.new_empty(len(rows), columns)
-    sizes = 0, 0, 1, len(rows), len(terms), columns, 0, 0, 0, 0, 0, 0, columns, 1
-    tasks = tasks_for(len(rows) * b.numel())
-    gemm.product(tasks, out, a, b, *sizes, gemm.ACTIVATIONS[activation], bias, None, None, sums, None, rows, terms)
+    gemm.product(
+        tasks_for(len(rows) * b.numel()), out, a, b, len(rows), len(terms), columns, b_down=columns,
+        activation=gemm.ACTIVATIONS[activation], bias=bias, sums=sums, row_table=rows, term_table=terms,
+    )  # fmt: skip
     return out
 
 

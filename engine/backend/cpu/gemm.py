@@ -2,13 +2,17 @@
 
 A panel of b is copied to where it stays in the first cache, and a strip of the product is summed beside it: six rows
 at a time or, where a has enough zeros, row by row over the bits that mark its other values. Both sum in the same
-order. A layer's bias and neuron are applied as the strip is written out.
+order. A layer's bias and activation are applied as the strip is written out.
 """
 
 from typing import Any
 
-from reverie.engine.backend.activations import LEAK, identity, leaky_relu, relu, sigmoid, tanh
-from reverie.engine.backend.cpu.launch import Floats, Longs, Maybe, Strided, kernel
+import numpy as np
+import torch
+from torch import Tensor
+
+from reverie.engine.backend.activations import LEAK, Activation, identity, leaky_relu, relu, sigmoid, tanh
+from reverie.engine.backend.cpu.launch import Floats, Longs, Maybe, Strided, kernel, tasks_for
 from reverie.engine.backend.cpu.simd import (
     LANES,
     Pointer,
@@ -35,80 +39,147 @@ from reverie.engine.backend.cpu.simd import (
     transpose_8x8,
 )
 
-ACTIVATIONS = {identity: 0, relu: 1, leaky_relu: 2, sigmoid: 3, tanh: 4}
-_LINEAR, _RECTIFIED, _LEAKY, _LOGISTIC, _TANH = ACTIVATIONS.values()
+_IDENTITY, _RELU, _LEAKY_RELU, _SIGMOID, _TANH = range(5)
+ACTIVATIONS = {identity: _IDENTITY, relu: _RELU, leaky_relu: _LEAKY_RELU, sigmoid: _SIGMOID, tanh: _TANH}
+_LARGE = 30_000_000
+"""Multiply-adds past which BLAS is quicker, unless the first factor has enough zeros."""
 SIDE = 4 * LANES
-"""Of a panel."""
-HEIGHT, _MARKED = 192, 32
-"""The rows of a strip, and the panels' depth for which their bits are held."""
-_PANEL, STRIP, _MARKS, TABLE = 4 * SIDE * SIDE, 4 * HEIGHT * SIDE, 8 * HEIGHT * _MARKED, 8 * (HEIGHT + 5)
+"""The width and depth of a panel."""
+HEIGHT = 192
+"""The rows of a strip."""
+_MARKED = 32
+"""The panels for which a strip's bits are held at once."""
+_FEW_ROWS = 16
+"""For so few, copying a panel is not worth while."""
+# Bytes on the stack.
+STRIP = 4 * HEIGHT * SIDE
+TABLE = 8 * (HEIGHT + 5)
+_PANEL = 4 * SIDE * SIDE
+_MARKS = 8 * HEIGHT * _MARKED
+
+
+def beats_blas(a: Tensor, rows: int, terms: int, columns: int) -> bool:
+    if rows * terms * columns <= _LARGE or columns <= 2 * LANES or rows <= _FEW_ROWS:
+        return True
+    sample = a.numpy()[0, :: rows // 16 | 1, :: terms // 24 | 1]
+    return np.count_nonzero(sample) <= 0.7 * sample.size
+
+
+def multiply(
+    a: Tensor, b: Tensor, out: Tensor | None = None, *, activation: Activation = identity, bias: Tensor | None = None,
+    outputs: Tensor | None = None, mask: Tensor | None = None,
+    sums: Tensor | None = None, factors: Tensor | None = None,
+) -> Tensor:  # fmt: skip
+    """Launch `product` on tensors [R, rows, terms] and [R, terms, columns], whose sizes the caller has checked."""
+    replicas, rows, terms = a.shape
+    columns = b.shape[2]
+    if out is None:
+        out = a.new_empty(replicas, rows, columns)
+    row = sums if bias is None else bias
+    product(
+        tasks_for(replicas * rows * terms * max(columns, LANES)),
+        out, a, b, rows, terms, columns, replicas, *a.stride(), *b.stride(), out.stride(0),
+        0 if row is None else row.stride(0), ACTIVATIONS[activation], bias, outputs, mask, sums, factors, None, None,
+    )  # fmt: skip
+    return out
+
+
+def forward(x: Tensor, weights: Tensor, bias: Tensor | None, activation: Activation) -> Tensor:
+    """A single column would all but waste a tile, so it has a kernel of its own."""
+    if not (weights.shape[2] == 1 and activation is identity and x.stride(2) == weights.stride(1) == 1):
+        return multiply(x, weights, bias=bias, activation=activation)
+    out = x.new_empty(*x.shape[:2], 1)
+    strides = x.stride(0), x.stride(1), weights.stride(0), 0 if bias is None else bias.stride(0)
+    _column(tasks_for(x.numel() * LANES), out, x, weights, bias, *x.shape, *strides)
+    return out
+
+
+def to_weights(a: Tensor, b: Tensor, out: Tensor, factors: Tensor | None, sums: Tensor | None) -> Tensor:
+    """A long single column is much quicker as the single row bᵀ @ aᵀ."""
+    if b.shape[2] > 1 or a.numel() <= 30_000:
+        return multiply(a, b, out, sums=sums, factors=factors)
+    if sums is not None:
+        torch.sum(b, 1, keepdim=True, out=sums)
+    multiply(b.mT, a.mT, out.mT, factors=factors)
+    return out
 
 
 @kernel
 def product(
     task: int, tasks: int, out: Strided[Floats], a: Strided[Floats], b: Strided[Floats],
-    few: int, wide: int, replicas: int, rows: int, terms: int, columns: int,
-    out_next: int, a_next: int, b_next: int, bias_next: int, a_down: int, a_along: int, b_down: int, b_along: int,
-    neuron: int, bias: Maybe[Strided[Floats]], outputs: Maybe[Floats], mask: Maybe[Floats],
-    sums: Maybe[Strided[Floats]], factors: Maybe[Floats], row_table: Maybe[Longs], term_table: Maybe[Longs],
+    rows: int, terms: int, columns: int, replicas: int = 1,
+    a_next: int = 0, a_down: int = 0, a_along: int = 0, b_next: int = 0, b_down: int = 0, b_along: int = 1,
+    out_next: int = 0, bias_next: int = 0, activation: int = _IDENTITY, bias: Maybe[Strided[Floats]] = None,
+    outputs: Maybe[Floats] = None, mask: Maybe[Floats] = None, sums: Maybe[Strided[Floats]] = None,
+    factors: Maybe[Floats] = None, row_table: Maybe[Longs] = None, term_table: Maybe[Longs] = None,
 ) -> None:  # fmt: skip
-    """out = f(a @ b + bias) or, given the neurons' `outputs`, (a @ b) × mask × f′. `sums` gets b's column sums.
+    """out = f(a @ b + bias) or, given f's `outputs`, (a @ b) × mask × f′. `sums` gets b's column sums.
 
-    Two `factors` for each replica blend the old `out` with the new. Each `next`
-    is the step to the next replica. a is reached by its steps `down` and `along` or, if given, by tables of offsets.
-    With `few` rows, copying a panel is not worth while. Tasks share out the columns if it is `wide`.
+    Two `factors` for each replica blend the old `out` with the new. The strides `next`, `down` and `along` lead to the
+    next replica, row and column. Given tables of offsets, a's value at (i, k) is at row_table[i] + term_table[k].
     """
-    panel, strip, marks = floats(stack_buffer(_PANEL)), floats(stack_buffer(STRIP)), longs(stack_buffer(_MARKS))
-    row_offsets, term_offsets = longs(stack_buffer(TABLE)), longs(stack_buffer(TABLE))
-    first, last, top, bottom, left, right = 0, replicas, 0, rows, 0, columns
+    panel = floats(stack_buffer(_PANEL))
+    strip = floats(stack_buffer(STRIP))
+    marks = longs(stack_buffer(_MARKS))
+    row_offsets = longs(stack_buffer(TABLE))
+    term_offsets = longs(stack_buffer(TABLE))
+    first, last = 0, replicas
+    top, bottom = 0, rows
+    left, right = 0, columns
     if replicas >= tasks:
         first, last = share(replicas, task, tasks, 1)
-    elif wide:
+    elif columns >= SIDE * tasks and rows < min(columns, 40 * tasks):
         left, right = share(columns, task, tasks, SIDE)
     else:
         top, bottom = share(rows, task, tasks, 1)
-    skips = (columns > 2 * LANES) & (not given(row_table)) & ((a_along == 1) | (a_down == 1))
-    gap = b_down if b_along == 1 else b_along
+    # Conditions are joined by & and |, since each `and` or `or` is a branch more to compile.
+    may_skip_zeros = (columns > 2 * LANES) & (not given(row_table)) & ((a_along == 1) | (a_down == 1))
+    b_line = b_down if b_along == 1 else b_along
     for r in range(first, last):
         for row in range(top, bottom, HEIGHT):
             height = min(HEIGHT, bottom - row)
             list_offsets(row_offsets, row_table, row, height, a_down, r * a_next)
             for column in range(left, right, SIDE):
-                width, own, at = min(SIDE, right - column), r * bias_next + column, row * columns + column
-                into, seen = offset(out, r * out_next + at), r * rows * columns + at
+                width = min(SIDE, right - column)
+                in_bias = r * bias_next + column
+                in_outputs = (r * rows + row) * columns + column
+                into = offset(out, r * out_next + row * columns + column)
                 for k in range(0, terms, SIDE):
                     depth = min(SIDE, terms - k)
-                    lines, step = offset(b, r * b_next + k * b_down + column * b_along), b_down
-                    ahead = offset(lines, SIDE * b_down if k + SIDE < terms else SIDE * b_along - k * b_down)
-                    if not few & (b_along == 1) & (width == SIDE):
-                        _pack(panel, lines, b_down, b_along, depth, width)
-                        lines, step = panel, SIDE
+                    a_block = offset(a, row_offsets[0] + k * a_along)
+                    b_block, step = offset(b, r * b_next + k * b_down + column * b_along), b_down
+                    a_ahead = offset(a_block, SIDE * a_along if k + SIDE < terms else HEIGHT * a_down - k * a_along)
+                    b_ahead = offset(b_block, SIDE * b_down if k + SIDE < terms else SIDE * b_along - k * b_down)
+                    if (rows > _FEW_ROWS) | (b_along != 1) | (width < SIDE):
+                        _pack(panel, b_block, b_down, b_along, depth, width)
+                        b_block, step = panel, SIDE
                     if given(sums) & (row == 0):
-                        _add_sums(offset(sums, own), lines, step, depth, width, k)
+                        _add_sums(offset(sums, in_bias), b_block, step, depth, width, k)
                     bits = offset(marks, (k >> 6 & _MARKED - 1) * HEIGHT)
-                    block = offset(a, row_offsets[0] + k * a_along)
-                    if skips & ((column == left) | (terms > SIDE * _MARKED)):
-                        _mark(bits, block, a_down, a_along, height, depth)
-                    later = offset(block, SIDE * a_along if k + SIDE < terms else HEIGHT * a_down - k * a_along)
-                    work = (strip, height, depth, width, lines, step, k)
-                    hints = (ahead, gap, later, a_down * (column == left), a_along, into, columns)
-                    if skips and _is_sparse(bits, height, depth, width):
-                        _add_sparse(work, hints, block, a_down, a_along, bits)
+                    if may_skip_zeros & ((column == left) | (terms > SIDE * _MARKED)):
+                        _mark(bits, a_block, a_down, a_along, height, depth)
+                    work = (strip, height, depth, width, b_block, step, k)
+                    hints = (b_ahead, b_line, a_ahead, a_down if column == left else 0, a_along, into, columns)
+                    if may_skip_zeros and _is_sparse(bits, height, depth, width):
+                        _add_sparse(work, hints, a_block, a_down, a_along, bits)
                     else:
                         list_offsets(term_offsets, term_table, k, depth, a_along, 0)
                         add_dense(work, hints, a, row_offsets, term_offsets)
-                _finish(into, strip, height, width, columns, neuron, bias, own, outputs, mask, seen, factors, r)
+                _finish(
+                    into, strip, height, width, columns, activation,
+                    bias, in_bias, outputs, mask, in_outputs, factors, r,
+                )  # fmt: skip
 
 
 @kernel
-def column(
+def _column(
     task: int, tasks: int, out: Floats, a: Strided[Floats], b: Strided[Floats], bias: Maybe[Strided[Floats]],
-    replicas: int, rows: int, terms: int, a_next: int, b_next: int, bias_next: int, a_down: int,
+    replicas: int, rows: int, terms: int, a_next: int, a_down: int, b_next: int, bias_next: int,
 ) -> None:  # fmt: skip
-    """out = a @ b + bias, for a b of one column, which would all but waste a tile. Each row of a is contiguous."""
     for r in range(replicas):
         for row in range(rows * task // tasks, rows * (task + 1) // tasks):
-            line, z = offset(a, r * a_next + row * a_down), splat(0)
+            line = offset(a, r * a_next + row * a_down)
+            z = splat(0)
             for k in range(0, terms, LANES):
                 prefetch(line, k + 1024)
                 z += masked_load(line, k, terms - k, 0) * masked_load(b, r * b_next + k, terms - k, 0)
@@ -117,6 +188,7 @@ def column(
 
 @subroutine
 def share(count: int, task: int, tasks: int, unit: int) -> tuple[int, int]:
+    """Where a task's part of `count` starts and stops, in whole units."""
     units = (count + unit - 1) // unit
     return units * task // tasks * unit, min(units * (task + 1) // tasks * unit, count)
 
@@ -142,7 +214,7 @@ def _add_sums(sums: Pointer, b: Pointer, step: int, depth: int, width: int, begu
 
 @subroutine
 def _is_sparse(bits: Pointer, height: int, depth: int, width: int) -> bool:
-    """By the cycles that each way would take."""
+    """Whether skipping zeros would take fewer cycles."""
     count = 0
     for i in range(height):
         no_unroll()
@@ -152,37 +224,40 @@ def _is_sparse(bits: Pointer, height: int, depth: int, width: int) -> bool:
 
 @subroutine
 def _finish(
-    out: Pointer, strip: Pointer, height: int, width: int, columns: int, neuron: int,
-    bias: Pointer, own: int, outputs: Pointer, mask: Pointer, seen: int, factors: Pointer, r: int,
+    out: Pointer, strip: Pointer, height: int, width: int, columns: int, activation: int,
+    bias: Pointer, in_bias: int, outputs: Pointer, mask: Pointer, in_outputs: int, factors: Pointer, r: int,
 ) -> None:  # fmt: skip
+    """Write the strip out, with all that follows the product."""
     for i in range(height):
         for j in range(0, width, LANES):
             no_unroll()
-            z, at, count = load(strip, i * SIDE + j), i * columns + j, width - j
+            z = load(strip, i * SIDE + j)
+            at, count = i * columns + j, width - j
             if given(bias):
-                z += masked_load(bias, own + j, count, 0)
+                z += masked_load(bias, in_bias + j, count, 0)
             if given(mask):
-                z *= masked_load(mask, seen + at, count, 0)
+                z *= masked_load(mask, in_outputs + at, count, 0)
             if given(factors):
                 z = factors[2 * r] * masked_load(out, at, count, 0) + factors[2 * r + 1] * z
-            elif neuron == _LINEAR:
+            elif activation == _IDENTITY:
                 pass
             elif given(outputs):
-                y = masked_load(outputs, seen + at, count, 0)
-                if neuron <= _LEAKY:
-                    z = if_less(0, y, z, z * (LEAK if neuron == _LEAKY else 0))
+                y = masked_load(outputs, in_outputs + at, count, 0)
+                if activation <= _LEAKY_RELU:
+                    z = if_less(0, y, z, z * (LEAK if activation == _LEAKY_RELU else 0))
                 else:
-                    z *= (1 - y) * (y if neuron == _LOGISTIC else 1 + y)
-            elif neuron <= _LEAKY:
-                z = if_less(z, 0, LEAK * z if neuron == _LEAKY else splat(0), z)
-            else:
-                grown = exp_minus(z * (-1 if neuron == _LOGISTIC else 2), 1)
-                z = (splat(1) if neuron == _LOGISTIC else grown) / (grown + 2)
+                    z *= (1 - y) * (y if activation == _SIGMOID else 1 + y)
+            elif activation <= _LEAKY_RELU:
+                z = if_less(z, 0, LEAK * z if activation == _LEAKY_RELU else splat(0), z)
+            else:  # σ(z) = 1 / (exp(−z) + 1), and tanh z = (exp(2z) − 1) / (exp(2z) + 1).
+                expm1 = exp_minus(z * (-1 if activation == _SIGMOID else 2), 1)
+                z = (splat(1) if activation == _SIGMOID else expm1) / (expm1 + 2)
             masked_store(out, at, count, z)
 
 
 @subroutine
 def _pack(panel: Pointer, b: Pointer, down: int, along: int, depth: int, width: int) -> None:
+    """Copy a block of b into the panel, with zeros to fill its lines."""
     padded = SIDE if width > LANES else LANES  # What the stack held there might be slow to multiply.
     if along == 1:
         for k in range(depth):
@@ -202,20 +277,21 @@ def _pack(panel: Pointer, b: Pointer, down: int, along: int, depth: int, width: 
 
 
 @subroutine
-def _prepare(hints: Any, i: int, width: int, begun: int) -> None:
-    """Another core, or main memory, may hold what comes next. Some of each is sent for while a row is summed."""
-    panel, gap, a, down, along, out, columns = hints
-    if i < SIDE and gap:
-        _fetch_line(offset(panel, i * gap))
+def _prefetch(hints: Any, i: int, width: int, begun: int) -> None:
+    """Another core, or main memory, may hold what comes next. Some of it is sent for while row i is summed."""
+    b, b_line, a, down, along, out, columns = hints
+    if i < SIDE and b_line:
+        _prefetch_line(offset(b, i * b_line))
     if down:
-        _fetch_line(offset(a, i * down if along == 1 else (i & SIDE - 1) * along + (i & -SIDE)))
-    for j in range(0 if begun or not columns else width + LANES - 1 >> 4):
-        no_unroll()
-        prefetch_to_write(out, i * columns + j * LANES)
+        _prefetch_line(offset(a, i * down if along == 1 else (i & SIDE - 1) * along + (i & -SIDE)))
+    if columns and not begun:
+        for j in range(width + LANES - 1 >> 4):
+            no_unroll()
+            prefetch_to_write(out, i * columns + j * LANES)
 
 
 @subroutine
-def _fetch_line(line: Pointer) -> None:
+def _prefetch_line(line: Pointer) -> None:
     for j in range(4):
         prefetch(line, j * LANES)
 
@@ -225,22 +301,26 @@ def _mark(bits: Pointer, a: Pointer, down: int, along: int, height: int, depth: 
     """Bit k of a row's word says that its value k is not zero."""
     for i in range(height):
         word = 0
-        for k in range(0, depth if along == 1 else 0, LANES):
-            no_unroll()
-            word |= nonzero_mask(masked_load(a, i * down + k, depth - k, 0)) << k
+        if along == 1:
+            for k in range(0, depth, LANES):
+                no_unroll()
+                word |= nonzero_mask(masked_load(a, i * down + k, depth - k, 0)) << k
         bits[i] = word
-    for k in range(0 if along == 1 else depth):
-        for i in range(height):
-            bits[i] |= (a[k * along + i] != 0) << k
+    if along != 1:
+        for k in range(depth):
+            for i in range(height):
+                bits[i] |= (a[k * along + i] != 0) << k
 
 
 @subroutine
 def _add_sparse(work: Any, hints: Any, a: Pointer, down: int, along: int, bits: Pointer) -> None:
+    """strip += a @ b, over the values of a that `bits` marks."""
     strip, height, _, width, b, step, begun = work
     for i in range(height):
-        word, row, z = bits[i], offset(a, i * down), offset(strip, i * SIDE)
+        word = bits[i]
+        row, z = offset(a, i * down), offset(strip, i * SIDE)
         z0 = z1 = z2 = z3 = splat(0)
-        _prepare(hints, i, width, begun)
+        _prefetch(hints, i, width, begun)
         while word:
             k = trailing_zeros(word)
             word &= word - 1
@@ -257,13 +337,14 @@ def _add_sparse(work: Any, hints: Any, a: Pointer, down: int, along: int, bits: 
 
 @subroutine
 def add_dense(work: Any, hints: Any, a: Pointer, rows: Pointer, terms: Pointer) -> None:
+    """strip += a @ b, six rows at a time so that the sums stay in registers. Until `begun`, strip counts as zero."""
     strip, height, depth, width, b, step, begun = work
     for i in range(0, height, 6):
         a0, a1, a2 = offset(a, rows[i]), offset(a, rows[i + 1]), offset(a, rows[i + 2])
         a3, a4, a5 = offset(a, rows[i + 3]), offset(a, rows[i + 4]), offset(a, rows[i + 5])
         for row in range(i, i + 6):
             no_unroll()
-            _prepare(hints, row, width, begun)
+            _prefetch(hints, row, width, begun)
         for j in range(0, width, LANES):
             z0 = z1 = z2 = z3 = z4 = z5 = splat(0)
             for k in range(depth):

@@ -1,14 +1,6 @@
-"""Declares CPU kernels, checks what they are given, and launches them.
+"""Declares CPU kernels, checks what they are given, and launches them. docs/kernels.md is the guide.
 
-A kernel is a function of its task's number, the number of tasks, and then tensors and whole numbers:
-
-    @kernel
-    def double(task: int, tasks: int, x: Floats, count: int) -> None:
-        for i in range(count * task // tasks, count * (task + 1) // tasks):
-            x[i] *= 2
-
-    double(2, x, x.numel())  # As two tasks, which run side by side.
-
+A kernel is a function of its task's number, the number of tasks, and then tensors and whole numbers.
 Each launch is checked against the annotations: the count of arguments, and each tensor's dtype, layout and device.
 Inside the kernel a tensor is a bare pointer, so the sizes that go with it must be right.
 All kernels share one parallel loop, which is by far the slowest thing to compile.
@@ -18,9 +10,10 @@ import ctypes
 import inspect
 import struct
 import threading
+from collections import namedtuple
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import cache, partial
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cache
 from typing import Annotated, Any, NamedTuple, TypeVar, get_args
 
 import numba
@@ -38,7 +31,7 @@ T = TypeVar("T")
 Floats = Annotated[Any, torch.float32]
 Doubles = Annotated[Any, torch.float64]
 Longs = Annotated[Any, torch.int64]
-Reals = Annotated[Any, "real"]
+Reals = Annotated[Any, None]
 """float32 or float64, the same for all of a launch's `Reals`. The kernel is compiled for each."""
 Strided = Annotated[T, "strided"]
 """In any layout, since the kernel is also given its strides. Every other tensor must be contiguous."""
@@ -62,37 +55,37 @@ class _TensorParameter(NamedTuple):
 
 
 class Kernel:
+    """Call it with the number of tasks, and then the function's arguments after `task` and `tasks`."""
+
     def __init__(self, function: Callable[..., None]) -> None:
         self._function = function
-        self._signature = list(inspect.signature(function).parameters.values())[2:]
-        assert len(self._signature) <= _MOST_ARGUMENTS, f"{function.__name__} has too many parameters."
-        self._tensors = [
-            _tensor_parameter(place, parameter.annotation)
-            for place, parameter in enumerate(self._signature)
-            if parameter.annotation is not int
-        ]
+        parameters = list(inspect.signature(function).parameters.values())[2:]
+        assert len(parameters) <= _MOST_ARGUMENTS, f"{function.__name__} has too many parameters."
+        self._names = [parameter.name for parameter in parameters]
+        self._arguments: Any = namedtuple(function.__name__, self._names, defaults=function.__defaults__)  # type: ignore[misc]
+        self._tensors = []
+        for place, parameter in enumerate(parameters):
+            if parameter.annotation is not int:
+                _, dtype, *marks = get_args(parameter.annotation)
+                self._tensors.append(_TensorParameter(place, dtype, "strided" in marks, "maybe" in marks))
         self._first_real = next((tensor.place for tensor in self._tensors if tensor.dtype is None), None)
-        spare = _MOST_ARGUMENTS - len(self._signature)
-        self._pack = struct.Struct(f"{2 + len(self._signature)}q{8 * spare}x").pack
+        self._pack = struct.Struct(f"{2 + len(parameters)}q{8 * (_MOST_ARGUMENTS - len(parameters))}x").pack
         self._compiled: dict[torch.dtype, Any] = {}
 
     def __call__(self, tasks: int, /, *arguments: Any, **named: Any) -> None:
-        record = self._record(tasks, list(arguments), named)
-        if _thread.launches is not None:
-            _thread.launches.append(record)
-        if tasks == 1:
-            _lone_launcher()(record)
-        else:
-            _launch(np.frombuffer(record, np.int64))
+        _run(self._record(tasks, arguments, named), tasks == 1)
 
     def bound(self, tasks: int, /, *arguments: Any, **named: Any) -> "Launch":
         """A launch that is checked once, to be made many times."""
-        return Launch(self._record(tasks, list(arguments), dict(named)), (arguments, named))
+        return Launch(self._record(tasks, arguments, named), (arguments, named))
 
-    def _record(self, tasks: int, values: list[Any], named: dict[str, Any]) -> bytes:
-        if named or len(values) != len(self._signature):
-            self._complete(values, named)
-        real = torch.float64 if self._is_double(values) else torch.float32
+    def _record(self, tasks: int, arguments: tuple[Any, ...], named: dict[str, Any]) -> bytes:
+        if named or len(arguments) != len(self._names):
+            arguments = self._arguments(*arguments, **named)
+        values = list(arguments)
+        real = torch.float32
+        if self._first_real is not None and getattr(values[self._first_real], "dtype", None) is torch.float64:
+            real = torch.float64
         for place, dtype, strided, optional in self._tensors:
             tensor = values[place]
             if tensor is None and optional:
@@ -106,7 +99,7 @@ class Kernel:
                 values[place] = tensor.data_ptr()
             else:
                 layout = "" if strided else "contiguous "
-                raise self._refusal(f"{self._signature[place].name} must be a {layout}CPU tensor of {dtype or real}")
+                raise self._refusal(f"{self._names[place]} must be a {layout}CPU tensor of {dtype or real}")
         if real not in self._compiled:
             self._compiled[real] = self._compile(real)
         try:
@@ -114,20 +107,8 @@ class Kernel:
         except struct.error:
             raise self._refusal("an argument that is declared int is not a whole number") from None
 
-    def _complete(self, values: list[Any], named: dict[str, Any]) -> None:
-        """Add the arguments that were named, or left to their defaults."""
-        for parameter in self._signature[len(values) :]:
-            values.append(named.pop(parameter.name, parameter.default))
-            if values[-1] is parameter.empty:
-                raise self._refusal(f"{parameter.name} is missing")
-        if named or len(values) > len(self._signature):
-            raise self._refusal(f"it takes only {', '.join(parameter.name for parameter in self._signature)}")
-
-    def _is_double(self, values: list[Any]) -> bool:
-        return self._first_real is not None and getattr(values[self._first_real], "dtype", None) is torch.float64
-
     def _compile(self, real: torch.dtype) -> Any:
-        kinds: list[Any] = [types.int64] * len(self._signature)
+        kinds: list[Any] = [types.int64] * len(self._names)
         for tensor in self._tensors:
             kinds[tensor.place] = types.CPointer(_ELEMENTS[tensor.dtype or real])
         return c_function(self._function, types.int64, types.int64, *kinds)
@@ -140,25 +121,19 @@ def kernel(function: Callable[..., None]) -> Kernel:
     return Kernel(function)
 
 
-def _tensor_parameter(place: int, annotation: Any) -> _TensorParameter:
-    _, dtype, *marks = get_args(annotation)
-    return _TensorParameter(place, None if dtype == "real" else dtype, "strided" in marks, "maybe" in marks)
-
-
 class Launch:
-    """Checked launches, which run without the interpreter lock. It keeps their tensors alive."""
+    """Checked launches, which a call makes in order. It keeps their tensors alive."""
 
     def __init__(self, records: bytes, tensors: object) -> None:
-        self._records = records
+        self.records = records
         self._tensors = tensors
-        words = np.frombuffer(records, np.int64)
-        is_lone = len(words) == _RECORD and words[1] == 1
-        self._run = partial(_lone_launcher(), records) if is_lone else partial(_launch, words)
+        self._is_serial = max(memoryview(records).cast("q")[1::_RECORD]) == 1
 
     def __call__(self) -> None:
-        if _thread.launches is not None:
-            _thread.launches.append(self._records)
-        self._run()
+        _run(self.records, self._is_serial)
+
+    def __add__(self, other: "Launch") -> "Launch":
+        return Launch(self.records + other.records, (self, other))
 
 
 class _Thread(threading.local):
@@ -200,40 +175,45 @@ def _run_task(_: Any, address: Any, task: Any) -> Any:
     return types.void(types.int64, types.int64), emit
 
 
-def _run_alone(address: int) -> None:
-    _run_task(address, 0)
+def _run(records: bytes, is_serial: bool) -> None:
+    """Make these launches in order, without the interpreter lock."""
+    if _thread.launches is not None:
+        _thread.launches.append(records)
+    if is_serial:
+        _serial_launcher()(records, len(records))
+        return
+    with _pool_lock():
+        _run_in_parallel(np.frombuffer(records, np.int64))
+
+
+def _run_serially(address: int, size: int) -> None:
+    for at in range(0, size, 8 * _RECORD):
+        _run_task(address + at, 0)
 
 
 @cache
-def _lone_launcher() -> Callable[[bytes], None]:
-    """A launch of one task needs no thread pool, and costs about a microsecond."""
-    compiled = c_function(_run_alone, types.int64)
-    launcher = ctypes.CFUNCTYPE(None, ctypes.c_char_p)(compiled.address)
+def _serial_launcher() -> Callable[[bytes, int], None]:
+    """Launches of one task each need no thread pool, and cost about a microsecond."""
+    compiled = c_function(_run_serially, types.int64, types.int64)
+    launcher = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_int64)(compiled.address)
     launcher.compiled = compiled  # type: ignore[attr-defined]
     return launcher
 
 
-def _launch(records: Any) -> None:
-    if _pool_is_thread_safe():
-        _run_all(records)
-    else:
-        with _ONE_LAUNCH:
-            _run_all(records)
-
-
 @cache
-def _pool_is_thread_safe() -> bool:
+def _pool_lock() -> AbstractContextManager[Any]:
     """Without OpenMP, Numba has a pool of its own, which aborts the process if two threads use it at once."""
     numba.get_num_threads()  # This starts the pool.
-    return bool(numba.threading_layer() != "workqueue")
+    return _ONE_LAUNCH if numba.threading_layer() == "workqueue" else nullcontext()
 
 
 @parallel_jit
-def _run_all(records: Any) -> None:
+def _run_in_parallel(records: Any) -> None:
     for at in range(0, len(records), _RECORD):
         address = np.int64(records.ctypes.data) + 8 * at
-        if records[at + 1] == 1:
+        tasks = records[at + 1]
+        if tasks == 1:
             _run_task(address, 0)
         else:
-            for task in numba.prange(records[at + 1]):
+            for task in numba.prange(tasks):
                 _run_task(address, task)

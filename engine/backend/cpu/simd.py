@@ -7,7 +7,7 @@ so a kernel checks no bounds: its caller must. Every `at` and `step` counts elem
 import math
 import operator
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any, TypeVar, cast
 
 from llvmlite import ir
@@ -32,6 +32,7 @@ _lanes, _i64 = _Lanes("Lanes"), types.int64
 register_model(_Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
 
 
+@cache
 def subroutine(function: F) -> F:
     """A function that only kernels call. It has no wrapper for Python, which halves its compiling."""
     options = {"no_cfunc_wrapper": True, "no_rewrites": True}

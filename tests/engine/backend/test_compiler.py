@@ -5,7 +5,8 @@ from unittest.mock import Mock
 import numba
 import pytest
 
-from reverie.engine.backend.cpu import compiler
+from reverie.engine.backend.cpu import compiler, gemm, simd, update
+from reverie.engine.optim import rules
 
 SOURCE = """
 from reverie.engine.backend.cpu.compiler import jit
@@ -15,10 +16,9 @@ def scaling(factor):
 """
 
 
-def test_each_variant_is_cached_alone_and_a_new_edition_compiles_afresh(tmp_path, monkeypatch):
+def test_each_variant_is_cached_alone(tmp_path):
     (tmp_path / "scaled.py").write_text(SOURCE)
-    monkeypatch.syspath_prepend(tmp_path)
-    from scaled import scaling
+    scaling = runpy.run_path(str(tmp_path / "scaled.py"), run_name="__main__")["scaling"]
 
     def was_cached(factor):
         function = scaling(factor)
@@ -26,9 +26,24 @@ def test_each_variant_is_cached_alone_and_a_new_edition_compiles_afresh(tmp_path
         return bool(function.stats.cache_hits)
 
     assert [was_cached(factor) for factor in (2, 3, 2, 3)] == [False, False, True, True]
-    assert len([*Path(scaling(2).stats.cache_path).glob("*.nbi")]) == 2
-    monkeypatch.setattr(compiler, "_edition", lambda: "the next release")
-    assert not was_cached(2)
+
+
+@pytest.mark.parametrize(
+    ("edited", "is_stale"),
+    [(update, True), (rules, True), (simd, True), (compiler, True), (gemm, False)],
+    ids=["its own file", "its closure's", "an import", "an import's import", "another kernel's"],
+)
+def test_an_edit_renews_only_the_kernels_that_it_may_change(edited, is_stale, tmp_path, monkeypatch):
+    def edition():
+        compiler._sources.cache_clear()
+        return compiler._edition(update.compiled(rules.sgd, rules.penalised, 0)._function)
+
+    before = edition()
+    (tmp_path / "edited.py").write_bytes(Path(edited.__file__).read_bytes() + b"# An edit.")
+    monkeypatch.setattr(edited, "__file__", str(tmp_path / "edited.py"))
+    after = edition()
+    compiler._sources.cache_clear()
+    assert (after != before) == is_stale
 
 
 @pytest.fixture

@@ -34,7 +34,7 @@ GOOD = {"out": torch.zeros(4), "x": torch.ones(4), "step": 1, "count": 4}
         ({"x": None}, "x must be"),
         ({"x": GOOD["x"].data_ptr()}, "x must be"),
         ({"count": 4.0}, "not a whole number"),
-        ({"size": 4}, "it takes only out, x, step, count, times"),
+        ({"size": 4}, "unexpected keyword argument 'size'"),
     ],
 )
 def test_a_launch_that_breaks_the_signature_is_refused(change, reason):
@@ -44,7 +44,7 @@ def test_a_launch_that_breaks_the_signature_is_refused(change, reason):
 
 
 def test_a_launch_needs_every_argument_and_no_more():
-    with pytest.raises(TypeError, match="count is missing"):
+    with pytest.raises(TypeError, match=r"missing .* 'count'"):
         scale(1, GOOD["out"], GOOD["x"], 1)
-    with pytest.raises(TypeError, match="it takes only"):
+    with pytest.raises(TypeError, match="were given"):
         scale(1, *GOOD.values(), None, 5)

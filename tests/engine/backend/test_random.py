@@ -3,24 +3,27 @@ import pytest
 import torch
 from scipy import stats
 
+from reverie.engine.backend import dispatch
 from reverie.engine.backend.devices import CPU
 from reverie.engine.backend.random import Random
 
 
-def stream(*seeds, compiled=True, dtype=torch.float32):
-    random = Random(seeds, CPU, dtype)
-    random._compiled = compiled
-    return random
+def stream(*seeds, dtype=torch.float32):
+    return Random(seeds, CPU, dtype)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-def test_the_kernel_and_the_tensor_form_draw_the_same_bits(dtype):
-    kernel, tensors = stream(1, 2, dtype=dtype), stream(1, 2, compiled=False, dtype=dtype)
+def test_the_kernel_and_the_tensor_form_draw_the_same_bits(dtype, monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
     probabilities = torch.linspace(0, 1, 2 * 35, dtype=dtype).view(2, 5, 7).mT
-    for _ in range(3):
-        assert torch.equal(kernel.uniform(2, 999), tensors.uniform(2, 999))
-        assert torch.equal(kernel.uniform(2, 20_001), tensors.uniform(2, 20_001))
-        assert torch.equal(kernel.bernoulli(probabilities), tensors.bernoulli(probabilities))
+
+    def draws():
+        random = stream(1, 2, dtype=dtype)
+        return [random.uniform(2, 999), random.uniform(2, 40_001), random.bernoulli(probabilities), random.state]
+
+    with dispatch.kernels(False):
+        expected = draws()
+    torch.testing.assert_close(draws(), expected, atol=0, rtol=0)
 
 
 def test_noise_around_a_mean_is_the_normal_draw():
@@ -31,7 +34,8 @@ def test_noise_around_a_mean_is_the_normal_draw():
 @pytest.mark.parametrize("count", [1, 64, 300_000])
 def test_a_permutation_is_the_same_on_any_device_and_has_no_trend(count):
     order = stream(1, 2).permutation(count)
-    assert torch.equal(order, stream(1, 2, compiled=False).permutation(count))
+    with dispatch.kernels(False):
+        assert torch.equal(order, stream(1, 2).permutation(count))
     assert torch.equal(order.sort().values, torch.arange(count).expand(2, -1))
     assert abs((order.diff() > 0).sum() - (count - 1)) < 2 * count**0.5
 

@@ -1,30 +1,71 @@
+import numpy as np
 import pytest
 import torch
 
-from reverie.engine.backend.cpu.replay import Tape
+from reverie.engine import resume, train
+from reverie.engine.backend import replay
 from reverie.engine.backend.linear import linear
 
 
 @pytest.mark.parametrize("reads_back", [False, True])
-def test_a_tape_does_what_the_step_would(reads_back):
+def test_a_recording_does_what_the_step_would(reads_back):
     def run(wrap):
         w, ran = torch.eye(5)[None].clone(), []
 
-        def step(x, nothing):
-            ran.append(nothing)
+        def step(x):
+            ran.append(x)
             z = linear(x, w)
-            yield "product"
             top, where = (1 - z).max(1)
             z[:, 0] = top + where + ~(top > 0)
             w.add_(linear(z.mT.contiguous(), x).tanh(), alpha=x[0, 0, 0].item() if reads_back else 0.1)
             w[:, 1] *= 0.9
-            yield "update"
 
         call, generator = wrap(step), torch.Generator().manual_seed(0)
         for _ in range(6):
-            assert list(call(torch.randn(1, 3, 5, generator=generator), None)) == ["product", "update"]
+            call(torch.randn(1, 3, 5, generator=generator))
         return w, len(ran)
 
-    (expected, _), (found, in_python) = run(lambda step: step), run(Tape)
+    expected, _ = run(lambda step: step)
+    found, in_python = run(replay.Recording)
     assert torch.equal(found, expected)
     assert in_python == (6 if reads_back else 2)
+
+
+@pytest.fixture
+def recordings(monkeypatch):
+    """The recording that took each step, for every step that one took."""
+    used, call = [], replay.Recording.__call__
+    monkeypatch.setattr(replay.Recording, "__call__", lambda self, x: used.append(self) or call(self, x))
+    return used
+
+
+WAVE = np.sin(np.arange(600) / 7)
+NET = {"model.hidden": [16], "train.optimizer": "adam", "model.dropout": 0.2, "train.schedule": "cosine"}
+
+
+@pytest.mark.parametrize(
+    ("preset", "source", "settings", "edit"),
+    [
+        ("mlp", "digits8", NET, {"model.dropout": 0.0}),
+        ("rbm", "digits8", {"model.hidden": 16, "model.ais_chains": 0}, {"model.cd_steps": 2}),
+        ("autoencoder", "digits8", {}, {"train.learning_rate": 0.001}),
+        ("delay-net", WAVE, {}, {"train.learning_rate": 0.001}),
+        ("lstm", WAVE, {}, {"train.learning_rate": 0.001}),
+    ],
+)
+def test_a_small_step_is_replayed_with_the_same_bits(preset, source, settings, edit, recordings, monkeypatch):
+    def run():
+        first = train(preset, source, epochs=1, settings=settings | {"train.batch_size": 32})
+        return resume(first.path, epochs=2, settings=edit)
+
+    replayed = run()
+    assert len(recordings) > 0.9 * replayed.summary.steps
+    assert not any(recording.obstacle for recording in recordings)
+    monkeypatch.setattr(replay, "pays", lambda *_: False)
+    np.testing.assert_equal(run().export(), replayed.export())
+
+
+def test_the_users_own_code_is_never_replayed(recordings, tmp_path):
+    (tmp_path / "mine.py").write_text("from reverie.engine.models.supervised.mlp import MLP\nclass Mine(MLP): pass")
+    train("mlp", "digits8", epochs=1, settings=NET | {"model.class": "mine.py:Mine"})
+    assert not recordings

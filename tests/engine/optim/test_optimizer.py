@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch import optim
 
+from reverie.engine.backend import dispatch
 from reverie.engine.optim.optimizer import Optimizer
 from reverie.engine.optim.schedules import momentum_at, rate_at
 from reverie.engine.settings import GradientSettings
@@ -17,14 +18,13 @@ PEERS = {
     "rmsprop": partial(optim.RMSprop, alpha=0.9),
     "adam": optim.Adam,
 }
-both_forms = pytest.mark.parametrize("compiled", [True, False], ids=["compiled", "tensors"])
+both_forms = pytest.mark.usefixtures("either_form")
 
 
-def optimizer_of(parameters, compiled=True):
-    optimizer = Optimizer(parameters)
-    if not compiled:
-        optimizer._kernel = None
-    return optimizer
+@pytest.fixture(params=[True, False], ids=["compiled", "tensors"])
+def either_form(request):
+    with dispatch.kernels(request.param):
+        yield
 
 
 def fill(tensors, generator):
@@ -34,10 +34,10 @@ def fill(tensors, generator):
 
 @both_forms
 @pytest.mark.parametrize("name", PEERS)
-def test_each_replica_follows_torch_optim(parameters_of, name, compiled):
+def test_each_replica_follows_torch_optim(parameters_of, name):
     replicas = [{"learning_rate": 0.1, "weight_decay": 0.0}, {"learning_rate": 0.03, "weight_decay": 0.2}]
     parameters = parameters_of(SHAPES, *({"optimizer": name} | replica for replica in replicas))
-    optimizer, generator = optimizer_of(parameters, compiled), torch.Generator().manual_seed(0)
+    optimizer, generator = Optimizer(parameters), torch.Generator().manual_seed(0)
     fill(parameters.values, generator)
     theirs = [{key: value[r].clone() for key, value in parameters.values.items()} for r in range(2)]
     peers = [PEERS[name](own.values(), lr=each["learning_rate"]) for own, each in zip(theirs, replicas, strict=True)]
@@ -53,9 +53,9 @@ def test_each_replica_follows_torch_optim(parameters_of, name, compiled):
 
 
 @both_forms
-def test_a_gain_grows_while_the_sign_holds_and_shrinks_when_it_flips(parameters_of, compiled):
+def test_a_gain_grows_while_the_sign_holds_and_shrinks_when_it_flips(parameters_of):
     parameters = parameters_of({"weights": (2,)}, {"optimizer": "adaptive-gains", "learning_rate": 1.0})
-    optimizer = optimizer_of(parameters, compiled)
+    optimizer = Optimizer(parameters)
     for gradient in ([1.0, 1.0], [1.0, -1.0], [1.0, 1.0]):
         parameters.grad["weights"].copy_(torch.tensor(gradient))
         optimizer.step()
@@ -63,10 +63,10 @@ def test_a_gain_grows_while_the_sign_holds_and_shrinks_when_it_flips(parameters_
 
 
 @both_forms
-def test_l1_decay_pulls_weights_equally_and_spares_biases(parameters_of, compiled):
+def test_l1_decay_pulls_weights_equally_and_spares_biases(parameters_of):
     parameters = parameters_of({"weights": (3,), "bias": (1,)}, {"optimizer": "sgd", "l1_decay": 2.0})
     parameters.assign(torch.tensor([[5.0, -1.0, 0.0, 7.0]]))
-    optimizer_of(parameters, compiled).step()
+    Optimizer(parameters).step()
     assert parameters["weights"][0].tolist() == pytest.approx([4.9, -0.9, 0.0])
     assert parameters["bias"].item() == 7
 

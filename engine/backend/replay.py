@@ -1,0 +1,107 @@
+"""Replays a fixed-shape step on the CPU without the Python around it, as a CUDA graph does on a GPU.
+
+On a small net, choosing and checking each kernel costs more than running it. So one step is recorded: its kernel
+launches are listed, its tensors are kept, and any torch operations between the launches are simply called again.
+The numbers are the same, bit for bit. A step that reads a value back cannot be recorded, and runs as written.
+"""
+
+import re
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from reverie.engine.backend.cpu import launch
+from reverie.engine.backend.dispatch import has_kernels
+
+_QUERIES = {"__get__", "__len__", "data_ptr", "dim", "is_contiguous", "numel", "size", "stride"}
+_IN_PLACE = re.compile(r".*[^_]_|__setitem__|__i(add|sub|mul|truediv|floordiv|mod|pow|and|or|xor|[lr]shift|matmul)__")
+_ALLOCATIONS = {"empty", "empty_like", "new_empty"}
+_MOST_WORK = 2e8
+_MOST_BYTES = 1 << 26
+"""If a step allocates more, memory is better used again than kept."""
+
+
+def pays(device: torch.device, dtype: torch.dtype, work: float) -> bool:
+    """Whether a step of `work` multiply-adds is small enough to gain, and made mostly of kernels."""
+    return has_kernels(device) and dtype is torch.float32 and work <= _MOST_WORK
+
+
+class Recording(TorchFunctionMode):
+    """Stands in for `step(x)`, where x always has one shape and the step changes only tensors, in place."""
+
+    def __init__(self, step: Callable[[Tensor], None]) -> None:
+        self.obstacle = ""
+        """The operation that could not be recorded, if there was one."""
+        self._step = step
+        self._x: Tensor | None = None
+        self._calls: list[Callable[[], object]] = []
+        self._launches: list[bytes] = []
+        self._kept: list[object] = []
+        self._bytes = 0
+
+    def __call__(self, x: Tensor) -> None:
+        if self._x is None:  # A first step may set things up, so it is the second that is recorded.
+            self._x = x.clone()
+            self._step(x)
+            return
+        self._x.copy_(x)
+        if self._calls:
+            for call in self._calls:
+                call()
+            return
+        with self, launch.recorded_in(self._launches):
+            self._step(self._x)
+        self._add()
+        if self.obstacle:
+            self._calls = [partial(self._step, self._x)]
+            self._kept.clear()
+
+    def _add(self, *calls: Callable[[], object]) -> None:
+        """The kernels launched since the last call go before these, as a single call."""
+        if self._launches:
+            self._calls.append(launch.Launch(b"".join(self._launches), self._kept))
+            self._launches.clear()
+        self._calls += calls
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        call = partial(func, *args, **kwargs)
+        result = call()
+        name = func.__name__.partition(".")[0]
+        inputs = _tensors([*args, *kwargs.values()])
+        outputs = _tensors([result])
+        if self.obstacle or not (inputs or outputs):
+            return result
+        self._kept += (args, result)
+        if name in _QUERIES:
+            return result
+        if any(tensor.requires_grad for tensor in outputs):
+            self.obstacle = name
+        elif _IN_PLACE.fullmatch(name) or "out" in kwargs or kwargs.get("inplace"):
+            self._add(call)
+        else:
+            given = {tensor.untyped_storage().data_ptr() for tensor in inputs}
+            fresh = [tensor for tensor in outputs if tensor.untyped_storage().data_ptr() not in given]
+            self._bytes += sum(tensor.nbytes for tensor in fresh)
+            if not outputs or self._bytes > _MOST_BYTES:
+                self.obstacle = name
+            elif fresh and name not in _ALLOCATIONS:  # A view needs no call.
+                self._add(partial(_compute_into, result, call))
+        return result
+
+
+def _compute_into(results: Any, call: Callable[[], Any]) -> None:
+    if isinstance(results, Tensor):
+        results.copy_(call())
+        return
+    for result, new in zip(_tensors(results), _tensors(call()), strict=True):
+        result.copy_(new)
+
+
+def _tensors(values: Sequence[Any]) -> list[Tensor]:
+    flat = (item for value in values for item in (value if isinstance(value, list | tuple) else [value]))
+    return [item for item in flat if isinstance(item, Tensor)]
