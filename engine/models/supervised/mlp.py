@@ -1,98 +1,84 @@
-"""The multilayer perceptron. With no hidden layer it is a linear, logistic or softmax regression."""
+"""The multilayer perceptron, which learns by backpropagation (Rumelhart, Hinton and Williams 1986; lecture 3).
 
-from collections.abc import Sequence
+    forward     z = x W + b,  y = f(z)                          layer by layer, from the input up
+    loss        E = −Σ t log softmax(z),  or  ½ Σ (z − t)²      either way, ∂E/∂z = y − t at the output
+    backward    ∂E/∂W = xᵀ ∂E/∂z,  ∂E/∂z below = f′(z) ∂E/∂z Wᵀ  layer by layer, from the output down
+    update      ΔW = −ε ∂E/∂W                                   or another rule in `optim/rules.py`
 
-import torch
+With no hidden layer it is a linear, logistic or softmax regression.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import ClassVar
+
 from torch import Tensor
 
-from reverie.engine.models.base import Figures, Setup, Showing
+from reverie.engine.backend.losses import mean_loss
+from reverie.engine.models.base import Phases, Showing, Work
 from reverie.engine.models.batch import Batch
-from reverie.engine.models.dense import DenseNet
-from reverie.engine.models.supervised.flat_nets import FlatNets
-from reverie.engine.models.supervised.network import Network
+from reverie.engine.models.dense import Layers, Pass, ending_in_linear, layer_shapes
+from reverie.engine.models.supervised import net_views
+from reverie.engine.models.supervised.backprop import BackpropNet, S
 from reverie.engine.models.supervised.settings import MLPSettings
-from reverie.engine.models.supervised.surface import error_surface
-from reverie.engine.models.supervised.trace import ThinnedTrace
-from reverie.engine.models.supervised.views import PredictionViews
-from reverie.engine.optim.parameters import pack
-from reverie.engine.views import Scatter
-
-_ACTIVITIES = 1 << 20
-"""Held at a time, unless the rows are very wide."""
-_TRACED_WEIGHTS = 500
-"""A net no larger than this keeps the path that its weights take."""
+from reverie.engine.optim.parameters import Parameters
+from reverie.engine.settings import ModelSettings
 
 
-class MLP(Network[MLPSettings]):
-    schema = MLPSettings
-    net: DenseNet
+class MLP(BackpropNet[S]):
+    schema: ClassVar[type[ModelSettings]] = MLPSettings
 
-    def __init__(self, setup: Setup) -> None:
-        super().__init__(setup)
-        count = self.net.parameters.count
-        self.piece = max(self.piece, _ACTIVITIES // (self.replicas * sum(self.sizes)))
-        self.trail = ThinnedTrace(self, "path", 128, count) if count <= _TRACED_WEIGHTS else None
+    # Parameters.
 
-    @property
-    def sizes(self) -> tuple[int, ...]:
-        return (self.coding.features, *self.config.hidden, self.output.units)
+    def build(self) -> None:
+        self.sizes = (self.coding.features, *self.config.hidden, self.output.units)
+        self.params = Parameters(self, "", layer_shapes(self.sizes))
+        neurons = ending_in_linear(self.config.neuron, self.config.hidden)
+        self.net = Layers(self.random, neurons, self.params.values, self.params.grad)
 
-    def build(self) -> DenseNet:
-        return DenseNet(self, "", self.sizes, [self.config.neuron] * len(self.config.hidden) + ["linear"])
-
-    def start(self, train: Batch) -> None:
-        super().start(train)
+    def initialise(self) -> None:
+        self.net.start()
         if not self.config.hidden:  # Only hidden units need random weights, to tell them apart.
-            self.net.parameters.flat.zero_()
-        self.monitor()
+            self.params.flat.zero_()
 
-    def monitor(self) -> Figures:
-        if self.trail:
-            self.trail.offer(lambda: pack(self.net.parameters.values))
-        return {}
+    # Equations.
 
-    def encode(self, x: Tensor) -> Tensor:
-        """The activities that feed the output layer."""
-        return self.net.forward(self.replicate(x), sample=False).inputs[-1][0]
+    def forward(self, x: Tensor, *, training: bool = False) -> Pass:
+        """Every layer's activities, given x [R, rows, features]. Their `output` is the last layer's z."""
+        if training:
+            return self.net.forward(x, self.noise("dropout"), self.noise("activity_noise"))
+        return self.net.forward(x, sample=False)
 
-    def activities(self, x: Tensor) -> dict[str, Tensor]:
-        hidden = self.net.forward(self.replicate(x), sample=False).outputs[:-1]
-        return {f"layer{layer}": y[0] for layer, y in enumerate(hidden, 1)}
+    def loss(self, z: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+        """Each row's loss E [R, rows], and ∂E/∂z [R, rows, units]. `outputs.py` has each kind of output's own."""
+        return self.output.loss(z, target)
 
-    def path(self) -> Tensor:
-        """Where the weights have been, and where they are: [points, weights]."""
-        assert self.trail
-        return torch.cat([self.trail.entries(), pack(self.net.parameters.values)[:1]])
+    def backward(self, activities: Pass, grad: Tensor) -> None:
+        """Fill `params.grad` with ∂E/∂W and ∂E/∂b, given `grad`, which is the last layer's ∂E/∂z."""
+        self.net.backward(activities, grad)
 
-    def surface(self, paths: dict[str, Tensor], train: Batch) -> Scatter:
-        """These paths over this net's training loss."""
-        nets, cases = FlatNets(self.random, self.sizes, self.config.neuron), train.spread(127)
+    def tangent(self, activities: Pass, direction: Mapping[str, Tensor]) -> Tensor:
+        """How fast z changes as the weights move along `direction`. Only Hessian-free optimisation asks."""
+        return self.net.tangent(activities, direction)
 
-        def losses(w: Tensor) -> Tensor:
-            pieces = (z for _, z in nets.outputs(w, cases.x))
-            return torch.cat(
-                [self.output.loss(z, cases.target.expand(len(z), *cases.target.shape))[0].mean(1) for z in pieces]
-            )
+    # The step.
 
-        return error_surface(paths, losses, axes=self.sizes == (2, 1))
+    def gradient(self, batch: Batch, total: Tensor) -> Work[Tensor]:
+        """Fill `params.grad` with the gradient of the batch's mean loss. Returns `total` [R], with that loss added."""
+        if batch.x.shape[1] > self.piece:
+            return (yield from self.gradient_in_pieces(batch, total))
+        activities = self.forward(self.augment(batch.x), training=True)
+        losses, grad = self.loss(activities.output, batch.target)
+        grad = mean_loss(losses, grad, self.row_weights(batch), total)
+        yield "forward"
+        self.backward(activities, grad)
+        yield "backward"
+        return total
+
+    def learn(self, batch: Batch) -> Phases:
+        with self.weight_noise():
+            yield from self.gradient(batch, self.loss_sum)
+        self.optimizer.step()
+        yield "update"
 
     def views(self) -> Sequence[Showing]:
-        """A linear neuron's two weights have an error surface that can be drawn whole, so that comes first.
-
-        The weights of later layers say little to the eye, and come last.
-        """
-        is_bowl = self.sizes == (2, 1) and not self.coding.classes
-        offered = sorted(super().views(), key=lambda showing: showing.name.startswith("layer"))
-        return sorted(offered, key=lambda showing: not (is_bowl and showing.name == "surface"))
-
-    def own_views(self, gallery: PredictionViews) -> Sequence[Showing]:
-        offered = [
-            *gallery.of_weights(lambda: [weights[0] for weights in self.net.weights]),
-            *super().own_views(gallery),
-        ]
-        if self.trail:
-            caption = "The path that the weights have taken. The stronger the colour, the lower the error."
-            offered.append(
-                Showing("surface", lambda: self.surface({"": self.path()}, self.data["train"]), caption=caption)
-            )
-        return offered
+        return net_views.of_mlp(self)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, cast
 
 from reverie.engine.errors import InputError
@@ -23,7 +22,7 @@ if TYPE_CHECKING:
     from reverie.engine.data.dataset import Dataset
 
 NOISES = ("dropout", "input_dropout", "input_noise", "weight_noise", "activity_noise")
-_OF_THE_RACE = ("model.kind", "model.class", "train.batch_size", *(f"train.{name}" for name in vars(TrainSettings())))
+_SHARED = ("model.kind", "model.class", "train.batch_size", *(f"train.{name}" for name in vars(TrainSettings())))
 _WHITENING = ("data.normalize", "whiten")
 
 
@@ -32,12 +31,23 @@ def _noise(help: str, below: float | None = None, auto: bool = False) -> float:
 
 
 @dataclass(frozen=True)
-class NetworkSettings(ModelSettings):
-    """Of every net that learns by backpropagation."""
+class SupervisedSettings(ModelSettings):
+    def needs(self) -> Needs:
+        return Needs(target="required")
+
+    def tailor(self, settings: Settings, data: Dataset) -> Mapping[str, Any]:
+        from reverie.engine.models.supervised.auto_settings import choose
+
+        return choose(self, settings, data)
+
+
+@dataclass(frozen=True)
+class NetworkSettings(SupervisedSettings):
+    """The settings of every net that learns by backpropagation."""
 
     train_schema = OptimizerSettings
     random_settings: ClassVar[tuple[str, ...]] = NOISES
-    """Those that make the loss differ from one pass to the next."""
+    """The settings that make the loss differ from one pass to the next."""
 
     hidden: tuple[int, ...] = setting((256, 128), "Units in each hidden layer", low=1, high=1_000_000, auto=True)
     neuron: Literal["rectified", "leaky", "logistic", "tanh", "linear", "softmax", "threshold", "stochastic"] = setting(
@@ -49,11 +59,11 @@ class NetworkSettings(ModelSettings):
     loss: Literal["auto", "squared", "cross-entropy"] = setting(
         "auto", "auto is squared error for linear outputs, and otherwise cross-entropy"
     )
-    dropout: float = _noise("Chance that a hidden unit is left out", below=1, auto=True)
-    input_dropout: float = _noise("Chance that an input is left out", below=1)
-    input_noise: float = _noise("Deviation of Gaussian noise on the coded inputs")
-    weight_noise: float = _noise("Deviation of Gaussian noise on the weights")
-    activity_noise: float = _noise("Deviation of Gaussian noise on the hidden activities")
+    dropout: float = _noise("Probability that a hidden unit is left out", below=1, auto=True)
+    input_dropout: float = _noise("Probability that an input is left out", below=1)
+    input_noise: float = _noise("Standard deviation of Gaussian noise on the encoded inputs")
+    weight_noise: float = _noise("Standard deviation of Gaussian noise on the weights")
+    activity_noise: float = _noise("Standard deviation of Gaussian noise on the hidden activities")
     balance: bool = setting(False, "Weight the classes so that a rare one counts as much as a common one")
     class_weights: Mapping[str, float] = setting({}, "A class's weight, as model.class_weights.LABEL", above=0)
 
@@ -65,7 +75,7 @@ class NetworkSettings(ModelSettings):
         for_classes = self.output in ("logistic", "softmax") or self.loss == "cross-entropy"
         return Needs(target="classes" if for_classes or self.balance or self.class_weights else "required")
 
-    def unsmooth(self) -> list[str]:
+    def rough_settings(self) -> list[str]:
         """The keys of the settings that leave a line search no fixed, smooth loss to follow."""
         binary = ["neuron"] if self.has_hidden_units and self.neuron in ("threshold", "stochastic") else []
         return [f"model.{name}" for name in (*self.random_settings, *binary) if getattr(self, name)]
@@ -82,16 +92,11 @@ class NetworkSettings(ModelSettings):
                 )
         if "train.optimizer" not in settings.auto:
             train.check()
-        if train.optimizer in FULL_BATCH and (keys := self.unsmooth()):
+        if train.optimizer in FULL_BATCH and (keys := self.rough_settings()):
             raise InputError(
                 f"{keys[0]} does not go with train.optimizer={train.optimizer}: its line search needs a smooth loss "
                 "that is the same each time. Use momentum or adam."
             )
-
-    def tailor(self, settings: Settings, data: Dataset) -> Mapping[str, Any]:
-        from reverie.engine.models.supervised import auto_settings
-
-        return auto_settings.for_dense(settings, data)
 
 
 @dataclass(frozen=True)
@@ -120,10 +125,15 @@ class CNNSettings(NetworkSettings):
     def has_hidden_units(self) -> bool:
         return True
 
+    @property
+    def border(self) -> int:
+        """The zeros on each side of a map."""
+        return self.kernel // 2 if self.padding else 0
+
     def last_side(self, side: int) -> int:
         """What the layers leave of a picture's height or width; 0 if it is too small for them."""
         for _ in self.channels:
-            side += (self.kernel // 2 * 2 if self.padding else 0) - self.kernel + 1
+            side += 2 * self.border - self.kernel + 1
             if side < 1:
                 return 0
             side = -(-side // self.pool)
@@ -135,11 +145,6 @@ class CNNSettings(NetworkSettings):
             raise InputError("model.channels needs at least one layer. With none, use mlp.")
         if self.neuron == "softmax":
             raise InputError("A cnn's hidden neurons each act alone, so model.neuron cannot be softmax.")
-
-    def tailor(self, settings: Settings, data: Dataset) -> Mapping[str, Any]:
-        from reverie.engine.models.supervised import auto_settings
-
-        return auto_settings.for_convolution(settings, data)
 
 
 @dataclass(frozen=True)
@@ -155,11 +160,6 @@ class ExpertsSettings(NetworkSettings):
     def has_hidden_units(self) -> bool:
         return bool(self.hidden or self.gate_hidden)
 
-    def tailor(self, settings: Settings, data: Dataset) -> Mapping[str, Any]:
-        from reverie.engine.models.supervised import auto_settings
-
-        return auto_settings.for_experts(settings, data)
-
 
 @dataclass(frozen=True)
 class PerceptronTraining(TrainSettings):
@@ -167,7 +167,7 @@ class PerceptronTraining(TrainSettings):
 
 
 @dataclass(frozen=True)
-class PerceptronSettings(ModelSettings):
+class PerceptronSettings(SupervisedSettings):
     kind = "perceptron"
     implementation = ".perceptron:Perceptron"
     train_schema = PerceptronTraining
@@ -180,9 +180,8 @@ class PerceptronSettings(ModelSettings):
 
     def width(self, inputs: int) -> int:
         """The features of a case, the constant among them."""
-        return (
-            inputs + {"inputs": 0, "products": inputs * (inputs + 1) // 2, "random": self.detectors}[self.features] + 1
-        )
+        added = {"inputs": 0, "products": inputs * (inputs + 1) // 2, "random": self.detectors}
+        return inputs + added[self.features] + 1
 
     def needs(self) -> Needs:
         return Needs(target="classes")
@@ -191,16 +190,9 @@ class PerceptronSettings(ModelSettings):
         if self.features != "random" and self.detectors != PerceptronSettings().detectors:
             raise InputError("model.detectors counts random features, so it needs model.features=random.")
 
-    def tailor(self, settings: Settings, data: Dataset) -> Mapping[str, Any]:
-        rows, width = len(data.train), self.width(data.encoding.features)
-        # A few cases are there to be watched one by one. Many go in batches that fit the cache.
-        batch = -(-rows // 250) if rows <= 2000 else min(-(-rows // 4), max(2**18 // width, 16))
-        epochs = min(max(5 * 10**9 // (rows * width * data.encoding.outputs), 1), 30)
-        return {"train.batch_size": batch, "train.epochs": epochs}
-
 
 @dataclass(frozen=True)
-class BoostingSettings(ModelSettings):
+class BoostingSettings(SupervisedSettings):
     """An epoch is one round, which adds one net."""
 
     kind = "boosting"
@@ -211,29 +203,19 @@ class BoostingSettings(ModelSettings):
     neuron: Literal["rectified", "leaky", "logistic", "tanh"] = setting("tanh", "The hidden neuron")
     steps: int = setting(100, "Mini-batch steps that each member is trained for", low=1, high=10_000, live=True)
 
-    def needs(self) -> Needs:
-        return Needs(target="required")
-
-    def tailor(self, settings: Settings, data: Dataset) -> Mapping[str, Any]:
-        encoding = data.encoding
-        return {
-            "model.hidden": (min(max(6, 2 * encoding.outputs, 2 * round(encoding.features**0.5)), 64),),
-            "train.learning_rate": 0.2 if encoding.features <= 2 else 0.02,
-            "train.epochs": 150 if encoding.features <= 2 else 60,
-        }
-
 
 @dataclass(frozen=True)
-class BayesSettings(ModelSettings):
+class BayesSettings(SupervisedSettings):
     hidden: tuple[int, ...] = setting((2,), "Units in each hidden layer", low=1, high=10_000, auto=True)
     neuron: Literal["tanh", "logistic", "rectified"] = setting("tanh", "The hidden neuron")
     prior: float = setting(
-        2.0, "Deviation of the Gaussian prior on a bias; a weight's is this over the root of its fan-in", above=0
+        2.0,
+        "Standard deviation of a bias's Gaussian prior; a weight's is this over the root of its fan-in",
+        above=0,
     )
-    noise: float = setting(0.0, "Deviation of the noise on a real target, in its own units; 0 infers it", low=0)
-
-    def needs(self) -> Needs:
-        return Needs(target="required")
+    noise: float = setting(
+        0.0, "Standard deviation of a real target's noise, in its own units; 0 infers it", low=0
+    )
 
     def check(self, settings: Settings) -> None:
         if settings.train.patience or settings.train.tolerance:
@@ -256,18 +238,9 @@ class GridSettings(BayesSettings):
         if settings.train.max_seconds:
             raise InputError("The grid's posterior needs exactly one pass over the data, so it takes no time budget.")
 
-    def tailor(self, settings: Settings, data: Dataset) -> Mapping[str, Any]:
-        """Six weights have nine values each. Fewer weights get a finer grid with about as many points."""
-        encoding = data.encoding
-        hidden = self.hidden if "model.hidden" not in settings.auto else (2,) if encoding.features == 1 else ()
-        sizes = (encoding.features, *hidden, 1 if len(encoding.classes) == 2 else encoding.outputs)
-        weights = sum((inputs + 1) * units for inputs, units in pairwise(sizes)) - (sizes[-1] if hidden else 0)
-        finest = min(9**6, 5e8 / len(data.train)) ** (1 / weights)
-        return {"model.hidden": hidden, "model.values": min(max(int(finest - 1) | 1, 9), 201)}
-
 
 @dataclass(frozen=True)
-class SamplingSettings(TrainSettings):
+class MCMCTraining(TrainSettings):
     batch_size: int = setting(
         0, "langevin: rows in a step, with no accept step then; 0 for all of them", low=0, auto=True
     )
@@ -277,26 +250,26 @@ class SamplingSettings(TrainSettings):
 class MCMCSettings(BayesSettings):
     kind = "bayes-mcmc"
     implementation = ".mcmc:BayesMCMC"
-    train_schema = SamplingSettings
+    train_schema = MCMCTraining
 
     sampler: Literal["hamiltonian", "langevin"] = setting("hamiltonian", "How the chains move", auto=True)
     chains: int = setting(8, "Chains run at once", low=1, high=10_000, auto=True)
     leapfrog_steps: int = setting(25, "hamiltonian: gradients in a trajectory", low=1, high=10_000, live=True)
-    step_size: float = setting(0.0, "Length of a step, in units of each weight's spread; 0 tunes it in burn-in", low=0)
+    step_size: float = setting(0.0, "Length of a step, in units of each weight's scale; 0 tunes it in burn-in", low=0)
     samples: int = setting(128, "The most samples kept from each chain, evenly thinned", low=8, high=100_000, auto=True)
+
+    @property
+    def sets_leapfrog_steps(self) -> bool:
+        return self.leapfrog_steps != MCMCSettings().leapfrog_steps
 
     def check(self, settings: Settings) -> None:
         super().check(settings)
-        leaps, chosen = self.leapfrog_steps != MCMCSettings().leapfrog_steps, "model.sampler" not in settings.auto
-        if (self.sampler == "hamiltonian" if chosen else leaps) and cast(SamplingSettings, settings.train).batch_size:
+        chosen = "model.sampler" not in settings.auto
+        hamiltonian = self.sampler == "hamiltonian" if chosen else self.sets_leapfrog_steps
+        if hamiltonian and cast(MCMCTraining, settings.train).batch_size:
             raise InputError("A Hamiltonian trajectory needs the exact gradient: train.batch_size is for langevin.")
-        if chosen and self.sampler == "langevin" and leaps:
+        if not hamiltonian and self.sets_leapfrog_steps:
             raise InputError("A Langevin step uses one gradient: model.leapfrog_steps is for hamiltonian.")
-
-    def tailor(self, settings: Settings, data: Dataset) -> Mapping[str, Any]:
-        from reverie.engine.models.supervised import auto_settings
-
-        return auto_settings.for_sampling(settings, data)
 
 
 @dataclass(frozen=True)
@@ -315,14 +288,15 @@ class ComparisonSettings(MLPSettings):
         for name, text in self.entrants.items():
             own = parse_overrides(filter(str.strip, text.split(";")))
             for key, value in own.items():
-                if (key in _OF_THE_RACE or not key.startswith(("model.", "train."))) and (key, value) != _WHITENING:
-                    raise InputError(f"All the entrants of a race share {key}, so {name!r} cannot set its own.")
+                may_differ = key.startswith(("model.", "train.")) and key not in _SHARED
+                if not may_differ and (key, value) != _WHITENING:
+                    raise InputError(f"All the entrants share {key}, so {name!r} cannot set its own.")
             found[name] = Settings.build(shared | own)
-            if found[name].model.needs().target == "classes" != self.needs().target:
-                raise InputError(f"The entrant {name!r} needs classes, so the race must too: set model.output=softmax.")
+            if found[name].model.needs().target == "classes" and self.needs().target != "classes":
+                raise InputError(f"The entrant {name!r} needs classes, so they all must: set model.output=softmax.")
         return found
 
     def check(self, settings: Settings) -> None:
         if not self.entrants:
-            raise InputError("A race needs model.entrants.")
+            raise InputError("A comparison of nets needs model.entrants.")
         self.entrant_settings(settings)

@@ -1,50 +1,66 @@
 """Draws the paths that weights have taken over the error surface."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from reverie.engine.models.batch import to_array
+from reverie.engine.models.batch import Batch, to_array
+from reverie.engine.models.supervised.backprop import BackpropNet
+from reverie.engine.models.supervised.flat_nets import FlatNets
+from reverie.engine.optim.parameters import pack
 from reverie.engine.views import Line, Scatter
 
 _ACROSS, _UP = 48, 32
 _BANDS = 12
 
 
-def error_surface(paths: Mapping[str, Tensor], losses: Callable[[Tensor], Tensor], *, axes: bool = False) -> Scatter:
-    """Each path is [points, weights], and `losses` gives the loss at each of some such points.
+def error_surface(models: Mapping[str, BackpropNet[Any]], train: Batch) -> Scatter:
+    """The nets' paths over the training loss of the first, in the plane that lies nearest to those paths."""
+    model = next(iter(models.values()))
+    nets = FlatNets(model.random, model.sizes, model.config.neuron)
+    cases = train.spread(127)
 
-    The plane has the first two weights as its `axes` if asked, and is otherwise the one nearest to the paths.
-    """
-    ends, points = (
-        torch.stack([path[-1] for path in paths.values()]),
-        torch.cat(list(paths.values())).nan_to_num(0, 0, 0),
-    )
+    def losses(w: Tensor) -> Tensor:
+        pieces = (z for _, z in nets.outputs(w, cases.x))
+        return torch.cat([model.loss(z, cases.target.expand(len(z), *cases.target.shape))[0].mean(1) for z in pieces])
+
+    paths = {name: _path(each) for name, each in models.items()}
+    points = torch.cat(list(paths.values())).nan_to_num(0, 0, 0)
+    ends = torch.stack([path[-1] for path in paths.values()])
     centre = ends[losses(ends).nan_to_num(torch.inf).argmin()].nan_to_num(0, 0, 0)
-    basis = torch.eye(2, points.shape[1], dtype=points.dtype, device=points.device)
-    if not axes and len(points) > 2:
+    basis = torch.eye(2, points.shape[1]).to(points)  # A neuron with two inputs has its two weights as the axes.
+    if model.sizes != (2, 1) and len(points) > 2:
         basis = torch.linalg.svd(points - centre, full_matrices=False).Vh[:2]
         # A direction's sign is arbitrary, so it is tied to the data, or the picture would flip between frames.
         basis = basis * torch.where(basis @ (points - centre).pow(3).sum(0) > 0, -1, 1)[:, None]
-    places = {name: to_array(path @ basis.T) for name, path in paths.items()}
-    seen = to_array(points @ basis.T)
-    middle, spans = (seen.max(0) + seen.min(0)) / 2, np.ptp(seen, axis=0)
-    # Equal scales on both axes, so that a round bowl looks round.
-    half = max(float(spans[0]) / _ACROSS, float(spans[1]) / _UP, 1e-3) * 0.7 * np.array([_ACROSS, _UP])
-    (left, bottom), (right, top) = (middle - half).tolist(), (middle + half).tolist()
-    grid = (
-        torch.cartesian_prod(torch.linspace(bottom, top, _UP), torch.linspace(left, right, _ACROSS)).flip(1).to(points)
-    )
-    height = losses(centre + (grid - centre @ basis.T) @ basis).nan_to_num(0, 0, 0)
+    left, right, bottom, top = extent = _extent(points @ basis.T)
+    grid = torch.cartesian_prod(torch.linspace(bottom, top, _UP), torch.linspace(left, right, _ACROSS)).flip(1)
+    height = losses(centre + (grid.to(points) - centre @ basis.T) @ basis).nan_to_num(0, 0, 0)
     height = (height - height.min()).sqrt()
     level = 1 - (height / height.max().clamp(min=1e-30) * _BANDS).floor() / _BANDS
+    places = {name: to_array(path @ basis.T) for name, path in paths.items()}
     return Scatter(
         np.stack([place[-1] for place in places.values()]),
-        (left, right, bottom, top),
+        extent,
         np.arange(len(places)),
         tuple(places),
         to_array(level.square().view(_UP, _ACROSS)),
         tuple(Line(name, place[:, 0], place[:, 1]) for name, place in places.items()),
     )
+
+
+def _path(model: BackpropNet[Any]) -> Tensor:
+    """Where the weights have been, and where they are: [points, weights]."""
+    assert model.path
+    return torch.cat([model.path.entries(), pack(model.params.values)[:1]])
+
+
+def _extent(places: Tensor) -> tuple[float, float, float, float]:
+    """Left, right, bottom and top. Both axes have the same scale, so that a round bowl looks round."""
+    (left, bottom), (right, top) = places.amin(0).tolist(), places.amax(0).tolist()
+    x, y = (left + right) / 2, (bottom + top) / 2
+    reach = 0.7 * max((right - left) / _ACROSS, (top - bottom) / _UP, 1e-3)
+    return x - reach * _ACROSS, x + reach * _ACROSS, y - reach * _UP, y + reach * _UP

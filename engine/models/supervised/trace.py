@@ -1,4 +1,4 @@
-"""An evenly spaced record of a long sequence, in bounded room."""
+"""An evenly spaced record of a long sequence, in bounded memory."""
 
 from collections.abc import Callable
 from typing import Any

@@ -38,7 +38,7 @@ def assert_posterior(run, tolerance):
     """Errors are measured in the posterior's own deviations."""
     mean, covariance = closed_form(NOISE)
     posterior, spread = run.model.posterior(), np.sqrt(covariance.diagonal())
-    w, shares = posterior.weights.double().numpy(), posterior.shares.double().numpy()
+    w, shares = posterior.weights.double().numpy(), posterior.probabilities.double().numpy()
     np.testing.assert_allclose((shares @ w - mean) / spread, 0, atol=tolerance)
     found = np.cov(w.T, aweights=shares, ddof=0)
     np.testing.assert_allclose((found - covariance) / np.outer(spread, spread), 0, atol=1.5 * tolerance)
@@ -78,7 +78,7 @@ def test_chains_give_the_closed_form(settings, epochs, tolerance):
 )
 def test_unknown_noise_is_inferred(preset, settings):
     posterior, (mean, noise) = train(preset, (X, Y), settings=settings).model.posterior(), with_unknown_noise()
-    np.testing.assert_allclose(posterior.shares @ posterior.weights, mean, atol=0.015)
+    np.testing.assert_allclose(posterior.probabilities @ posterior.weights, mean, atol=0.015)
     assert float(posterior.noise) == pytest.approx(noise, rel=0.03)
 
 

@@ -53,7 +53,7 @@ def test_reweighting_leaves_the_newest_member_at_chance(build):
     for _ in range(3):
         finish(model.add_member(cases.map(model.replicate)))
         wrong = model.learner(cases.x[None])[0].argmax(1) != cases.y
-        assert float(model.emphasis[wrong].sum()) == pytest.approx(2 / 3)
+        assert float(model.case_weights[wrong].sum()) == pytest.approx(2 / 3)
 
 
 @pytest.mark.parametrize(("data", "metric", "gain"), [("circles", "accuracy", 0.15), ("wave", "rmse", -0.05)])

@@ -41,27 +41,25 @@ def loss_of(z, y, output="softmax", loss="auto"):
 
 
 def randomised(model):
-    model.net.parameters.assign(
-        torch.randn(1, model.net.parameters.count, generator=torch.Generator().manual_seed(0)) / 2
-    )
+    model.params.assign(torch.randn(1, model.params.count, generator=torch.Generator().manual_seed(0)) / 2)
     return model, model.data["train"], model.data["train"].map(model.replicate)
 
 
 def assert_gradient(model, batch, loss, **tolerance):
-    parameters = model.net.parameters
-    found, gradient = finish(model._gradient(batch)), pack(parameters.grad)
+    parameters = model.params
+    found, gradient = finish(model.gradient(batch, model.zeros(1))), pack(parameters.grad)
     torch.testing.assert_close(found[0], parameters.differentiate(loss), **tolerance)
     torch.testing.assert_close(gradient, pack(parameters.grad), **tolerance)
 
 
 def assert_curvature(model, batch, outputs, loss, **tolerance):
     """G v = Jᵀ H J v, with each factor from autograd."""
-    parameters, functional = model.net.parameters, torch.autograd.functional
+    parameters, functional = model.params, torch.autograd.functional
     w = pack(parameters.values)
     v = torch.randn(w.shape, generator=torch.Generator().manual_seed(1), dtype=w.dtype)
     z, jv = functional.jvp(lambda w: outputs(unpack(w, parameters.layout)), w, v)
     expected = functional.vjp(lambda w: outputs(unpack(w, parameters.layout)), w, functional.vhp(loss, z, jv)[1])[1]
-    model._curvature(batch)(unpack(v, parameters.layout), None)
+    model.gauss_newton(batch)(unpack(v, parameters.layout), None)
     torch.testing.assert_close(pack(parameters.grad), expected, **tolerance)
 
 
@@ -179,11 +177,13 @@ def test_the_mixture_of_experts(build, target):
     assert_gradient(model, batch, loss)
 
     single = randomised(build("mixture-of-experts", (X, TARGETS[target]), settings | {"train.dtype": "float32"}))
-    torch.testing.assert_close(finish(single[0]._gradient(single[2])), finish(model._gradient(batch)).float())
-    torch.testing.assert_close(pack(single[0].net.parameters.grad), pack(model.net.parameters.grad).float())
+    torch.testing.assert_close(
+        finish(single[0].gradient(single[2], torch.zeros(1))), finish(model.gradient(batch, model.zeros(1))).float()
+    )
+    torch.testing.assert_close(pack(single[0].params.grad), pack(model.params.grad).float())
 
     # Its curvature is only a bound, but Hessian-free needs that to be symmetric and positive.
-    parameters, product, columns = model.net.parameters, model._curvature(batch), []
+    parameters, product, columns = model.params, model.gauss_newton(batch), []
     for v in torch.eye(parameters.count, dtype=torch.float64):
         product(unpack(v[None], parameters.layout), None)
         columns.append(pack(parameters.grad))

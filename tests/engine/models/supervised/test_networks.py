@@ -108,8 +108,8 @@ def test_full_batch_methods_stack_and_carry_on_from_their_state_alone(build, opt
 
 def test_weight_noise_leaves_no_trace_in_the_weights(build):
     model = build("mlp", (X, SCORE), {"model.weight_noise": 1.0, "train.learning_rate": 0})
-    before = model.net.parameters.flat.clone()
-    assert torch.equal(steps(model, 1).net.parameters.flat, before)
+    before = model.params.flat.clone()
+    assert torch.equal(steps(model, 1).params.flat, before)
 
 
 @pytest.mark.parametrize(
@@ -164,7 +164,7 @@ def test_a_shift_moves_each_picture_whole(build):
     pictures = np.zeros((60, 7, 9, 3))
     pictures[:, 3, 4] = [1, 0.5, 0]
     model = build("cnn", (pictures, np.arange(60) % 2), {"model.shift": 1, "model.padding": True})
-    moved = model.disturb(model.data["train"].x[None]).view(60, 7, 9, 3)
+    moved = model.augment(model.data["train"].x[None]).view(60, 7, 9, 3)
     assert moved.sum((1, 2)).tolist() == [[1, 0.5, 0]] * 60
     assert {tuple(at[1:]) for at in moved[..., 0].nonzero().tolist()} == {(r, c) for r in (2, 3, 4) for c in (3, 4, 5)}
 
