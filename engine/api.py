@@ -3,6 +3,7 @@
 import signal
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +12,13 @@ from reverie.engine.backend import devices
 from reverie.engine.caveats import Caveat, about, warn
 from reverie.engine.errors import TrainingError
 from reverie.engine.isolation import exclusive, isolated
-from reverie.engine.run import Predictor, Run
+from reverie.engine.run import BaseRun, Run
 from reverie.engine.search.compare import compare as compare_runs
 from reverie.engine.search.ensemble import Ensemble, make_ensemble, open_run
 from reverie.engine.search.leaderboard import Leaderboard
 from reverie.engine.search.posterior import posterior as posteriors
 from reverie.engine.search.space import Range, Space
-from reverie.engine.search.sweep import Sweep, run_sweep
+from reverie.engine.search.sweep import SweepRequest, run_sweep
 from reverie.engine.settings import Settings, by_key, resolve
 from reverie.engine.training.background import signals_caught
 from reverie.engine.training.control import Control
@@ -49,7 +50,7 @@ def train(
     """
     options = {"target": target, "epochs": epochs, "max_seconds": max_seconds, "seed": seed, "device": device}
     resolved = _resolved(preset, data, test_data, settings, options | {"threads": threads}, trust)
-    return _do(RunRequest(resolved, Path(out) if out else None, _in_memory(data), _in_memory(test_data)))
+    return _train(RunRequest(resolved, Path(out) if out else None, _in_memory(data), _in_memory(test_data)))
 
 
 def resume(
@@ -63,17 +64,8 @@ def resume(
     trust: bool = False,
 ) -> Run:
     """Continue a run from its latest checkpoint, to `epochs` or `max_seconds` in all if either is given."""
-    return _do(
-        RunRequest(
-            run=Path(run),
-            edits=settings or {},
-            device=device,
-            threads=threads,
-            trusted=trust,
-            epochs=epochs,
-            max_seconds=max_seconds,
-        )
-    )
+    request = RunRequest(run=Path(run), edits=settings or {}, device=device, threads=threads, trusted=trust)
+    return _train(replace(request, epochs=epochs, max_seconds=max_seconds))
 
 
 def load(run: str | Path, *, at: int | None = None, device: str = "cpu", trust: bool = False) -> Run | Ensemble:
@@ -103,19 +95,20 @@ def sweep(
 ) -> Leaderboard:
     """Train many settings, and rank them on validation data. The arguments are those of `reverie sweep`."""
     base = _resolved(preset, data, test_data, settings, {"target": target}, trust)
-    space, folder = Space(grid or {}, random, seeds, folds, bags), Path(out) if out else None
+    space = Space(grid or {}, random, seeds, folds, bags)
+    folder = Path(out) if out else None
+    request = SweepRequest(base, space, folder, rank, gpus, cluster, _in_memory(data), _in_memory(test_data))
     with _interruptible() as control:
-        board = run_sweep(
-            Sweep(base, space, folder, rank, gpus, cluster, _in_memory(data), _in_memory(test_data)), control
-        )
-    warn(map(Caveat, board.best_summary.caveats if board.best_summary else ()))
-    return board
+        leaderboard = run_sweep(request, control)
+    if leaderboard.best_summary:
+        warn(map(Caveat, leaderboard.best_summary.caveats))
+    return leaderboard
 
 
 @exclusive
-def ensemble(runs: Sequence[str | Path | Predictor], out: str | Path | None = None, *, trust: bool = False) -> Ensemble:
+def ensemble(runs: Sequence[str | Path | BaseRun], out: str | Path | None = None, *, trust: bool = False) -> Ensemble:
     """Average the predictions of runs into a new run."""
-    made = make_ensemble([run.path if isinstance(run, Predictor) else run for run in runs], out, trust=trust)
+    made = make_ensemble([run.path if isinstance(run, BaseRun) else run for run in runs], out, trust=trust)
     warn(map(Caveat, made.summary.caveats))
     return made
 
@@ -158,17 +151,19 @@ def _in_memory(data: Any) -> Any:
 @contextmanager
 def _interruptible() -> Iterator[Control]:
     """A signal stops the work at a checkpoint, and is then raised again. The caller gets its thread count back."""
-    control, caught, threads = Control(), list[int](), devices.threads_now()
+    control = Control()
+    threads = devices.threads_now()
+    caught: list[int] = []
     try:
         with isolated(), signals_caught(lambda _: control.stop()) as caught:
             yield control
     finally:
         devices.use(devices.CPU, threads)
-        for number in caught[:1]:
-            signal.raise_signal(number)
+        if caught:
+            signal.raise_signal(caught[0])
 
 
-def _do(request: RunRequest) -> Run:
+def _train(request: RunRequest) -> Run:
     with _interruptible() as control:
         last = run_session(request, control)
     if request.run:  # A continued run's notes are of damaged checkpoints.

@@ -25,6 +25,7 @@ from reverie.engine.data.dataset import Dataset, Split
 from reverie.engine.models.abilities import Encodes, Predicts, Recalls, Samples, Scores
 from reverie.engine.models.base import EVALUATION, Model, Setup, Stage, finish
 from reverie.engine.runs import checkpoints
+from reverie.engine.runs.datasets import attach, load_data
 from reverie.engine.runs.folder import RunFolder
 from reverie.engine.runs.state import capture, revive
 from reverie.engine.runs.viewer import Viewer
@@ -153,9 +154,9 @@ class Contract:
         """On a device that holds no data, a capturable step can neither sync nor mix in the host's tensors."""
         folder, _ = self._reference
         host = revive(folder.settings(trusted=True), checkpoints.read(folder), devices.CPU)
-        setup.attach(host, self._data)
+        attach(host, self._data)
         model: Model[Any] = type(host)(Setup(host.all_settings, host.coding, host.rows, torch.device("meta")))
-        setup.attach(model, self._data)
+        attach(model, self._data)
         for number, (stage, on_host) in enumerate(zip(model.stages(), host.stages(), strict=True)):
             if stage.capturable:
                 model.stage = host.stage = number
@@ -209,7 +210,7 @@ class Contract:
     @cached_property
     def _data(self) -> Dataset:
         """Few rows are held out, so that validating is quick."""
-        data = setup.load_data(self.settings)
+        data = load_data(self.settings)
         if self.settings.model.needs().layout != "rows":
             return data
         limits = dict.fromkeys(data.splits(), self._rows) | {"validation": self._rows or 256}

@@ -36,10 +36,10 @@ def loss_interval(losses: Array, weights: Array, missed: float = 0.0) -> list[fl
     rows = effective_rows(weights)
     shares = weights / weights.sum()
     relative = losses / mean
-    spread = float(np.square(shares * (relative - 1)).sum())
+    sample_variance = float(np.square(shares * (relative - 1)).sum())
     # Squared Gaussians have a relative variance of 2. A few rows say little of theirs, so one such row is added.
-    variance = spread + 2 / rows**2
-    heaviness = (rows * spread / 2) ** 3
+    variance = sample_variance + 2 / rows**2
+    heaviness = (rows * sample_variance / 2) ** 3
     unseen = float((shares * relative).max()) * max(1.0, min(heaviness, 50 / math.sqrt(rows)))
     unseen = max(unseen, missed / mean / 2)  # It counts in the variance too, so the upper end rises by over twice this.
     return [mean * _gamma_quantile(1.0, variance, -Z95), mean * _gamma_quantile(1 + unseen, variance + unseen**2, Z95)]
@@ -51,10 +51,10 @@ def missed_by(sample: Array, others: Array, weights: Array) -> float:
     return float(np.average(sizes * (sizes > np.abs(sample).max()), weights=weights)) if len(sizes) else 0.0
 
 
-def _gamma_quantile(mean: float, variance: float, deviations: float) -> float:
+def _gamma_quantile(mean: float, variance: float, z: float) -> float:
     """Wilson and Hilferty's approximation: the cube root of a gamma variable is nearly Gaussian."""
     root_variance = variance / (9 * mean**2)
-    return mean * max(0.0, 1 - root_variance + deviations * math.sqrt(root_variance)) ** 3
+    return mean * max(0.0, 1 - root_variance + z * math.sqrt(root_variance)) ** 3
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class Difference:
     mean: float
     interval: list[float]
     p_value: float
-    """The chance of a mean this far from 0, were there no real difference."""
+    """The probability of a mean this far from 0, were there no real difference."""
 
 
 def paired_test(differences: Array, weights: Array, missed: float = 0.0) -> Difference:
@@ -80,5 +80,5 @@ def paired_test(differences: Array, weights: Array, missed: float = 0.0) -> Diff
     freedom = max(1.0, min(rows, 3 * effective_rows(squares / squares.max())) - 1)
     margin = missed + error * math.sqrt(freedom * math.expm1(Z95**2 / (freedom - 0.5)))
     lead = max(0.0, abs(mean) - missed)
-    deviations = math.sqrt((freedom - 0.5) * math.log1p((lead / error) ** 2 / freedom))
-    return Difference(mean, [mean - margin, mean + margin], math.erfc(deviations / math.sqrt(2)))
+    z = math.sqrt((freedom - 0.5) * math.log1p((lead / error) ** 2 / freedom))
+    return Difference(mean, [mean - margin, mean + margin], math.erfc(z / math.sqrt(2)))

@@ -3,14 +3,14 @@
 import os
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import wraps
 from typing import ParamSpec, TypeVar
 
 import torch
 
 from reverie.engine import forks
-from reverie.engine.backend import devices
+from reverie.engine.backend import devices, dispatch
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -56,6 +56,11 @@ def isolated() -> Iterator[None]:
         if torch.get_default_device() != devices.CPU:  # Naming a device slows every operation.
             modes.enter_context(devices.CPU)
         yield
+
+
+def allowing_kernels(allowed: bool) -> AbstractContextManager[None]:
+    """Obey `run.kernels`. Kernels that the caller has turned off stay off."""
+    return nullcontext() if allowed else dispatch.kernels(False)
 
 
 def exclusive(answer: Callable[P, T]) -> Callable[P, T]:

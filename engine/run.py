@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, wraps
 from pathlib import Path
-from typing import Any
+from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
 import numpy as np
 
@@ -20,26 +20,44 @@ from reverie.engine.data.outcome import Outcome
 from reverie.engine.data.read.sources import rereadable
 from reverie.engine.data.seen import NEW, SeenRows
 from reverie.engine.errors import InputError
-from reverie.engine.isolation import exclusive
+from reverie.engine.isolation import allowing_kernels, exclusive
+from reverie.engine.metrics import Metrics
 from reverie.engine.models.abilities import Predicts, PredictsInOrder
 from reverie.engine.models.base import Model
 from reverie.engine.results import answers, baselines, evaluation, forecast, weights
-from reverie.engine.runs import checkpoints, refit
+from reverie.engine.results.answers import Answer
+from reverie.engine.runs import checkpoints, datasets, refit
 from reverie.engine.runs.folder import RunFolder
 from reverie.engine.runs.log import MetricLog
 from reverie.engine.runs.state import revive
 from reverie.engine.runs.summary import Summary
 from reverie.engine.runs.viewer import Viewer
-from reverie.engine.training import setup
 from reverie.engine.views import View, ViewInfo
 
+P = ParamSpec("P")
+T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
 
-class Predictor(ABC):
+
+def _answering(method: F) -> F:
+    """Threads may share a run, so whatever uses its model does so alone. It also obeys `run.kernels`."""
+
+    @wraps(method)
+    @exclusive
+    def guarded(run: BaseRun, *args: Any, **kwargs: Any) -> Any:
+        with allowing_kernels(run.uses_kernels):
+            return method(run, *args, **kwargs)
+
+    return cast(F, guarded)
+
+
+class BaseRun(ABC):
     """What a run and an ensemble of runs have in common."""
 
     folder: RunFolder
     path: Path
     warnings: tuple[str, ...]
+    uses_kernels: bool
 
     @property
     def summary(self) -> Summary:
@@ -51,9 +69,9 @@ class Predictor(ABC):
         return [Verdict(verdict) for verdict in self.summary.verdicts]
 
     @property
-    def metrics(self) -> Mapping[str, Mapping[str, float]]:
-        """By part (train, validation, test), then by name."""
-        return self.summary.figures()
+    def metrics(self) -> Metrics:
+        """By split (train, validation, test), then by name."""
+        return self.summary.metrics_with_nan()
 
     def predict(self, data: Any) -> Array:
         """In the user's own labels or units."""
@@ -63,15 +81,18 @@ class Predictor(ABC):
         """Every column that `reverie predict` writes: the prediction, and class probabilities or an interval."""
         return dict(self._warned(answers.predicted(self.outcome(data))).columns)
 
-    @exclusive
     def recommend(self, user: Any = None, data: Any = None, count: int = 10) -> dict[str, Array]:
         """The best unseen items for a known `user`, or for those whose ratings are in `data`, as columns."""
-        from reverie.engine.results.recommend import recommend  # It loads Polars.
-
-        answer = self._warned(recommend(self.models, user, data, count))
+        answer = self._warned(self.recommend_answer(user, data, count))
         return {**answer.keys, **answer.columns}
 
-    def _warned(self, answer: answers.Answer) -> answers.Answer:
+    @_answering
+    def recommend_answer(self, user: Any, data: Any, count: int) -> Answer:
+        from reverie.engine.results.recommend import recommend  # It loads Polars.
+
+        return recommend(self.models, user, data, count)
+
+    def _warned(self, answer: Answer) -> Answer:
         warn([*answer.notes, *self.verdicts])
         return answer
 
@@ -81,25 +102,24 @@ class Predictor(ABC):
 
     @abstractmethod
     def evaluate(self, data: Any = None) -> evaluation.Evaluation:
-        """Measure on new data, or else on the run's own parts."""
+        """Measure on new data, or else on the run's own splits."""
 
     @abstractmethod
     def outcome(self, data: Any) -> Outcome: ...
 
     @abstractmethod
     def held_out(self) -> dict[str, str]:
-        """A hash of the rows in each held-out part."""
+        """A hash of the rows in each held-out split."""
 
     @abstractmethod
-    def outcome_on(self, part: str) -> Outcome: ...
+    def outcome_on(self, split: str) -> Outcome: ...
 
 
-class Run(Predictor):
+class Run(BaseRun):
     """Answers come from the best checkpoint where early stopping is on, otherwise the latest, or the one `at` a step.
 
     A run that was tested on its latest rows answers from its refit, unless a step is given.
     `data` is anything that `train` takes. Each answer has one row for each row of it, in order.
-    Threads may share a run, so whatever uses its model is `exclusive`.
     """
 
     def __init__(self, path: str | Path, *, at: int | None = None, trust: bool = False, device: str = "cpu") -> None:
@@ -108,7 +128,9 @@ class Run(Predictor):
         self.settings = self.folder.settings(trusted=trust)
         self.checkpoint = checkpoints.result(self.folder, at)
         """The one that answers."""
-        self.step, self.warnings = self.checkpoint.step, self.checkpoint.warnings
+        self.step = self.checkpoint.step
+        self.warnings = self.checkpoint.warnings
+        self.uses_kernels = self.settings.run.kernels
         self._device = devices.choose_device(device)
         self._dataset: Dataset | None = None
         self._fitted_in, self._fitted_with = self.folder, self.settings
@@ -151,55 +173,61 @@ class Run(Predictor):
     def predicts_a_target(self) -> bool:
         return baselines.predicts_a_target(self.model, self.checkpoint.facts["baseline"])
 
-    @exclusive
+    @_answering
     def outcome(self, data: Any) -> Outcome:
         if not isinstance(self.model, PredictsInOrder):
-            answers.able(self.model, "predict", Predicts)
+            answers.require_ability(self.model, "predict", Predicts)
         return answers.outcome(self.model, self.model.coding.apply(data))
 
     def held_out(self) -> dict[str, str]:
         return dict(self.backtest.checkpoint.facts["held_out"])
 
-    @exclusive
-    def outcome_on(self, part: str) -> Outcome:
-        return answers.outcome(self.backtest.model, self.backtest._load_data().splits()[part])
+    @_answering
+    def outcome_on(self, split: str) -> Outcome:
+        return answers.outcome(self.backtest.model, self.backtest._load_data().splits()[split])
 
-    @exclusive
+    @_answering
+    def ask(self, question: Callable[Concatenate[Model[Any], P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """Call a function of the model, such as those in `results.answers`."""
+        return question(self.model, *args, **kwargs)
+
     def encode(self, data: Any) -> Array:
-        return self._warned(answers.encode(self.model, data)).values
+        return self._warned(self.ask(answers.encode, data)).values
 
-    @exclusive
     def score(self, data: Any) -> Array:
-        return self._warned(answers.score(self.model, data)).values
+        return self._warned(self.ask(answers.score, data)).values
 
-    @exclusive
     def recall(self, data: Any, *, seed: int = 0, clean: bool = False) -> Array:
-        return self._warned(answers.recall(self.model, data, seed=seed, clean=clean)).values
+        return self._warned(self.ask(answers.recall, data, seed=seed, clean=clean)).values
 
-    @exclusive
     def sample(self, count: int | None = None, *, seed: int = 0, **options: Any) -> Array:
         """`options` are those of `reverie sample` that this model takes, such as steps or temperature."""
-        return self._warned(answers.sample(self.model, count, seed=seed, **options)).values
+        return self._warned(self.ask(answers.sample, count, seed=seed, **options)).values
 
-    @exclusive
     def forecast(self, steps: int, data: Any = None) -> Array:
         """Continue the run's own series, or `data`, from its last point."""
-        return self._warned(forecast.forecast(self, steps, data, interval=False)).values
+        return self._warned(self.forecast_answer(steps, data, interval=False)).values
 
-    @exclusive
     def forecast_columns(self, steps: int, data: Any = None) -> dict[str, Array]:
         """Every column that `reverie forecast` writes: the times, the prediction and its interval."""
-        answer = self._warned(forecast.forecast(self, steps, data))
+        answer = self._warned(self.forecast_answer(steps, data))
         return {**answer.keys, **answer.columns}
 
-    @exclusive
+    @_answering
+    def forecast_answer(self, steps: int, data: Any, *, interval: bool = True) -> Answer:
+        backtest = self.backtest.model if interval else None
+        return forecast.forecast(self.model, steps, data, lambda: self.backtest.attach_data(), backtest)
+
     def similar(self, data: Any, count: int = 10, distance: str = "auto") -> Array:
         """The training rows nearest to each row by code, as their places in the source: [rows, count]."""
+        return self._warned(self.similar_answer(data, count, distance)).values
+
+    def similar_answer(self, data: Any, count: int = 10, distance: str = "auto") -> Answer:
         from reverie.engine.results.similar import similar
 
-        return self._warned(similar(self, data, count, distance)).values
+        return self.ask(similar, data, count, distance, self.attach_data)
 
-    @exclusive
+    @_answering
     def evaluate(self, data: Any = None) -> evaluation.Evaluation:
         if data is None and self.refitted:
             return self.backtest.evaluate()
@@ -208,49 +236,51 @@ class Run(Predictor):
             own = self.attach_data()
             found = evaluation.evaluate(self.model, own.splits(), trivial, own.train)
         else:
-            given, splits = self.recognise(data)
-            new_rows = int(np.count_nonzero(splits == NEW))
+            given, origins = self.recognise(data)
+            new_rows = int(np.count_nonzero(origins == NEW))
             wants_train = not self.predicts_a_target or baselines.may_miss_errors(self.model, new_rows)
             train = self.training_rows() if wants_train else None
-            found = evaluation.evaluate_given(self.model, given, splits, trivial, train)
+            found = evaluation.evaluate_given(self.model, given, origins, trivial, train)
         warn(found.remarks)
         return found
 
-    @exclusive
+    @_answering
     def training_rows(self) -> Split | None:
         """None if the run's data is gone or has changed. New data can be measured without it."""
         with suppress(InputError):
             return self._load_data().train
         return None
 
-    @exclusive
+    @_answering
     def recognise(self, data: Any) -> tuple[Split, Array]:
-        """The data, coded, and for each row whether it trained this run, validated it, or is new."""
-        encoding, stored = self.model.coding, self.checkpoint.facts.get("seen")
+        """The data, encoded, and for each row whether it trained this run, validated it, or is new."""
+        encoding = self.model.coding
+        stored = self.checkpoint.facts.get("seen")
         with rereadable(data) as source:
-            part, hashes = encoding.apply(source), encoding.row_hashes(source, self.settings.model.needs())
-        all_new = np.full(len(part), NEW)
+            given = encoding.apply(source)
+            hashes = encoding.row_hashes(source, self.settings.model.needs())
+        all_new = np.full(len(given), NEW)
         if hashes is None:
-            return part, all_new
+            return given, all_new
         try:
             seen = SeenRows.restore(stored) if stored else self._load_data().seen
         except InputError as error:
             unsure = Caveat(f"Any rows that were trained on go uncounted. {error}")
-            return replace(part, notes=(*part.notes, unsure)), all_new
-        return part, seen.splits_of(hashes) if seen else all_new
+            return replace(given, notes=(*given.notes, unsure)), all_new
+        return given, seen.splits_of(hashes) if seen else all_new
 
-    @exclusive
+    @_answering
     def export(self, out: str | Path | None = None) -> dict[str, Array]:
         """The weights by name, also written to an .npz or .safetensors file if one is given."""
         self.folder.protect(out)
         return weights.export(self.model, out)
 
     @property
-    @exclusive
+    @_answering
     def catalogue(self) -> tuple[ViewInfo, ...]:
         return self._viewer.catalogue
 
-    @exclusive
+    @_answering
     def view(self, name: str) -> View:
         return self._viewer.view(name)
 
@@ -261,12 +291,12 @@ class Run(Predictor):
         self.folder.protect(out)
         save_view(self.view(name), Path(out))
 
-    @exclusive
-    def attach_data(self, progress: setup.Progress | None = None) -> Dataset:
+    @_answering
+    def attach_data(self, progress: datasets.Progress | None = None) -> Dataset:
         """Give the model the data that it was trained on, which views and some answers need."""
         data = self._load_data(progress)
         if not self.model.data:
-            setup.attach(self.model, data)
+            datasets.attach(self.model, data)
         return data
 
     def reopened(self, at: int | None = None) -> Run:
@@ -275,10 +305,11 @@ class Run(Predictor):
         run.backtest._dataset = self.backtest._dataset
         return run
 
-    def _load_data(self, progress: setup.Progress | None = None) -> Dataset:
-        data = self._dataset or setup.recorded_data(self._fitted_in, self._fitted_with, progress)
-        self._dataset = setup.same_data(data, self._fitted_with, self.checkpoint)
-        return self._dataset
+    def _load_data(self, progress: datasets.Progress | None = None) -> Dataset:
+        data = self._dataset or datasets.recorded_data(self._fitted_in, self._fitted_with, progress)
+        datasets.require_same(data, self._fitted_with, self.checkpoint)
+        self._dataset = data
+        return data
 
     @cached_property
     def _viewer(self) -> Viewer:

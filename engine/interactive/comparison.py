@@ -39,7 +39,11 @@ def curve_until(run: Path, name: str, step: int | None) -> Curve:
 def comparison(runs: Sequence[Summary], labels: Sequence[str]) -> Table:
     """The runs' figures, then the settings in which they differ."""
     figures = [
-        {f"{part} {name}": number(value, 4) for part, named in run.figures().items() for name, value in named.items()}
+        {
+            f"{split} {name}": number(value, 4)
+            for split, named in run.metrics_with_nan().items()
+            for name, value in named.items()
+        }
         | {"epochs": number(run.epochs), "seconds": number(run.train_seconds)}
         for run in runs
     ]

@@ -43,49 +43,51 @@ class Answer:
     is_prose: bool = False
 
 
-def able(model: Model[Any], name: str, ability: Callable[..., A]) -> A:
+def require_ability(model: Model[Any], name: str, ability: Callable[..., A]) -> A:
     """The model as one that has `ability`, or an error that says what it can do."""
     if isinstance(model, ability):  # type: ignore[arg-type]
         return model  # type: ignore[return-value]
     others = [command for command, protocol in ABILITIES.items() if isinstance(model, protocol)]
-    others += ["predict", "forecast"] if isinstance(model, PredictsInOrder) else []
+    if isinstance(model, PredictsInOrder):
+        others += ["predict", "forecast"]
     instead = f" It can: {', '.join(others)}." if others else ""
     raise InputError(f"The {model.config.kind} model cannot {name}.{instead}")
 
 
-def outcome(model: Model[Any], part: Split) -> Outcome:
-    """The predictions for all the rows of a part."""
+def outcome(model: Model[Any], split: Split) -> Outcome:
+    """The predictions for all the rows of a split."""
     if isinstance(model, PredictsInOrder):
-        return model.outcome(part)
-    predictor, encoding = able(model, "predict", Predicts), model.coding
+        return model.outcome(split)
+    predictor, encoding = require_ability(model, "predict", Predicts), model.coding
     with model.random.aside(_ANSWERING):
-        pieces = list(map(_asking(predictor.predict), _batch(model, part).pieces(PIECE)))
+        pieces = list(map(_asking(predictor.predict), batch_of(model, split).pieces(PIECE)))
     value = to_array(torch.cat([piece.value for piece in pieces]))
-    if not (finite := np.isfinite(value)).all():  # Of NaN, the first class would be the most probable.
-        row = np.argwhere(~finite)[0, 0] + 1
+    if not np.isfinite(value).all():  # Of NaN, the first class would be the most probable.
+        row = np.argwhere(~np.isfinite(value))[0, 0] + 1
         raise InputError(f"The model gives no finite answer for row {row:,}: it diverged, or a value there is huge.")
-    told = Outcome(value, weight=part.weight, keys=part.keys, notes=part.notes, group=part.group)
+    found = Outcome(value, weight=split.weight, keys=split.keys, notes=split.notes, group=split.group)
     if pieces[0].clusters:
-        return replace(told, classes=tuple(range(value.shape[1])))
+        return replace(found, classes=tuple(range(value.shape[1])))
     if encoding.classes:
-        return replace(told, classes=encoding.classes, truth=part.y)
+        return replace(found, classes=encoding.classes, truth=split.y)
 
     def restored(values: Array) -> Array:
-        return encoding.restore_target(values).reshape(len(part), -1)
+        return encoding.restore_target(values).reshape(len(split), -1)
 
-    lower, upper = (
-        restored(to_array(torch.cat(ends))) if ends else None
-        for ends in ([p.lower for p in pieces if p.lower is not None], [p.upper for p in pieces if p.upper is not None])
-    )
-    truth = None if part.y is None else restored(part.y)
-    return replace(told, value=restored(value), lower=lower, upper=upper, truth=truth)
+    def joined(ends: list[Any]) -> Array | None:
+        return None if ends[0] is None else restored(to_array(torch.cat(ends)))
+
+    lower = joined([piece.lower for piece in pieces])
+    upper = joined([piece.upper for piece in pieces])
+    truth = None if split.y is None else restored(split.y)
+    return replace(found, value=restored(value), lower=lower, upper=upper, truth=truth)
 
 
 def predicted(found: Outcome) -> Answer:
     if found.classes:
         chosen = np.array(found.classes)[found.value.argmax(1)]
-        chances = {f"p_{name}": column for name, column in zip(found.classes, found.value.T, strict=True)}
-        return Answer(chosen, {"prediction": chosen} | chances, found.keys, notes=found.notes)
+        probabilities = {f"p_{name}": column for name, column in zip(found.classes, found.value.T, strict=True)}
+        return Answer(chosen, {"prediction": chosen} | probabilities, found.keys, notes=found.notes)
     columns: dict[str, Array] = {}
     for name, values in {"prediction": found.value, "lower": found.lower, "upper": found.upper}.items():
         if values is not None:
@@ -94,69 +96,70 @@ def predicted(found: Outcome) -> Answer:
 
 
 def encode(model: Model[Any], data: Any) -> Answer:
-    encoder = able(model, "encode", Encodes)
-    part = model.coding.apply(data)
-    codes = by_pieces(model, part, _asking(encoder.encode))
-    return Answer(codes, _numbered("code", codes), part.keys, notes=part.notes)
+    encoder = require_ability(model, "encode", Encodes)
+    split = model.coding.apply(data)
+    codes = by_pieces(model, split, _asking(encoder.encode))
+    return Answer(codes, _numbered("code", codes), split.keys, notes=split.notes)
 
 
 def score(model: Model[Any], data: Any) -> Answer:
-    scorer = able(model, "score", Scores)
+    scorer = require_ability(model, "score", Scores)
     given = GivenRows(model.coding, data)
-    part, unseen = _with_least_likely_states(model, given, _asking(scorer.score))
-    scores = by_pieces(model, part, _asking(scorer.score)) + model.coding.log_jacobian
+    split, unseen = _with_least_likely_states(model, given, _asking(scorer.score))
+    scores = by_pieces(model, split, _asking(scorer.score)) + model.coding.log_jacobian
     # Having been in none of N training rows makes a state N + 1 times less likely again.
     scores -= unseen * math.log(model.rows + 1)
-    notes = [*part.notes, f"log_probability is {scorer.score_kind}."]
+    notes = [*split.notes, f"log_probability is {scorer.score_kind}."]
     if unseen.any():
         notes.append(f"Rows with an unseen state are scored below every known state: {np.count_nonzero(unseen):,}.")
-    if (filled := np.count_nonzero(~_complete(part))) and not minds_gaps(scorer.score):
-        notes.append(Caveat(f"Rows with gaps are scored with the gaps filled in: {filled:,}."))
-    return Answer(scores, {"log_probability": scores}, part.keys, notes=tuple(notes))
+    filled = np.count_nonzero(~_complete(split))
+    if filled and not takes_known(scorer.score):
+        notes.append(Caveat(f"Rows with missing values are scored with those filled in: {filled:,}."))
+    return Answer(scores, {"log_probability": scores}, split.keys, notes=tuple(notes))
 
 
 def _with_least_likely_states(
     model: Model[Any], given: GivenRows, score: Callable[[Batch], Tensor]
 ) -> tuple[Split, Array]:
     """The rows with each unseen state replaced by the known one that scores lowest there, and how many each had."""
-    part, counts = given.part, np.zeros(len(given.part), int)
+    split, counts = given.part, np.zeros(len(given.part), int)
     for column in given.unseen():
         counts[column.rows] += 1
-        if part.known is not None:
-            part.known[column.rows, column.features] = True
-        rows = _rows_of(part, column.rows)
+        if split.known is not None:
+            split.known[column.rows, column.features] = True
+        rows = _rows_of(split, column.rows)
         scores = [
             by_pieces(model, replace(rows, x=given.with_state(rows.x, column.features, state)), score)
             for state in column.states
         ]
-        part.x[column.rows] = given.with_state(rows.x, column.features, column.states[np.argmin(scores, axis=0)])
-    return part, counts
+        split.x[column.rows] = given.with_state(rows.x, column.features, column.states[np.argmin(scores, axis=0)])
+    return split, counts
 
 
 def recall(model: Model[Any], data: Any, *, seed: int = 0, clean: bool = False) -> Answer:
     """Known values stay. Only a complete row is redrawn, and only if `clean` is asked for or the model `cleans`."""
-    memory = able(model, "recall", Recalls)
+    memory = require_ability(model, "recall", Recalls)
     cleans = clean or model.cleans
     given = GivenRows(model.coding, data)
-    part = given.part
+    split = given.part
 
     def answer(batch: Batch) -> Tensor:
         return batch.x if batch.known is None and not cleans else memory.recall(batch.x.clone(), batch.known)
 
-    recalled = by_pieces(model, part, answer, seed)
-    held = ~_complete(part) if cleans else np.ones(len(part), bool)
+    recalled = by_pieces(model, split, answer, seed)
+    held = ~_complete(split) if cleans else np.ones(len(split), bool)
     found = as_inputs(recalled, model.coding, given.restore(recalled, held))
-    notes = list(part.notes)
+    notes = list(split.notes)
     if isinstance(model, Comments):
         notes += model.comment(to_tensor(recalled, model.device, model.dtype))
-    if part.known is None and not cleans:
+    if split.known is None and not cleans:
         notes.append("Known values stay as they are. To have the model redraw complete rows, add --clean.")
-    return replace(found, keys=part.keys, notes=tuple(notes))
+    return replace(found, keys=split.keys, notes=tuple(notes))
 
 
-def sample(model: Model[Any], count: int | None = None, *, seed: int = 0, **options: Any) -> Answer:
+def sample(model: Model[Any], /, count: int | None = None, *, seed: int = 0, **options: Any) -> Answer:
     """`start` and `clamp` are data: chains begin at its rows, and with `clamp` the values present are held."""
-    sampler, encoding = able(model, "sample", Samples), model.coding
+    sampler, encoding = require_ability(model, "sample", Samples), model.coding
     is_prose = model.config.needs().layout == "text"
     if count is None:
         count = 1 if is_prose else 64
@@ -164,11 +167,11 @@ def sample(model: Model[Any], count: int | None = None, *, seed: int = 0, **opti
         raise InputError(f"The number of samples must be at least 1, and few enough to fit in memory; got {count}.")
     require_memory(count * encoding.features * 16, f"{count:,} samples")
     options = {name: value for name, value in options.items() if value is not None}
-    taken = set(list(inspect.signature(sampler.sample).parameters)[1:])
-    taken = {"clamp" if name == "known" else name for name in taken}
-    for name in options.keys() - taken:
+    _count, *parameters = inspect.signature(sampler.sample).parameters
+    taken = {"clamp" if name == "known" else name for name in parameters}
+    if refused := options.keys() - taken:
         offered = ", ".join(sorted(taken)) or "no options"
-        raise InputError(f"The {model.config.kind} model's samples take no {name}. They take: {offered}.")
+        raise InputError(f"The {model.config.kind} model's samples take no {min(refused)}. They take: {offered}.")
     if options.get("steps", 0) + options.get("thin", 0) * (count - 1) > _MOST_STEPS and not is_prose:
         raise InputError(f"A chain runs for at most {_MOST_STEPS:,} steps. Give fewer steps, or a lower thin.")
     if "label" in options:
@@ -177,9 +180,9 @@ def sample(model: Model[Any], count: int | None = None, *, seed: int = 0, **opti
             raise unknown("label", str(options["label"]), map(str, encoding.classes))
         options["label"] = place
     if "prompt" in options:
-        options["prompt"] = _batch(model, encoding.apply([options["prompt"]])).x
+        options["prompt"] = batch_of(model, encoding.apply([options["prompt"]])).x
     if "start" in options or "clamp" in options:
-        rows = _batch(model, encoding.apply(options["clamp" if "clamp" in options else "start"]))
+        rows = batch_of(model, encoding.apply(options["clamp" if "clamp" in options else "start"]))
         rows = rows[torch.arange(count, device=model.device) % len(rows)]
         options["start"] = rows.x
         if options.pop("clamp", None) is not None:
@@ -189,15 +192,13 @@ def sample(model: Model[Any], count: int | None = None, *, seed: int = 0, **opti
     with model.random.aside(_ANSWERING, _checked(seed)):
         drawn = sampler.sample(count, **options).detach().cpu()
     # Tidying float32's last digits is slow, and matters only in a table, or for a value that the user gave.
-    bare = encoding.inputs == "real" and not (
-        encoding.feature_names or encoding.picture or "start" in options or is_prose
-    )
-    x = drawn.numpy().astype(np.float64) if bare else to_array(drawn)
+    is_tidied = encoding.inputs != "real" or encoding.feature_names or encoding.picture or is_prose
+    x = to_array(drawn) if is_tidied or "start" in options else drawn.numpy().astype(np.float64)
     return replace(as_inputs(x, encoding), is_prose=is_prose)
 
 
 def as_inputs(x: Array, encoding: Encoding, restored: Array | Mapping[str, Array] | None = None) -> Answer:
-    """Coded rows as an answer in the coding of the user's own data, to which they may be `restored` already."""
+    """Coded rows as an answer in the form of the user's own data, to which they may be `restored` already."""
     if restored is None:
         restored = encoding.restore_inputs(x)
     pictures = encoding.pictures(x[: MOST_PICTURES + 1]) if encoding.picture else None
@@ -209,39 +210,41 @@ def as_inputs(x: Array, encoding: Encoding, restored: Array | Mapping[str, Array
 
 
 def _asking(ability: Callable[..., A]) -> Callable[[Batch], A]:
-    minds = minds_gaps(ability)
-    return lambda batch: ability(batch.x, known=batch.known) if minds else ability(batch.x)
+    if takes_known(ability):
+        return lambda batch: ability(batch.x, known=batch.known)
+    return lambda batch: ability(batch.x)
 
 
-def minds_gaps(ability: Callable[..., Any]) -> bool:
+def takes_known(ability: Callable[..., Any]) -> bool:
+    """Whether it sums out missing values, instead of taking them as filled in."""
     return "known" in inspect.signature(ability).parameters
 
 
-def _batch(model: Model[Any], part: Split) -> Batch:
-    return Batch.of(part, model.device, model.dtype)
+def batch_of(model: Model[Any], split: Split) -> Batch:
+    return Batch.of(split, model.device, model.dtype)
 
 
-def by_pieces(model: Model[Any], part: Split, answer: Callable[[Batch], Tensor], seed: int = 0) -> Array:
+def by_pieces(model: Model[Any], split: Split, answer: Callable[[Batch], Tensor], seed: int = 0) -> Array:
     """Complete rows are answered apart from the others, and so just as they would be alone."""
 
     def answered(rows: Split) -> Array:
         with model.random.aside(_ANSWERING, _checked(seed)):
-            return np.concatenate([to_array(answer(batch)) for batch in _batch(model, rows).pieces(PIECE)])
+            return np.concatenate([to_array(answer(batch)) for batch in batch_of(model, rows).pieces(PIECE)])
 
-    complete = _complete(part)
+    complete = _complete(split)
     if complete.all():
-        return answered(replace(part, known=None))
+        return answered(replace(split, known=None))
     groups = [rows for rows in (np.flatnonzero(complete), np.flatnonzero(~complete)) if len(rows)]
-    return np.concatenate([answered(_rows_of(part, rows)) for rows in groups])[np.argsort(np.concatenate(groups))]
+    return np.concatenate([answered(_rows_of(split, rows)) for rows in groups])[np.argsort(np.concatenate(groups))]
 
 
-def _complete(part: Split) -> Array:
-    return np.ones(len(part), bool) if part.known is None else np.asarray(part.known.all(1))
+def _complete(split: Split) -> Array:
+    return np.ones(len(split), bool) if split.known is None else np.asarray(split.known.all(1))
 
 
-def _rows_of(part: Split, rows: Array) -> Split:
-    known = None if part.known is None else part.known[rows]
-    return Split(part.x[rows], known=None if known is None or known.all() else known)
+def _rows_of(split: Split, rows: Array) -> Split:
+    known = None if split.known is None else split.known[rows]
+    return Split(split.x[rows], known=None if known is None or known.all() else known)
 
 
 def _numbered(name: str, values: Array) -> dict[str, Array]:

@@ -1,4 +1,4 @@
-"""Measures a trained model: its own figures, and a report beside the trivial baseline."""
+"""Measures a trained model: its own metrics, and a report beside the trivial baseline."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -11,66 +11,68 @@ from reverie.engine.caveats import Caveat
 from reverie.engine.data.dataset import Encoding, Split
 from reverie.engine.data.seen import NEW, TRAIN, seen_caveats
 from reverie.engine.errors import InputError
+from reverie.engine.metrics import Metrics
 from reverie.engine.models.base import EVALUATION, Model, as_floats, finish
-from reverie.engine.models.batch import Batch
-from reverie.engine.results.baselines import verdicts, worth
+from reverie.engine.results.answers import batch_of
+from reverie.engine.results.baselines import baseline_report, with_verdict
 from reverie.engine.results.report import has_target, report
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    metrics: Mapping[str, Mapping[str, float]]
-    """By part, then by name."""
+    metrics: Metrics
     rows: int
-    """In the most held-out part."""
+    """In the most held-out split."""
     report: Mapping[str, Any] = field(default_factory=dict)
-    """On the most held-out part: an interval, the baseline and, for classes, the confusion matrix, recall and AUC."""
+    """On the most held-out split: an interval, the baseline and, for classes, the confusion matrix, recall and AUC."""
     remarks: tuple[str, ...] = ()
     trained_rows: int = 0
-    """How many rows of the data that was given were trained on. Their figures are under "train"."""
+    """How many rows of the data that was given were trained on. Their metrics are under "train"."""
 
-    def counting(self, splits: Array) -> "Evaluation":
+    def counting(self, origins: Array) -> "Evaluation":
         """With a count of the given rows that are not new. Only new rows earn an interval."""
-        counted = seen_caveats(splits, "given", "They are not test rows, and are measured apart.")
+        counted = seen_caveats(origins, "given", "They are not test rows, and are measured apart.")
         report = self.report if self.report.get("part", "test") == "test" else {**self.report, "interval": None}
-        trained = int(np.count_nonzero(splits == TRAIN))
+        trained = int(np.count_nonzero(origins == TRAIN))
         return replace(self, report=report, remarks=(*counted, *self.remarks), trained_rows=trained)
 
 
-def evaluate_given(model: Model[Any], given: Split, splits: Array, trivial: Any, train: Split | None) -> Evaluation:
-    """Measure the user's data. `splits` says which of its rows the model has seen."""
-    parts = {"test": given} if (splits == NEW).all() else given.by_split(splits)
-    found = evaluate(model, parts, trivial, train, are_own=False).counting(splits)
+def evaluate_given(model: Model[Any], given: Split, origins: Array, trivial: Any, train: Split | None) -> Evaluation:
+    """Measure the user's data. `origins` says which of its rows the model has seen."""
+    splits = {"test": given} if (origins == NEW).all() else given.by_split(origins)
+    found = evaluate(model, splits, trivial, train, are_own=False).counting(origins)
     return replace(found, remarks=(*given.notes, *found.remarks))
 
 
 def evaluate(
-    model: Model[Any], parts: Mapping[str, Split], trivial: Any, train: Split | None, *, are_own: bool = True
+    model: Model[Any], splits: Mapping[str, Split], trivial: Any, train: Split | None, *, are_own: bool = True
 ) -> Evaluation:
-    """`trivial` is the baseline's answer for a model that predicts. Any other's is fitted to the `train` part."""
+    """`trivial` is the baseline's answer for a model that predicts. Any other's is fitted to the `train` split."""
     remarks: list[str] = []
     if model.config.needs().target in ("required", "classes"):
-        labelled = {key: _labelled(part, model.coding) for key, part in parts.items()}
-        if left_out := sum(map(len, parts.values())) - sum(map(len, labelled.values())):
+        labelled = {key: _labelled(split, model.coding) for key, split in splits.items()}
+        left_out = sum(map(len, splits.values())) - sum(map(len, labelled.values()))
+        if left_out:
             remarks.append(Caveat(f"Left out {left_out:,} rows whose target is missing or was never seen in training."))
-        parts = {key: part for key, part in labelled.items() if len(part)}
-        if not parts:
+        splits = {key: split for key, split in labelled.items() if len(split)}
+        if not splits:
             raise InputError("The data has no target that this run knows, so there is nothing to measure against.")
-    name = list(parts)[-1]
-    # A model takes a part called "train" for the very one that it holds.
-    alias = {key: "trained" if key == "train" and not are_own else key for key in parts}
-    batches = {alias[key]: Batch.of(part, model.device, model.dtype) for key, part in parts.items()}
+    # A model takes a split called "train" for the very one that it holds, so the user's rows go by another name.
+    batches = {
+        "trained" if key == "train" and not are_own else key: batch_of(model, split) for key, split in splits.items()
+    }
     with model.random.aside(EVALUATION):
-        figures = finish(model.evaluate(batches, final=True))
+        measured = finish(model.evaluate(batches, final=True))
         remarks += model.remarks()
-    metrics = {"train" if key == "trained" else key: as_floats(part, 1)[0] for key, part in figures.items()}
-    described = worth(model, name, parts[name], metrics.get(name, {}), trivial, train, report)
-    return Evaluation(metrics, len(parts[name]), described, (*remarks, *verdicts(described)))
+    metrics = {"train" if key == "trained" else key: as_floats(values, 1)[0] for key, values in measured.items()}
+    name = list(splits)[-1]
+    described = baseline_report(model, name, splits[name], metrics.get(name, {}), trivial, train, report)
+    return Evaluation(metrics, len(splits[name]), described, tuple(with_verdict(remarks, described)))
 
 
-def _labelled(part: Split, encoding: Encoding) -> Split:
+def _labelled(split: Split, encoding: Encoding) -> Split:
     """The rows that have a target."""
-    if part.y is None:
-        return Split(part.x[:0])
-    rows = has_target(part.y, encoding)
-    return part if rows.all() else part.rows(rows)
+    if split.y is None:
+        return Split(split.x[:0])
+    rows = has_target(split.y, encoding)
+    return split if rows.all() else split.rows(rows)

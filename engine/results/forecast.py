@@ -1,9 +1,8 @@
 """Continues a series from its last value, with an interval measured by backtests."""
 
-from __future__ import annotations
-
+from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,6 +10,7 @@ from torch import Tensor
 
 from reverie.engine.arrays import Array
 from reverie.engine.caveats import Caveat
+from reverie.engine.data.dataset import Dataset
 from reverie.engine.data.layouts.series import SeriesEncoding, Stretch
 from reverie.engine.data.outcome import Outcome
 from reverie.engine.data.wording import listed
@@ -22,38 +22,44 @@ from reverie.engine.models.sequence.series import Series
 from reverie.engine.models.sequence.tasks import evenly
 from reverie.engine.results.answers import Answer, predicted
 
-if TYPE_CHECKING:
-    from reverie.engine.run import Run
-
 MOST_STEPS = 100_000
-_ORIGINS, _LONGEST_BACKTEST = 200, 1000
+_ORIGINS = 200
+_LONGEST_BACKTEST = 1000
 
 
-def forecast(run: Run, steps: int, data: Any = None, *, interval: bool = True) -> Answer:
-    """From the end of `data`, or else of the run's own data with its held-out parts.
+def forecast(
+    model: Model[Any], steps: int, data: Any, own_data: Callable[[], Dataset], backtest: Model[Any] | None
+) -> Answer:
+    """From the end of `data`, or else of the run's own data with its held-out splits.
 
-    The `interval` takes most of the time.
+    The interval, which takes most of the time, is given only with a `backtest`: the model from before any refit. A
+    refit has seen every row, so its own errors would flatter it.
     """
-    task = _series(run.model)
+    task = _series(model)
     if not 1 <= steps <= MOST_STEPS:
         raise InputError(f"A forecast has from 1 to {MOST_STEPS:,} steps; got {steps:,}.")
-    encoding, held = task.coding, 0
+    encoding = task.coding
+    held = 0
     if data is None:
-        dataset = run.backtest.attach_data()
+        dataset = own_data()
         given = list(dataset.splits().values())[-1]
         held = len(given) - len(dataset.train) if given.weight is not None else 0
     else:
         given = encoding.apply(data)
     assert isinstance(given, Stretch)
-    end, history = given.history.end, given.history.until(given.history.end + steps)
-    part = task.batch(encoding.encode(history))
-    strayed, at = finish(task.departures(part, torch.tensor([end], device=part.x.device), steps))
-    prediction = encoding.restore_target(to_array(task.levels(part, at, strayed)[:, 0]))
-    found, how = Outcome(prediction), ""
-    if interval:
-        tested = _series(run.backtest.model)  # A refit has seen every row, so its own errors would flatter it.
+    end = given.history.end
+    history = given.history.until(end + steps)
+    batch = task.batch(encoding.encode(history))
+    departures, at = finish(task.departures(batch, torch.tensor([end], device=batch.x.device), steps))
+    prediction = encoding.restore_target(to_array(task.levels(batch, at, departures)[:, 0]))
+    found = Outcome(prediction)
+    how = ""
+    if backtest:
+        tested = _series(backtest)
         past = tested.batch(tested.coding.encode(history))[:end]
-        margin, how = _margins(tested, past, held if held >= 8 else max(end // 5, min(30, end // 2)), steps)
+        if held < 8:
+            held = max(end // 5, min(30, end // 2))
+        margin, how = _margins(tested, past, held, steps)
         found = _with_interval(prediction, to_array(margin), tested)
 
     last = history.timeline.spell(history.ticks[end - 1 : end])[0]
@@ -70,15 +76,16 @@ def forecast(run: Run, steps: int, data: Any = None, *, interval: bool = True) -
 def _about_inputs(encoding: SeriesEncoding, future: Array) -> list[str]:
     """What the forecast assumes of the inputs at its steps, and what it cannot use."""
     notes: list[str] = []
-    given, fed_back = ~np.isnan(future), encoding.features - encoding.drivers
+    given = ~np.isnan(future)
+    fed_back = encoding.features - encoding.drivers
     if unplanned := np.count_nonzero(~given[:, fed_back:].all(1)):
         assumed = "usual or last" if encoding.table else "last"
         remedy = "add rows with an empty target" if encoding.table else "carry x on with NaN in y"
-        told = f"For {unplanned:,} steps the inputs are held at their {assumed} values, as if those were known."
-        notes.append(Caveat(f"{told} To give them, {remedy}."))
+        note = f"For {unplanned:,} steps the inputs are held at their {assumed} values, as if those were known."
+        notes.append(Caveat(f"{note} To give them, {remedy}."))
     if unused := [repr(encoding.names[place]) for place in np.flatnonzero(given[:, :fed_back].any(0))]:
-        told = f"The values given for the steps to come in {listed(unused, 20)} are not used: this run forecasts them."
-        notes.append(Caveat(f"{told} To use them, train with data.known_ahead." if encoding.table else told))
+        note = f"The values given for the steps to come in {listed(unused, 20)} are not used: this run forecasts them."
+        notes.append(Caveat(f"{note} To use them, train with data.known_ahead." if encoding.table else note))
     return notes
 
 
@@ -110,15 +117,15 @@ def _margins(task: Series, past: Batch, held: int, steps: int) -> tuple[Tensor, 
     if len(past) - first < 6:
         margin = Z95 * task.scales * ahead.sqrt().where(task.differenced, 1)
         return margin, "It is too short to backtest, so the 95% interval is that of a naive forecast."
-    strayed, at = finish(task.departures(past, evenly(first, len(past) - reach, _ORIGINS, past.x), reach))
+    departures, at = finish(task.departures(past, evenly(first, len(past) - reach, _ORIGINS, past.x), reach))
     known = past.known[at][..., task.targets]
-    spread = ((strayed.square() * known).sum(1) / known.sum(1).clamp(min=1)).sqrt().cummax(0).values
+    rmse = ((departures.square() * known).sum(1) / known.sum(1).clamp(min=1)).sqrt().cummax(0).values
     beyond = ahead[reach:] / reach
-    drifting = spread[-1] * beyond**0.75  # Between a random walk's growth and that of a wrong drift.
-    unrelated = spread[-1].maximum(2**0.5 * task.scales)  # The gap between two unrelated values of a steady series.
-    further = drifting.where(task.differenced, (spread[-1] * beyond).minimum(unrelated))
+    drifting = rmse[-1] * beyond**0.75  # Between a random walk's growth and that of a wrong drift.
+    unrelated = rmse[-1].maximum(2**0.5 * task.scales)  # The distance between two unrelated values of a steady series.
+    further = drifting.where(task.differenced, (rmse[-1] * beyond).minimum(unrelated))
     # Student's t, roughly: runs that overlap are not separate evidence.
     separate = (past.known[first:, task.targets].sum(0) / ahead.clamp(max=reach)).clamp(2, _ORIGINS)
     how = f"The 95% interval comes from backtests over the last {len(past) - first:,} steps"
     how += f", and is extrapolated beyond {reach:,} ahead." if reach < steps else "."
-    return torch.cat([spread, further]) * (Z95 + 3 / separate), how
+    return torch.cat([rmse, further]) * (Z95 + 3 / separate), how

@@ -16,8 +16,8 @@ from reverie.engine.models.batch import to_array, to_tensor
 from reverie.engine.models.ratings.rater import Rater
 from reverie.engine.results.answers import Answer
 
-Outlook = tuple[Array, Array]
-"""For one user, the coded rating expected for every item, and the items that they have rated."""
+Expected = tuple[Array, Array]
+"""For one user, the encoded rating expected for every item, and the items that they have rated."""
 
 
 def recommend(
@@ -29,23 +29,24 @@ def recommend(
     The predictions of several models are averaged.
     """
     raters = [_rater(each) for each in (model if isinstance(model, Sequence) else [model])]
-    codings = [rater.ratings for rater in raters]
-    if any(encoding.names[ITEM] != codings[0].names[ITEM] for encoding in codings):
+    encodings = [rater.ratings for rater in raters]
+    if any(encoding.names[ITEM] != encodings[0].names[ITEM] for encoding in encodings):
         raise InputError("These runs know different items, so their recommendations cannot be averaged.")
     if (user is None) == (data is None):
         raise InputError("Give either --user, for someone in the training data, or --data with someone's ratings.")
     if count < 1:
         raise InputError(f"The number of items must be at least 1; got {count}.")
-    rows = None if data is None else codings[0].read(data, (ITEM, RATING), (ITEM, RATING))
+    rows = None if data is None else encodings[0].read(data, (ITEM, RATING), (ITEM, RATING))
     notes = list(rows.notes) if rows else []
-    outlooks = [_from_ratings(each, rows, notes) if rows else _of_user(each, user) for each in raters]
-    lists = [_best(codings, each, count) for each in zip(*outlooks, strict=True)]
+    by_model = [_from_ratings(each, rows, notes) if rows else _of_user(each, user) for each in raters]
+    lists = [_best(encodings, each, count) for each in zip(*by_model, strict=True)]
     items, values = (np.concatenate(column) for column in zip(*lists, strict=True))
     if not len(items):
         raise InputError("Every item has been rated already, so there is none to recommend.")
-    names, keys = np.array(native(codings[0].names[ITEM]))[items], {}
+    names = np.array(native(encodings[0].names[ITEM]))[items]
+    keys = {}
     if rows and rows.users:
-        keys[codings[0].headings[USER]] = np.repeat(rows.users.names, [len(found) for found, _ in lists])
+        keys[encodings[0].headings[USER]] = np.repeat(rows.users.names, [len(found) for found, _ in lists])
     return Answer(names, {"item": names, "prediction": values}, keys, notes=tuple(dict.fromkeys(notes)))
 
 
@@ -55,7 +56,7 @@ def _rater(model: Model[Any]) -> Rater[Any]:
     return model
 
 
-def _of_user(model: Rater[Any], user: object) -> Iterator[Outlook]:
+def _of_user(model: Rater[Any], user: object) -> Iterator[Expected]:
     encoding = model.ratings
     number = int(encoding.number(USER, Labels(np.zeros(1, int), [spell(user)]))[0])
     if number == len(encoding.names[USER]):
@@ -63,7 +64,7 @@ def _of_user(model: Rater[Any], user: object) -> Iterator[Outlook]:
     yield to_array(model.expect(model.pairs_of(number))), encoding.pairs[encoding.pairs[:, USER] == number, ITEM]
 
 
-def _from_ratings(model: Rater[Any], rows: Ratings, notes: list[str]) -> Iterator[Outlook]:
+def _from_ratings(model: Rater[Any], rows: Ratings, notes: list[str]) -> Iterator[Expected]:
     encoding = model.ratings
     assert rows.items is not None and rows.values is not None
     items, values = encoding.number(ITEM, rows.items), encoding.code(rows.values)
@@ -73,7 +74,9 @@ def _from_ratings(model: Rater[Any], rows: Ratings, notes: list[str]) -> Iterato
         example = encoding.names[ITEM][0]
         raise InputError(f"No row rates an item that the run knows. Its items have names such as {example!r}.")
     low, high = encoding.ends
-    if (outside := usable & ((values < low - (high - low) / 4) | (values > high + (high - low) / 4))).any():
+    slack = (high - low) / 4
+    outside = usable & ((values < low - slack) | (values > high + slack))
+    if outside.any():
         scale = " to ".join(f"{end:.4g}" for end in encoding.restore_target(np.array(encoding.ends)))
         raise InputError(f"The rating {rows.values[outside][0]:g} is off the scale that the run learned, {scale}.")
     if not usable.all():
@@ -101,15 +104,15 @@ def _grouped(owners: Array, count: int) -> list[Array]:
     return np.split(np.argsort(owners, kind="stable"), np.bincount(owners, minlength=count).cumsum()[:-1])
 
 
-def _best(codings: Sequence[RatingEncoding], outlooks: Sequence[Outlook], count: int) -> tuple[Array, Array]:
+def _best(encodings: Sequence[RatingEncoding], by_model: Sequence[Expected], count: int) -> tuple[Array, Array]:
     """The items and their predictions. Those that tie at the top of the scale go by how far beyond it they lie."""
-    unseen = np.ones(len(codings[0].names[ITEM]), bool)
-    unseen[np.concatenate([seen for _, seen in outlooks])] = False
+    unseen = np.ones(len(encodings[0].names[ITEM]), bool)
+    unseen[np.concatenate([seen for _, seen in by_model])] = False
     items = np.flatnonzero(unseen)
-    expected = [each[items] for each, _ in outlooks]
+    expected = [each[items] for each, _ in by_model]
     held = [
         encoding.restore_target(each.clip(encoding.ends[0], encoding.ends[1]))
-        for encoding, each in zip(codings, expected, strict=True)
+        for encoding, each in zip(encodings, expected, strict=True)
     ]
     predicted = np.mean(held, axis=0).round(6)
     near = np.flatnonzero(predicted >= (np.partition(predicted, -count)[-count] if count < len(items) else -np.inf))

@@ -17,11 +17,12 @@ def has_target(y: Array, encoding: Encoding) -> Array:
 
 
 def trivial_answer(train: Split, encoding: Encoding) -> Any:
-    """The commonest label or the mean targets of the training part, as the user would write them."""
+    """The commonest label or the mean targets of the training split, as the user would write them."""
     if train.y is None or not encoding.outputs:
         return None
     known = has_target(train.y, encoding)
-    y, weights = train.y[known], None if train.weight is None else train.weight[known]
+    y = train.y[known]
+    weights = None if train.weight is None else train.weight[known]
     if not len(y) or y.ndim > (1 if encoding.classes else 2):
         return None
     if encoding.classes:
@@ -29,18 +30,18 @@ def trivial_answer(train: Split, encoding: Encoding) -> Any:
     return encoding.restore_target(np.average(y.reshape(len(y), -1), 0, weights)[None]).ravel().tolist()
 
 
-def brief_report(outcome: Outcome, part: str, trivial: Any) -> dict[str, Any]:
+def brief_report(outcome: Outcome, split: str, trivial: Any) -> dict[str, Any]:
     """The main metric, its interval and the baseline. Empty if no row has a target."""
     outcome = outcome.rows(outcome.measurable)
     if not len(outcome.value) or (trivial is None and not outcome.baselines):
         return {}
     describe = _classification if outcome.classes else _regression
-    return {"part": part, "rows": len(outcome.value)} | describe(outcome, trivial)
+    return {"part": split, "rows": len(outcome.value)} | describe(outcome, trivial)
 
 
-def report(outcome: Outcome, part: str, trivial: Any) -> dict[str, Any]:
+def report(outcome: Outcome, split: str, trivial: Any) -> dict[str, Any]:
     """The brief report and, for classes, the AUC, the confusion matrix and each class's recall."""
-    brief = brief_report(outcome, part, trivial)
+    brief = brief_report(outcome, split, trivial)
     return brief | _by_class(outcome.rows(outcome.measurable)) if brief and outcome.classes else brief
 
 
@@ -55,7 +56,8 @@ def _by_class(outcome: Outcome) -> dict[str, Any]:
     truth, weights, count = outcome.truth, outcome.weights, len(outcome.classes)
     assert truth is not None
     chosen = outcome.value.argmax(1)
-    totals, right = np.bincount(truth, weights, count), np.bincount(truth, weights * (chosen == truth), count)
+    totals = np.bincount(truth, weights, count)
+    right = np.bincount(truth, weights * (chosen == truth), count)
     present = np.flatnonzero(totals)
     areas = [_area_under_roc(outcome.value[:, c], truth == c, weights) for c in present] if len(present) > 1 else []
     return {
@@ -109,7 +111,7 @@ def _regression(outcome: Outcome, means: list[float] | None) -> dict[str, Any]:
 
 
 def _area_under_roc(scores: Array, positive: Array, weights: Array) -> float:
-    """The chance that a positive row outscores a negative one, a tie counting half."""
+    """The probability that a positive row outscores a negative one, a tie counting half."""
     _, level = np.unique(scores, return_inverse=True)
     yes, no = np.bincount(level, weights * positive), np.bincount(level, weights * ~positive)
     return float(yes @ (no.cumsum() - no / 2) / (yes.sum() * no.sum()))

@@ -1,6 +1,5 @@
 """Writes a model's weights for other programs."""
 
-import io
 from pathlib import Path
 from typing import Any
 
@@ -17,15 +16,10 @@ def export(model: Model[Any], out: str | Path | None) -> dict[str, Array]:
     arrays = {name: to_array(tensor.contiguous()) for name, tensor in model.export().items()}
     if out is not None:
         path = Path(out).expanduser()
-        packed = _packed(arrays, path)
-        with replacing(path) as draft:
-            draft.write_bytes(packed)
+        is_npz = format_of(path, (".npz", ".safetensors")) == ".npz"
+        with replacing(path) as draft, draft.open("wb") as file:
+            if is_npz:
+                np.savez(file, allow_pickle=False, **arrays)
+            else:
+                file.write(save(arrays))
     return arrays
-
-
-def _packed(arrays: dict[str, Any], path: Path) -> bytes:
-    if format_of(path, (".npz", ".safetensors")) == ".safetensors":
-        return save(arrays)
-    buffer = io.BytesIO()
-    np.savez(buffer, **arrays)
-    return buffer.getvalue()

@@ -2,21 +2,25 @@
 
 import json
 import math
+import os
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, TypeVar
 from zlib import crc32
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save_file
 
+from reverie.engine import stored
 from reverie.engine.arrays import Array
 from reverie.engine.errors import InputError
 from reverie.engine.files import drafting
 from reverie.engine.runs.folder import FORMAT, RunFolder, require_format
 
+T = TypeVar("T")
 HISTORY = 16
 """The most checkpoints that a run keeps."""
 
@@ -27,7 +31,7 @@ class Checkpoint:
     state: Mapping[str, Array]
     encoding: Mapping[str, Array]
     facts: Mapping[str, Any]
-    """JSON values: the position, the stopping record, the coding, the data's hash and the log's length."""
+    """JSON values: the position, the stopping record, the encoding, the data's hash and the log's length."""
     warnings: tuple[str, ...] = field(default=(), compare=False)
     """About checkpoints that could not be read, and would have been used before this one."""
 
@@ -36,6 +40,17 @@ class Checkpoint:
         """With early stopping, where its stage had validated best so far."""
         best: int | None = self.facts["stopping"]["best_step"]
         return best
+
+    @property
+    def events_applied(self) -> int:
+        return int(self.facts["position"]["events"])
+
+    def load(self, cls: type[T], key: str) -> T:
+        """The stored dataclass that is among the facts under this key."""
+        try:
+            return stored.load(cls, self.facts[key])
+        except stored.DamagedRecord as error:
+            raise InputError(f"The checkpoint at step {self.step:,} is damaged: {error}.") from None
 
     def without_best(self) -> "Checkpoint":
         """To go on from, when the weights of the best step are no longer kept."""
@@ -58,8 +73,16 @@ def write(folder: RunFolder, checkpoint: Checkpoint) -> None:
     arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     facts = json.dumps(checkpoint.facts)
     metadata = {"format": str(FORMAT), "facts": facts, "crc32": _checksum(arrays, facts)}
-    with drafting(path_of(folder, checkpoint.step)) as draft, draft.open("wb") as file:
-        _serialise(arrays, metadata, file)
+    with drafting(path_of(folder, checkpoint.step)) as draft:
+        draft.touch()
+        mode = draft.stat().st_mode
+        try:
+            save_file(arrays, draft, metadata)
+        except SafetensorError as error:  # It wraps the system's error, such as a full disk, and keeps only its text.
+            if number := re.search(r"os error (\d+)", str(error)):
+                raise OSError(int(number[1]), os.strerror(int(number[1]))) from error
+            raise
+        draft.chmod(mode)  # The library makes a file that only its owner can read.
 
 
 def read(folder: RunFolder, at: int | None = None) -> Checkpoint:
@@ -100,6 +123,13 @@ def prune(folder: RunFolder, protected: Collection[int | None]) -> None:
         spare = [i for i in range(1, len(kept) - 2) if kept[i] not in protected]
         crowded = min(spare, key=lambda i: math.log((kept[i + 1] + 1) / (kept[i - 1] + 1)))
         path_of(folder, kept.pop(crowded)).unlink()
+
+
+def set_aside(folder: RunFolder, after: int) -> None:
+    """A run that resumes from this step does those after it again. Their checkpoints were damaged."""
+    for step in steps(folder):
+        if step > after:
+            path_of(folder, step).replace(path_of(folder, step).with_suffix(".damaged"))
 
 
 def _best(folder: RunFolder, checkpoint: Checkpoint) -> Checkpoint | None:
@@ -144,25 +174,9 @@ def _read(folder: RunFolder, step: int) -> Checkpoint:
     return Checkpoint(step, state, encoding, json.loads(metadata["facts"]))
 
 
-def _serialise(arrays: Mapping[str, Array], metadata: Mapping[str, str], file: BinaryIO) -> None:
-    """The library's `save` copies everything twice, and its `save_file` makes a file that only its owner can read."""
-    header: dict[str, Any] = {"__metadata__": metadata}
-    names, end = sorted(arrays, key=lambda name: -arrays[name].itemsize), 0  # Widest first keeps each one aligned.
-    for name in names:
-        array, start, end = arrays[name], end, end + arrays[name].nbytes
-        dtype = "BOOL" if array.dtype == bool else f"{array.dtype.kind.upper()}{8 * array.itemsize}"
-        header[name] = {"dtype": dtype, "shape": array.shape, "data_offsets": (start, end)}
-    text = json.dumps(header, separators=(",", ":")).encode()
-    text += b" " * (-len(text) % 8)
-    file.writelines([len(text).to_bytes(8, "little"), text, *(_bytes_of(arrays[name]) for name in names)])
-
-
 def _checksum(arrays: Mapping[str, Array], facts: str) -> str:
     total = crc32(facts.encode())
     for name, array in sorted(arrays.items()):
-        total = crc32(_bytes_of(array), crc32(f"{name} {array.dtype.str} {array.shape}".encode(), total))
+        total = crc32(f"{name} {array.dtype.str} {array.shape}".encode(), total)
+        total = crc32(array.reshape(-1).view(np.uint8).data, total)
     return f"{total:08x}"
-
-
-def _bytes_of(array: Array) -> memoryview:
-    return array.reshape(-1).view(np.uint8).data

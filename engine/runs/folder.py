@@ -21,7 +21,6 @@ from reverie.engine.runs.files import replace_file, strict_json
 from reverie.engine.runs.migrations import FORMAT_1_SETTINGS
 from reverie.engine.runs.summary import Summary
 from reverie.engine.settings import Settings, resolve
-from reverie.engine.settings.data import SOURCES
 from reverie.engine.settings.presets import data_named
 
 FORMAT = 2
@@ -32,7 +31,9 @@ REFIT = "refit"
 """Where a run keeps the run that repeats it on every row."""
 SWEEP = "sweep.json"
 """The file that marks a folder of trials."""
-_LOCK, _CHECKPOINTS, _DRAFTS = "lock", "checkpoints", ".*.partial.*"
+_LOCK = "lock"
+_CHECKPOINTS = "checkpoints"
+_DRAFTS = ".*.partial.*"
 _OWN = ("config.toml", "metrics.jsonl", "summary.json", "stop", "background.log", _LOCK, _CHECKPOINTS, MEMBERS, REFIT)
 
 
@@ -53,13 +54,9 @@ class RunFolder:
             folder = cls(out or unused_folder(RUNS, name))
             require_unused(out or folder.path)
             folder.path.mkdir(parents=True, exist_ok=True)
-            folder.lock()
-            try:
+            with folder.locking():
                 require_unused(out or folder.path)  # Another process may have come and gone since the first look.
                 folder.checkpoints.mkdir(exist_ok=True)
-            except BaseException:
-                folder.unlock()
-                raise
         return folder
 
     @classmethod
@@ -89,7 +86,10 @@ class RunFolder:
         self.config.unlink(missing_ok=True)  # First, so that a crash leaves nothing that looks like a run.
         self.unlock()
         for entry in self.path.iterdir():
-            shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
+            if entry.is_dir():
+                shutil.rmtree(entry)
+            else:
+                entry.unlink()
         if not keep_empty:
             self.path.rmdir()
 
@@ -98,9 +98,11 @@ class RunFolder:
         if self.is_ensemble():
             raise InputError(f"{self.path} is an ensemble, which `predict`, `eval` and `compare` take.")
         settings = resolve(self.config, trusted=trusted, defaults=FORMAT_1_SETTINGS)
-        named = zip(SOURCES, map(Path, (settings.data.source, settings.data.test_source)), strict=True)
-        moved = {key: str(found) for key, source in named if (found := self._located(source)) != source}
-        return settings.replace(moved) if moved else settings
+        for key, source in settings.sources.items():
+            located = self._located(Path(source))
+            if located != Path(source):
+                settings = settings.replace({key: str(located)})
+        return settings
 
     def _located(self, source: Path) -> Path:
         """Data that moved with the run is found by the end of its old path. Its hash shows whether it is the same."""
@@ -111,17 +113,16 @@ class RunFolder:
 
     def write_settings(self, settings: Settings) -> None:
         """Data kept in the folder, or in its sweep's, is named relative to it, so that the folder can move."""
-        sources = {"source": settings.data.source, "test_source": settings.data.test_source}
         homes = self._homes()
-        paths = {key: Path(source) for key, source in sources.items()}
+        paths = {key.removeprefix("data."): Path(source) for key, source in settings.sources.items()}
         inside = {key: homes[path.parent] + path.name for key, path in paths.items() if path.parent in homes}
         data = dataclasses.replace(settings.data, **inside)  # type: ignore[arg-type]
         replace_file(self.config, dataclasses.replace(settings, data=data).to_toml().encode())
 
     def copy_kept_data(self, settings: Settings, other: "RunFolder") -> Settings:
         """Settings for a copy of this run, which gets its own copy of data kept here or in this run's sweep."""
-        for key in SOURCES:
-            if (source := Path(settings.values()[key])).parent in self._homes():
+        for key, source in settings.sources.items():
+            if Path(source).parent in self._homes():
                 settings = settings.replace({key: shutil.copy(source, other.path)})
         return settings
 
@@ -197,9 +198,20 @@ class RunFolder:
                 self._lock.acquire(timeout=0.5)  # Long enough to outlast another process's `is_live`.
             except Timeout:
                 raise InputError(f"{self.path} is being trained by another process. `reverie stop` ends it.") from None
-            # A writer that was killed leaves its drafts, and perhaps a request to stop.
-            for stale in (self._stop, *self.path.glob(_DRAFTS), *self.checkpoints.glob(_DRAFTS)):
+            # A writer that was killed leaves its drafts, those of safetensors, and perhaps a request to stop.
+            drafts = [*self.path.glob(_DRAFTS), *self.checkpoints.glob(_DRAFTS), *self.checkpoints.glob(".tmp*")]
+            for stale in (self._stop, *drafts):
                 stale.unlink(missing_ok=True)
+
+    @contextmanager
+    def locking(self) -> Iterator["RunFolder"]:
+        """`lock`, undone if what follows fails."""
+        self.lock()
+        try:
+            yield self
+        except BaseException:
+            self.unlock()
+            raise
 
     def unlock(self) -> None:
         self._lock.release()
@@ -291,9 +303,7 @@ def unused_folder(root: Path, name: str) -> Path:
     root.mkdir(parents=True, exist_ok=True)
     for attempt in itertools.count(1):
         path = root / (stem if attempt == 1 else f"{stem}-{attempt}")
-        try:
+        with suppress(FileExistsError):
             path.mkdir()
-        except FileExistsError:
-            continue
-        break
+            break
     return path

@@ -12,11 +12,12 @@ from reverie.engine.runs.files import strict_json
 from reverie.engine.settings.settings import LENGTH_KEYS
 from reverie.engine.views import Curve, Line
 
-PARTS = ("train", "validation")
+_SPLITS = ("train", "validation")
 _LONGEST = 600
+"""The most points on a curve."""
 
 Record = Mapping[str, Any]
-"""{"step", "epoch", "seconds"} with figures under "train" and "validation", or a "stage", or an "edit"."""
+"""{"step", "epoch", "seconds"} with metrics under "train" and "validation", or a "stage", or an "edit"."""
 
 
 class MetricLog:
@@ -24,7 +25,8 @@ class MetricLog:
         self.path = path
         self.length = 0
         """In bytes, with the records not yet flushed."""
-        self.step, self.epoch = 0, 0.0
+        self.step = 0
+        self.epoch = 0.0
         self.latest: dict[str, dict[str, float]] = {}
         self._unwritten: list[bytes] = []
         self._synced = 0
@@ -77,8 +79,8 @@ class MetricLog:
     def curve(self, name: str) -> Curve:
         """The same object until there is something new in it."""
         if name not in self._curves:
-            parts = self._points.get(name, {})
-            lines = [Line(part, *np.array(parts[part]).T) for part in PARTS if part in parts]
+            splits = self._points.get(name, {})
+            lines = [Line(split, *np.array(splits[split]).T) for split in _SPLITS if split in splits]
             self._curves[name] = Curve(tuple(lines), "epoch", marks=tuple(self._marks[-50:]))
         return self._curves[name]
 
@@ -95,12 +97,12 @@ class MetricLog:
         if marks:
             self._marks += [(self.epoch, mark) for mark in marks]
             self._curves.clear()
-        for part in PARTS:
-            figures = {name: np.nan if value is None else value for name, value in record.get(part, {}).items()}
-            if figures:
-                self.latest = self.latest | {part: figures}
-            for name, value in figures.items():
-                points = self._points.setdefault(name, {}).setdefault(part, [])
+        for split in _SPLITS:
+            metrics = {name: np.nan if value is None else value for name, value in record.get(split, {}).items()}
+            if metrics:
+                self.latest = self.latest | {split: metrics}
+            for name, value in metrics.items():
+                points = self._points.setdefault(name, {}).setdefault(split, [])
                 points.append((self.epoch, value))
                 if len(points) > _LONGEST:
                     points[:] = _thinned(points)

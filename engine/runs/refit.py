@@ -30,7 +30,7 @@ def settings_for(backtest: Settings, chosen: Mapping[str, Any], epochs: int, bud
 
 
 def success(rows: int) -> str:
-    return f"Refitted on all {rows:,} rows to answer with (data.refit). The figures are those from before the refit."
+    return f"Refitted on all {rows:,} rows to answer with (data.refit). The metrics are those from before the refit."
 
 
 def failure(reason: str) -> Caveat:

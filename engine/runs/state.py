@@ -10,7 +10,7 @@ from reverie.engine.arrays import Array
 from reverie.engine.data import restore_encoding
 from reverie.engine.data.dataset import require_within
 from reverie.engine.errors import InputError
-from reverie.engine.isolation import isolated
+from reverie.engine.isolation import allowing_kernels, isolated
 from reverie.engine.models.base import Model, Setup
 from reverie.engine.models.batch import to_array
 from reverie.engine.runs.checkpoints import Checkpoint
@@ -44,8 +44,9 @@ def revive(settings: Settings, checkpoint: Checkpoint, device: torch.device) -> 
     """The model as it was at a checkpoint, without its data."""
     facts = checkpoint.facts
     encoding = restore_encoding(facts["coding"], checkpoint.encoding)
-    then = settings.after(facts["position"]["events"])
-    model: Model[Any] = model_class(settings.model)(Setup([then], encoding, facts["train_rows"], device))
+    then = settings.after(checkpoint.events_applied)
+    with allowing_kernels(settings.run.kernels):
+        model: Model[Any] = model_class(settings.model)(Setup([then], encoding, facts["train_rows"], device))
     restore(model, checkpoint.state)
     require_within("stage", facts["position"]["stage"], 0, len(model.stages()))
     model.stage = facts["position"]["stage"]

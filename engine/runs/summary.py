@@ -2,18 +2,19 @@
 
 import dataclasses
 import math
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from reverie.engine.caveats import Verdict, caveats_in
+from reverie.engine.metrics import main_metric
 
 RunStatus = Literal["running", "finished", "stopped", "diverged", "failed"]
-
-
-def main_metric(names: Container[str], objective: str) -> str:
-    """The one among a part's figures that says most, or an empty string."""
-    return next((name for name in ("accuracy", "rmse", "log_likelihood", objective) if name in names), "")
+_KEYS = (
+    "run status preset device epochs steps train_seconds metrics data result_step objective maximize message remarks "
+    "caveats verdicts baseline report"
+)
+"""The keys of the JSON object. Each is also a field, so renaming a field fails instead of changing the format."""
 
 
 @dataclass(frozen=True)
@@ -26,13 +27,13 @@ class Summary:
     steps: int = 0
     train_seconds: float = 0.0
     metrics: Mapping[str, Mapping[str, float | None]] = field(default_factory=dict)
-    """By part, then by name."""
+    """By split, then by name."""
     data: Mapping[str, Any] = field(default_factory=dict)
     result_step: int = 0
     """The step that the results come from: the best where early stopping is on, otherwise the last."""
     objective: str = ""
     maximize: bool = False
-    """The figure to rank this run by, and whether higher is better."""
+    """The metric to rank this run by, and whether higher is better."""
     message: str = ""
     """Why the run ended badly."""
     remarks: Sequence[str] = ()
@@ -43,7 +44,7 @@ class Summary:
     baseline: float | None = None
     """The trivial model's value of the main metric, on the same rows."""
     report: Mapping[str, Any] = field(default_factory=dict)
-    """That metric's part, rows, name, value and 95% interval, with the baseline and what it answers."""
+    """That metric's split, rows, name, value and 95% interval, with the baseline and what it answers."""
 
     def concluded(self, remarks: Sequence[str], report: Mapping[str, Any]) -> "Summary":
         """The summary with what was found on measuring the run."""
@@ -56,20 +57,21 @@ class Summary:
             report=report,
         )
 
-    def figures(self) -> dict[str, dict[str, float]]:
+    def metrics_with_nan(self) -> dict[str, dict[str, float]]:
         """The metrics, with NaN where JSON had to hold null."""
         return {
-            part: {name: math.nan if value is None else value for name, value in figures.items()}
-            for part, figures in self.metrics.items()
+            split: {name: math.nan if value is None else value for name, value in values.items()}
+            for split, values in self.metrics.items()
         }
 
     def headline(self) -> tuple[str, str, float] | None:
-        """The part, name and value of the figure that says most about the run."""
-        figures = self.figures()
-        for part in ("test", "validation", "train"):
-            if name := main_metric(figures.get(part, {}), self.objective):
-                return part, name, figures[part][name]
+        """The split, name and value of the metric that says most about the run."""
+        metrics = self.metrics_with_nan()
+        for split in ("test", "validation", "train"):
+            if name := main_metric(metrics.get(split, {}), self.objective):
+                return split, name, metrics[split][name]
         return None
 
     def as_dict(self) -> dict[str, Any]:
-        return dataclasses.asdict(self)
+        values = dataclasses.asdict(self)
+        return {key: values[key] for key in _KEYS.split()}

@@ -10,6 +10,7 @@ from reverie.engine.runs.log import MetricLog
 from reverie.engine.views import View, ViewInfo
 
 _SHARE = 0.025
+"""Of the time, for all the views together."""
 _VIEWING = 4
 """The random stream that views draw from."""
 
@@ -42,11 +43,12 @@ class Viewer:
         self._made = {name: made for name, made in self._made.items() if name in names}
         for name in names:
             began = time.perf_counter()
-            shows, not_before, _ = self._made.get(name, (None, 0.0, None))
-            if shows != moment and (interval is None or began >= not_before):
+            shown_moment, not_before, _ = self._made.get(name, (None, 0.0, None))
+            if shown_moment != moment and (interval is None or began >= not_before):
                 view = self.view(name)
                 cost = time.perf_counter() - began
                 rest = cost * len(names) / _SHARE
-                rest = rest if shows else min(rest, 2.0)  # The first may have compiled a kernel.
+                if shown_moment is None:  # The first may have compiled a kernel.
+                    rest = min(rest, 2.0)
                 self._made[name] = (moment, began + max(interval or 0.0, rest), view)
         return {name: view for name, (_, _, view) in self._made.items()}

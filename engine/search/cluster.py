@@ -16,7 +16,7 @@ from reverie.engine.data.dataset import Dataset
 from reverie.engine.errors import InputError
 from reverie.engine.runs.files import replace_file
 from reverie.engine.runs.folder import RunFolder
-from reverie.engine.search.tasks import DataCache, Task, data_key, perform, record_failure
+from reverie.engine.search.tasks import DataCache, SweepTask, data_key, perform, record_failure
 from reverie.engine.settings import Settings, trust
 from reverie.engine.training.control import Control
 
@@ -49,14 +49,14 @@ def slots(client: Any) -> int:
     return int(sum(client.nthreads().values()))
 
 
-def run_tasks(tasks: Sequence[Task], cache: DataCache, control: Control, client: Any) -> None:
+def run_tasks(tasks: Sequence[SweepTask], cache: DataCache, control: Control, client: Any) -> None:
     """Dask itself runs a dead worker's task again. If the data died with it, that is sent again too."""
     from distributed import Event
 
     halt = Event(f"reverie-stop-{uuid.uuid4()}", client)
     sent: dict[str, Any] = {}
 
-    def submit(task: Task) -> Any:
+    def submit(task: SweepTask) -> Any:
         settings = Settings.build(task.settings[0])
         key = data_key(settings)
         if key not in sent or sent[key].status != "finished":
@@ -80,8 +80,7 @@ def run_tasks(tasks: Sequence[Task], cache: DataCache, control: Control, client:
             try:
                 for path, files in zip(task.folders, future.result(), strict=True):
                     _unpack(files, Path(path))
-                if task.settings[0]["model.class"]:
-                    trust.grant(task.settings[0]["model.class"])
+                trust.grant(task.settings[0]["model.class"])
             except Exception as error:
                 if future.cancelled() and attempt < _ATTEMPTS and not control.stopping:
                     running[submit(task)] = (task, attempt + 1)
@@ -96,7 +95,7 @@ def run_tasks(tasks: Sequence[Task], cache: DataCache, control: Control, client:
 class _Parcel:
     """Opaque to Dask, which would otherwise look for task keys among the settings."""
 
-    task: Task
+    task: SweepTask
     begun: Sequence[Files]
     code: bytes | None
     halt: str
@@ -105,18 +104,20 @@ class _Parcel:
 def _perform_remotely(parcel: _Parcel, data: Dataset) -> list[Files]:
     from distributed import Event
 
-    halt, control, asked = Event(parcel.halt), Control(), time.monotonic()
+    halt = Event(parcel.halt)
+    control = Control()
+    asked = time.monotonic()
     if halt.is_set():
         return list(parcel.begun)
 
-    def heed(_: object) -> None:
+    def check_halt(_: object) -> None:
         nonlocal asked
         if time.monotonic() - asked > 1:
             asked = time.monotonic()
             if halt.is_set():
                 control.stop()
 
-    control.on_snapshot = heed
+    control.on_snapshot = check_halt
     with tempfile.TemporaryDirectory() as scratch:
         home = here = parcel.task.settings[0]["model.class"]
         if parcel.code is not None:
@@ -127,7 +128,7 @@ def _perform_remotely(parcel: _Parcel, data: Dataset) -> list[Files]:
         for files, folder in zip(parcel.begun, folders, strict=True):
             _unpack(_naming(files, here), folder)
         settings = [{**values, "model.class": here} for values in parcel.task.settings]
-        perform(Task(settings, list(map(str, folders)), parcel.task.work), data, control, "", most_threads=1)
+        perform(SweepTask(settings, list(map(str, folders)), parcel.task.work), data, control, "", most_threads=1)
         return [_naming(_pack(folder), home) for folder in folders]
 
 

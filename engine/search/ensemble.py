@@ -17,12 +17,11 @@ from reverie.engine.data.outcome import Outcome, averaged
 from reverie.engine.data.read.sources import rereadable
 from reverie.engine.data.seen import SPLITS
 from reverie.engine.errors import InputError
-from reverie.engine.isolation import exclusive
 from reverie.engine.models.base import Model
-from reverie.engine.results.baselines import verdicts
+from reverie.engine.results.baselines import with_verdict
 from reverie.engine.results.evaluation import Evaluation
 from reverie.engine.results.report import report
-from reverie.engine.run import Predictor, Run
+from reverie.engine.run import BaseRun, Run
 from reverie.engine.runs import checkpoints
 from reverie.engine.runs.files import replace_file
 from reverie.engine.runs.folder import MEMBERS, RunFolder
@@ -30,18 +29,18 @@ from reverie.engine.runs.summary import Summary
 from reverie.engine.search.leaderboard import is_sweep, read_leaderboard
 
 
-class Ensemble(Predictor):
+class Ensemble(BaseRun):
     def __init__(self, path: str | Path, *, trust: bool = False, device: str = "cpu") -> None:
         self.folder = RunFolder.open(path)
         self.path = self.folder.path
         folders = sorted((self.path / MEMBERS).iterdir())
         self.members = [Run(member, trust=trust, device=device) for member in folders if member.is_dir()]
         self.warnings = tuple(warning for member in self.members for warning in member.warnings)
+        self.uses_kernels = all(member.uses_kernels for member in self.members)
 
     def __repr__(self) -> str:
         return f"Ensemble({str(self.path)!r}, members={len(self.members)})"
 
-    @exclusive
     def outcome(self, data: Any) -> Outcome:
         with rereadable(data) as source:
             return averaged([member.outcome(source) for member in self.members])
@@ -51,12 +50,12 @@ class Ensemble(Predictor):
         return [member.model for member in self.members]
 
     def held_out(self) -> dict[str, str]:
-        """Only the parts that are the same for every member: otherwise one may have trained on another's."""
+        """Only the splits that are the same for every member: otherwise one may have trained on another's."""
         first, *others = (member.held_out() for member in self.members)
         return {name: rows for name, rows in first.items() if rows and all(other.get(name) == rows for other in others)}
 
-    def outcome_on(self, part: str) -> Outcome:
-        return averaged([member.outcome_on(part) for member in self.members])
+    def outcome_on(self, split: str) -> Outcome:
+        return averaged([member.outcome_on(split) for member in self.members])
 
     def evaluate(self, data: Any = None) -> Evaluation:
         found = self.measured(data)
@@ -66,13 +65,13 @@ class Ensemble(Predictor):
     def measured(self, data: Any = None) -> Evaluation:
         if data is None:
             if not self.held_out():
-                raise InputError("The members hold out different rows, so the ensemble has no test part. Give --data.")
+                raise InputError("The members hold out different rows, so the ensemble has no test split. Give --data.")
             return _evaluation({name: self.outcome_on(name) for name in self.held_out()}, self.members[0].backtest)
         with rereadable(data) as source:
             outcome = self.outcome(source)
-            splits, notes = seen_by_any(self.members, source)
-        parts = {SPLITS[split]: outcome.rows(splits == split) for split in np.unique(splits)}
-        found = _evaluation(parts, self.members[0]).counting(splits)
+            origins, notes = seen_by_any(self.members, source)
+        splits = {SPLITS[origin]: outcome.rows(origins == origin) for origin in np.unique(origins)}
+        found = _evaluation(splits, self.members[0]).counting(origins)
         return replace(found, remarks=tuple(dict.fromkeys([*outcome.notes, *notes, *found.remarks])))
 
 
@@ -82,19 +81,19 @@ def _evaluation(outcomes: Mapping[str, Outcome], member: Run) -> Evaluation:
         raise InputError("The data has no target that this run knows, so there is nothing to measure against.")
     name, last = list(measurable.items())[-1]
     described = report(last, name, member.checkpoint.facts["baseline"])
-    metrics = {part: _figures(outcome) for part, outcome in measurable.items()}
-    return Evaluation(metrics, len(last.value), described, tuple(verdicts(described)))
+    metrics = {split: _metrics(outcome) for split, outcome in measurable.items()}
+    return Evaluation(metrics, len(last.value), described, tuple(with_verdict((), described)))
 
 
 def seen_by_any(runs: Sequence[Run], source: Any) -> tuple[Array, list[str]]:
     """For each row of the source, whether it trained any of the runs, validated any, or is new. With notes."""
-    splits = []
+    origins = []
     notes: list[str] = []
     for run in runs:
-        part, found = run.recognise(source)
-        splits.append(part.for_source_rows(found))
-        notes += part.notes
-    return np.minimum.reduce(splits), list(dict.fromkeys(notes))
+        split, found = run.recognise(source)
+        origins.append(split.for_source_rows(found))
+        notes += split.notes
+    return np.minimum.reduce(origins), list(dict.fromkeys(notes))
 
 
 def open_run(path: str | Path, *, at: int | None = None, trust: bool = False, device: str = "cpu") -> Run | Ensemble:
@@ -123,19 +122,20 @@ def make_ensemble(paths: Sequence[str | Path], out: str | Path | None = None, *,
         ensemble = Ensemble(folder.path, trust=True)
         shared = ensemble.held_out()
         remarks = [f"The average of {len(runs)} runs."]
-        remarks += [] if "test" in shared else ["They were not tested on the same rows: measure it with `eval --data`."]
-        remarks += _shared_caveats(runs)
+        if "test" not in shared:
+            remarks.append("They were not tested on the same rows: measure it with `eval --data`.")
         found = ensemble.measured() if shared else Evaluation({}, 0)
         summary = Summary("", "finished", "ensemble", "cpu", metrics=found.metrics, data=runs[0].summary.data)
-        folder.write_summary(summary.concluded([*remarks, *found.remarks], found.report))
+        remarks = with_verdict([*remarks, *_shared_caveats(runs)], found.report)
+        folder.write_summary(summary.concluded(remarks, found.report))
     folder.unlock()
     return ensemble
 
 
 def require_one_target(runs: Sequence[Run]) -> None:
-    codings = [run.model.coding for run in runs]
+    encodings = [run.model.coding for run in runs]
     targets = {
-        (tuple(name.casefold() for name in encoding.target_names), bool(encoding.classes)) for encoding in codings
+        (tuple(name.casefold() for name in encoding.target_names), bool(encoding.classes)) for encoding in encodings
     }
     if len(targets) > 1:
         named = sorted(f"{', '.join(names)} as {'classes' if classes else 'numbers'}" for names, classes in targets)
@@ -146,16 +146,16 @@ def _shared_caveats(runs: Sequence[Run]) -> list[Caveat]:
     """Those of every member, which are about their data. The ensemble is set beside the baseline afresh."""
     first, *others = (run.summary for run in runs)
     shared = [caveat for caveat in first.caveats if all(caveat in other.caveats for other in others)]
-    own = verdicts(first.report)
+    own = with_verdict((), first.report)
     return [(Verdict if caveat in first.verdicts else Caveat)(caveat) for caveat in shared if caveat not in own]
 
 
 def _runs_in(path: Path, trust: bool) -> list[Run]:
     if is_sweep(path):
-        board = read_leaderboard(path)
-        if board.best is None:
+        leaderboard = read_leaderboard(path)
+        if leaderboard.best is None:
             raise InputError(f"The sweep {path} has no finished, ranked trial.")
-        return [Run(entry.path, trust=trust) for entry in board.candidates[0].entries]
+        return [Run(entry.path, trust=trust) for entry in leaderboard.candidates[0].entries]
     run = open_run(path, trust=trust)
     return run.members if isinstance(run, Ensemble) else [run]
 
@@ -169,11 +169,11 @@ def _copy(run: Run, member: RunFolder) -> None:
         shutil.copytree(run.folder.refit.path, member.refit.path)
 
 
-def _figures(outcome: Outcome) -> Mapping[str, float]:
+def _metrics(outcome: Outcome) -> Mapping[str, float]:
     def mean(values: Array) -> float:
         return float(np.average(values, weights=outcome.weights))
 
     if not outcome.classes:
         return {"rmse": mean(outcome.errors()) ** 0.5}
-    chances = outcome.value[np.arange(len(outcome.value)), outcome.truth]
-    return {"loss": mean(-np.log(chances.clip(min=1e-30))), "accuracy": 1 - mean(outcome.errors())}
+    probabilities = outcome.value[np.arange(len(outcome.value)), outcome.truth]
+    return {"loss": mean(-np.log(probabilities.clip(min=1e-30))), "accuracy": 1 - mean(outcome.errors())}

@@ -10,22 +10,19 @@ from pathlib import Path
 from typing import Any
 
 from reverie.engine.errors import InputError
+from reverie.engine.metrics import higher_is_better, main_metric
 from reverie.engine.runs.files import replace_file, strict_json
 from reverie.engine.runs.folder import FORMAT, SWEEP, RunFolder, require_format
 from reverie.engine.runs.summary import Summary
 from reverie.engine.search.space import Trial
+from reverie.engine.settings.settings import HARDWARE_KEYS
 
 BAGGED = "bagged"
 """The ensemble that bagging leaves in a sweep's folder."""
-_PREFERRED = ("accuracy", "rmse", "log_likelihood")
-"""The figures to rank by where a model has them."""
-_HIGHER = {"accuracy", "likelihood", "precision", "auc", "modes"}
-_LOWER = {"loss", "error", "rmse", "nrmse", "mae"}
-"""Last words of figures' names that say which way is better."""
 
 
 @dataclass(frozen=True)
-class Entry:
+class TrialRun:
     path: Path
     choice: Mapping[str, Any]
     repeat: Mapping[str, int]
@@ -36,18 +33,18 @@ class Entry:
     def status(self) -> str:
         return self.summary.status if self.summary else "waiting"
 
-    def figure(self, name: str, part: str = "validation") -> float:
-        return self.summary.figures().get(part, {}).get(name, math.nan) if self.summary else math.nan
+    def metric(self, name: str, split: str = "validation") -> float:
+        return self.summary.metrics_with_nan().get(split, {}).get(name, math.nan) if self.summary else math.nan
 
 
 @dataclass(frozen=True)
 class Candidate:
     """One choice of settings, with its repeats."""
 
-    entries: Sequence[Entry]
+    entries: Sequence[TrialRun]
     mean: float
-    """Of the ranking figure on validation data. NaN unless every repeat has finished."""
-    deviation: float
+    """Of the ranking metric on validation data. NaN unless every repeat has finished."""
+    std: float
 
     @property
     def choice(self) -> Mapping[str, Any]:
@@ -58,7 +55,7 @@ class Candidate:
 class Leaderboard:
     path: Path
     preset: str
-    trials: Sequence[Entry]
+    trials: Sequence[TrialRun]
     candidates: Sequence[Candidate]
     """Best first."""
     metric: str
@@ -87,14 +84,19 @@ class Leaderboard:
             for entry in self.trials
         ]
         ranking = [
-            {"settings": c.choice, "mean": c.mean, "deviation": c.deviation, "runs": [str(e.path) for e in c.entries]}
+            {"settings": c.choice, "mean": c.mean, "deviation": c.std, "runs": [str(e.path) for e in c.entries]}
             for c in self.candidates
         ]
-        best = self.best and str(self.best)
-        head = {"sweep": str(self.path), "best": best, "train_seconds": self.train_seconds, "metric": self.metric}
-        summary = self.best_summary
-        worth = {"baseline": summary.baseline if summary else None, "remarks": summary.caveats if summary else []}
-        return head | worth | {"trials": trials, "ranking": ranking}
+        return {
+            "sweep": str(self.path),
+            "best": self.best and str(self.best),
+            "train_seconds": self.train_seconds,
+            "metric": self.metric,
+            "baseline": self.best_summary and self.best_summary.baseline,
+            "remarks": self.best_summary.caveats if self.best_summary else [],
+            "trials": trials,
+            "ranking": ranking,
+        }
 
 
 def is_sweep(path: Path) -> bool:
@@ -118,13 +120,15 @@ def enrol(folder: Path, trials: Sequence[Trial], rank: str) -> dict[str, Any]:
     """The record for these trials. One whose settings have been run here before keeps its folder."""
     empty = {"format": FORMAT, "train_seconds": 0.0, "folders": {}, "fingerprints": {}}
     record: dict[str, Any] = read_record(folder) if is_sweep(folder) else empty
-    folders, listed = record["folders"], []
+    folders = record["folders"]
+    listed = []
     for trial in trials:
         values = trial.settings.values()
-        ignored = [key for key in ("run.device", "run.threads") if key not in trial.choice]
+        ignored = [key for key in HARDWARE_KEYS if key not in trial.choice]
         shaping = {key: value for key, value in values.items() if not key.startswith("preset.") and key not in ignored}
-        for key in ("data.source", "data.test_source"):  # Data that the sweep keeps moves with it.
-            shaping[key] = Path(values[key]).name if Path(values[key]).parent == folder else values[key]
+        for key, source in trial.settings.sources.items():
+            if Path(source).parent == folder:  # Data that the sweep keeps moves with it.
+                shaping[key] = Path(source).name
         identity = hashlib.sha256(json.dumps(shaping, sort_keys=True).encode()).hexdigest()[:20]
         name = folders.setdefault(identity, f"trial-{len(folders):03d}")
         listed.append({"folder": name, "choice": trial.choice, "repeat": trial.repeat})
@@ -137,45 +141,46 @@ def read_leaderboard(path: Path) -> Leaderboard:
     entries = []
     for trial in record["trials"]:
         run = RunFolder(folder / Path(trial["folder"]).name)
-        entries.append(Entry(run.path, trial["choice"], trial["repeat"], run.summary() if run.has_summary() else None))
-    metric, maximize, tie_break, tie_maximize = _ranking(entries, record["rank"])
-    repeats: dict[str, list[Entry]] = {}
+        entries.append(
+            TrialRun(run.path, trial["choice"], trial["repeat"], run.summary() if run.has_summary() else None)
+        )
+    repeats: dict[str, list[TrialRun]] = {}
     for entry in entries:
         repeats.setdefault(repr(entry.choice), []).append(entry)
+    criteria = _criteria(entries, record["rank"])
 
-    def order(candidate: Candidate) -> tuple[float, float]:
-        tie = _mean(candidate.entries, tie_break)[0]
-        first, second = -candidate.mean if maximize else candidate.mean, -tie if tie_maximize else tie
-        return math.inf if math.isnan(first) else first, math.inf if math.isnan(second) else second
+    def losses(candidate: Candidate) -> list[float]:
+        signed = [_mean(candidate.entries, name)[0] * (-1 if maximize else 1) for name, maximize in criteria]
+        return [math.inf if math.isnan(loss) else loss for loss in signed]
 
-    candidates = sorted((Candidate(group, *_mean(group, metric)) for group in repeats.values()), key=order)
+    metric, maximize = criteria[0]
+    candidates = sorted((Candidate(group, *_mean(group, metric)) for group in repeats.values()), key=losses)
     return Leaderboard(folder, record["preset"], entries, candidates, metric, maximize, record["train_seconds"])
 
 
-def direction(rank: str) -> bool:
-    """Whether higher is better, for `NAME`, `NAME:max` or `NAME:min`."""
+def parse_rank(rank: str) -> tuple[str, bool]:
+    """The metric and whether higher is better, from `NAME`, `NAME:max` or `NAME:min`."""
     name, _, way = rank.partition(":")
-    word = name.rpartition("_")[2]
-    if rank and way not in ("max", "min") and (way or word not in _HIGHER | _LOWER):
+    maximize = {"max": True, "min": False, "": higher_is_better(name)}.get(way)
+    if rank and maximize is None:
         raise InputError(f"Say which way {name!r} is better: --rank {name}:max or {name}:min.")
-    return way == "max" if way else word in _HIGHER
+    return name, bool(maximize)
 
 
-def _ranking(entries: Sequence[Entry], rank: str) -> tuple[str, bool, str, bool]:
-    """The figure to rank by and the one that breaks ties, each with whether higher is better."""
+def _criteria(entries: Sequence[TrialRun], rank: str) -> list[tuple[str, bool]]:
+    """The metric to rank by and then the one that breaks ties, each with whether higher is better."""
     summaries = [entry.summary for entry in entries if entry.summary and entry.summary.metrics.get("validation")]
-    first = next(
-        (summary for summary in summaries if summary.status == "finished"), summaries[0] if summaries else None
-    )
-    if first is None:
-        return rank.partition(":")[0], direction(rank), "", False
-    rank = rank or next((name for name in _PREFERRED if name in first.metrics["validation"]), "")
-    ranked = (rank.partition(":")[0], direction(rank)) if rank else (first.objective, first.maximize)
-    return *ranked, first.objective, first.maximize
+    if not summaries:
+        return [parse_rank(rank)]
+    first = next((summary for summary in summaries if summary.status == "finished"), summaries[0])
+    objective = (first.objective, first.maximize)
+    rank = rank or main_metric(first.metrics["validation"])
+    return [parse_rank(rank), objective] if rank else [objective]
 
 
-def _mean(entries: Sequence[Entry], name: str) -> tuple[float, float]:
-    values = [entry.figure(name) if entry.status == "finished" else math.nan for entry in entries]
+def _mean(entries: Sequence[TrialRun], name: str) -> tuple[float, float]:
+    """The mean and the standard deviation of a validation metric."""
+    values = [entry.metric(name) if entry.status == "finished" else math.nan for entry in entries]
     if not all(map(math.isfinite, values)):
         return math.nan, math.nan
     return statistics.fmean(values), statistics.stdev(values) if len(values) > 1 else math.nan

@@ -11,45 +11,47 @@ from contextlib import suppress
 
 from reverie.engine.backend import devices
 from reverie.engine.runs.folder import RunFolder
-from reverie.engine.search.tasks import DataCache, Task, perform, record_failure
+from reverie.engine.search.tasks import DataCache, SweepTask, perform, record_failure
 from reverie.engine.settings import Settings
 from reverie.engine.training.background import signals_caught
 from reverie.engine.training.control import Control
 
 
-def run_tasks(tasks: Sequence[Task], cache: DataCache, control: Control, gpus: Sequence[int]) -> None:
+def run_tasks(tasks: Sequence[SweepTask], cache: DataCache, control: Control, gpus: Sequence[int]) -> None:
     cpus = devices.allowed_cpus()
     asked = max(task.settings[0]["run.threads"] for task in tasks)
     count = min(len(tasks), len(gpus) or max(1, cpus // (asked or 1)))
     places = [f"cuda:{gpu}" for gpu in gpus][:count] or ["cpu"] * count
     threads = max(1, cpus // count)
     waiting = deque(tasks)
-    helpers = [_Helper(waiting, place, threads) for place in places[1:]]
+    workers = [_Worker(waiting, place, threads) for place in places[1:]]
     try:
         while not control.stopping and (task := _next(waiting)):
             perform(task, cache.get(Settings.build(task.settings[0])), control, places[0], threads)
-        for helper in helpers:
-            while helper.busy and helper.is_alive() and not control.stopping:
-                helper.join(0.05)
+        for worker in workers:
+            while worker.busy and worker.is_alive() and not control.stopping:
+                worker.join(0.05)
     finally:
         waiting.clear()
-        for helper in helpers:
-            helper.end()
+        for worker in workers:
+            worker.end()
 
 
-def _next(waiting: deque[Task]) -> Task | None:
+def _next(waiting: deque[SweepTask]) -> SweepTask | None:
     try:
         return waiting.popleft()
     except IndexError:
         return None
 
 
-class _Helper(threading.Thread):
+class _Worker(threading.Thread):
     """Feeds another process, a line of JSON a task. It takes none until that process has loaded torch."""
 
-    def __init__(self, waiting: deque[Task], device: str, threads: int) -> None:
+    def __init__(self, waiting: deque[SweepTask], device: str, threads: int) -> None:
         super().__init__()
-        self._waiting, self.busy, self._ending = waiting, False, False
+        self.busy = False
+        self._waiting = waiting
+        self._ending = False
         command = [sys.executable, "-P", "-m", __spec__.name, device, str(threads)]
         # Its own session keeps ctrl+c from reaching it while it loads.
         pipe = subprocess.PIPE
@@ -63,7 +65,8 @@ class _Helper(threading.Thread):
         with suppress(BrokenPipeError), self._process:
             while replies.readline():
                 self.busy = True
-                if not (task := _next(self._waiting)):
+                task = _next(self._waiting)
+                if not task:
                     break
                 print(json.dumps(vars(task)), file=requests, flush=True)
         if task and not self._ending:
@@ -81,14 +84,16 @@ def _serve(device: str, threads: int) -> None:
     # Standard output is kept for replies, whatever a user's model prints.
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
-    cache, parent = DataCache(), os.getppid()
+    cache = DataCache()
+    parent = os.getppid()
     control = Control()
     control.on_snapshot = lambda _: control.stop() if os.getppid() != parent else None
     while not control.stopping:
         print("ready", file=replies, flush=True)
-        if not (line := sys.stdin.readline()):
+        line = sys.stdin.readline()
+        if not line:
             return
-        task = Task(**json.loads(line))
+        task = SweepTask(**json.loads(line))
         with signals_caught(lambda _: control.stop()):
             perform(task, cache.get(Settings.build(task.settings[0])), control, device, threads)
 

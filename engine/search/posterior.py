@@ -27,7 +27,7 @@ def posterior(runs: Sequence[Run], data: Any, priors: Sequence[float] = ()) -> A
     names = [run.path.resolve().name for run in runs]
     names = names if len(set(names)) == len(names) else [str(run.path) for run in runs]
     for name, run in zip(names, runs, strict=True):
-        if answers.able(run.model, "score", Scores).score_kind == "unnormalised":
+        if answers.require_ability(run.model, "score", Scores).score_kind == "unnormalised":
             raise InputError(f"The scores of {name} are unnormalised, so they cannot be set against another model's.")
         if _space(run) != _space(runs[0]):
             raise InputError(
@@ -35,20 +35,19 @@ def posterior(runs: Sequence[Run], data: Any, priors: Sequence[float] = ()) -> A
                 f"one models {_space(runs[0])}, and the other {_space(run)}."
             )
     data = read(data) if is_stream(data) else data
-    scores = [answers.score(run.model, data) for run in runs]
+    scores = [run.ask(answers.score, data) for run in runs]
     logs = np.column_stack([score.values for score in scores]).astype(np.float64) + np.log(priors or 1.0)
-    chances = torch.from_numpy(logs).softmax(1).numpy()
-    chosen = np.where(np.isnan(chances[:, 0]), "", np.array(names)[chances.argmax(1)])
-    columns = {"prediction": chosen} | {f"p_{name}": column for name, column in zip(names, chances.T, strict=True)}
+    posteriors = torch.from_numpy(logs).softmax(1).numpy()
+    chosen = np.where(np.isnan(posteriors[:, 0]), "", np.array(names)[posteriors.argmax(1)])
+    columns = {"prediction": chosen} | {f"p_{name}": column for name, column in zip(names, posteriors.T, strict=True)}
     notes = tuple(note for name, score in zip(names, scores, strict=True) for note in about(name, score.notes))
-    return Answer(chances, columns, scores[0].keys, notes=notes)
+    return Answer(posteriors, columns, scores[0].keys, notes=notes)
 
 
 def _space(run: Run) -> str:
-    """What a run's probabilities are of. A density and the chance of a pattern of bits are not comparable."""
+    """What a run's probabilities are of. A density and the probability of a pattern of bits are not comparable."""
     encoding = run.model.coding
-    kind = {"real": "real values", "unit": "values from 0 to 1", "counts": "counts"}.get(
-        encoding.inputs, "discrete values"
-    )
+    kinds = {"real": "real values", "unit": "values from 0 to 1", "counts": "counts"}
+    kind = kinds.get(encoding.inputs, "discrete values")
     columns = sorted(name for name, role in encoding.columns.items() if role not in ("ignored", "target"))
     return f"{kind} in {', '.join(columns) if columns else f'{encoding.features:,} features'}"

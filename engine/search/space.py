@@ -28,7 +28,7 @@ class Range:
             raise InputError(f"A range must rise, and a log range start above 0; got {self.low} to {self.high}.")
 
     def draw(self, rng: random.Random, whole: bool) -> float:
-        high = self.high + whole
+        high = self.high + 1 if whole else self.high
         value = self.low * (high / self.low) ** rng.random() if self.log else rng.uniform(self.low, high)
         return int(value) if whole else min(max(float(f"{value:.4g}"), self.low), self.high)
 
@@ -71,8 +71,8 @@ class Space:
         folds = [{"data.folds": self.folds, "data.fold": n} for n in range(self.folds)] or [{}]
         bags = [{"data.bag": n + 1} for n in range(self.bags)] or [{}]
         repeats = [seed | fold | bag for fold, bag, seed in itertools.product(folds, bags, seeds)]
-        for key in self.grid.keys() & repeats[0].keys():
-            raise InputError(f"{key} is in the grid, so --seeds, --folds or --bags cannot also set it.")
+        if clashes := self.grid.keys() & repeats[0].keys():
+            raise InputError(f"{min(clashes)} is in the grid, so --seeds, --folds or --bags cannot also set it.")
         return repeats
 
     def _choices(self, base: Settings, repeats: int) -> list[dict[str, Any]]:
@@ -83,9 +83,8 @@ class Space:
                 raise InputError(f"The grid needs a list of values for {key}.")
             _require_few(0 if self.draws else len(ends))
             checked = [base.checked(key, value) for value in ends]
-            axes[key] = (
-                values if isinstance(values, Range) else [v for i, v in enumerate(checked) if v not in checked[:i]]
-            )
+            distinct = [value for place, value in enumerate(checked) if value not in checked[:place]]
+            axes[key] = values if isinstance(values, Range) else distinct
         lists = [values for values in axes.values() if isinstance(values, list)]
         size = math.prod(map(len, lists)) if len(lists) == len(axes) else math.inf
         if not self.draws and size == math.inf:

@@ -28,12 +28,12 @@ from reverie.engine.training.session import plain_faults
 
 
 @dataclass(frozen=True)
-class Sweep:
+class SweepRequest:
     base: Settings
     space: Space
     out: Path | None = None
     rank: str = ""
-    """The validation figure to rank by; by default the model's headline."""
+    """The validation metric to rank by; by default the model's headline."""
     gpus: int | None = None
     cluster: str = ""
     source: Any = None
@@ -41,10 +41,10 @@ class Sweep:
     """Data in memory, in place of the sources that the settings name."""
 
 
-def run_sweep(sweep: Sweep, control: Control, begun: Callable[[Path], None] = lambda _: None) -> Leaderboard:
+def run_sweep(sweep: SweepRequest, control: Control, begun: Callable[[Path], None] = lambda _: None) -> Leaderboard:
     """`begun` is given the sweep's folder once its leaderboard can be read. `control` can stop it."""
     sweep.space.trials(sweep.base)  # A mistake is named before a folder is made.
-    leaderboard.direction(sweep.rank)
+    leaderboard.parse_rank(sweep.rank)
     gpus = [] if sweep.cluster else _gpus(sweep)
     fresh = not (sweep.out and leaderboard.is_sweep(sweep.out))
     if sweep.out and fresh:
@@ -64,7 +64,7 @@ def run_sweep(sweep: Sweep, control: Control, begun: Callable[[Path], None] = la
                 folder.discard(keep_empty=existed)
             raise
         leaderboard.write_record(folder.path, record)
-        stack.enter_context(_heeding_stop(folder, control))
+        stack.enter_context(_watching_for_stop(folder, control))
         begun(folder.path)
         began = time.perf_counter()
         try:
@@ -72,10 +72,8 @@ def run_sweep(sweep: Sweep, control: Control, begun: Callable[[Path], None] = la
                 cluster.run_tasks(todo, cache, control, client)
             elif todo:
                 # Under "auto", a GPU is used only if some task is large enough to gain from it.
-                pays = (
-                    sweep.gpus
-                    or devices.choose_device(sweep.base.run.device, max(t.work for t in todo)).index is not None
-                )
+                most_work = max(task.work for task in todo)
+                pays = sweep.gpus or devices.choose_device(sweep.base.run.device, most_work).index is not None
                 local.run_tasks(todo, cache, control, gpus if pays else [])
         finally:
             record["train_seconds"] += time.perf_counter() - began if todo else 0
@@ -93,16 +91,16 @@ def _average_bags(ranked: leaderboard.Leaderboard, best: Path) -> None:
 
 
 @contextmanager
-def _heeding_stop(folder: RunFolder, control: Control) -> Iterator[None]:
+def _watching_for_stop(folder: RunFolder, control: Control) -> Iterator[None]:
     """Notice `reverie stop`."""
     over = threading.Event()
 
-    def heed() -> None:
+    def watch() -> None:
         while not over.wait(0.25):
             if folder.stop_requested():
                 control.stop()
 
-    threading.Thread(target=heed, daemon=True).start()
+    threading.Thread(target=watch, daemon=True).start()
     try:
         yield
     finally:
@@ -110,15 +108,15 @@ def _heeding_stop(folder: RunFolder, control: Control) -> Iterator[None]:
 
 
 def _plan(
-    sweep: Sweep, folder: RunFolder, cache: tasks.DataCache, slots: int, on_gpu: bool
-) -> tuple[dict[str, Any], list[tasks.Task]]:
+    sweep: SweepRequest, folder: RunFolder, cache: tasks.DataCache, slots: int, on_gpu: bool
+) -> tuple[dict[str, Any], list[tasks.SweepTask]]:
     trials = sweep.space.trials(_with_kept_data(sweep, folder.path))
     trials = [dataclasses.replace(t, settings=setup.with_sources(t.settings, folder.path)) for t in trials]
     record = leaderboard.enrol(folder.path, trials, sweep.rank)
     by_data: dict[str, list[tuple[Settings, Path]]] = {}
     for trial, listed in zip(trials, record["trials"], strict=True):
         by_data.setdefault(tasks.data_key(trial.settings), []).append((trial.settings, folder.path / listed["folder"]))
-    todo: list[tasks.Task] = []
+    todo: list[tasks.SweepTask] = []
     for key, group in by_data.items():
         settings = group[0][0]
         fingerprint = cache.get(settings).fingerprint
@@ -130,12 +128,12 @@ def _plan(
     return record, todo
 
 
-def _with_kept_data(sweep: Sweep, folder: Path) -> Settings:
+def _with_kept_data(sweep: SweepRequest, folder: Path) -> Settings:
     """Data with no file of its own is kept once for all the trials, and never replaces what is kept already."""
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         settings = setup.with_sources(sweep.base, Path(scratch), sweep.source, sweep.test_source)
-        for key in ("data.source", "data.test_source"):
-            kept = Path(settings.values()[key])
+        for key, source in settings.sources.items():
+            kept = Path(source)
             if kept.parent == Path(scratch):
                 if not (folder / kept.name).exists():
                     kept.replace(folder / kept.name)
@@ -145,14 +143,15 @@ def _with_kept_data(sweep: Sweep, folder: Path) -> Settings:
     return settings
 
 
-def _gpus(sweep: Sweep) -> Sequence[int]:
+def _gpus(sweep: SweepRequest) -> Sequence[int]:
     name = sweep.base.run.device
     if sweep.gpus == 0:
         return []
     device = devices.choose_device("cuda" if sweep.gpus and name == "auto" else name)
+    chosen = [] if device.index is None else [device.index]
     if not sweep.gpus:
-        return [] if device.index is None else [device.index]
-    free = devices.free_gpus() if name in ("auto", "cuda") else [] if device.index is None else [device.index]
+        return chosen
+    free = devices.free_gpus() if name in ("auto", "cuda") else chosen
     if sweep.gpus > len(free):
         raise InputError(f"--gpus {sweep.gpus} asks for more than the {len(free)} that --device {name} offers.")
     return free[: sweep.gpus]

@@ -1,6 +1,7 @@
 """Groups a sweep's unfinished trials into tasks, and does one. A task is one trial, or a stack of them."""
 
 import json
+import math
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -11,6 +12,7 @@ from reverie.engine.backend import devices
 from reverie.engine.data.dataset import Dataset
 from reverie.engine.errors import InputError, ReverieError
 from reverie.engine.runs import checkpoints
+from reverie.engine.runs.datasets import Progress, load_data
 from reverie.engine.runs.folder import RunFolder
 from reverie.engine.runs.summary import Summary
 from reverie.engine.settings import Settings, trust
@@ -18,14 +20,14 @@ from reverie.engine.training import setup
 from reverie.engine.training.control import Control
 from reverie.engine.training.session import drive, plain_faults
 
-_TALLEST = 256 if sys.platform == "linux" else 128
+_LARGEST_STACK = 256 if sys.platform == "linux" else 128
 """Each trial holds its lock open, and macOS allows 256 open files."""
 _STACK_VALUES = {"cpu": 2e6, "cuda": 2e8}
 """Learned values in a stack. Past a CPU's cache, stacking gains nothing."""
 
 
 @dataclass(frozen=True)
-class Task:
+class SweepTask:
     """Plain values, so that it can travel to another process or machine."""
 
     settings: Sequence[Mapping[str, Any]]
@@ -37,14 +39,14 @@ class Task:
 class DataCache:
     """Holds the data set last asked for. Tasks come in order of their data."""
 
-    def __init__(self, progress: setup.Progress | None = None) -> None:
+    def __init__(self, progress: Progress | None = None) -> None:
         self._progress = progress
         self._held: tuple[str, Dataset] | None = None
 
     def get(self, settings: Settings) -> Dataset:
         if self._held is None or self._held[0] != data_key(settings):
             self._held = None  # Freed before the next is read.
-            self._held = data_key(settings), setup.load_data(settings, self._progress)
+            self._held = data_key(settings), load_data(settings, self._progress)
         return self._held[1]
 
 
@@ -52,35 +54,41 @@ def data_key(settings: Settings) -> str:
     return repr((settings.data, settings.model.needs(), settings.train.dtype))
 
 
-def plan(trials: Sequence[tuple[Settings, Path]], cache: DataCache, slots: int, device: str) -> Iterator[Task]:
+def plan(trials: Sequence[tuple[Settings, Path]], cache: DataCache, slots: int, device: str) -> Iterator[SweepTask]:
     """The tasks for trials that share their data. Stacks are cut so that `slots` of them can run at once."""
     groups: dict[str, list[tuple[Settings, Path]]] = {}
     data = cache.get(trials[0][0])
     for settings, path in trials:
-        settings = settings.settle(settings.model.tailor(settings, data))
+        settings = settings.tailored(data)
         fields = settings.fields()
         shape = {key: value for key, value in settings.values().items() if key not in fields or not fields[key].stacks}
-        groups.setdefault(json.dumps([shape, _place(RunFolder(path))]), []).append((settings, path))
+        groups.setdefault(json.dumps([shape, _stopped_at(RunFolder(path))]), []).append((settings, path))
     for group in groups.values():
-        try:
-            model = setup.build_on_host([group[0][0]], data)
-            size, work, stackable = sum(p.size for p in model.parameters) or 1, model.work(), model.stackable
-        except InputError:
-            size, work, stackable = 1, 0.0, False  # Doing the task records the reason with each trial.
-        # Trials on a time budget each get all of it, and a stack would have to share it.
-        stackable = stackable and not group[0][0].train.max_seconds
-        height = max(1, min(_TALLEST, int(_STACK_VALUES[device] / size))) if stackable else 1
-        stacks = min(len(group), max(-(-len(group) // height), slots // len(groups)))
+        most_replicas, work = _stack_limit(group[0][0], data, device)
+        stacks = min(len(group), max(math.ceil(len(group) / most_replicas), slots // len(groups)))
         for number in range(stacks):
             stack = group[len(group) * number // stacks : len(group) * (number + 1) // stacks]
-            yield Task(
+            yield SweepTask(
                 [settings.values() for settings, _ in stack], [str(path) for _, path in stack], work * len(stack)
             )
 
 
-def perform(task: Task, data: Dataset, control: Control, device: str, most_threads: int) -> None:
+def _stack_limit(settings: Settings, data: Dataset, device: str) -> tuple[int, float]:
+    """The most trials like this one that can train as one stack, and the work in a step of each."""
+    try:
+        model = setup.build_model([settings], data)
+    except InputError:
+        return 1, 0.0  # Doing the task records the reason with each trial.
+    if not model.stackable or settings.train.max_seconds:  # A stack would have to share one time budget.
+        return 1, model.work()
+    size = sum(group.size for group in model.parameters) or 1
+    return max(1, min(_LARGEST_STACK, int(_STACK_VALUES[device] / size))), model.work()
+
+
+def perform(task: SweepTask, data: Dataset, control: Control, device: str, most_threads: int) -> None:
     """Train a task's trials from wherever they stand. A fault is recorded in their summaries."""
-    folders, locked = [RunFolder(path) for path in task.folders], []
+    folders = [RunFolder(path) for path in task.folders]
+    locked = []
     try:
         with plain_faults():
             resuming = bool(checkpoints.steps(folders[0]))
@@ -92,7 +100,7 @@ def perform(task: Task, data: Dataset, control: Control, device: str, most_threa
             threads = task.settings[0]["run.threads"] or min(most_threads, devices.suitable_threads(task.work))
             placed = {"run.threads": threads} | ({"run.device": device} if device else {})
             if resuming:
-                trainer = setup.go_on([_stored(folder, task, device) for folder in folders], data, folders)
+                trainer = setup.resume([_stored(folder, task, device) for folder in folders], data, folders)
                 trainer.save()
             else:
                 trainer = setup.begin([Settings.build({**values, **placed}) for values in task.settings], data, folders)
@@ -105,14 +113,13 @@ def perform(task: Task, data: Dataset, control: Control, device: str, most_threa
             folder.unlock()
 
 
-def _stored(folder: RunFolder, task: Task, device: str) -> Settings:
+def _stored(folder: RunFolder, task: SweepTask, device: str) -> Settings:
     """A begun trial's settings, with its own thread count. It may run only the code that this sweep was given."""
-    if own := task.settings[0]["model.class"]:
-        trust.grant(own)
+    trust.grant(task.settings[0]["model.class"])
     return folder.settings().replace({"run.device": device or task.settings[0]["run.device"]})
 
 
-def record_failure(task: Task, message: str, folders: Sequence[RunFolder]) -> None:
+def record_failure(task: SweepTask, message: str, folders: Sequence[RunFolder]) -> None:
     for folder in folders:
         known = folder.summary() if folder.has_summary() else Summary("", "failed", task.settings[0]["preset.name"])
         if known.status not in ("finished", "diverged"):
@@ -120,7 +127,7 @@ def record_failure(task: Task, message: str, folders: Sequence[RunFolder]) -> No
             folder.write_summary(replace(known, status="failed", message=message))
 
 
-def _place(folder: RunFolder) -> object:
+def _stopped_at(folder: RunFolder) -> object:
     """Trials that were stopped together can go on together."""
     if not checkpoints.steps(folder):
         return None

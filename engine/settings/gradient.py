@@ -1,7 +1,7 @@
 """The `[train]` section of models that follow a gradient."""
 
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 from reverie.engine.errors import InputError
 from reverie.engine.settings.schema import fields_of, setting
@@ -50,7 +50,8 @@ class OptimizerSettings(GradientSettings):
 
     def changed(self, *names: str) -> list[str]:
         """The keys of those among these settings that are not at their defaults."""
-        fields = fields_of(self.__class__, "train")
+        schema: Any = type(self)
+        fields = fields_of(schema, "train")
         return [f"train.{name}" for name in names if getattr(self, name) != fields[f"train.{name}"].default]
 
     def check(self) -> None:

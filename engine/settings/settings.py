@@ -76,6 +76,11 @@ class Settings:
         settings.model.check(settings)
         return settings
 
+    @property
+    def sources(self) -> dict[str, str]:
+        """Where the data and the separate test data are, by key."""
+        return {"data.source": self.data.source, "data.test_source": self.data.test_source}
+
     def fields(self) -> dict[str, Field]:
         """Every setting of this model, by dotted key."""
         return _fields([type(getattr(self, section)) for section in SECTIONS])

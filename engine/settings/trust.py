@@ -6,9 +6,11 @@ from reverie.engine.errors import InputError
 
 
 def grant(reference: str) -> None:
-    marker = _marker(reference)
-    marker.parent.mkdir(parents=True, exist_ok=True)
-    marker.touch()
+    """An empty reference, as a built-in model has, needs no trust."""
+    if reference:
+        marker = _marker(reference)
+        marker.parent.mkdir(parents=True, exist_ok=True)
+        marker.touch()
 
 
 def require(reference: str) -> None:

@@ -1,4 +1,4 @@
-"""Carries a run on in the background: a new process resumes it from its checkpoint."""
+"""Continues a run in the background: a new process resumes it from its checkpoint."""
 
 import signal
 import subprocess

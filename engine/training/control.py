@@ -48,7 +48,7 @@ class Snapshot:
     eta: float | None = None
     saved_step: int = 0
     metrics: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
-    """The latest figures, by part and name."""
+    """The latest, by split and name."""
     catalogue: tuple[ViewInfo, ...] = ()
     views: Mapping[str, View] = field(default_factory=dict)
     """The watched views. One that has not changed is the same object as before."""

@@ -14,30 +14,30 @@ from reverie.engine.settings import Settings
 LARGEST_WEIGHT = 1e6
 
 
-def signs(model: Model[Any], trained: Sequence[Mapping[str, float]], *, weights: bool) -> list[str]:
+def signs(model: Model[Any], train_metrics: Sequence[Mapping[str, float]], *, weights: bool) -> list[str]:
     """For each replica, what shows that it has diverged, or an empty text. Reading the `weights` costs about a step."""
-    return [
-        next(
-            (f"the {name} became {value}" for name, value in figures.items() if not math.isfinite(value)),
-            sign,
-        )
-        for figures, sign in zip(trained, _signs_in_weights(model) if weights else [""] * len(trained), strict=True)
-    ]
+    found = _signs_in_weights(model) if weights else [""] * model.replicas
+    for replica, metrics in enumerate(train_metrics):
+        for name, value in metrics.items():
+            if not math.isfinite(value):
+                found[replica] = f"the {name} became {value}"
+                break
+    return found
 
 
 def sign_in_state(model: Model[Any], state: Mapping[str, Array], replica: int) -> str:
     """Asked of each checkpoint before it is written."""
-    spoilt = (name for name, array in state.items() if array.dtype.kind == "f" and np.isnan(array).any())
-    return (
-        next((f"{name} became nan" for name in spoilt), "") or _signs_in_weights(model, slice(replica, replica + 1))[0]
-    )
+    for name, array in state.items():
+        if array.dtype.kind == "f" and np.isnan(array).any():
+            return f"{name} became nan"
+    return _signs_in_weights(model, slice(replica, replica + 1))[0]
 
 
-def message(settings: Settings, key: str, sign: str, sound_at: int, step: int, saved_step: int) -> str:
+def message(settings: Settings, rate_key: str, sign: str, sound_at: int, step: int, saved_step: int) -> str:
     when = f"at step {step:,}" if step - sound_at <= 1 else f"by step {step:,} (it was sound at {sound_at:,})"
-    rate = settings.values().get(key)
+    rate = settings.values().get(rate_key)
     wider = "--set train.dtype=float64" if settings.train.dtype == "float32" else "rescaling the data"
-    remedy = f"Try a lower rate: --set {key}={rate / 10:.3g}" if rate and step else f"Try {wider}"
+    remedy = f"Try a lower rate: --set {rate_key}={rate / 10:.3g}" if rate and step else f"Try {wider}"
     kept = f" The last good checkpoint, from step {saved_step:,}, is kept." if saved_step >= 0 else ""
     return f"Training diverged {when}: {sign}. {remedy}.{kept}"
 

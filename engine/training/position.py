@@ -2,29 +2,41 @@
 
 from dataclasses import dataclass
 
+from reverie.engine.stored import stored
 
+
+@stored(
+    "step stage stage_start epochs_before seconds_before seconds converged last_step",
+    events_applied="events",
+    logged_at="logged",
+    validated_at="validated",
+    reviewed_at="reviewed",
+    anchor_step="leg_start",
+    anchor_progress="leg_progress",
+)
 @dataclass
 class Position:
     step: int = 0
+    seconds: float = 0.0
+    events_applied: int = 0
+
     stage: int = 0
     stage_start: int = 0
     """The step at which the stage began."""
     epochs_before: float = 0.0
     seconds_before: float = 0.0
     """Spent on earlier stages."""
-    seconds: float = 0.0
-    events: int = 0
-    """How many have been applied."""
-    logged: int = 0
-    validated: int = 0
-    reviewed: int = 0
-    """The last steps at which the loop logged figures, validated, and considered doing either."""
     converged: bool = False
     """The stage has nothing left to learn."""
 
-    # A schedule runs in legs: from `leg_progress` at `leg_start`, in a straight line to 1 at `last_step`.
-    leg_start: int = 0
-    leg_progress: float = 0.0
+    logged_at: int = 0
+    validated_at: int = 0
+    reviewed_at: int = 0
+    """The last steps at which the loop logged metrics, validated, and considered doing either."""
+
+    # The schedule's progress rises in a straight line, from `anchor_progress` at `anchor_step` to 1 at `last_step`.
+    anchor_step: int = 0
+    anchor_progress: float = 0.0
     last_step: int | None = None
 
     @property
@@ -37,15 +49,42 @@ class Position:
 
     @property
     def awaits_review(self) -> bool:
-        return self.reviewed < self.step or (self.at_end and self.validated < self.step)
+        return self.reviewed_at < self.step or (self.at_end and self.validated_at < self.step)
 
     def progress(self, step: int) -> float:
-        if self.last_step is None or step <= self.leg_start:
-            return self.leg_progress
-        done = min(1.0, (step - self.leg_start) / max(1, self.last_step - self.leg_start))
-        return self.leg_progress + (1 - self.leg_progress) * done
+        if self.last_step is None or step <= self.anchor_step:
+            return self.anchor_progress
+        done = min(1.0, (step - self.anchor_step) / max(1, self.last_step - self.anchor_step))
+        return self.anchor_progress + (1 - self.anchor_progress) * done
 
-    def end_at(self, last_step: int | None, *, afresh: bool = False) -> None:
-        """Fit what is left of the schedule to a new end, or start it `afresh`."""
-        self.leg_progress = 0.0 if afresh else self.progress(self.step)
-        self.leg_start, self.last_step = self.step, last_step
+    def count(self, *, steps: int = 0, seconds: float = 0.0, events: int = 0) -> None:
+        self.step += steps
+        self.seconds += seconds
+        self.events_applied += events
+
+    def mark_reviewed(self, *, logged: bool = False, validated: bool = False) -> None:
+        self.reviewed_at = self.step
+        if logged:
+            self.logged_at = self.step
+        if validated:
+            self.validated_at = self.step
+
+    def mark_converged(self) -> None:
+        self.converged = True
+
+    def begin_stage(self, number: int, epochs_before: float) -> None:
+        self.stage = number
+        self.stage_start = self.step
+        self.epochs_before = epochs_before
+        self.seconds_before = self.seconds
+
+    def end_at(self, last_step: int | None) -> None:
+        """Fit what is left of the schedule to a new end."""
+        self.anchor_progress = self.progress(self.step)
+        self.anchor_step = self.step
+        self.last_step = last_step
+
+    def restart_schedule(self, last_step: int | None) -> None:
+        self.end_at(last_step)
+        self.anchor_progress = 0.0
+        self.converged = False

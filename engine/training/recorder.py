@@ -1,152 +1,199 @@
-"""One run's side of training: its folder, its log, its best step and its checkpoints.
+"""Keeps the record of one run: its log, its best step, its checkpoints and its summary.
 
-A stacked model has one lane for each replica.
+A stacked model has one recorder for each replica.
 """
 
-import dataclasses
-import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
 
+from reverie.engine import stored
 from reverie.engine.arrays import Array
 from reverie.engine.caveats import caveats_in
 from reverie.engine.data import dump_encoding
 from reverie.engine.data.dataset import Dataset
-from reverie.engine.models.base import Model, Stage
-from reverie.engine.results.baselines import verdicts, worth
+from reverie.engine.metrics import Metrics
+from reverie.engine.results.baselines import baseline_report, with_verdict
 from reverie.engine.results.report import trivial_answer
-from reverie.engine.runs import checkpoints, refit
+from reverie.engine.runs import checkpoints
 from reverie.engine.runs.checkpoints import Checkpoint
+from reverie.engine.runs.datasets import held_out_hashes
 from reverie.engine.runs.folder import RunFolder
 from reverie.engine.runs.log import MetricLog
-from reverie.engine.runs.state import revive
+from reverie.engine.runs.state import capture, restore, revive
 from reverie.engine.runs.summary import Summary
-from reverie.engine.settings import Settings, TrainSettings
-from reverie.engine.training.position import Position
-
-Metrics = Mapping[str, Mapping[str, float]]
-"""By part, then by name."""
-
-
-@dataclass
-class Stopping:
-    """Early stopping and convergence, within one stage."""
-
-    best: float | None = None
-    best_step: int | None = None
-    waited: int = 0
-    last_figure: float | None = None
-    reason: str = ""
-    """Why the stage should end, once it should."""
-
-    def validated(self, value: float, step: int, stage: Stage, train: TrainSettings) -> bool:
-        """Whether this is a new best."""
-        worst = -math.inf if stage.maximize else math.inf
-        best = worst if self.best is None else self.best
-        if value > best if stage.maximize else value < best:
-            self.best, self.best_step, self.waited = value, step, 0
-            return True
-        self.waited += 1
-        if self.waited >= train.patience:
-            self.reason = f"Stopped early: validation {stage.objective} did not improve in {self.waited} validations."
-        return False
-
-    def trained(self, value: float, stage: Stage, train: TrainSettings) -> None:
-        if self.last_figure is not None and abs(value - self.last_figure) < train.tolerance:
-            self.reason = f"Converged: the training {stage.objective} moved by less than {train.tolerance:g}."
-        self.last_figure = value
+from reverie.engine.settings import Event, Settings
+from reverie.engine.training import divergence
+from reverie.engine.training.early_stopping import EarlyStopping
+from reverie.engine.training.stages import TrainingPlan
 
 
 class Recorder:
-    def __init__(self, settings: Settings, folder: RunFolder, data: Dataset, device: str) -> None:
-        self.settings = settings
-        """As at step 0, with every event."""
+    def __init__(self, plan: TrainingPlan, replica: int, folder: RunFolder, data: Dataset) -> None:
+        self.replica = replica
         self.folder = folder
         self.log = MetricLog(folder.log)
-        self.stopping = Stopping()
+        self.stopping = EarlyStopping()
         self.active = True
+        """Whether its replica is still learning."""
         self.saved_step = -1
-        self.refits = refit.is_due(settings, data)
-        self.budget_share = refit.BUDGET_SHARE if self.refits else 1.0
-        encoding = data.encoding
-        described = {"rows": data.rows, "features": encoding.features, "columns": dict(encoding.columns)}
-        caveats = caveats_in(data.notes)
-        self.summary = Summary(
-            str(folder.path), "running", settings.preset.name, device, data=described, remarks=caveats, caveats=caveats
-        )
-        facts, self._coding = dump_encoding(encoding)
-        self._facts: dict[str, Any] = {
-            "coding": facts,
-            "fingerprint": data.fingerprint,
-            "train_rows": len(data.train),
-            "refits": self.refits,
-            "held_out": {name: part.identity for name, part in data.splits().items() if name != "train"},
-            "baseline": trivial_answer(data.train, encoding),
-            "seen": data.seen and data.seen.dump(),
-        }
-        self._parts = data.splits()
+        self._plan, self._model, self._position = plan, plan.model, plan.position
+        self._splits = data.splits()
         self._written_settings: Settings | None = None
         self._unsaved_best: Checkpoint | None = None
-        self._saved_best: int | None = None
+        self._saved_best_step: int | None = None
+
+        described = {"rows": data.rows, "features": data.encoding.features, "columns": dict(data.encoding.columns)}
+        summary = Summary(str(folder.path), "running", self.settings.preset.name, str(plan.model.device))
+        self.summary = replace(summary, data=described).concluded(caveats_in(data.notes), {})
+        encoding_facts, self._encoding_arrays = dump_encoding(data.encoding)
+        self._facts: dict[str, Any] = {
+            "coding": encoding_facts,
+            "fingerprint": data.fingerprint,
+            "train_rows": len(data.train),
+            "refits": plan.refits,
+            "held_out": held_out_hashes(data),
+            "baseline": trivial_answer(data.train, data.encoding),
+            "seen": data.seen and data.seen.dump(),
+        }
+
+    @property
+    def settings(self) -> Settings:
+        return self._plan.replicas[self.replica]
 
     def resume(self, checkpoint: Checkpoint) -> None:
-        self.stopping = Stopping(**checkpoint.facts["stopping"])
+        restore(self._model, checkpoint.state, self.replica)
+        self.stopping = checkpoint.load(EarlyStopping, "stopping")
         self.log.rewind(checkpoint.facts["log_length"])
-        self.saved_step, self._saved_best = checkpoint.step, self.stopping.best_step
-        for step in checkpoints.steps(self.folder):
-            if step > checkpoint.step:  # It is damaged, and its steps are about to be done again.
-                path = checkpoints.path_of(self.folder, step)
-                path.replace(path.with_suffix(".damaged"))
+        self.saved_step = checkpoint.step
+        self._saved_best_step = self.stopping.best_step
+        checkpoints.set_aside(self.folder, after=checkpoint.step)
 
-    def note_best(self, state: Mapping[str, Array], position: Position) -> None:
+    # What the loop reports.
+
+    def on_stage_begin(self) -> None:
+        self.stopping = EarlyStopping()
+        if len(self._plan.stages) > 1:
+            self._append({"stage": self._plan.stage.name})
+
+    def on_edit(self, event: Event) -> None:
+        self._append({"edit": {event.key: event.value}})
+        if event.key == "train.epochs":  # A run that is extended has its full patience again.
+            self.stopping = EarlyStopping(self.stopping.best, self.stopping.best_step)
+
+    def on_metrics(self, train: Mapping[str, float], validation: Mapping[str, float]) -> None:
+        self._append({split: values for split, values in (("train", train), ("validation", validation)) if values})
+
+    def check_stopping(self, train: Mapping[str, float], validation: Mapping[str, float]) -> bool:
+        """Call it at each validation. Returns whether this step is the best so far."""
+        stage, settings = self._plan.stage, self._model.settings.train
+        is_best = False
+        if settings.patience and stage.objective in validation:
+            value = validation[stage.objective]
+            is_best = self.stopping.check_validation(value, self._position.step, stage, settings.patience)
+        if settings.tolerance and not stage.converges and stage.objective in train:
+            self.stopping.check_training(train[stage.objective], stage, settings.tolerance)
+        return is_best
+
+    # Checkpoints.
+
+    def keep_best(self) -> None:
         """Hold the best state in memory until the next checkpoint, as it may soon be bettered."""
-        self._unsaved_best = self._checkpoint(state, position)
+        self._unsaved_best = self._checkpoint(capture(self._model, self.replica))
 
     def result(self) -> Checkpoint:
+        """The best checkpoint where early stopping is on, otherwise the latest."""
         step, unsaved = self.stopping.best_step, self._unsaved_best
         return unsaved if unsaved and unsaved.step == step else checkpoints.read(self.folder, step)
 
-    def save(self, state: Mapping[str, Array] | None, position: Position) -> None:
+    def restore_result(self) -> None:
+        restore(self._model, self.result().state, self.replica)
+
+    def save(self, *, retiring: bool = False) -> None:
+        """One replica may retire while the rest go on. Its checkpoint must then say that it has ended."""
+        state = capture(self._model, self.replica)
+        if sign := divergence.sign_in_state(self._model, state, self.replica):
+            self.diverge(sign, self._position.logged_at)
+            return
+        self._write(self._checkpoint(state, converged=retiring and bool(self.stopping.reason)))
+        self._update_summary()
+        self.active = not retiring
+
+    def _write(self, latest: Checkpoint | None) -> None:
         """Write what a checkpoint refers to first, so that a crash at any point leaves a whole run."""
-        if position.step != self.saved_step and (state is not None or self._unsaved_best):
+        best, self._unsaved_best = self._unsaved_best, None
+        if self._position.step != self.saved_step and (latest or best):
             self.folder.discard_refit()  # The run is about to move on from what that was based on.
         if self.settings is not self._written_settings:
             self.folder.write_settings(self.settings)
             self._written_settings = self.settings
         self.log.flush(sync=True)
-        best, self._unsaved_best = self._unsaved_best, None
-        if best and best.step == self.stopping.best_step and (state is None or best.step != position.step):
-            checkpoints.write(self.folder, best)
-            self.saved_step = best.step
-        if state is not None:
-            checkpoints.write(self.folder, self._checkpoint(state, position))
-            self.saved_step = position.step
-        checkpoints.prune(self.folder, {self.stopping.best_step, self._saved_best})
-        self._saved_best = self.stopping.best_step
+        if best and (best.step != self.stopping.best_step or (latest and latest.step == best.step)):
+            best = None  # It belongs to an earlier stage, or the latest stands for it.
+        for checkpoint in filter(None, (best, latest)):
+            checkpoints.write(self.folder, checkpoint)
+            self.saved_step = checkpoint.step
+        checkpoints.prune(self.folder, {self.stopping.best_step, self._saved_best_step})
+        self._saved_best_step = self.stopping.best_step
 
-    def worth(self, model: Model[Any], metrics: Metrics) -> dict[str, Any]:
-        """The result beside the trivial baseline, on the most held-out part that was measured."""
+    def _checkpoint(self, state: Mapping[str, Array], *, converged: bool = False) -> Checkpoint:
+        position = replace(self._position, converged=True) if converged else self._position
+        facts = {
+            "position": stored.dump(position),
+            "stopping": stored.dump(self.stopping),
+            "log_length": self.log.length,
+        }
+        return Checkpoint(position.step, state, self._encoding_arrays, self._facts | facts)
+
+    # Endings, and the summary.
+
+    def diverge(self, sign: str, sound_at: int) -> None:
+        self._write(None)
+        settings, rate = self._model.all_settings[self.replica], self._plan.stage.rate
+        message = divergence.message(settings, rate, sign, sound_at, self._position.step, self.saved_step)
+        self._update_summary()
+        self.write_summary(status="diverged", message=message)
+        self.active = False
+
+    def baseline_report(self, metrics: Metrics) -> dict[str, Any]:
+        """The result beside the trivial baseline, on the most held-out split that was measured."""
         if not metrics:
             return {}
+        model = self._model
         if model.replicas > 1:  # Only the first of a stack gives answers.
             model = revive(self.settings, self.result(), model.device)
         name = list(metrics)[-1]
-        return worth(model, name, self._parts[name], metrics[name], self._facts["baseline"], self._parts["train"])
+        split, train = self._splits[name], self._splits["train"]
+        return baseline_report(model, name, split, metrics[name], self._facts["baseline"], train)
 
-    def finish(self, metrics: Metrics, report: Mapping[str, Any], remarks: Sequence[str]) -> None:
+    def finish(self, metrics: Metrics, report: Mapping[str, Any], remarks: Sequence[str], refit_seconds: float) -> None:
+        remarks = with_verdict([*self.summary.remarks, self.stopping.reason, *remarks], report)
         preset = self.settings.preset
-        part, _, name = preset.reference_metric.partition(".")
-        ours = f" This run's {part} {name}: {metrics[part][name]:.5g}." if name in metrics.get(part, {}) else ""
-        told = [*self.summary.remarks, self.stopping.reason, *remarks, *verdicts(report)]
-        told += [preset.reference and f"Reference: {preset.reference}{ours}"]
-        self.summary = self.summary.concluded(list(filter(None, told)), report)
-        self.report(status="finished", metrics=metrics)
+        if preset.reference:
+            split, _, name = preset.reference_metric.partition(".")
+            ours = f" This run's {split} {name}: {metrics[split][name]:.5g}." if name in metrics.get(split, {}) else ""
+            remarks.append(f"Reference: {preset.reference}{ours}")
+        self.summary = self.summary.concluded(list(filter(None, remarks)), report)
+        self.write_summary(status="finished", metrics=metrics, train_seconds=self.summary.train_seconds + refit_seconds)
 
-    def report(self, **changes: Any) -> None:
-        self.summary = dataclasses.replace(self.summary, **changes)
+    def write_summary(self, **changes: Any) -> None:
+        self.summary = replace(self.summary, **changes)
         self.folder.write_summary(self.summary)
 
-    def _checkpoint(self, state: Mapping[str, Array], position: Position) -> Checkpoint:
-        facts = {"position": vars(position).copy(), "stopping": vars(self.stopping).copy()}
-        return Checkpoint(position.step, state, self._coding, self._facts | facts | {"log_length": self.log.length})
+    def _update_summary(self) -> None:
+        epochs, best_step = round(self._plan.epochs_done, 4), self.stopping.best_step
+        self.summary = replace(
+            self.summary,
+            epochs=int(epochs) if epochs.is_integer() else epochs,
+            steps=self._position.step,
+            train_seconds=self._position.seconds,
+            metrics=self.log.latest,
+            result_step=self.saved_step if best_step is None else best_step,
+            objective=self._plan.stage.objective,
+            maximize=self._plan.stage.maximize,
+        )
+
+    def _append(self, record: dict[str, Any]) -> None:
+        if self.active:
+            epoch, seconds = round(self._plan.epochs_done, 6), round(self._position.seconds, 3)
+            self.log.append({"step": self._position.step, "epoch": epoch, "seconds": seconds} | record)

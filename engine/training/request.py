@@ -31,7 +31,7 @@ class RunRequest:
     trusted: bool = False
     """Run the code that the run's `model.class` names."""
     read_only: bool = False
-    """Show the run, following it if it is live."""
+    """Show the run, and keep up with it if it is live."""
     at: int | None = None
     """Use the last checkpoint at or before this step. For showing, or for a branch."""
     branch: bool = False

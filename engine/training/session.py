@@ -6,19 +6,21 @@ import math
 import queue
 import time
 from collections import deque
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
 
 import torch
 
 from reverie.engine.backend.thread_contention import ContentionMonitor
 from reverie.engine.errors import InputError, ReverieError, TrainingError
+from reverie.engine.isolation import allowing_kernels
 from reverie.engine.runs.viewer import Viewer
 from reverie.engine.training import setup
 from reverie.engine.training.control import Abandoned, Control, Snapshot, Status
-from reverie.engine.training.monitor import follow
+from reverie.engine.training.monitor import monitor
 from reverie.engine.training.request import RunRequest
 from reverie.engine.training.trainer import CHUNK_SECONDS, Trainer
+from reverie.engine.views import View
 
 _POLL_SECONDS = 0.25
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -27,14 +29,14 @@ _FULL_GPU = ("CUDA error: out of memory", "CUBLAS_STATUS_ALLOC_FAILED")
 
 
 def run_session(request: RunRequest, control: Control, *, linger: bool = False) -> Snapshot:
-    """Do a request, and return its last snapshot. A fault that users can mend ends it with `Snapshot.error` set.
+    """Serve a request, and return its last snapshot. A fault that users can mend ends it with `Snapshot.error` set.
 
     With `linger`, views and commands are served after the run has ended, until `control.stop()`.
     """
     try:
         with plain_faults():
             if request.read_only:
-                follow(request, control, control.report_loading)
+                monitor(request, control)
             else:
                 trainer = (setup.new_run if request.settings else setup.continued_run)(request, control.report_loading)
                 drive(trainer, control, linger=linger)
@@ -47,22 +49,21 @@ def run_session(request: RunRequest, control: Control, *, linger: bool = False) 
 
 def drive(trainer: Trainer, control: Control, *, linger: bool = False) -> None:
     """Train to the end, or until stopped. Every run is left unlocked, with its state in its summary."""
-    session = _Session(trainer, control)
-    try:
-        with plain_faults():
-            session.train()
-    except Exception as error:
-        trainer.fail(str(error))
+    with allowing_kernels(trainer.model.settings.run.kernels):
+        session = _Session(trainer, control)
+        try:
+            with plain_faults(), closing(ContentionMonitor()) as contention:
+                session.train(contention)
+        except Exception as error:
+            trainer.fail(str(error))
+            session.publish()
+            raise
+        finally:
+            trainer.unlock()
         session.publish()
-        raise
-    finally:
-        session.contention.close()
-        for recorder in trainer.recorders:
-            recorder.folder.unlock()
-    session.publish()
-    while linger and not control.stopping:
-        session.obey(None)
-        session.publish()
+        while linger and not control.stopping:
+            session.obey(None)
+            session.publish()
 
 
 @contextmanager
@@ -88,8 +89,8 @@ class _Session:
         self.recorder = trainer.recorders[0]
         self.viewer = Viewer(trainer.model, self.recorder.log)
         self._recent: deque[tuple[float, int]] = deque(maxlen=60)
+        """The training time and the step at the latest snapshots."""
         self._refusal = ""
-        self.contention = ContentionMonitor()
 
     @property
     def _pace(self) -> float:
@@ -99,10 +100,10 @@ class _Session:
     def _stage(self) -> str:
         trainer = self.trainer
         if trainer.evaluating and not trainer.ended:
-            return "refit" if trainer.refitting else ""
+            return "refit" if trainer.phase == "refitting" else ""
         return trainer.plan.stage.name if len(trainer.plan.stages) > 1 else ""
 
-    def train(self) -> None:
+    def train(self, contention: ContentionMonitor) -> None:
         trainer, control = self.trainer, self.control
         polled = due = time.perf_counter()
         self.publish()
@@ -110,7 +111,7 @@ class _Session:
             now = time.perf_counter()
             if now - polled >= _POLL_SECONDS:
                 polled = now
-                self.contention.check()
+                contention.check()
                 if any(recorder.folder.stop_requested() for recorder in trainer.recorders):
                     control.stop()
             if control.stopping:
@@ -122,14 +123,14 @@ class _Session:
                     self.publish()
             else:
                 before = trainer.position.step
-                trainer.advance(steps=math.ceil(self._pace * CHUNK_SECONDS) or math.inf)
+                trainer.advance(steps=math.ceil(self._pace * CHUNK_SECONDS) if self._pace else math.inf)
                 due = now + ((trainer.position.step - before) / self._pace if self._pace else 0)
-                with trainer.on_the_clock():
+                with trainer.timed():
                     self.obey(0)
                     self.publish()
 
     def obey(self, wait: float | None) -> bool:
-        """Do every command sent so far, waiting this long for the first. Whether there was any."""
+        """Do every command sent so far, waiting this long for the first. Returns whether there was any."""
         try:
             commands = [self.control.commands.get(timeout=wait)]
         except queue.Empty:
@@ -144,42 +145,58 @@ class _Session:
         return True
 
     def publish(self) -> None:
-        trainer, control, recorder = self.trainer, self.control, self.recorder
-        position, failed = trainer.position, recorder.summary.status in ("diverged", "failed")
-        status: Status = "paused" if control.paused else "evaluating" if trainer.evaluating else "running"
-        status = recorder.summary.status if trainer.ended else status
-        self._recent.append((position.seconds, position.step))
-        (then, first), (now, last) = self._recent[0], self._recent[-1]
-        speed = (last - first) / (now - then) if now > then else 0.0
-        speed = min(speed, self._pace or math.inf)
-        left = None if position.last_step is None else max(0, position.last_step - position.step)
-        share = 1.0 if position.at_end else position.stage_step / (position.stage_step + (left or 0) or 1)
-        moment = (position.step, position.events, position.reviewed, trainer.phase, trainer.ended)
-        hurried = status in ("running", "evaluating")
-        shown = control.snapshot.views  # What a spoilt model would show means nothing, but its curves do.
-        watched = control.watched & set(recorder.log.names) if failed else control.watched
-        views = self.viewer.refresh(watched, moment, control.view_interval if hurried else None)
-        control.publish(
-            Snapshot(
-                status=status,
-                message=recorder.summary.message or self._refusal,
-                settings=trainer.model.settings,
-                path=recorder.folder.path,
-                notes=trainer.notes,
-                stage=self._stage,
-                phase=trainer.phase if control.paused and not trainer.ended else "",
-                stage_pace=trainer.plan.stage.pace,
-                step=position.step,
-                epoch=trainer.plan.epoch,
-                epochs=trainer.plan.epochs,
-                progress=None if left is None else (position.stage + share) / len(trainer.plan.stages),
-                seconds=position.seconds,
-                samples_per_second=speed * trainer.plan.loader.batch_size,
-                eta=left / speed if speed and left is not None else None,
-                saved_step=recorder.saved_step,
-                metrics=recorder.summary.figures() if trainer.ended else recorder.log.latest,
-                catalogue=self.viewer.catalogue,
-                views={**shown, **views} if failed else views,
-                summary=recorder.summary if trainer.ended else None,
-            )
+        trainer, recorder, status = self.trainer, self.recorder, self._status()
+        position, plan, speed = trainer.position, trainer.plan, self._steps_per_second()
+        progress = eta = None
+        if position.last_step is not None:
+            steps_left = max(0, position.last_step - position.step)
+            share = 1.0 if position.at_end else position.stage_step / (position.stage_step + steps_left)
+            progress = (position.stage + share) / len(plan.stages)
+            eta = steps_left / speed if speed else None
+        snapshot = Snapshot(
+            status=status,
+            message=recorder.summary.message or self._refusal,
+            settings=trainer.model.settings,
+            path=recorder.folder.path,
+            notes=trainer.notes,
+            stage=self._stage,
+            phase=trainer.phase if status == "paused" else "",
+            stage_pace=plan.stage.pace,
+            step=position.step,
+            epoch=plan.epoch,
+            epochs=plan.epochs,
+            progress=progress,
+            seconds=position.seconds,
+            samples_per_second=speed * plan.loader.batch_size,
+            eta=eta,
+            saved_step=recorder.saved_step,
+            metrics=recorder.summary.metrics_with_nan() if trainer.ended else recorder.log.latest,
+            catalogue=self.viewer.catalogue,
+            views=self._views(status),
+            summary=recorder.summary if trainer.ended else None,
         )
+        self.control.publish(snapshot)
+
+    def _status(self) -> Status:
+        if self.trainer.ended:
+            return self.recorder.summary.status
+        if self.control.paused:
+            return "paused"
+        return "evaluating" if self.trainer.evaluating else "running"
+
+    def _steps_per_second(self) -> float:
+        position = self.trainer.position
+        self._recent.append((position.seconds, position.step))
+        then, step_then = self._recent[0]
+        speed = (position.step - step_then) / (position.seconds - then) if position.seconds > then else 0.0
+        return min(speed, self._pace or math.inf)
+
+    def _views(self, status: Status) -> Mapping[str, View]:
+        trainer, control, position = self.trainer, self.control, self.trainer.position
+        moment = (position.step, position.events_applied, position.reviewed_at, trainer.phase, trainer.ended)
+        interval = control.view_interval if status in ("running", "evaluating") else None
+        if self.recorder.summary.status not in ("diverged", "failed"):
+            return self.viewer.refresh(control.watched, moment, interval)
+        # What a spoilt model would show means nothing, but its curves do.
+        curves = self.viewer.refresh(control.watched & set(self.recorder.log.names), moment, interval)
+        return {**control.snapshot.views, **curves}

@@ -81,7 +81,7 @@ def sample(
     thin: Annotated[int | None, o.option("N", "Gibbs steps between samples of one chain", min=1)] = None,
     temperature: Annotated[float | None, o.option("T", "Below 1 sharpens, and above 1 loosens")] = None,
     start: Annotated[str | None, o.option("PATH", "Rows to start the chains from")] = None,
-    clamp: Annotated[str | None, o.option("PATH", "Rows whose values are held, with gaps to sample")] = None,
+    clamp: Annotated[str | None, o.option("PATH", "Rows whose values are held, with missing ones to sample")] = None,
     label: Annotated[str | None, o.option("CLASS", "The class to draw")] = None,
     prompt: Annotated[str | None, o.option("TEXT", "Text to continue")] = None,
     seed: o.Seed = None,
@@ -119,7 +119,7 @@ def _answer(
     run = o.open_run(path, at, trust, device, out)
     from reverie.engine.results import answers
 
-    deliver(getattr(answers, name)(run.model, subject, **options), out)
+    deliver(run.ask(getattr(answers, name), subject, **options), out)
 
 
 def check_out(out: Path | None, *inputs: object) -> None:

@@ -18,6 +18,4 @@ def forecast(
     """Continue a series from its last value, with dates and a 95% interval."""
     check_out(out, data)
     run = o.open_run(path, at, trust, device, out)
-    from reverie.engine.results import forecast as results
-
-    deliver(results.forecast(run, steps, data), out)
+    deliver(run.forecast_answer(steps, data), out)

@@ -19,7 +19,4 @@ def recommend(
     """List the unseen items that a user should like best."""
     check_out(out, data)
     run = o.open_predictor(path, at, trust, device, out)
-    from reverie.engine.results import recommend as results
-    from reverie.engine.search.ensemble import Ensemble
-
-    deliver(results.recommend(run.models if isinstance(run, Ensemble) else run.model, user, data, count), out)
+    deliver(run.recommend_answer(user, data, count), out)

@@ -19,6 +19,4 @@ def similar(
     """Find the training rows whose codes are nearest to each row's."""
     check_out(out, data)
     run = o.open_run(path, at, trust, device, out)
-    from reverie.engine.results import similar
-
-    deliver(similar.similar(run, data, count, distance), out)
+    deliver(run.similar_answer(data, count, distance), out)

@@ -65,10 +65,10 @@ def sweep(
     control, progress = Control(), _Progress(count)
 
     def work() -> Leaderboard | None:
-        from reverie.engine.search.sweep import Sweep, run_sweep
+        from reverie.engine.search.sweep import SweepRequest, run_sweep
 
         try:
-            return run_sweep(Sweep(base, space, out, rank, gpus, cluster), control, progress.begun)
+            return run_sweep(SweepRequest(base, space, out, rank, gpus, cluster), control, progress.begun)
         except Abandoned:
             return None
 
@@ -137,7 +137,7 @@ def _print_board(board: Leaderboard) -> None:
     for candidate in board.candidates[:_SHOWN]:
         states = Counter(entry.status for entry in candidate.entries)
         figure = "" if math.isnan(candidate.mean) else number(candidate.mean)
-        spread = f" ± {candidate.deviation:.2g}" if figure and repeated else ""
+        spread = f" ± {candidate.std:.2g}" if figure and repeated else ""
         state = ", ".join(f"{count} {status}" if repeated else status for status, count in states.items())
         rows.append([candidate.entries[0].path.name, *candidate.choice.values(), figure + spread, state])
     print_table(["first trial" if repeated else "trial", *keys, f"validation {board.metric}".strip(), "status"], rows)

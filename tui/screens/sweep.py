@@ -18,7 +18,7 @@ from reverie.engine.interactive.reproduce import format_value
 from reverie.engine.pictures.scales import number
 from reverie.engine.runs.folder import RunFolder
 from reverie.engine.runs.log import MetricLog
-from reverie.engine.search.leaderboard import Candidate, Entry, Leaderboard, read_leaderboard
+from reverie.engine.search.leaderboard import Candidate, Leaderboard, TrialRun, read_leaderboard
 from reverie.engine.training.request import RunRequest
 from reverie.engine.views import Curve, Line, View
 from reverie.tui.drawing.matrices import Ranked
@@ -88,7 +88,7 @@ class Sweep(Base):
         self.heat.display = bool(maps)
         self.heat.present(maps)
 
-    def _log(self, entry: Entry) -> MetricLog:
+    def _log(self, entry: TrialRun) -> MetricLog:
         log = self._logs.setdefault(entry.path, MetricLog(RunFolder(entry.path).log))
         log.read()
         return log
@@ -98,7 +98,7 @@ class Sweep(Base):
         figures = [
             self._log(entry).latest.get("validation", {}).get(metric, math.nan)
             if entry.status == "running"
-            else entry.figure(metric)
+            else entry.metric(metric)
             for entry in candidate.entries
         ]
         spoilt = any(entry.status in ("diverged", "failed") for entry in candidate.entries)
@@ -117,7 +117,7 @@ class Sweep(Base):
             spent = max((run.epochs for run in begun), default=0), sum(run.train_seconds for run in begun)
             values = [rank, *(candidate.choice.get(key, "") for key in keys), status, *spent]
             figure = "" if math.isnan(score) else number(score, 4)
-            figure += "" if math.isnan(candidate.deviation) else f" ± {number(candidate.deviation, 2)}"
+            figure += "" if math.isnan(candidate.std) else f" ± {number(candidate.std, 2)}"
             cells = (str(rank), figure, *map(format_value, values[1:-2]), *map(number, spent))
             rows.append((values, Item(cells, candidate.entries[0].path)))
         self.column %= len(names)

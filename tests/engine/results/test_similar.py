@@ -8,7 +8,6 @@ from scipy.spatial.distance import cdist
 
 from reverie.engine import train
 from reverie.engine.errors import InputError
-from reverie.engine.results.similar import similar
 
 X = np.random.default_rng(0).normal(size=(60, 6))
 
@@ -25,7 +24,7 @@ X = np.random.default_rng(0).normal(size=(60, 6))
 def test_it_finds_the_nearest_training_rows_by_their_place_in_the_source(preset, asked, metric):
     run = train(preset, data=(X, np.arange(60) % 2), settings={"train.epochs": 1} if preset != "pca" else {})
     places = run.attach_data().train.index
-    answer, gaps = similar(run, X[:9], 4, asked), cdist(run.encode(X[:9]), run.encode(X), metric)
+    answer, gaps = run.similar_answer(X[:9], 4, asked), cdist(run.encode(X[:9]), run.encode(X), metric)
     assert set(answer.values.flat) <= set(places)
     expected = np.sort(gaps[:, places], 1)[:, :4]
     np.testing.assert_allclose(np.take_along_axis(gaps, answer.values, 1), expected, atol=1e-4)
@@ -47,7 +46,7 @@ def test_the_command_names_neighbours_by_their_ids(reverie, tmp_path):
 def test_pictures_come_as_each_query_beside_its_neighbours(reverie, tmp_path):
     pictures = np.random.default_rng(0).random((20, 4, 5))
     run = train("pca", data=pictures, out=tmp_path / "run")
-    answer = similar(run, pictures[:3], 2)
+    answer = run.similar_answer(pictures[:3], 2)
     np.testing.assert_allclose(answer.pictures[1], np.hstack([pictures[1], *pictures[answer.values[1]]]), atol=1e-6)
     np.save("queries.npy", pictures[:3])
     assert reverie("similar", "run", "--data", "queries.npy", "--out", "near.png").status == 0
@@ -56,13 +55,13 @@ def test_pictures_come_as_each_query_beside_its_neighbours(reverie, tmp_path):
 
 def test_what_cannot_be_done_is_refused():
     run = train("pca", data=X)
-    assert similar(run, X[:2], 1000).values.shape == (2, 48)
+    assert run.similar_answer(X[:2], 1000).values.shape == (2, 48)
     for options, words in (
         ({"count": 0}, "at least 1"),
         ({"distance": "hamming"}, "not bits"),
         ({"distance": "x"}, "x"),
     ):
         with pytest.raises(InputError, match=words):
-            similar(run, X, **options)
+            run.similar_answer(X, **options)
     with pytest.raises(InputError, match="cannot encode"):
-        similar(train("kde", data=X), X)
+        train("kde", data=X).similar_answer(X)

@@ -24,7 +24,7 @@ def settings_for(preset):
 def test_every_tensor_of_whole_numbers_has_bounds(preset):
     settings = resolve(preset, {} if "/" in preset else settings_for(preset))
     data = setup.load_data(settings)
-    model = setup.build_on_host([settings.settle(settings.model.tailor(settings, data))], data)
+    model = setup.build_model([settings.tailored(data)], data)
     whole = {name for name, kept in model.state.items() if not kept.is_floating_point() and kept.dtype != torch.bool}
     assert whole <= model.bounds.keys()
 
@@ -35,7 +35,7 @@ def test_every_tensor_of_whole_numbers_has_bounds(preset):
         ("esn", "state", "reservoir.shifts"),
         ("knn", "state", "targets"),
         ("hopfield", "state", "order"),
-        ("matrix-factorization", "coding", "pairs"),
+        ("matrix-factorization", "encoding", "pairs"),
     ],
 )
 @pytest.mark.parametrize("index", [-1, 10**6])

@@ -16,7 +16,7 @@ from reverie.engine.runs.folder import RunFolder
 from reverie.engine.search import tasks
 from reverie.engine.search.compare import mcnemar
 from reverie.engine.search.space import Space
-from reverie.engine.search.sweep import Sweep, run_sweep
+from reverie.engine.search.sweep import SweepRequest, run_sweep
 from reverie.engine.settings import resolve
 from reverie.engine.training.control import Control
 
@@ -82,7 +82,7 @@ def test_ranking_uses_validation_means_and_skips_what_diverged(reverie):
 def test_only_what_is_unfinished_is_done_again(stacks):
     base, control = SMALL | {"train.epochs": 40}, Control(pace=100)
     control.on_snapshot = lambda snapshot: control.stop() if snapshot.step >= 7 else None
-    stopped = run_sweep(Sweep(resolve("mlp", base), Space({"train.momentum": [0.5, 0.9]}), Path("s")), control)
+    stopped = run_sweep(SweepRequest(resolve("mlp", base), Space({"train.momentum": [0.5, 0.9]}), Path("s")), control)
     assert [entry.status for entry in stopped.trials] == ["stopped"] * 2 and stopped.best is None
     board = sweep("mlp", {"train.momentum": [0.5, 0.9]}, settings=base, out="s")
     assert_as_alone(board.trials[0], base)
