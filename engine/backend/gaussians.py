@@ -1,7 +1,7 @@
 """The two passes over the data that EM makes for a mixture of Gaussians.
 
-Expanding (x - μ)² in float32 would cancel away the precision of a narrow component far from the origin. So each
-mean is subtracted first. On tensors that would be most of the work for diagonal covariances, which expand in float64.
+x is [rows, features], or [components, rows, features] if each component has its own. Each mean is subtracted first,
+since expanding (x - μ)² would cancel away the precision of a narrow component far from the origin.
 """
 
 import torch
@@ -10,59 +10,48 @@ from torch import Tensor
 from reverie.engine.backend.cpu import gaussian_mixture
 from reverie.engine.backend.dispatch import suits_kernel
 
-_CACHED_VALUES = 1 << 16
-_FEWEST_ROWS = 256
 _MOST_FEATURES = 256
 """Beyond this a full covariance outgrows the cache, and the library's products are quicker than the kernels."""
-_NEGLIGIBLE = 1e-10
-"""Of a component's total responsibility. Rows that together hold less than this can be skipped."""
 
 
 def mahalanobis(x: Tensor, means: Tensor, whiten: Tensor) -> Tensor:
     """|L (x - μ)|² as [components, rows]. `whiten` holds each L, lower triangular, or only its diagonal."""
-    if _compiled(x, full=whiten.dim() == 3):
-        return gaussian_mixture.whitened_squares(x, means.float(), whiten.float())
-    if whiten.dim() == 2:
-        origin, precisions = means.mean(0), whiten.square()
-        grads = (means - origin) * precisions
-        at_origin = (grads * (means - origin)).sum(1, keepdim=True)
-        moved = (block - origin for block in x.split(_block_rows(x, x.shape[1])))
-        pieces = [at_origin.addmm(grads, d.T, alpha=-2).addmm_(precisions, d.square_().T) for d in moved]
-        return torch.cat(pieces, 1).to(x.dtype)
+    full = whiten.dim() == 3
     means, whiten = means.to(x.dtype), whiten.to(x.dtype)
-    blocks = x.split(_block_rows(x, means.numel()))
-    return torch.cat([torch.bmm(block - means[:, None], whiten.mT).square_().sum(2) for block in blocks], 1)
+    if _suits_kernel(x, means, full):
+        return gaussian_mixture.whitened_squares(x, means, whiten)
+    squares = []
+    for block in x.split(_block_rows(means), -2):
+        d = block - means[:, None]
+        z = d @ whiten.mT if full else d.mul_(whiten[:, None])
+        squares.append(z.square_().sum(2))
+    return torch.cat(squares, 1)
 
 
-def moments(x: Tensor, shares: Tensor, about: Tensor, *, full: bool) -> tuple[Tensor, Tensor]:
-    """Σ r d and Σ r d dᵀ (or its diagonal) in float64, for each component's `shares` r [components, rows].
+def moments(x: Tensor, r: Tensor, about: Tensor, *, full: bool) -> tuple[Tensor, Tensor]:
+    """Σ r d and Σ r d dᵀ (or its diagonal) in float64, for each component's weights r [components, rows].
 
-    d = x - `about`, which should be near the component's mean, and of the type of x.
+    d = x - `about`, which should be near the component's mean.
     """
-    count, features = about.shape
-    if _compiled(x, full=full):
-        return gaussian_mixture.scatters(x, shares, shares.mean(1) * _NEGLIGIBLE, about, full=full)
+    about = about.to(x.dtype)
+    if _suits_kernel(x, about, full) and r.shape == (len(about), len(x)):
+        return gaussian_mixture.scatters(x, r, about, full=full)
     first = torch.zeros_like(about, dtype=torch.float64)
-    if full:
-        second, rows = first.new_zeros(count, features, features), _block_rows(x, about.numel())
-        for block, r in zip(x.split(rows), shares[..., None].split(rows, 1), strict=True):
-            centred = block - about[:, None]
-            weighted = centred * r
-            first += weighted.sum(1)
-            second += torch.bmm(weighted.mT, centred)
-        return first, second
-    second, origin, rows, shares = first.clone(), about.double().mean(0), _block_rows(x, features), shares.double()
-    for block, r in zip(x.split(rows), shares.split(rows, 1), strict=True):
-        moved = block - origin
-        first.addmm_(r, moved)
-        second.addmm_(r, moved.square_())
-    shift, totals = about - origin, shares.sum(1, keepdim=True)
-    return first - totals * shift, second - 2 * shift * first + totals * shift.square()
+    second = first.diag_embed() if full else first.clone()
+    size = _block_rows(about)
+    for block, weights in zip(x.split(size, -2), r[..., None].split(size, 1), strict=True):
+        d = block - about[:, None]
+        weighted = d * weights
+        first += weighted.sum(1)
+        second += weighted.mT @ d if full else weighted.mul_(d).sum(1)
+    return first, second
 
 
-def _compiled(x: Tensor, *, full: bool) -> bool:
-    return suits_kernel(x) and x.is_contiguous() and (x.shape[1] <= _MOST_FEATURES or not full)
+def _suits_kernel(x: Tensor, means: Tensor, full: bool) -> bool:
+    fits = x.shape[1:] == means.shape[1:] and x.is_contiguous()
+    return fits and suits_kernel(x) and (x.shape[1] <= _MOST_FEATURES or not full)
 
 
-def _block_rows(x: Tensor, values_a_row: int) -> int:
-    return max(_FEWEST_ROWS, _CACHED_VALUES * (1 if x.is_cpu else 512) // max(1, values_a_row))
+def _block_rows(means: Tensor) -> int:
+    """A block stays in a CPU's cache. A GPU needs far more to keep it busy."""
+    return max(256, (1 << (16 if means.is_cpu else 25)) // means.numel())

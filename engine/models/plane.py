@@ -9,6 +9,7 @@ from torch import Tensor
 
 from reverie.engine.arrays import Array
 from reverie.engine.data.dataset import Encoding
+from reverie.engine.models.base import Model, S
 from reverie.engine.models.batch import to_array
 from reverie.engine.views import Line, Scatter
 
@@ -19,7 +20,7 @@ _ITERATIONS = 12
 
 
 class Plane:
-    """Two features are drawn as they are, in the user's units if `coding` is given.
+    """Two features are drawn as they are, in the user's units if `encoding` is given.
 
     More are drawn on their first two principal components, and a field is then the slice along that plane.
     """
@@ -31,14 +32,18 @@ class Plane:
         self.origin = x.mean(0)
         self.axes = torch.eye(x.shape[1], 2).to(x) if self.whole else _principal_axes(x - self.origin)
         """[features, 2]"""
-        self._offset, self._basis = np.zeros(2), np.eye(2)
+        self._offset = np.zeros(2)
+        self._basis = np.eye(2)
         if self.whole:
-            offset, basis = _units(encoding, count := x.shape[1])
-            self._offset[:count], self._basis[:count, :count] = offset + to_array(self.origin) @ basis, basis
+            count = x.shape[1]
+            offset, basis = _units(encoding, count)
+            self._offset[:count] = offset + to_array(self.origin) @ basis
+            self._basis[:count, :count] = basis
         # A few stray rows would squeeze the rest into a corner.
         low, high = np.quantile(self.points(x), [0.002, 0.998], axis=0)
         room = np.where(high > low, margin * (high - low), 1.0)
-        (left, bottom), (right, top) = (low - room).tolist(), (high + room).tolist()
+        left, bottom = (low - room).tolist()
+        right, top = (high + room).tolist()
         self.extent = (left, right, bottom, top)
 
     def points(self, x: Tensor) -> Array:
@@ -50,6 +55,11 @@ class Plane:
         """The rows in the plane that are drawn at these points."""
         places = (points - self._offset) @ np.linalg.inv(self._basis)
         return self.origin + torch.from_numpy(places).to(self.origin) @ self.axes.T
+
+    def point_at(self, across: float, down: float) -> Array:
+        """The point at these shares of the extent, from its top left."""
+        left, right, bottom, top = self.extent
+        return np.array([left + across * (right - left), top - down * (top - bottom)])
 
     @cached_property
     def grid(self) -> Tensor:
@@ -86,6 +96,22 @@ class Plane:
         )
 
 
+class PlaneModel(Model[S]):
+    """A model whose views draw the training rows."""
+
+    @cached_property
+    def plane(self) -> Plane:
+        return Plane(self.data["train"].x, self.coding)
+
+
+def restored_columns(encoding: Encoding, x: Array) -> Mapping[str, Array]:
+    """Encoded rows as the user's columns, by name. Those of an array are called x1, x2 and so on."""
+    restored = encoding.restore_inputs(x)
+    if isinstance(restored, Mapping):
+        return restored
+    return {f"x{n}": column for n, column in enumerate(restored.reshape(len(x), -1).T, 1)}
+
+
 def _principal_axes(centred: Tensor) -> Tensor:
     """By orthogonal iteration from a fixed start, so the picture never flips as the rows drift."""
     axes = torch.arange(1, 2 * centred.shape[1] + 1).double().square().sin().view(-1, 2).to(centred)
@@ -98,11 +124,10 @@ def _principal_axes(centred: Tensor) -> Tensor:
 def _units(encoding: Encoding | None, features: int) -> tuple[Array, Array]:
     """The offset and matrix that take rows to the user's units, if each feature stands for one column of numbers.
 
-    Every such coding is affine, so the origin and a step along each feature show it. Whitening makes it a rotation too.
+    Every such encoding is affine, so the origin and a step along each feature show it.
     """
     if encoding is not None and encoding.inputs in ("real", "unit") and not encoding.picture:
-        restored = encoding.restore_inputs(np.eye(features + 1, features, -1))
-        columns = list(restored.values() if isinstance(restored, Mapping) else restored.reshape(features + 1, -1).T)
+        columns = list(restored_columns(encoding, np.eye(features + 1, features, -1)).values())
         if len(columns) == features and all(column.dtype.kind == "f" for column in columns):
             values = np.stack(columns, 1)
             moves = values[1:] - values[0]

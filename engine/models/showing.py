@@ -30,7 +30,7 @@ def histogram(layers: Mapping[str, Tensor]) -> Histogram:
 
 
 def rows_view(x: Tensor, encoding: Encoding, labels: tuple[str, ...] = ()) -> Tiles | Matrix:
-    """Coded rows [count, features]: pictures if they are pictures, otherwise a heat map."""
+    """Encoded rows [count, features]: pictures if they are pictures, otherwise a heat map."""
     if encoding.picture:
         return Tiles(encoding.pictures(to_array(x[:TILES]).reshape(-1, encoding.features)), labels=labels[:TILES])
     return Matrix(to_array(x[:TILES]), labels[:TILES], encoding.feature_names)

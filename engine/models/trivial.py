@@ -24,9 +24,9 @@ def mean_row(train: Batch, present: Callable[[Tensor], Tensor] = lambda x: x) ->
     return (means["sum"] / means["known"].clamp(min=1e-12) if "known" in means else means["sum"]).to(train.x.dtype)
 
 
-def mean_of(measure: Callable[[Batch], Tensor], part: Batch) -> Tensor:
-    """The weighted mean of a figure that is given for each row."""
-    return finish(average(lambda rows: {"figure": measure(rows)}, part))["figure"]
+def mean_of(measure: Callable[[Batch], Tensor], split: Batch) -> Tensor:
+    """The weighted mean of a metric that is given for each row."""
+    return finish(average(lambda rows: {"metric": measure(rows)}, split))["metric"]
 
 
 class Independent:
@@ -43,16 +43,17 @@ class Independent:
         self._is_choice = torch.zeros_like(self._is_real)
         # Half a row of each kind is added, so that nothing is impossible.
         counts = self._mean * len(train) + 0.5
-        self._chance = counts / (len(train) + 1)
+        self._probability = counts / (len(train) + 1)
         if discrete:
             self._is_real[list(encoding.bits)] = False
             for start, stop in [(0, encoding.features)] if encoding.inputs == "counts" else encoding.groups:
                 self._is_real[start:stop] = False
                 self._is_choice[start:stop] = True
-                self._chance[start:stop] = counts[start:stop] / counts[start:stop].sum()
+                self._probability[start:stop] = counts[start:stop] / counts[start:stop].sum()
 
     def log_densities(self, x: Tensor) -> Tensor:
-        """[rows, features], over the coded inputs."""
+        """[rows, features], over the encoded inputs."""
         gaussian = -((x - self._mean).square() / self._variance + (2 * math.pi * self._variance).log()) / 2
-        on, off = x * self._chance.log(), (1 - x) * (1 - self._chance).log()
+        on = x * self._probability.log()
+        off = (1 - x) * (1 - self._probability).log()
         return torch.where(self._is_real, gaussian, torch.where(self._is_choice, on, on + off))

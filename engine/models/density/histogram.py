@@ -1,4 +1,4 @@
-"""The histogram:  p(x) = (rows in x's cell) / (N × the cell's volume).
+"""The histogram (Bishop 2006, 2.5):  p(x) = (rows in x's cell) / (N × the cell's volume).
 
 Only the occupied cells are kept, as their number is at most N while that of all cells is bins^features. A broad
 Gaussian with the weight of one more row gives the empty cells, and all that lies outside them, a little density.
@@ -6,48 +6,30 @@ Gaussian with the weight of one more row gives the empty cells, and all that lie
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Literal
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from reverie.engine.models.base import COUNT, Figures, Setup, Showing
 from reverie.engine.models.batch import Batch
+from reverie.engine.models.density.cells import Cells, count_cells
 from reverie.engine.models.density.columns import resolution
-from reverie.engine.models.density.drawing import density_view, samples_view
-from reverie.engine.models.density.seeds import by_weight, weights_of
+from reverie.engine.models.density.seeds import draw_by_weight, weights_of
 from reverie.engine.models.density.settings import HistogramSettings
-from reverie.engine.models.density.smoother import Probe, Smoother
-from reverie.engine.views import View
-
-_PIECE_VALUES = 1 << 17
-_FEW_CELLS = 4
-"""For each row. Up to this many, counting into every cell is quicker than sorting the rows."""
-
-
-@dataclass(frozen=True)
-class Cells:
-    bins: Tensor
-    """Along each feature."""
-    places: Tensor
-    """[cells, features], in the order of their keys."""
-    keys: Tensor
-    counts: Tensor
+from reverie.engine.models.density.smoother import HeldOut, Smoother, refill
+from reverie.engine.models.density.views import density_views
 
 
 class HistogramDensity(Smoother[HistogramSettings]):
     schema = HistogramSettings
-    knob = "bins"
+    setting = "bins"
     score_kind: Literal["exact"] = "exact"
-    compared = 1
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         features = self.coding.features
-        self.low, self.span, self.most_bins, self.mean, self.deviation = (
+        self.low, self.span, self.most_bins, self.mean, self.std = (
             self.keep(name, self.zeros(features, dtype=torch.float64))
             for name in ("low", "span", "most_bins", "mean", "deviation")
         )
@@ -55,7 +37,25 @@ class HistogramDensity(Smoother[HistogramSettings]):
         self.places = self.keep("places", self.zeros(0, features, dtype=torch.int32), grows=True, within=COUNT)
         self.keys = self.keep("keys", self.zeros(0, dtype=torch.int64), grows=True, within=(-math.inf, math.inf))
         self.counts = self.keep("counts", self.zeros(0, dtype=torch.float64), grows=True)
-        self._counted: dict[float, Cells] = {}
+        self.compared = 1
+        self._last_counted: dict[float, Cells] = {}
+
+    def bin_of(self, x: Tensor, bins: Tensor) -> Tensor:
+        """Each value's bin, as [features, rows]. The last bin includes its upper edge, and -1 is outside them all."""
+        share = x.T.to(torch.float64, copy=True, memory_format=torch.contiguous_format)
+        share.sub_(self.low[:, None]).div_(self.span[:, None])
+        least, greatest = share.aminmax()
+        if least < 0 or greatest > 1:
+            share.masked_fill_((share < 0) | (share > 1), -1)
+        return share.mul_(bins[:, None]).clamp_(max=bins[:, None] - 1).long().clamp_(min=-1)
+
+    def log_density(self, x: Tensor, cells: Cells, left_out: Tensor | float = 0.0) -> Tensor:
+        """`left_out` is the weight that each row of x added to its own cell."""
+        count = (cells.count_at(self.bin_of(x, cells.bins)) - left_out).clamp_(min=0)
+        log_volume = (self.span / cells.bins).log().sum()
+        log_broad = -(((x - self.mean) / self.std).square() + (2 * math.pi * self.std**2).log()).sum(1) / 2
+        n = cells.counts.sum() + 1 - left_out
+        return torch.logaddexp(count.log() - log_volume, log_broad) - n.log()
 
     def start(self, train: Batch) -> None:
         low, high = train.x.amin(0).double(), train.x.amax(0).double()
@@ -66,15 +66,16 @@ class HistogramDensity(Smoother[HistogramSettings]):
         # Bins narrower than the rounding of a column would raise the likelihood without end.
         self.most_bins.copy_(torch.where(varies, self.given or (self.span / resolution(train)).round() + 1, 1))
         self.mean.copy_(train.x.mean(0))
-        self.deviation.copy_(train.x.std(0, correction=0).maximum(self.span / 4))
+        self.std.copy_(train.x.std(0, correction=0).maximum(self.span / 4))
         guess = 2 * self.rows ** (1 / (2 + int(varies.sum())))
         self.search_from(guess, 1, min(self.rows, float(self.most_bins.max())))
-        self.adopt()
+        self.rebuild()
 
-    def adopt(self) -> None:
+    def rebuild(self) -> None:
         cells = self._count(self.value)
-        for kept, found in ((self.places, cells.places), (self.keys, cells.keys), (self.counts, cells.counts)):
-            kept.resize_(found.shape).copy_(found)
+        refill(self.places, cells.places)
+        refill(self.keys, cells.keys)
+        refill(self.counts, cells.counts)
 
     def _cells(self, value: float) -> Cells:
         if value == self.value:
@@ -82,69 +83,26 @@ class HistogramDensity(Smoother[HistogramSettings]):
         return self._count(value)
 
     def _count(self, value: float) -> Cells:
-        if value not in self._counted:
-            train, bins = self.data["train"], self.most_bins.clamp(max=value)
-            keys = torch.cat([self._key(x, bins) for x in train.x.split(_PIECE_VALUES // len(bins) + 1)])
-            weight = None if train.weight is None else train.weight.double().cpu()
-            if float((bins + 1).prod()) <= _FEW_CELLS * len(keys):
-                counts = keys.cpu().bincount(weight).to(self.device)
-                keys = counts.nonzero()[:, 0]
-                counts, places = counts[keys], (keys[:, None] // self._strides(bins) % (bins + 1).long()).int() - 1
-            else:
-                keys, cell = keys.unique(return_inverse=True)
-                counts = cell.cpu().bincount(weight).to(self.device)
-                member = torch.zeros_like(keys).scatter_(0, cell, torch.arange(len(cell), device=self.device))
-                places = self._place(train.x[member], bins).T
-            self._counted = {value: Cells(bins, places, keys, counts.double())}
-        return self._counted[value]
+        if value not in self._last_counted:
+            self._last_counted = {value: count_cells(self.data["train"], self.most_bins.clamp(max=value), self.bin_of)}
+        return self._last_counted[value]
 
-    def _place(self, x: Tensor, bins: Tensor) -> Tensor:
-        """Each row's bin, as [features, rows]. The last bin includes its upper edge, and -1 is outside them all."""
-        share = x.T.to(torch.float64, copy=True, memory_format=torch.contiguous_format)
-        share.sub_(self.low[:, None]).div_(self.span[:, None])
-        low, high = share.aminmax()
-        outside = (share < 0) | (share > 1) if low < 0 or high > 1 else None
-        places = share.mul_(bins[:, None]).clamp_(max=bins[:, None] - 1)
-        return (places if outside is None else places.masked_fill_(outside, -1)).long()
-
-    def _key(self, x: Tensor, bins: Tensor) -> Tensor:
-        """The number of each row's cell."""
-        return self._place(x, bins).add_(1).mul_(self._strides(bins)[:, None]).sum(0)
-
-    def _strides(self, bins: Tensor) -> Tensor:
-        """Where there are too many cells to number, these make a 64-bit hash."""
-        sides = bins.long() + 1
-        return sides.cumprod(0) // sides if float((bins + 1).prod()) < 2**62 else self._multipliers
-
-    @cached_property
-    def _multipliers(self) -> Tensor:
-        words = np.random.SeedSequence(0).generate_state(self.coding.features, np.uint64) | np.uint64(1)
-        return torch.from_numpy(words.view(np.int64)).to(self.device)
-
-    def _log_density(self, cells: Cells, x: Tensor, left_out: Tensor | float = 0.0) -> Tensor:
-        keys = self._key(x, cells.bins)
-        at = torch.searchsorted(cells.keys, keys).clamp_(max=len(cells.keys) - 1)
-        counts = (torch.where(cells.keys[at] == keys, cells.counts[at], 0) - left_out).clamp_(min=0)
-        broad = -((x - self.mean) / self.deviation).square().sum(1) / 2
-        broad -= (self.deviation * math.sqrt(2 * math.pi)).log().sum()
-        total = cells.counts.sum() + 1 - left_out
-        return torch.logaddexp(counts.log() - (self.span / cells.bins).log().sum(), broad) - total.log()
-
-    def figures(self, value: float, probe: Probe) -> Figures:
-        left_out = 0.0 if probe.own is None else weights_of(probe.rows).double()
-        log_densities = self._log_density(self._cells(value), probe.rows.x, left_out)
-        return {"log_likelihood": log_densities + self.coding.log_jacobian}
+    def metrics(self, value: float, held_out: HeldOut) -> Figures:
+        left_out = 0.0 if held_out.own is None else weights_of(held_out.rows).double()
+        log_p = self.log_density(held_out.rows.x, self._cells(value), left_out)
+        return {"log_likelihood": log_p + self.coding.log_jacobian}
 
     def score(self, x: Tensor) -> Tensor:
-        return self._log_density(self._cells(self.value), x)
+        return self.log_density(x, self._cells(self.value))
 
     def sample(self, count: int) -> Tensor:
-        return self._draw(self._cells(self.value), count)
+        return self._draw(count, self.value)
 
-    def _draw(self, cells: Cells, count: int) -> Tensor:
+    def _draw(self, count: int, value: float) -> Tensor:
         """An occupied cell by its count, then anywhere inside it."""
+        cells = self._cells(value)
         inside = self.random.uniform(count, len(cells.bins)).masked_fill_(~self.varies, 0.5)
-        chosen = cells.places[by_weight(self.random, cells.counts, count)]
+        chosen = cells.places[draw_by_weight(self.random, cells.counts, count)]
         return (self.low + (chosen + inside) * self.span / cells.bins).to(self.dtype)
 
     def export(self) -> dict[str, Tensor]:
@@ -152,12 +110,6 @@ class HistogramDensity(Smoother[HistogramSettings]):
         return {"low": self.low, "widths": widths, "cells": self.places, "counts": self.counts}
 
     def views(self) -> Sequence[Showing]:
-        density = Showing("density", self._density, caption="Few bins blur the shape; many leave most cells empty.")
-        samples = Showing("samples", self._samples, caption="Drawn from the occupied cells.")
-        return [*super().views(), *([density, samples] if self.coding.features <= 2 else [samples])]
-
-    def _density(self) -> View:
-        return density_view(self, self.plane, lambda x: self._log_density(self._cells(self.on_show), x), self.label)
-
-    def _samples(self) -> View:
-        return samples_view(self, self.plane, lambda count: self._draw(self._cells(self.on_show), count), self.label)
+        density = "Few bins blur the shape; many leave most cells empty."
+        samples = "Drawn from the occupied cells."
+        return density_views(self, lambda x, n: self.log_density(x, self._cells(n)), density, self._draw, samples)

@@ -1,23 +1,26 @@
-"""k-means, which is EM with hard choices: each row joins its nearest centre, and each centre moves to their mean."""
+"""k-means (Lloyd 1982), which is EM with hard choices. Neither step can raise the error Σ_n |x_n - μ_c(n)|².
+
+assignment   c(n) = argmin_k |x_n - μ_k|²
+update       μ_k = the mean of the rows with c(n) = k
+"""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from reverie.engine.backend.distances import Grouping
+from reverie.engine.backend.clusters import ClusteredRows, Totals, squared_errors
 from reverie.engine.models.abilities import Prediction
-from reverie.engine.models.base import Figures, Setup, Stage
+from reverie.engine.models.base import Figures, Setup, Showing, Stage
 from reverie.engine.models.batch import Batch
-from reverie.engine.models.density.clustering import Clustering, Update
-from reverie.engine.models.density.seeds import Seeds, assign, means_of
+from reverie.engine.models.density.clustering import Clustering
+from reverie.engine.models.density.seeds import Seeds, assign, reseed_empty
 from reverie.engine.models.density.settings import KMeansSettings
+from reverie.engine.models.density.views import cluster_views
 from reverie.engine.models.trivial import mean_of, mean_row
-
-_NO_ERROR = 1e-300
 
 
 class KMeans(Clustering[KMeansSettings]):
@@ -26,40 +29,50 @@ class KMeans(Clustering[KMeansSettings]):
     def __init__(self, setup: Setup) -> None:
         config = setup.settings[0].model
         assert isinstance(config, KMeansSettings)
-        super().__init__(setup, config.restarts, config.components)
         shape = (config.restarts, config.components)
+        super().__init__(setup, *shape)
         self.centres = self.keep("centres", self.zeros(*shape, self.coding.features, dtype=torch.float64))
-        self.shares = self.keep("shares", self.zeros(*shape, dtype=torch.float64))
+        self.sizes = self.keep("shares", self.zeros(*shape, dtype=torch.float64))
+
+    def assign(self, rows: ClusteredRows, centres: Tensor) -> Tensor:
+        """The cluster of each of `rows.x`."""
+        return rows.nearest(centres)
+
+    def update(self, totals: Totals) -> Tensor:
+        """The new centres [clusters, features], from each cluster's Σ w x and Σ w."""
+        return totals.sums / totals.weights
+
+    def iterate(self, fit: int, rows: Batch) -> tuple[float, Callable[[], Tensor]]:
+        """The merit is minus the log of the error, which makes `train.tolerance` a share of the error."""
+        centres = self.centres[fit]
+        clusters = self.assign(self._rows[fit], centres)
+        totals = self._rows[fit].totals(clusters, centres)
+        self.show_clusters(fit, clusters)
+        self.sizes[fit] = totals.weights[:, 0]
+        merit = -math.log(totals.squared_error / self.rows + 1e-300)
+        return merit, lambda: centres.copy_(reseed_empty(self.update(totals), totals, rows.x, centres))
+
+    @cached_property
+    def _rows(self) -> list[ClusteredRows]:
+        train = self.data["train"]
+        return [ClusteredRows(train.x, train.weight, len(self.centres)) for _ in self.centres]
 
     def start(self, train: Batch) -> None:
         super().start(train)
         seeds = Seeds(train, self.random, self.config.components)
         for centres in self.centres:
             centres.copy_(seeds.draw(len(centres), self.config.start))
-        # This also compiles the kernels, which keeps that out of the training time.
-        self.shares[0] = Grouping(seeds.rows.x, seeds.rows.weight).about(self.means).sums[:, -1]
-
-    @cached_property
-    def grouping(self) -> Grouping:
-        return Grouping(self.data["train"].x, self.data["train"].weight, len(self.centres))
+        sample = ClusteredRows(seeds.rows.x, seeds.rows.weight)
+        self.sizes[0] = sample.totals(self.assign(sample, self.means), self.means).weights[:, 0]
 
     def stages(self) -> Sequence[Stage]:
         return [self.em_stage("squared_error", maximize=False)]
-
-    def expect(self, fit: int, rows: Batch) -> tuple[float, Update]:
-        """The merit is minus the log of the error, which makes `train.tolerance` a share of the error."""
-        centres = self.centres[fit]
-        found = self.grouping.about(centres, fit)
-        self.colour(fit, found.numbers)
-        self.shares[fit] = found.sums[:, -1]
-        merit = -math.log(float(found.error) / self.rows + _NO_ERROR)
-        return merit, lambda: centres.copy_(means_of(rows.x, centres, found))
 
     def monitor(self) -> Figures:
         return {"squared_error": (-self.merits.max()).exp()}
 
     def measure(self, batch: Batch) -> Figures:
-        return {"squared_error": assign(batch.x, self.means)[0]}
+        return {"squared_error": squared_errors(batch.x, self.means, self.assign(ClusteredRows(batch.x), self.means))}
 
     def mean_row_figure(self, train: Batch, part: Batch) -> Tensor:
         mean = mean_row(train)
@@ -71,17 +84,14 @@ class KMeans(Clustering[KMeansSettings]):
 
     @property
     def weights(self) -> Tensor:
-        return self.shares[self.leader] / self.shares[self.leader].sum()
+        return self.sizes[self.leader] / self.sizes[self.leader].sum()
 
     def predict(self, x: Tensor) -> Prediction:
         return Prediction(self.encode(x), clusters=True)
 
     def encode(self, x: Tensor) -> Tensor:
         """A 1 for the row's cluster."""
-        return one_hot(assign(x, self.means)[1], len(self.means)).to(x.dtype)
-
-    def decode(self, codes: Tensor) -> Tensor:
-        return codes @ self.means.to(codes.dtype)
+        return one_hot(self.assign(ClusteredRows(x), self.means), len(self.means)).to(x.dtype)
 
     def recall(self, x: Tensor, known: Tensor | None) -> Tensor:
         """The centre that is nearest on the known values."""
@@ -89,12 +99,13 @@ class KMeans(Clustering[KMeansSettings]):
         return centres if known is None else torch.where(known, x, centres)
 
     def remarks(self) -> Sequence[str]:
-        empty = int((self.weights == 0).sum())
-        said = [f"{empty} of the {len(self.means)} clusters hold no rows. Ask for fewer."] if empty else []
-        return [*super().remarks(), *said]
+        said = list(super().remarks())
+        if empty := int((self.weights == 0).sum()):
+            said.append(f"{empty} of the {len(self.means)} clusters hold no rows. Ask for fewer.")
+        return said
 
     def work(self) -> float:
         return self.rows * self.centres[0].numel()
 
-    def field(self) -> Tensor:
-        return 0.6 * self.encode(self.plane.grid)
+    def views(self) -> Sequence[Showing]:
+        return cluster_views(self, lambda: 0.6 * self.encode(self.plane.grid))

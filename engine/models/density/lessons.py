@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from reverie.engine.backend.distances import nearest
+from reverie.engine.backend.distances import Points
 from reverie.engine.data.generators.clusters import UNEQUAL_CENTRES, UNEQUAL_DEVIATIONS
 from reverie.engine.models.abilities import Prediction
 from reverie.engine.models.base import Figures, Model, Phases, Setup, Showing, Stage
@@ -17,10 +17,13 @@ from reverie.engine.models.batch import Batch, to_array
 from reverie.engine.models.density.gmm import GMM
 from reverie.engine.models.density.seeds import assign, weights_of
 from reverie.engine.models.density.settings import EMLessonSettings, NeighbourLessonSettings
+from reverie.engine.models.density.smoother import refill
+from reverie.engine.models.density.views import unit_circle
 from reverie.engine.models.plane import POINTS, Plane
 from reverie.engine.views import Bars, Curve, Line, View
 
-_SHRINK, _LEAST_SHARE = 0.8, 1e-6
+_SHRINK = 0.8
+_LEAST_SHARE = 1e-6
 _GROWTH = 1.25
 _SEEN = 300
 """Rows behind the density estimates: few enough that their faults show."""
@@ -55,12 +58,12 @@ class EMLesson(GMM):
 
     def shrink(self, batch: Batch) -> Phases:
         rows = batch[0]
-        shares = self.best.expect(rows.x.double())[1]
-        self.colour(0, shares)
+        _, r = self.e_step(self.log_joint(self.best, rows.x.double()))
+        self.show_clusters(0, r)
         yield "E step"
-        shares *= weights_of(rows)
+        r *= weights_of(rows)
         self.variance[0] = (self.variance[0] * _SHRINK).maximum(self.variance[1])
-        self._make_round(shares @ rows.x.double() / shares.sum(1, keepdim=True))
+        self._make_round(r @ rows.x.double() / r.sum(1, keepdim=True))
         yield "M step"
 
     def _make_round(self, means: Tensor) -> None:
@@ -76,9 +79,6 @@ class EMLesson(GMM):
 
     def measure(self, batch: Batch) -> Figures:
         return super().measure(batch) | {"squared_error": assign(batch.x, self.means)[0]}
-
-    def field(self) -> Tensor:
-        return 0.7 * self.encode(self.plane.grid) if self.stage else super().field()
 
     def remarks(self) -> Sequence[str]:
         return ()
@@ -117,23 +117,23 @@ class NeighbourLesson(Model[NeighbourLessonSettings]):
     def learn(self, batch: Batch) -> Phases:
         held = self.data["validation"]
         errors = (self._choices(held.x, self.stored(len(self.history) + 1)) != held.target).to(self.dtype).mean(1)
-        history = torch.cat([self.history, errors[None]])
-        self.history.resize_(history.shape).copy_(history)
+        refill(self.history, torch.cat([self.history, errors[None]]))
         yield "store"
 
     def _choices(self, x: Tensor, count: int) -> Tensor:
         """The class that each rule gives each row, as [rules, rows]."""
-        votes = self.y[nearest(x, self.x[:count], int(math.sqrt(count)) | 1)[1]]
+        votes = self.y[Points(self.x[:count]).nearest(x, int(math.sqrt(count)) | 1)[1]]
         return torch.stack([votes[:, 0], votes.double().mean(1).round().long(), self._true_densities(x).argmax(1)])
 
     def _true_densities(self, x: Tensor) -> Tensor:
         """p(x | class), over as many leading features as x has."""
-        centres, deviations = x.new_tensor(UNEQUAL_CENTRES)[:, : x.shape[1]], x.new_tensor(UNEQUAL_DEVIATIONS)
-        logs: Tensor = torch.distributions.Normal(centres, deviations[:, None]).log_prob(x[:, None])
+        centres = x.new_tensor(UNEQUAL_CENTRES)[:, : x.shape[1]]
+        stds = x.new_tensor(UNEQUAL_DEVIATIONS)
+        logs: Tensor = torch.distributions.Normal(centres, stds[:, None]).log_prob(x[:, None])
         return logs.sum(2).exp()
 
     def predict(self, x: Tensor) -> Prediction:
-        return Prediction(one_hot(self.y[nearest(x, self.x[: self.stored()], 1)[1][:, 0]], 2).to(x.dtype))
+        return Prediction(one_hot(self.y[assign(x, self.x[: self.stored()])[1]], 2).to(x.dtype))
 
     def measure(self, batch: Batch) -> Figures:
         if batch.y is None:
@@ -168,21 +168,22 @@ class NeighbourLesson(Model[NeighbourLessonSettings]):
 
     def _regions(self) -> View:
         # Two round Gaussians of different widths are equally dense on a circle.
-        (tight, broad), (narrow, wide) = self.x.new_tensor(UNEQUAL_CENTRES), (d**2 for d in UNEQUAL_DEVIATIONS)
-        centre = (wide * tight - narrow * broad) / (wide - narrow)
-        pull = narrow * wide / (wide - narrow)
-        radius = (pull * ((tight - broad).square().sum() / (wide - narrow) + 2 * math.log(wide / narrow))).sqrt()
-        angles = torch.linspace(0, 2 * math.pi, 49).to(centre)
-        circle = self.plane.path(centre + radius * torch.stack([angles.cos(), angles.sin()], 1))
+        dense, thin = self.x.new_tensor(UNEQUAL_CENTRES)
+        narrow, wide = (std**2 for std in UNEQUAL_DEVIATIONS)
+        centre = (wide * dense - narrow * thin) / (wide - narrow)
+        apart = (dense - thin).square().sum() / (wide - narrow)
+        radius = (narrow * wide / (wide - narrow) * (apart + 2 * math.log(wide / narrow))).sqrt()
+        circle = self.plane.path(centre + radius * unit_circle(centre))
         count = min(self.stored(), POINTS // 2)
         field = 0.6 * self.predict(self.plane.grid).value
         return self.plane.scatter(self.x[:count], self.y[:count], ("dense", "thin"), field, [circle])
 
     def _densities(self) -> View:
-        x, along = self.x[: min(self.stored(), _SEEN), :1], self.plane.line()[:, :1]
+        x = self.x[: min(self.stored(), _SEEN), :1]
+        along = self.plane.line()[:, :1]
         k = math.ceil(len(x) ** 0.6)
         curves = {"true": self._true_densities(along).mean(1)}
         for name, h in (("narrow window", 0.1), ("wide window", 0.6)):
             curves[name] = torch.distributions.Normal(x.T, h).log_prob(along).exp().mean(1)
-        curves[f"{k} neighbours"] = k / (len(x) * 2 * nearest(along, x, k)[0][:, -1])
+        curves[f"{k} neighbours"] = k / (len(x) * 2 * Points(x).nearest(along, k)[0][:, -1])
         return Curve(tuple(Line(name, to_array(along[:, 0]), to_array(y)) for name, y in curves.items()))

@@ -141,20 +141,22 @@ class GMMSettings(ModelSettings):
 
     def tailor(self, settings: Settings, data: Dataset) -> Mapping[str, Any]:
         _within_rows("model.components", self.components, settings, data)
-        rows, features, picture = len(data.train), data.encoding.features, data.encoding.picture
+        rows, features = len(data.train), data.encoding.features
         covariance = self.covariance
         if "model.covariance" in settings.auto and (features > 128 or rows < 2 * features):
             covariance = "diagonal"
         each = features * (features if covariance in ("full", "tied") else 4)
-        gapped = 0 if data.train.known is None else int((~data.train.known).any(1).sum())
-        restarts = _restarts((rows + 10 * gapped) * sum(self.sizes(rows)) * (each + 300), 8 if self.components else 4)
+        incomplete = 0 if data.train.known is None else int((~data.train.known).any(1).sum())
+        restarts = _restarts(
+            (rows + 10 * incomplete) * sum(self.sizes(rows)) * (each + 300), 8 if self.components else 4
+        )
         restarts = restarts if "model.restarts" in settings.auto else self.restarts
         return {
             "model.covariance": covariance,
             "model.restarts": restarts,
             # k-means tends to lead every restart to the same place, so it pays only when they are few.
             "model.start": "k-means" if restarts < 4 else "k-means++",
-            "model.variance_floor": 0.1 if picture else 1e-6,
+            "model.variance_floor": 0.1 if data.encoding.picture else 1e-6,
         }
 
 

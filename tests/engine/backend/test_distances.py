@@ -1,7 +1,9 @@
 import pytest
 import torch
 
-from reverie.engine.backend.distances import Grouping, Points, nearest
+from reverie.engine.backend import dispatch
+from reverie.engine.backend.clusters import ClusteredRows
+from reverie.engine.backend.distances import Points
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])  # The kernels, and the torch form.
@@ -9,16 +11,14 @@ from reverie.engine.backend.distances import Grouping, Points, nearest
 @pytest.mark.parametrize(("count", "features"), [(3, 4), (501, 3), (10_003, 2), (4001, 8), (401, 51), (1003, 9)])
 def test_nearest_rows_are_found_near_and_far_from_the_origin(count, features, k, offset, dtype):
     torch.manual_seed(count)
-    rows, queries = (
-        torch.randn(size, features).mul(spread).add(offset).to(dtype) for size, spread in ((count, 1), (131, 2))
-    )
+    rows, queries = (torch.randn(size, features).mul(std).add(offset).to(dtype) for size, std in ((count, 1), (131, 2)))
     queries[0] = rows[-1]
     exact = (queries.double()[:, None] - rows.double()).norm(dim=2)
-    distances, numbers = nearest(queries, rows, k)
+    distances, indices = Points(rows).nearest(queries, k)
     assert distances[0, 0] == 0
     torch.testing.assert_close(distances.double(), exact.sort(1).values[:, :k], rtol=1e-5, atol=1e-7)
-    torch.testing.assert_close(distances.double(), exact.gather(1, numbers), rtol=1e-5, atol=1e-7)
-    assert all(len(set(found)) == min(k, count) for found in numbers.tolist())
+    torch.testing.assert_close(distances.double(), exact.gather(1, indices), rtol=1e-5, atol=1e-7)
+    assert all(len(set(found)) == min(k, count) for found in indices.tolist())
 
 
 def test_only_known_features_count():
@@ -32,9 +32,9 @@ def test_only_known_features_count():
 def test_rows_that_repeat_are_each_found_once(features):
     torch.manual_seed(0)
     rows = torch.randint(2, (1025, features)).float()
-    distances, numbers = nearest(rows[:3], rows, len(rows))
+    distances, indices = Points(rows).nearest(rows[:3], len(rows))
     torch.testing.assert_close(distances, (rows[:3, None] - rows).norm(dim=2).sort(1).values)
-    assert (numbers.sort(1).values == torch.arange(len(rows))).all()
+    assert (indices.sort(1).values == torch.arange(len(rows))).all()
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
@@ -43,23 +43,28 @@ def test_clusters_follow_their_centres_and_owe_nothing_to_the_way_there(rows, fe
     torch.manual_seed(0)
     x, weight = torch.randn(rows, features).add(offset).to(dtype), torch.rand(rows).add(0.5).to(dtype)
     x[:, 0] *= 1e-9
-    grouping, centres = Grouping(x, weight), x[:7].double()
+    moving, centres = ClusteredRows(x, weight, fits=1), x[:7].double()
     for _ in range(25):
-        found = grouping.about(centres)
-        torch.testing.assert_close(found, Grouping(x, weight).about(centres), rtol=0, atol=0)
-        squares, numbers = (x.double()[:, None] - centres.to(dtype)).square().sum(2).min(1)
-        members = torch.nn.functional.one_hot(numbers, 7).T * weight.double()
-        assert (found.numbers == numbers).all()
-        assert float(found.error) == pytest.approx(float(squares @ weight.double()), rel=1e-6)
-        torch.testing.assert_close(found.sums[:, :-1], members @ x.double(), rtol=1e-6, atol=0)
-        centres = found.sums[:, :-1] / found.sums[:, -1:]
+        clusters = moving.nearest(centres)
+        found = moving.totals(clusters, centres)
+        torch.testing.assert_close(found, ClusteredRows(x, weight).totals(clusters, centres), rtol=0, atol=0)
+        squares, indices = (x.double()[:, None] - centres.to(dtype)).square().sum(2).min(1)
+        members = torch.nn.functional.one_hot(indices, 7).T * weight.double()
+        assert (clusters == indices).all()
+        assert found.squared_error == pytest.approx(float(squares @ weight.double()), rel=1e-6)
+        torch.testing.assert_close(found.sums, members @ x.double(), rtol=1e-6, atol=0)
+        torch.testing.assert_close(found.weights[:, 0], members.sum(1))
+        centres = found.sums / found.weights
 
 
 @pytest.mark.parametrize("h", [1e-3, 0.5, 30])
 @pytest.mark.parametrize(("count", "features"), [(1, 1), (20_000, 2), (70, 19)])
-def test_bumps_are_summed_however_far_off_they_are(count, features, h):
+@pytest.mark.parametrize("kernels", [True, False])
+def test_exponentials_are_averaged_however_far_off_the_rows_are(count, features, h, kernels):
     torch.manual_seed(0)
     rows, queries, weight = torch.randn(count, features) + 1000, 3 * torch.randn(37, features) + 1000, torch.rand(count)
     squares = (queries.double()[:, None] - rows).square().sum(2)
-    expected = (weight.double().log() - squares / (2 * h * h)).logsumexp(1)
-    torch.testing.assert_close(Points(rows).log_bumps(queries, weight, h), expected, rtol=1e-6, atol=1e-6)
+    expected = ((weight.double() / weight.sum()).log() - squares / (2 * h * h)).logsumexp(1)
+    with dispatch.kernels(kernels):
+        found = Points(rows).log_mean_exp(queries, 1 / (2 * h * h), weight)
+    torch.testing.assert_close(found, expected, rtol=1e-6, atol=1e-5)

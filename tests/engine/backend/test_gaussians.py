@@ -12,15 +12,15 @@ def test_both_passes_match_their_definitions(rows, features, full, dtype):
     x, means = (torch.randn(count, features) + 1000 for count in (rows, 3))
     whiten = torch.randn(3, features, features, dtype=torch.float64).tril()
     whiten = whiten if full else whiten.diagonal(dim1=1, dim2=2).diag_embed()
-    shares = torch.rand(3, rows) * (torch.rand(3, rows) < 0.7)
+    r = torch.rand(3, rows) * (torch.rand(3, rows) < 0.7)
     d = x.double() - means.double()[:, None]
-    scatter = torch.einsum("kn,kni,knj->kij", shares.double(), d, d)
+    scatter = torch.einsum("kn,kni,knj->kij", r.double(), d, d)
 
     def kept(matrices):
         return matrices if full else matrices.diagonal(dim1=1, dim2=2)
 
     found = mahalanobis(x.to(dtype), means.double(), kept(whiten))
     torch.testing.assert_close(found.double(), (d @ whiten.mT).square().sum(2), rtol=1e-4, atol=1e-5)
-    first, second = moments(x.to(dtype), shares.to(dtype), means.to(dtype), full=full)
-    torch.testing.assert_close(first, (d * shares[..., None]).sum(1), rtol=1e-4, atol=1e-6 * rows)
+    first, second = moments(x.to(dtype), r.to(dtype), means.to(dtype), full=full)
+    torch.testing.assert_close(first, (d * r[..., None]).sum(1), rtol=1e-4, atol=1e-6 * rows)
     torch.testing.assert_close(second, kept(scatter), rtol=1e-4, atol=1e-6 * rows)
