@@ -1,7 +1,7 @@
 """The kernel of backend/glauber.py. Only a unit that flips costs a pass over its weights."""
 
-from reverie.engine.backend.cpu.launch import Longs, Reals, Strided, kernel
-from reverie.engine.backend.cpu.simd import offset
+from reverie.engine.backend.cpu.launch import Longs, Maybe, Reals, Strided, kernel
+from reverie.engine.backend.cpu.simd import given, offset
 
 TIE = 1e-5
 """An input this close to its threshold is there by rounding, and leaves the unit as it is."""
@@ -9,8 +9,8 @@ TIE = 1e-5
 
 @kernel
 def update_in_turn(
-    task: int, tasks: int, states: Reals, inputs: Reals, weights: Strided[Reals], thresholds: Reals, order: Longs,
-    rows: int, units: int, weight_stride: int, turns: int, off: int, sweeps: int,
+    task: int, tasks: int, states: Reals, inputs: Reals, weights: Strided[Reals], thresholds: Maybe[Reals],
+    order: Longs, rows: int, units: int, weight_stride: int, turns: int, off: int, sweeps: int,
 ) -> None:  # fmt: skip
     for row in range(rows * task // tasks, rows * (task + 1) // tasks):
         s = offset(states, row * units)
@@ -20,7 +20,7 @@ def update_in_turn(
             for turn in range(turns):
                 unit = order[turn]
                 old = s[unit]
-                excess = z[unit] - thresholds[row * turns + turn]
+                excess = z[unit] - thresholds[row * turns + turn] if given(thresholds) else z[unit]
                 # This one test is nearly always false. A branch on the sign would be mispredicted half the time.
                 if ((excess > TIE) & (old != 1)) | ((excess < -TIE) & (old != off)):
                     is_still = False

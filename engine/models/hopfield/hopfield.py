@@ -37,22 +37,22 @@ class HopfieldNet:
     bias: Tensor  # [N], or [rows, N] if each row has its own
     off: float = -1.0
 
-    def energy(self, s: Tensor) -> Tensor:
-        """E(s), as [rows]. The product s W counts each pair twice."""
-        return -(s * (self.bias + s @ self.weights / 2)).sum(-1)
+    def energy(self, s: Tensor, z: Tensor | None = None) -> Tensor:
+        """E(s), as [rows]. Here and below, the inputs z can be given if they are at hand."""
+        z = self.inputs(s) if z is None else z
+        biases = (s * self.bias).sum(-1)  # Σ_i s_i b_i
+        pairs = (s * (z - self.bias)).sum(-1) / 2  # Σ_{i<j} s_i s_j w_ij
+        return -biases - pairs
 
     def inputs(self, s: Tensor) -> Tensor:
         """z_i = b_i + Σ_j s_j w_ij. For units of 0 and 1, this is the energy gap."""
         return (s @ self.weights).add_(self.bias)
 
-    def thresholds(self, rows: int, turns: int, temperature: float, random: Random) -> Tensor:
-        """The input above which a unit turns on, as [rows, turns].
-
-        It is 0, unless there is a temperature T. Then it is logistic noise, which makes p(on) = σ(ΔE_i / T).
-        """
-        if not temperature:
-            return self.bias.new_zeros(rows, turns)
-        return random.uniform(rows, turns).logit_().mul_(temperature / (1 - self.off))
+    def noise(self, rows: int, turns: int, temperature: float, random: Random) -> Tensor:
+        """At a temperature T, a unit's threshold is not 0 but logistic noise, which makes p(on) = σ(ΔE_i / T)."""
+        thresholds = random.uniform(rows, turns).logit_()
+        scale = temperature / (1 - self.off)
+        return thresholds if scale == 1 else thresholds.mul_(scale)
 
     def update(
         self,
@@ -61,24 +61,23 @@ class HopfieldNet:
         random: Random,
         temperature: float = 0.0,
         clamped: Tensor | None = None,
-        inputs: Tensor | None = None,
+        z: Tensor | None = None,
         sweeps: int = 1,
     ) -> None:
-        """Update the units in `order`, one at a time and in place. The `inputs`, if given, are kept up to date."""
-        thresholds = self.thresholds(len(s), len(order), temperature, random)
-        if clamped is not None:
-            thresholds.masked_fill_(clamped[:, order], torch.nan)  # No input is above or below NaN.
-        update_in_turn(
-            s, self.inputs(s) if inputs is None else inputs, self.weights, order, thresholds, self.off, sweeps
-        )
+        """Each unit in `order`, in turn, comes on if z_i is above its threshold. Both s and z change in place."""
+        z = self.inputs(s) if z is None else z
+        thresholds = self.noise(s.shape[0], order.numel(), temperature, random) if temperature else None
+        update_in_turn(s, z, self.weights, order, self.off, thresholds, clamped, sweeps)
 
     def update_all(self, s: Tensor, random: Random, temperature: float = 0.0, clamped: Tensor | None = None) -> None:
         """Update every unit at once. The energy may then rise, and the net may swing between two states."""
-        excess = self.inputs(s) - self.thresholds(len(s), s.shape[1], temperature, random)
+        z = self.inputs(s)
+        if temperature:
+            z -= self.noise(len(s), s.shape[1], temperature, random)
         if clamped is not None:
-            excess.masked_fill_(clamped, 0)
-        s.masked_fill_(excess > TIE, 1)
-        s.masked_fill_(excess < -TIE, self.off)
+            z.masked_fill_(clamped, 0)
+        s.masked_fill_(z > TIE, 1)
+        s.masked_fill_(z < -TIE, self.off)
 
     def hebb(self, s: Tensor, rate: float, biases: bool) -> None:
         """Δw_ij = rate × s_i s_j / N for each row of ±1. A bias is the weight from a unit that is always on."""
@@ -96,9 +95,10 @@ class HopfieldNet:
         """ΔE_i = E(unit i off) - E(unit i on), which follows from the input."""
         return self.inputs(s) * (1 - self.off)
 
-    def unhappy(self, s: Tensor) -> Tensor:
+    def unhappy(self, s: Tensor, z: Tensor | None = None) -> Tensor:
         """Which units would lower the energy by flipping. A minimum has none."""
-        return self.inputs(s) * (2 * self.to_bits(s) - 1) < -TIE
+        z = self.inputs(s) if z is None else z
+        return z * (s if self.off else 2 * s - 1) < -TIE
 
     def from_bits(self, bits: Tensor) -> Tensor:
         return bits * (1 - self.off) + self.off if self.off else bits
@@ -165,17 +165,19 @@ class Hopfield(PatternMemory):
 
     def take_turn(self, batch: Batch) -> Phases:
         """Update the next unit of every probe, or all of their units if updates are synchronous."""
-        sweep, turn = divmod(int(self.turns), self.turns_a_sweep)
-        self.turns.add_(1)
+        turns = int(self.turns)
+        self.turns.fill_(turns + 1)
+        sweep, turn = divmod(turns, self.turns_a_sweep)
         if self.synchronous:
             self.net.update_all(self.settling, self.random, self.temperature(sweep))
+            self.inputs.copy_(self.net.inputs(self.settling))
             yield "all units"
             return
         if turn == 0:
             self.order.copy_(self.random.permutation(self.units)[0])
             self.inputs.copy_(self.net.inputs(self.settling))
         unit = self.order[turn : turn + 1]
-        self.net.update(self.settling, unit, self.random, self.temperature(sweep), inputs=self.inputs)
+        self.net.update(self.settling, unit, self.random, self.temperature(sweep), z=self.inputs)
         yield f"unit {int(unit)}"
 
     def temperature(self, sweep: int) -> float:
@@ -220,7 +222,7 @@ class Hopfield(PatternMemory):
 
     def _is_at_rest(self) -> bool:
         sweep = int(self.turns) // self.turns_a_sweep
-        return not self.temperature(sweep) and not self.net.unhappy(self.settling).any()
+        return not self.temperature(sweep) and not self.net.unhappy(self.settling, self.inputs).any()
 
 
 def _cue(x: Tensor, known: Tensor | None) -> tuple[Tensor, Tensor | None]:

@@ -97,7 +97,9 @@ class PatternMemory(Model[HopfieldSettings]):
         return self.storage_metrics() | {"log_risk": log_risk(self.net, Batch(self.patterns).spread(PROBES).x)}
 
     def recall_metrics(self) -> Figures:
-        return {"energy": self.energy(self.settling).mean(), "overlap": overlap(self.settling, self.targets).mean()}
+        is_as_kept = self.config.states == "plus-minus"
+        energy = self.net.energy(self.settling, self.inputs) if is_as_kept else self.energy(self.settling)
+        return {"energy": energy.mean(), "overlap": overlap(self.settling, self.targets).mean()}
 
     def measure(self, batch: Batch) -> Figures:
         """Whether each row is a minimum, and whether it comes back once corrupted."""

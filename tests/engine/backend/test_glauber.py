@@ -11,12 +11,12 @@ def test_the_kernel_and_the_torch_form_agree_and_keep_the_inputs_true(sweeps, dt
     weights = torch.nn.functional.pad(weights + weights.T, (0, 1)).to(dtype)[:, :-1]
     start = torch.randint(0, 2, (9, 12), generator=rng).to(dtype) * 2 - 1
     order, thresholds = torch.randint(0, 12, (30,), generator=rng), torch.randn(9, 30, generator=rng).to(dtype)
-    thresholds[:, order == 3] = torch.nan
+    clamped = (torch.arange(12) == 3).expand(9, 12)
     ends = []
     for compiled in (True, False):
         states, inputs = start.clone(), start @ weights
         with dispatch.kernels(compiled):
-            glauber.update_in_turn(states, inputs, weights, order, thresholds, -1, sweeps)
+            glauber.update_in_turn(states, inputs, weights, order, -1, thresholds, clamped, sweeps)
         torch.testing.assert_close(inputs, states @ weights)
         ends.append(states)
     assert torch.equal(*ends)
