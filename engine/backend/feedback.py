@@ -1,30 +1,26 @@
-"""How a net that runs freely turns each output into its next input."""
+"""How a net that runs freely turns each output z [rows, outputs] into its next input."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import torch
-from numba.extending import register_jitable
 from torch import Tensor
 
 
 @dataclass(frozen=True)
-class Bounded:
+class Clamped:
     """Each value is fed back as it is, within ± its limit."""
 
-    limits: Tensor
-    """[rows, outputs]"""
+    limits: Tensor  # [rows, outputs]
 
     def __call__(self, z: Tensor, step: int) -> Tensor:
         return z.nan_to_num().clamp_(-self.limits, self.limits)
 
 
 @dataclass(frozen=True)
-class Drawn:
-    """The outputs are logits. A class is drawn from them, and fed back one-hot."""
+class Sampled:
+    """The outputs are logits. A class is drawn from their softmax, and fed back one-hot."""
 
-    uniform: Tensor
-    """[steps, rows]"""
+    uniform: Tensor  # [steps, rows]
     temperature: float
 
     def __call__(self, z: Tensor, step: int) -> Tensor:
@@ -33,10 +29,4 @@ class Drawn:
         return torch.zeros_like(z).scatter_(1, drawn, 1)
 
 
-Feedback = Bounded | Drawn
-
-
-@register_jitable  # type: ignore[untyped-decorator]
-def bounded(z: Any, limit: Any) -> Any:
-    """`Bounded` for one value, in a kernel."""
-    return max(-limit, min(z, limit)) if z == z else limit - limit
+Feedback = Clamped | Sampled

@@ -18,8 +18,8 @@ from reverie.engine.errors import InputError
 from reverie.engine.intervals import Z95
 from reverie.engine.models.base import Model, finish
 from reverie.engine.models.batch import Batch, to_array
-from reverie.engine.models.sequence.series import Series
-from reverie.engine.models.sequence.tasks import evenly
+from reverie.engine.models.sequence.forecasting import Forecasting
+from reverie.engine.models.sequence.task import evenly_spaced
 from reverie.engine.results.answers import Answer, predicted
 
 MOST_STEPS = 100_000
@@ -38,7 +38,7 @@ def forecast(
     task = _series(model)
     if not 1 <= steps <= MOST_STEPS:
         raise InputError(f"A forecast has from 1 to {MOST_STEPS:,} steps; got {steps:,}.")
-    encoding = task.coding
+    encoding = task.encoding
     held = 0
     if data is None:
         dataset = own_data()
@@ -49,14 +49,14 @@ def forecast(
     assert isinstance(given, Stretch)
     end = given.history.end
     history = given.history.until(end + steps)
-    batch = task.batch(encoding.encode(history))
-    departures, at = finish(task.departures(batch, torch.tensor([end], device=batch.x.device), steps))
+    batch = task.on_device(encoding.encode(history))
+    departures, at = finish(task.free_run_errors(batch, torch.tensor([end], device=batch.x.device), steps))
     prediction = encoding.restore_target(to_array(task.levels(batch, at, departures)[:, 0]))
     found = Outcome(prediction)
     how = ""
     if backtest:
         tested = _series(backtest)
-        past = tested.batch(tested.coding.encode(history))[:end]
+        past = tested.on_device(tested.encoding.encode(history))[:end]
         if held < 8:
             held = max(end // 5, min(30, end // 2))
         margin, how = _margins(tested, past, held, steps)
@@ -64,9 +64,9 @@ def forecast(
 
     last = history.timeline.spell(history.ticks[end - 1 : end])[0]
     notes = [*given.notes, f"{listed(list(map(repr, encoding.target_names)), 20)}, on from {last}. {how}"]
-    if end < min(task.model.memory, 20):
+    if end < min(task.model.context, 20):
         notes.append(
-            Caveat(f"The model looks back over {task.model.memory:,} steps, and this series has only {end:,}.")
+            Caveat(f"The model looks back over {task.model.context:,} steps, and this series has only {end:,}.")
         )
     notes += _about_inputs(encoding, history.values[end:])
     keys = {history.timeline.name: history.timeline.times(history.ticks[end:])}
@@ -89,9 +89,9 @@ def _about_inputs(encoding: SeriesEncoding, future: Array) -> list[str]:
     return notes
 
 
-def _series(model: Model[Any]) -> Series:
+def _series(model: Model[Any]) -> Forecasting:
     task = getattr(model, "task", None)
-    if not isinstance(task, Series):
+    if not isinstance(task, Forecasting):
         raise InputError(
             f"This {model.config.kind} run did not learn a series, so it cannot forecast. Train autoregressive, "
             "delay-net, rnn, lstm or esn on one, such as --data sunspots."
@@ -99,16 +99,16 @@ def _series(model: Model[Any]) -> Series:
     return task
 
 
-def _with_interval(prediction: Array, margin: Array, task: Series) -> Outcome:
+def _with_interval(prediction: Array, margin: Array, task: Forecasting) -> Outcome:
     of_logarithm = [each.log for each in task.adjustments]
     below, above = (
         np.where(of_logarithm, np.abs(prediction) * np.expm1(side.clip(max=100)), side) for side in (-margin, margin)
     )
-    lower = (prediction + below).clip(min=np.where(task.coding.positive, 0, -np.inf))
+    lower = (prediction + below).clip(min=np.where(task.encoding.positive, 0, -np.inf))
     return Outcome(prediction, lower=lower, upper=prediction + above)
 
 
-def _margins(task: Series, past: Batch, held: int, steps: int) -> tuple[Tensor, str]:
+def _margins(task: Forecasting, past: Batch, held: int, steps: int) -> tuple[Tensor, str]:
     """Half the width of a 95% interval [steps, targets], from free runs over the last `held` steps."""
     assert past.known is not None
     ahead = torch.arange(1, steps + 1, dtype=torch.float64, device=past.x.device)[:, None]
@@ -117,7 +117,9 @@ def _margins(task: Series, past: Batch, held: int, steps: int) -> tuple[Tensor, 
     if len(past) - first < 6:
         margin = Z95 * task.scales * ahead.sqrt().where(task.differenced, 1)
         return margin, "It is too short to backtest, so the 95% interval is that of a naive forecast."
-    departures, at = finish(task.departures(past, evenly(first, len(past) - reach, _ORIGINS, past.x), reach))
+    departures, at = finish(
+        task.free_run_errors(past, evenly_spaced(first, len(past) - reach, _ORIGINS, past.x), reach)
+    )
     known = past.known[at][..., task.targets]
     rmse = ((departures.square() * known).sum(1) / known.sum(1).clamp(min=1)).sqrt().cummax(0).values
     beyond = ahead[reach:] / reach

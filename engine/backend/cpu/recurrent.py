@@ -1,156 +1,197 @@
-"""CPU kernels that take tanh units or LSTM cells through time. The models' own equations are their torch form.
+"""Kernels that take a traced recurrent net through time, and backpropagate through it.
 
-Sequences are independent, so each thread takes a few of them through every step, and never waits for another.
+Sequences are independent, so each thread takes a block of them through every step, and never waits for another.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from reverie.engine.backend.cpu.launch import Floats, kernel, tasks_for
+from reverie.engine.backend.cpu.cells import functions_of, inlined, named_for
+from reverie.engine.backend.cpu.launch import Floats, Kernel, Maybe, kernel, tasks_for
 from reverie.engine.backend.cpu.packed_gemm import HEIGHT, product, some, strips
-from reverie.engine.backend.cpu.simd import LANES, Pointer, exp_minus, if_less, masked_store, offset, subroutine
-from reverie.engine.backend.dispatch import suits_kernel
-from reverie.engine.backend.feedback import Bounded, Drawn, Feedback, bounded
+from reverie.engine.backend.cpu.simd import (
+    LANES,
+    Pointer,
+    exp_minus,
+    given,
+    if_less,
+    masked_store,
+    offset,
+    splat,
+    subroutine,
+)
+from reverie.engine.backend.feedback import Clamped, Feedback, Sampled
+from reverie.engine.backend.linear import grad_weight
+from reverie.engine.backend.tracing import Cell, TracedNet
 
-_MOST_WEIGHTS = 1 << 22
-"""Recurrent weights beyond which they outgrow the cache, so that threads do better to share each product."""
 _MOST_ROWS = 32
-_BOUNDED, _DRAWN = 1, 2
 
 
-class Cells:
-    """Works on U, W, b, V and c where they lie. With four sums for each unit, the units are LSTM cells.
-
-    A state is h and then any cells, side by side.
-    """
-
-    def __init__(self, weights: Sequence[Tensor], *, one_hot: bool) -> None:
-        self._u, self._w, self._b, self._v, self._c = weights
-        self._one_hot, (self._units, self._width) = one_hot, self._w.shape
-        self._held = self._room(0, 0)
-
-    @staticmethod
-    def suit(w: Tensor) -> bool:
-        return suits_kernel(w) and w.numel() <= _MOST_WEIGHTS
-
-    def run(self, x: Tensor, state: Tensor | None, last: int) -> tuple[Tensor, Tensor]:
-        """The `last` outputs for inputs [steps, rows, inputs], and the state after them."""
-        return self._carry(x.contiguous(), state, x.new_empty(last, x.shape[1], len(self._c)), None)
-
-    def run_on(self, x: Tensor, z: Tensor, state: Tensor, feedback: Feedback) -> tuple[Tensor, Tensor]:
-        """The same, writing each step's first inputs from the output before it, which at first is `z`."""
-        return self._carry(x, state, z.clone(memory_format=torch.contiguous_format), feedback)
-
-    def forward(self, x: Tensor, last: int) -> tuple[Tensor, Tensor]:
-        """From a blank state: the `last` outputs, and every step's h, which the next call overwrites."""
-        if self._held[0].shape[:2] != x.shape[:2]:
-            self._held = self._room(len(x), x.shape[1])
-        z = x.new_empty(last, x.shape[1], len(self._c))
-        self._pass(x.contiguous(), *self._held, z, None)
-        return z, self._held[1][0, 1:]
-
-    def backward(self, grad: Tensor) -> Tensor:
-        """From ∂E/∂z after `forward`: ∂E/∂ each unit's sums, at every step."""
-        sums, states = self._held
-        steps, rows, _ = sums.shape
-        turned = strips(self._w, turned=True), strips(self._v, turned=True)
-        tensors = grad.contiguous(), *turned, sums, states, sums.new_zeros(2, rows, self._units)
-        _backward(*self._sizes(steps, rows, len(grad)), *tensors)
-        return sums
-
-    def _carry(self, x: Tensor, state: Tensor | None, z: Tensor, feedback: Feedback | None) -> tuple[Tensor, Tensor]:
-        sums, states = self._room(1, x.shape[1])
-        if state is not None:
-            states[:, 0] = state.unflatten(1, (-1, self._units)).transpose(0, 1)
-        self._pass(x, sums, states, z, feedback)
-        return z, states[:, len(x) % 2].transpose(0, 1).flatten(1)
-
-    def _room(self, steps: int, rows: int) -> tuple[Tensor, Tensor]:
-        """For the sums, and for the states from before the first step on. The kernel goes round and round them."""
-        kinds = 1 + (self._width > self._units)
-        return self._w.new_empty(steps, rows, self._width), self._w.new_zeros(kinds, steps + 1, rows, self._units)
-
-    def _sizes(self, steps: int, rows: int, last: int) -> tuple[int, ...]:
-        threads = tasks_for(steps * rows * self._w.numel())
-        blocks = -(-rows // (_MOST_ROWS * threads)) * threads
-        share = -(-rows // (HEIGHT * blocks)) * HEIGHT
-        return min(threads, -(-rows // share)), share, steps, rows, last, self._units, self._width, len(self._c)
-
-    def _pass(self, x: Tensor, sums: Tensor, states: Tensor, z: Tensor, feedback: Feedback | None) -> None:
-        steps, rows, inputs = x.shape
-        if inputs != len(self._u) or len(z) > steps or not (x.is_contiguous() and x.dtype is sums.dtype):
-            raise ValueError(f"Cannot run inputs of {x.dtype} and shape {tuple(x.shape)}.")
-        mode, given = 0, z
-        if isinstance(feedback, Bounded):
-            mode, given = _BOUNDED, feedback.limits.contiguous()
-        elif isinstance(feedback, Drawn):
-            mode, given = _DRAWN, torch.cat([z.new_tensor([feedback.temperature]), feedback.uniform.flatten()])
-        u = self._u if self._one_hot else strips(self._u)
-        tensors = x, u, strips(self._w), self._b, strips(self._v), self._c, sums, states, z, given
-        options = inputs, len(sums), self._one_hot, mode
-        _forward(*self._sizes(steps, rows, len(z)), *options, *tensors)
+def run(
+    net: TracedNet, x: Tensor, state: Tensor, z: Tensor, one_hot: bool, feedback: Feedback | None = None
+) -> tuple[Tensor, Tensor]:
+    """Fill z with the last outputs, and return it with the final state. With `feedback`, z starts the free run."""
+    _, states = _forward(net, x, state, z, one_hot, feedback, kept=1)
+    return z, states[:, len(x) % 2].transpose(0, 1).flatten(1)
 
 
-@kernel
+def vjp(
+    net: TracedNet, x: Tensor, state: Tensor, z: Tensor, one_hot: bool, grads: Mapping[Tensor, Tensor]
+) -> Callable[[Tensor], None]:
+    """Fill z with the last outputs, and return the function that turns ∂E/∂z into the weights' `grads`."""
+    (cell, numbers, u, w, b), v, c = net
+    totals, states = _forward(net, x, state, z, one_hot, None, kept=len(x))
+
+    def backward(grad: Tensor) -> None:
+        transposed = strips(w, turned=True), strips(v, turned=True)
+        k = x.new_tensor(numbers) if numbers else None
+        carried = torch.zeros_like(states[:, 0])
+        _kernels(cell)[1](*_sizes(net, x, z), grad.contiguous(), *transposed, k, totals, states, carried)
+        # Every step shares the weights, so each gradient is one product over all the steps and rows.
+        h, delta = states[0], _rows(totals)
+        grad_weight(_rows(x), delta, grads[u][None], sums=grads[b][None, None])
+        grad_weight(_rows(h[:-1]), delta, grads[w][None])
+        grad_weight(_rows(h[len(h) - len(z) :]), _rows(grad), grads[v][None], sums=grads[c][None, None])
+
+    return backward
+
+
+def _rows(sequences: Tensor) -> Tensor:
+    return sequences.flatten(0, 1)[None]
+
+
+def _sizes(net: TracedNet, x: Tensor, z: Tensor) -> tuple[int, ...]:
+    """The number of tasks, then the arguments with which both kernels begin."""
+    steps, rows, _ = x.shape
+    threads = tasks_for(steps * rows * net.step.w.numel())
+    blocks = -(-rows // (_MOST_ROWS * threads)) * threads
+    block = -(-rows // (HEIGHT * blocks)) * HEIGHT
+    return min(threads, -(-rows // block)), block, steps, rows, len(z), len(net.v), len(net.c)
+
+
 def _forward(
-    task: int, tasks: int,
-    share: int, steps: int, count: int, last: int, units: int, width: int, outputs: int, inputs: int, kept: int,
-    one_hot: int, mode: int,
-    x: Floats, u: Floats, w: Floats, b: Floats, v: Floats, c: Floats, sums: Floats, states: Floats, z: Floats,
-    feedback: Floats,
-) -> None:  # fmt: skip
-    to_cells = (kept + 1) * count * units
-    for first in range(task * share, count, tasks * share):
-        rows = min(share, count - first)
-        for t in range(steps):
-            now, s = offset(x, (t * count + first) * inputs), offset(sums, (t % kept * count + first) * width)
-            before = offset(states, (t % (kept + 1) * count + first) * units)
-            after = offset(states, ((t + 1) % (kept + 1) * count + first) * units)
-            for row in range(first, first + rows if mode else 0):
-                into, said = offset(x, (t * count + row) * inputs), offset(z, row * outputs)
-                if mode == _DRAWN:
-                    _draw(into, said, outputs, feedback[0], feedback[1 + t * count + row])
-                    continue
-                for i in range(outputs):
-                    into[i] = bounded(said[i], feedback[row * outputs + i])
-            if one_hot:
-                _look_up(s, b, now, u, rows, inputs, width)
-            else:
-                product(s, b, 0, now, u, rows, inputs, width)
-            product(s, s, width, before, w, rows, units, width)
-            if width > units:
-                _gates(s, offset(before, to_cells), offset(after, to_cells), after, rows, units)
-            else:
-                _squash(after, s, rows * units)
-            if mode or t >= steps - last:
-                out = offset(z, (max(0, t - steps + last) * count + first) * outputs)
-                product(out, c, 0, after, v, rows, units, outputs)
+    net: TracedNet, x: Tensor, state: Tensor, z: Tensor, one_hot: bool, feedback: Feedback | None, kept: int
+) -> tuple[Tensor, Tensor]:
+    """The gates of the last `kept` steps and the states around them, as rings that the kernel goes round."""
+    (cell, numbers, u, w, b), v, c = net
+    _, rows, inputs = x.shape
+    if len(z) > len(x) or z.shape[1:] != (rows, len(c)) or (feedback and len(c) > inputs):
+        raise ValueError(f"Inputs of shape {tuple(x.shape)} cannot give outputs of shape {tuple(z.shape)}.")
+    totals = x.new_empty(kept, rows, len(b))
+    states = x.new_empty(len(cell.results), kept + 1, rows, len(w))
+    states[:, 0] = state.unflatten(1, (-1, len(w))).transpose(0, 1)
+    k = x.new_tensor(numbers) if numbers else None
+    limits = feedback.limits.contiguous() if isinstance(feedback, Clamped) else None
+    draws = None
+    if isinstance(feedback, Sampled):
+        draws = torch.cat([z.new_tensor([feedback.temperature]), feedback.uniform.flatten()])
+    weights = u if one_hot else strips(u), strips(w), b, strips(v), c, k
+    _kernels(cell)[0](*_sizes(net, x, z), inputs, kept, one_hot, x, *weights, totals, states, z, limits, draws)
+    return totals, states
 
 
-@kernel
-def _backward(
-    task: int, tasks: int, share: int, steps: int, count: int, last: int, units: int, width: int, outputs: int,
-    grad: Floats, w: Floats, v: Floats, sums: Floats, h: Floats, back: Floats,
-) -> None:  # fmt: skip
-    """`w` and `v` are transposed. `back` starts at zero, and carries ∂E/∂h and ∂E/∂cell."""
-    a_step = count * units
-    for first in range(task * share, count, tasks * share):
-        rows, dh = min(share, count - first), offset(back, first * units)
-        for t in range(steps - 1, -1, -1):
-            s, before = offset(sums, (t * count + first) * width), offset(h, (t * count + first) * units)
-            if t >= steps - last:
-                taught = offset(grad, ((t - steps + last) * count + first) * outputs)
-                product(dh, dh, units, taught, v, rows, outputs, units)
-            if width > units:
-                cells = offset(before, (steps + 1) * a_step)
-                _gates_back(s, cells, offset(cells, a_step), dh, offset(dh, a_step), rows, units)
-            else:
-                _squash_back(s, offset(before, a_step), dh, rows * units)
-            if t:  # The state before the first step is blank, so it serves as a row of zeros.
-                product(dh, h, 0, s, w, rows, width, units)
+@cache
+def _kernels(cell: Cell) -> tuple[Kernel, Kernel]:
+    operations = {"tanh": _tanh, "sigmoid": _sigmoid, "relu": _relu, "flushed": _flushed}
+    activate, update, update_backward = functions_of(cell, operations | {"if_less": if_less, "splat": splat})
+    gates = len(cell.activations)
+    parts = len(cell.results)
+
+    def forward(
+        task: int, tasks: int, block: int, steps: int, rows: int, last: int, units: int, outputs: int,
+        inputs: int, kept: int, one_hot: int,
+        x: Floats, u: Floats, w: Floats, b: Floats, v: Floats, c: Floats, k: Maybe[Floats],
+        totals: Floats, states: Floats, z: Floats, limits: Maybe[Floats], draws: Maybe[Floats],
+    ) -> None:  # fmt: skip
+        width = gates * units
+        plane = (kept + 1) * rows * units  # From one part of the state to the next.
+        for first in range(task * block, rows, tasks * block):
+            count = min(block, rows - first)
+            lines, length = _lines(gates, count, units)
+            for t in range(steps):
+                now = offset(x, (t * rows + first) * inputs)
+                total = offset(totals, (t % kept * rows + first) * width)
+                old = offset(states, (t % (kept + 1) * rows + first) * units)
+                new = offset(states, ((t + 1) % (kept + 1) * rows + first) * units)
+                out = offset(z, (max(0, t - steps + last) * rows + first) * outputs)
+                if given(limits):
+                    for row in range(count):
+                        limit = offset(limits, (first + row) * outputs)
+                        clamp(offset(now, row * inputs), offset(out, row * outputs), limit, outputs)
+                if given(draws):
+                    for row in range(count):
+                        uniform = draws[1 + t * rows + first + row]
+                        _sample(offset(now, row * inputs), offset(out, row * outputs), outputs, draws[0], uniform)
+                if one_hot:
+                    _look_up(total, b, now, u, count, inputs, width)
+                else:
+                    product(total, b, 0, now, u, count, inputs, width)
+                product(total, total, width, old, w, count, units, width)
+                # The gates have a short loop of their own, so that the processor overlaps their exponentials.
+                for line in range(lines * gates):
+                    for j in range(0, length, LANES):
+                        at, left = line * length + j, length - j
+                        masked_store(total, at, left, activate(line % gates, some(total, at, left)))
+                for line in range(lines):
+                    for j in range(0, length, LANES):
+                        at, left = line * length + j, length - j
+                        g = _load(offset(total, gates * line * length + j), gates, length, left)
+                        _store(offset(new, at), plane, left, update(g, _load(offset(old, at), parts, plane, left), k))
+                if given(limits) or given(draws) or t >= steps - last:
+                    product(out, c, 0, new, v, count, units, outputs)
+
+    def backward(
+        task: int, tasks: int, block: int, steps: int, rows: int, last: int, units: int, outputs: int,
+        grad_z: Floats, w_t: Floats, v_t: Floats, k: Maybe[Floats], totals: Floats, states: Floats, carried: Floats,
+    ) -> None:  # fmt: skip
+        """The gates in `totals` become δ = ∂E/∂total. `carried` starts at zero, and takes ∂E/∂state back a step."""
+        width = gates * units
+        for first in range(task * block, rows, tasks * block):
+            count = min(block, rows - first)
+            lines, length = _lines(gates, count, units)
+            grad = offset(carried, first * units)
+            for t in range(steps - 1, -1, -1):
+                total = offset(totals, (t * rows + first) * width)
+                old = offset(states, (t * rows + first) * units)
+                if t >= steps - last:  # ∂E/∂h(t) += ∂E/∂z(t) Vᵀ
+                    out = offset(grad_z, ((t - steps + last) * rows + first) * outputs)
+                    product(grad, grad, units, out, v_t, count, outputs, units)
+                for line in range(lines):
+                    for j in range(0, length, LANES):
+                        at, left = line * length + j, length - j
+                        own = offset(total, gates * line * length + j)
+                        g = _load(own, gates, length, left)
+                        s = _load(offset(old, at), parts, (steps + 1) * rows * units, left)
+                        delta, earlier = update_backward(g, s, k, _load(offset(grad, at), parts, rows * units, left))
+                        _store(own, length, left, delta)
+                        _store(offset(grad, at), rows * units, left, earlier)
+                if t:  # ∂E/∂h(t-1) += δ(t) Wᵀ
+                    product(grad, grad, units, total, w_t, count, width, units)
+
+    return kernel(named_for(cell, forward)), kernel(named_for(cell, backward))
+
+
+@subroutine
+def _lines(gates: int, rows: int, units: int) -> tuple[int, int]:
+    """With one gate, the rows run together as one line, which wastes fewer lanes."""
+    return (1, rows * units) if gates == 1 else (rows, units)
+
+
+@inlined  # type: ignore[untyped-decorator]
+def _load(first: Pointer, count: int, step: int, left: int) -> Any:
+    """Four vectors, `step` apart. Those beyond `count` repeat the last, and the compiler drops them."""
+    second, third, fourth = min(1, count - 1) * step, min(2, count - 1) * step, min(3, count - 1) * step
+    return some(first, 0, left), some(first, second, left), some(first, third, left), some(first, fourth, left)
+
+
+@inlined  # type: ignore[untyped-decorator]
+def _store(first: Pointer, step: int, left: int, vectors: Any) -> None:
+    for i in range(len(vectors)):
+        masked_store(first, i * step, left, vectors[i])
 
 
 @subroutine
@@ -160,24 +201,44 @@ def _tanh(z: Any) -> Any:
 
 
 @subroutine
+def _sigmoid(z: Any) -> Any:
+    return 1 / exp_minus(0 - z, -1)
+
+
+@subroutine
+def _relu(z: Any) -> Any:
+    return if_less(z, 0, 0, z)
+
+
+@subroutine
 def _flushed(grad: Any) -> Any:
     """A vanishing gradient would turn subnormal, which many CPUs handle very slowly."""
     return if_less(if_less(grad, 0, 0 - grad, grad), 1e-18, 0, grad)
 
 
 @subroutine
-def _draw(x: Pointer, z: Pointer, count: int, temperature: float, uniform: float) -> None:
-    top, mass, drawn = z[0], 0.0, 0
+def clamp(x: Pointer, z: Pointer, limits: Pointer, count: int) -> None:
+    """`Clamped`, for one row."""
+    for i in range(count):
+        x[i] = max(-limits[i], min(z[i], limits[i])) if z[i] == z[i] else 0
+
+
+@subroutine
+def _sample(x: Pointer, z: Pointer, count: int, temperature: float, uniform: float) -> None:
+    """`Sampled`, for one row."""
+    top = z[0]
     for i in range(count):
         top = max(top, z[i])
     for i in range(0, count, LANES):
         masked_store(x, i, count - i, exp_minus((some(z, i, count - i) - top) / temperature, 0))
+    mass = 0.0
     for i in range(count):
         mass += x[i]
     mass *= uniform
+    drawn = 0
     for i in range(count):
         mass -= x[i]
-        drawn += mass > 0
+        drawn = i + 1 if mass > 0 else drawn
         x[i] = 0
     x[min(drawn, count - 1)] = 1
 
@@ -192,56 +253,3 @@ def _look_up(out: Pointer, bias: Pointer, x: Pointer, u: Pointer, rows: int, inp
         for j in range(0, width, LANES):
             left = width - j
             masked_store(out, row * width + j, left, some(bias, j, left) + line[hot] * some(u, hot * width + j, left))
-
-
-@subroutine
-def _squash(out: Pointer, sums: Pointer, count: int) -> None:
-    for j in range(0, count, LANES):
-        masked_store(out, j, count - j, _tanh(some(sums, j, count - j)))
-
-
-@subroutine
-def _squash_back(delta: Pointer, h: Pointer, dh: Pointer, count: int) -> None:
-    for j in range(0, count, LANES):
-        y = some(h, j, count - j)
-        masked_store(delta, j, count - j, _flushed(some(dh, j, count - j)) * (1 - y * y))
-
-
-@subroutine
-def _gates(sums: Pointer, old: Pointer, new: Pointer, h: Pointer, rows: int, units: int) -> None:
-    """The sums become write, keep, content and read. Short loops let the processor overlap their exponentials."""
-    for block in range(4 * rows):
-        s = offset(sums, block * units)
-        if block % 4 == 2:
-            _squash(s, s, units)
-            continue
-        for j in range(0, units, LANES):
-            masked_store(s, j, units - j, 1 / exp_minus(0 - some(s, j, units - j), -1))
-    for row in range(rows):
-        for j in range(0, units, LANES):
-            at, left = row * units + j, units - j
-            write, keep, content, read = _four(offset(sums, 4 * row * units + j), units, left)
-            cell = keep * some(old, at, left) + write * content
-            masked_store(new, at, left, cell)
-            masked_store(h, at, left, read * _tanh(cell))
-
-
-@subroutine
-def _gates_back(gates: Pointer, old: Pointer, new: Pointer, dh: Pointer, dcell: Pointer, rows: int, units: int) -> None:
-    """The gates become the slopes of their sums."""
-    for row in range(rows):
-        for j in range(0, units, LANES):
-            s, at, left = offset(gates, 4 * row * units + j), row * units + j, units - j
-            squashed, passed = _tanh(some(new, at, left)), _flushed(some(dh, at, left))
-            write, keep, content, read = _four(s, units, left)
-            grad = _flushed(some(dcell, at, left) + passed * read * (1 - squashed * squashed))
-            masked_store(dcell, at, left, grad * keep)
-            masked_store(s, 0, left, grad * content * write * (1 - write))
-            masked_store(s, units, left, grad * some(old, at, left) * keep * (1 - keep))
-            masked_store(s, 2 * units, left, grad * write * (1 - content * content))
-            masked_store(s, 3 * units, left, passed * squashed * read * (1 - read))
-
-
-@subroutine
-def _four(s: Pointer, units: int, left: int) -> Any:
-    return some(s, 0, left), some(s, units, left), some(s, 2 * units, left), some(s, 3 * units, left)

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from reverie.engine.backend import spectra
+from reverie.engine.backend import linalg
 from reverie.engine.backend.linear import linear
 from reverie.engine.data.memory import require_memory
 from reverie.engine.models.autoencoders.coder import Coder
@@ -77,10 +77,12 @@ class PCA(Coder[PCASettings]):
             return variances.sum(), variances[:count], directions[:count]
         squares = self.mean.new_zeros(len(self.mean), len(self.mean))
         for piece in pieces:
-            spectra.add_upper(squares, piece)
+            linalg.add_gram(squares, piece)
             yield "covariance"
         squares.addr_(self.mean, self.mean, beta=1 / scale, alpha=-weight * late / scale)
-        variances, directions = yield from spectra.leading(spectra.mirrored(squares.to(dtype)), count)
+        variances, directions = yield from linalg.leading_eigenvectors(
+            (squares.tril() + squares.tril(-1).T).to(dtype), count
+        )
         total = squares.trace()
         if late and not total - variances.sum() > 1e-3 * (total + self.mean @ self.mean):  # Rounding would show.
             return (yield from self._principal(rows, count, torch.float64))

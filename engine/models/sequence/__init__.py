@@ -1,1 +1,4 @@
-"""Models of sequences: delay taps, recurrent nets, long short-term memory and echo state nets."""
+"""Models of sequences: taps.py, rnn.py, lstm.py and esn.py.
+
+They learn by bptt.py or ridge.py. The data decides their task: forecasting.py, labelling.py or next_character.py.
+"""

@@ -1,6 +1,13 @@
-"""The plain recurrent net, trained by backpropagation through time or by Hessian-free optimisation.
+"""The plain recurrent net (lecture 7):
 
-h(t) = tanh(x(t) U + h(t-1) W + b)        z(t) = h(t) V + c
+    h(t) = tanh(x(t) U + h(t-1) W + b)
+    z(t) = h(t) V + c
+
+Backpropagation through time follows from those lines. The gradient at step t's total input is
+
+    δ(t) = (1 - h(t)²) (∂E/∂z(t) Vᵀ + δ(t+1) Wᵀ),
+
+which is linear in δ(t+1), so over many steps it vanishes or explodes. Lecture 8's remedy is Hessian-free optimisation.
 """
 
 import math
@@ -10,126 +17,87 @@ from typing import cast
 import torch
 from torch import Tensor
 
-from reverie.engine.backend.recurrence import spectral_radius
-from reverie.engine.models.base import Phases, Setup, Showing, Work
-from reverie.engine.models.batch import Batch, to_array
-from reverie.engine.models.sequence.recurrent import Recurrent, own
+from reverie.engine.backend.linalg import spectral_radius
+from reverie.engine.backend.recurrence import differentiable, unroll
+from reverie.engine.models.base import Phases, Setup, Showing
+from reverie.engine.models.batch import Batch
+from reverie.engine.models.sequence import views
+from reverie.engine.models.sequence.bptt import RecurrentNet
 from reverie.engine.models.sequence.settings import RecurrentTraining, RNNSettings
-from reverie.engine.models.sequence.tasks import Episodes
+from reverie.engine.models.sequence.task import Sequences
 from reverie.engine.optim.full_batch import Product
 from reverie.engine.optim.hessian_free import HessianFree
 from reverie.engine.optim.optimizer import Optimizer
-from reverie.engine.views import Scatter, View
 
 _FAN_IN = 15
-_GRID = 47
 
 
-class RNN(Recurrent[RNNSettings]):
+class RNN(RecurrentNet[RNNSettings]):
     schema = RNNSettings
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup, sums=1)
-        self.capturable = cast(RecurrentTraining, self.settings.train).optimizer != "hessian-free"
-        self.optimizer = Optimizer(self.p) if self.capturable else HessianFree(self.p, precondition=False)
+        self.state_size = self.config.hidden
+        hessian_free = cast(RecurrentTraining, self.settings.train).optimizer == "hessian-free"
+        self.optimizer = HessianFree(self.p, precondition=False) if hessian_free else Optimizer(self.p)
+        self.capturable = not hessian_free
 
     def start(self, train: Batch) -> None:
-        """As an echo state net starts: sparse, with echoes that neither die nor blow up, and a gentle drive."""
+        """It starts as an echo state net does: sparse, gently driven, with echoes that neither die nor blow up."""
         super().start(train)
         config, units = self.config, self.config.hidden
-        kept = self.random.uniform(units, units) < _FAN_IN / units
-        w = self.random.normal(units, units) * kept / math.sqrt(min(_FAN_IN, units))
-        self.w.copy_(w * (config.spectral_radius / spectral_radius(lambda h: h @ w, self.random.normal(1, units))))
+        connected = self.random.uniform(units, units) < _FAN_IN / units
+        w = self.random.normal(units, units) * connected / math.sqrt(min(_FAN_IN, units))
+        radius = spectral_radius(lambda h: h @ w, self.random.normal(1, units))
+        self.w.copy_(w * (config.spectral_radius / radius))
         self.u.copy_(self.random.normal(*self.u.shape) * (config.input_scale / math.sqrt(len(self.u))))
         self.v.copy_(self.random.normal(*self.v.shape) * (0.1 / math.sqrt(units)))
 
-    def forward(self, x: Tensor, state: Tensor | None = None, gain: float = 1.0) -> Tensor:
-        h, w = (x @ self.u).add_(self.b), self.w if gain == 1 else gain * self.w
-        for now in h.unbind():
-            state = (now if state is None else now.addmm_(state, w)).tanh_()
-        return h
+    def step(self, x: Tensor, h: Tensor) -> Tensor:
+        return torch.tanh(x @ self.u + h @ self.w + self.b)  # [rows, units]
 
-    def output(self, h: Tensor, last: int) -> Tensor:
-        return (h[len(h) - last :] @ self.v).add_(self.c)
+    def forward(self, x: Tensor, h: Tensor) -> Tensor:
+        return unroll(self.step, x, h)  # [steps, rows, units]
 
-    def backward(self, h: Tensor, grad: Tensor, extra: Tensor | None = None, gain: float = 1.0) -> Tensor:
-        """δ(t) = (1 - h(t)²) (∂E/∂z(t) Vᵀ + δ(t+1) Wᵀ): the gradient at each step's total input.
+    def output(self, h: Tensor) -> Tensor:
+        return h @ self.v + self.c  # [steps, rows, outputs]
 
-        It is linear in δ, so through many steps it dies away or explodes. `extra` adds to each ∂E/∂h(t).
-        """
-        delta = torch.zeros_like(h) if extra is None else extra
-        delta[len(h) - len(grad) :] += grad @ self.v.T
-        later, back = None, (gain * self.w.T).contiguous()
-        for now, steepness in zip(delta.unbind()[::-1], (1 - h * h).unbind()[::-1], strict=True):
-            later = (now if later is None else now.addmm_(later, back)).mul_(steepness)
-        return delta
+    def learn(self, batch: Sequences) -> Phases:
+        if isinstance(self.optimizer, HessianFree):
+            yield from self.optimizer.step(lambda: self.gradient(batch), lambda: self.curvature(batch))
+            self.loss += self.optimizer.loss[0]
+        else:
+            self.loss += yield from self.gradient(batch)
+            self.optimizer.step()
+            yield "update"
 
-    def backpropagate(self, episodes: Episodes) -> Work[Tensor]:
-        h = self.forward(episodes.inputs)
-        loss, grad = episodes.loss_and_slope(self.output(h, episodes.last))
-        yield "forward"
-        self.accumulate(episodes.inputs, h, grad, self.backward(h, grad))
-        yield "backward through time"
-        return loss[None]
-
-    def curvature(self, episodes: Episodes) -> Product:
-        """Products with the Gauss-Newton matrix, plus structural damping (Martens and Sutskever 2011).
+    def curvature(self, batch: Sequences) -> Product:
+        """Products Jᵀ H J v with the Gauss-Newton matrix, plus structural damping (Martens and Sutskever 2011).
 
         That adds λ μ ½ |Δh|² for each step: a small change of W that would change the states greatly is distrusted.
         """
-        x, h = episodes.inputs, self.forward(episodes.inputs)
-        z, steepness = self.output(h, episodes.last), 1 - h * h
-        structural = self.config.structural_damping / (x.shape[0] * x.shape[1])
+        weights = list(self.weights.values())
+        with differentiable(weights):
+            h = self.forward(batch.x, self.initial_state(batch.x))
+            z = self.output(self.features(batch.x, h)[-batch.last :])
+            # Jᵀ r is linear in r, so differentiating it with respect to r gives J v.
+            r = [torch.zeros_like(each, requires_grad=True) for each in (z, h)]
+            transposed = torch.autograd.grad((z, h), weights, r, create_graph=True, materialize_grads=True)
+        mu = self.config.structural_damping / (h.shape[0] * h.shape[1])
 
         def product(direction: Mapping[str, Tensor], damping: Tensor) -> None:
-            du, dw, db, dv, dc = own(direction)
-            dh, earlier = (x @ du).add_(db), None
-            dh[1:] += h[:-1] @ dw
-            for now, steep in zip(dh.unbind(), steepness.unbind(), strict=True):
-                earlier = (now if earlier is None else now.addmm_(earlier, self.w)).mul_(steep)
-            read = slice(len(h) - episodes.last, None)
-            grad = episodes.curvature(z, dh[read] @ self.v + h[read] @ dv + dc)
-            self.accumulate(x, h, grad, self.backward(h, grad, dh.mul_(damping * structural)))
+            v = [direction[name][0] for name in self.weights]
+            with differentiable(weights):
+                dz, dh = torch.autograd.grad(transposed, r, v, retain_graph=True)
+                grads = batch.curvature(z.detach(), dz), damping * mu * dh
+                found = torch.autograd.grad((z, h), weights, grads, retain_graph=True, materialize_grads=True)
+            for own, value in zip(self.grads.values(), found, strict=True):
+                own.copy_(value)
 
         return product
 
-    def learn(self, episodes: Episodes) -> Phases:
-        if isinstance(self.optimizer, HessianFree):
-            yield from self.optimizer.step(lambda: self.gradient(episodes), lambda: self.curvature(episodes))
-            self.loss += self.optimizer.loss[0]
-        else:
-            yield from self.descend(self.optimizer, episodes)
-
-    def unroll(self, x: Tensor, state: Tensor | None, last: int) -> tuple[Tensor, Tensor]:
-        h = self.forward(x, state)
-        return self.output(h, last), h[-1].clone()
-
-    def trace(self, x: Tensor) -> Tensor:
-        return self.forward(x)
-
-    def reach(self, episodes: Episodes, gain: float) -> Tensor:
-        h = self.forward(episodes.inputs, gain=gain)
-        return self.backward(h, episodes.loss_and_slope(self.output(h, 1))[1], gain=gain)
-
     def views(self) -> Sequence[Showing]:
-        """A net of two units can be drawn whole, and that is then the view to see first."""
-        caption = "Where states drift when the input falls silent, over the output that each leads to."
-        plane = [Showing("attractors", self._attractors, caption=caption)] * (self.config.hidden == 2)
-        views = [*plane, *super().views()]
-        return sorted(views, key=lambda view: view.name != self.config.show)
-
-    def _attractors(self) -> View:
-        side = torch.linspace(-1.1, 1.1, _GRID, dtype=self.dtype, device=self.device)
-        grid = torch.cartesian_prod(side, side).flip(1)
-        drift = self.forward(side.new_zeros(min(self.memory, 50), len(grid), self.task.inputs), grid)
-        z = self.output(drift, 1)[0]
-        field = z.softmax(-1) if self.task.classes else z[:, 0].sigmoid()
-        edge = torch.arange(len(grid), device=self.device).view(_GRID, _GRID)[2::7, 2::7]
-        starts = torch.cat([edge[[0, -1]].flatten(), edge[1:-1, [0, -1]].flatten()])
-        return Scatter(
-            to_array(drift[:, starts].flatten(0, 1)),
-            (-1.1, 1.1, -1.1, 1.1),
-            to_array(z[starts].argmax(-1).repeat(len(drift))),
-            tuple(map(str, self.coding.classes)),
-            to_array(field.unflatten(0, (_GRID, _GRID))),
-        )
+        offered = list(super().views())
+        if self.config.hidden == 2:  # Its whole state space can then be drawn.
+            offered.insert(0, views.attractors(self))
+        return sorted(offered, key=lambda view: view.name != self.config.show)

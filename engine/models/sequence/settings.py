@@ -46,7 +46,7 @@ class ForecastSettings(SequenceSettings):
 
 
 @dataclass(frozen=True)
-class ReadoutSettings(ForecastSettings):
+class RidgeSettings(ForecastSettings):
     ridge: tuple[float, ...] = _ridges(1, -8)
 
     def check(self, settings: Settings) -> None:
@@ -55,7 +55,7 @@ class ReadoutSettings(ForecastSettings):
 
 
 @dataclass(frozen=True)
-class AutoregressiveSettings(ReadoutSettings):
+class AutoregressiveSettings(RidgeSettings):
     kind = "autoregressive"
     implementation = ".taps:Autoregressive"
 
@@ -90,7 +90,9 @@ class RNNSettings(ForecastSettings):
     hidden: int = setting(64, "Hidden units", low=1, high=100_000)
     window: int = _window()
     spectral_radius: float = setting(1.1, "Of the first recurrent weights", low=0, high=100)
-    input_scale: float = setting(0.3, "Deviation of the first drive that the inputs give a unit", low=0, high=100)
+    input_scale: float = setting(
+        0.3, "Standard deviation of the first drive that the inputs give a unit", low=0, high=100
+    )
     structural_damping: float = setting(
         0.03, "hessian-free: the penalty on changing the hidden states, as a multiple of λ", low=0
     )
@@ -127,7 +129,7 @@ class CharLSTMSettings(SequenceSettings):
 
 
 @dataclass(frozen=True)
-class ESNSettings(ReadoutSettings):
+class ESNSettings(RidgeSettings):
     kind = "esn"
     implementation = ".esn:EchoStateNet"
 
@@ -136,7 +138,7 @@ class ESNSettings(ReadoutSettings):
     connections: int = setting(12, "Other units that each unit hears", low=3, high=100_000)
     spectral_radius: float = setting(0.9, "Of the reservoir's weights; near 1, echoes last long", low=0, high=100)
     leak: float = setting(1.0, "Share of a unit's state that each step replaces", low=1e-6, high=1)
-    input_scale: float = setting(0.1, "Deviation of the drive from the inputs", low=0, high=100)
-    feedback: float = setting(0.2, "Deviation of the drive from the last output; 0 for none", low=0, high=100)
-    bias_scale: float = setting(0.4, "Deviation of the units' biases", low=0, high=100)
+    input_scale: float = setting(0.1, "Standard deviation of the drive from the inputs", low=0, high=100)
+    feedback: float = setting(0.2, "Standard deviation of the drive from the last output; 0 for none", low=0, high=100)
+    bias_scale: float = setting(0.4, "Standard deviation of the units' biases", low=0, high=100)
     washout: int = setting(100, "Steps that the reservoir gets to forget its start", low=1, high=_LONGEST, auto=True)

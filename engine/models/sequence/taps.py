@@ -1,103 +1,82 @@
-"""Models with no memory of their own: a line of delay taps holds the last few inputs for them."""
+"""Models with no memory of their own (lecture 7). A line of delay taps holds their last K inputs:
+
+    taps(t) = [x(t-K+1), ..., x(t)]
+
+The autoregressive model's output is taps(t) V + c. The delay net puts hidden layers between.
+"""
 
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-from reverie.engine.backend.feedback import Bounded, Feedback
-from reverie.engine.backend.recurrence import taps_on
+from reverie.engine.backend.recurrence import last_features
 from reverie.engine.models.base import Phases, Setup, Showing
-from reverie.engine.models.batch import Batch, to_array
+from reverie.engine.models.batch import Batch
 from reverie.engine.models.dense import DenseNet
-from reverie.engine.models.sequence.base import Descending
-from reverie.engine.models.sequence.readout import Readout
+from reverie.engine.models.sequence import views
+from reverie.engine.models.sequence.model import MiniBatchModel
+from reverie.engine.models.sequence.ridge import RidgeModel
 from reverie.engine.models.sequence.settings import AutoregressiveSettings, DelayNetSettings
-from reverie.engine.models.sequence.tasks import Episodes
+from reverie.engine.models.sequence.task import Sequences
 from reverie.engine.optim.optimizer import Optimizer
-from reverie.engine.views import Bars, Matrix, View
-
-_FEW_WEIGHTS = 500_000
-"""Over all the rows of a step. With more, products of whole matrices beat a kernel that takes a row at a time."""
 
 
-def tapped(x: Tensor, line: Tensor | None, taps: int, last: int) -> tuple[Tensor, Tensor]:
-    """What the taps hold at the `last` steps, oldest first, as [last, rows, taps × inputs], and the line after them."""
-    steps, rows, inputs = x.shape
-    line = x.new_zeros(rows, (taps - 1) * inputs) if line is None else line
-    line = torch.cat([line, x.transpose(0, 1).flatten(1)], 1)
-    return line.unfold(1, taps * inputs, inputs)[:, steps - last :].transpose(0, 1), line[:, steps * inputs :]
+def delay_line(x: Tensor, past: Tensor, taps: int) -> Tensor:
+    """What the taps hold at each step, oldest first, as [steps, rows, taps × inputs]. `past` ends where x begins."""
+    steps, _, inputs = x.shape
+    history = torch.cat([past, x.transpose(0, 1).flatten(1)], 1)
+    return history.unfold(1, taps * inputs, inputs)[:, -steps:].transpose(0, 1)
 
 
-class Autoregressive(Readout[AutoregressiveSettings]):
-    """y(t) = b + Σ wₖ y(t - k), for k from 1 to `taps`, over every column."""
-
+class Autoregressive(RidgeModel[AutoregressiveSettings]):
     schema = AutoregressiveSettings
 
-    def sizes(self) -> tuple[int, int]:
-        self.memory = self.config.taps
-        return self.memory * self.task.inputs, (self.memory - 1) * self.task.inputs
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self.context = taps = self.config.taps
+        self.add_readout(features=taps * self.task.inputs, state_size=(taps - 1) * self.task.inputs)
 
-    def features(self, x: Tensor, state: Tensor, last: int) -> tuple[Tensor, Tensor]:
-        return tapped(x, state, self.memory, last)
-
-    def run_on(self, x: Tensor, z: Tensor, state: Tensor, feedback: Feedback) -> tuple[Tensor, Tensor]:
-        if not (x.is_cpu and isinstance(feedback, Bounded)):
-            return super().run_on(x, z, state, feedback)
-        return z, taps_on(x, z[0], state, feedback, (self.weights, self.bias), "tanh")
+    def forward(self, x: Tensor, past: Tensor) -> Tensor:
+        return delay_line(x, past, self.config.taps)
 
     def views(self) -> Sequence[Showing]:
-        return [*super().views(), Showing("taps", self._taps, caption="The weight on each past step, latest first.")]
-
-    def _taps(self) -> View:
-        weights = to_array(self.weights[:, 0].view(self.memory, -1).flip(0).T)
-        delays = tuple(f"t-{delay}" for delay in range(1, self.memory + 1))
-        return Bars(delays, weights[0]) if len(weights) == 1 else Matrix(weights, self.coding.feature_names, delays)
+        return [*super().views(), views.tap_weights(self)]
 
 
-class DelayNet(Descending[DelayNetSettings]):
-    """The same taps feed layers of hidden units, which learn by ordinary backpropagation."""
-
+class DelayNet(MiniBatchModel[DelayNetSettings]):
     schema = DelayNetSettings
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        hidden, self.memory = self.config.hidden, self.config.taps
-        sizes = (self.memory * self.task.inputs, *hidden, self.task.outputs)
+        self.context = taps = self.config.taps
+        self.state_size = (taps - 1) * self.task.inputs
+        sizes = (taps * self.task.inputs, *self.config.hidden, self.task.outputs)
         self.width = max(sizes)
-        self.net = DenseNet(self, "", sizes, [self.config.neuron] * len(hidden) + ["linear"])
+        self.net = DenseNet(self, "", sizes, [self.config.neuron for _ in self.config.hidden] + ["linear"])
         self.optimizer = Optimizer(self.net.parameters)
 
     def start(self, train: Batch) -> None:
         self.net.start()
         self.net.weights[-1].mul_(0.1)
 
-    def run(self, x: Tensor, state: Tensor | None, last: int) -> tuple[Tensor, Tensor]:
-        taps, state = tapped(x, state, self.memory, last)
-        return self.net(taps.flatten(0, 1)[None]).view(last, x.shape[1], -1), state
+    def forward(self, x: Tensor, past: Tensor) -> Tensor:
+        return delay_line(x, past, self.config.taps)
 
-    def run_on(self, x: Tensor, z: Tensor, state: Tensor, feedback: Feedback) -> tuple[Tensor, Tensor]:
-        if not (x.is_cpu and isinstance(feedback, Bounded)) or len(state) * self.net.parameters.count > _FEW_WEIGHTS:
-            return super().run_on(x, z, state, feedback)
-        layers = [tensor[0] for pair in zip(self.net.weights, self.net.biases, strict=True) for tensor in pair]
-        return z, taps_on(x, z[0], state, feedback, layers, self.config.neuron)
+    def output(self, taps: Tensor) -> Tensor:
+        return self.net(taps.flatten(0, 1)[None]).view(*taps.shape[:2], -1)
 
-    def learn(self, episodes: Episodes) -> Phases:
-        x = episodes.inputs
-        if len(x) == self.memory and episodes.last == 1:  # The taps hold the whole episode.
-            taps = x.transpose(0, 1).reshape(1, x.shape[1], -1)
-        else:
-            taps = tapped(x, None, self.memory, episodes.last)[0].flatten(0, 1)[None]
-        done = self.net.forward(taps)
-        loss, grad = episodes.loss_and_slope(done.output.view_as(episodes.targets))
+    def learn(self, batch: Sequences) -> Phases:
+        """Ordinary backpropagation, in which each step's taps are one row."""
+        taps, _ = last_features(self, batch.x, self.initial_state(batch.x), batch.last)
+        activities = self.net.forward(taps.flatten(0, 1)[None])
+        loss, grad = batch.loss(activities.output.view_as(batch.targets))
         self.loss += loss
         yield "forward"
-        self.net.backward(done, grad.reshape_as(done.output))
+        self.net.backward(activities, grad.reshape_as(activities.output))
         yield "backward"
         self.optimizer.step()
         yield "update"
 
     def views(self) -> Sequence[Showing]:
-        caption = "Each row is the weights into a hidden unit, from the oldest tap to the latest."
-        filters = Showing("taps", lambda: Matrix(to_array(self.net.weights[0][0, :, :64].T)), caption=caption)
-        return [*super().views(), filters]
+        return [*super().views(), views.tap_filters(self)]

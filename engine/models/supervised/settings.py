@@ -213,9 +213,7 @@ class BayesSettings(SupervisedSettings):
         "Standard deviation of a bias's Gaussian prior; a weight's is this over the root of its fan-in",
         above=0,
     )
-    noise: float = setting(
-        0.0, "Standard deviation of a real target's noise, in its own units; 0 infers it", low=0
-    )
+    noise: float = setting(0.0, "Standard deviation of a real target's noise, in its own units; 0 infers it", low=0)
 
     def check(self, settings: Settings) -> None:
         if settings.train.patience or settings.train.tolerance:

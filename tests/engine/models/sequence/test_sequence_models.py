@@ -6,11 +6,11 @@ import torch
 from sklearn.linear_model import Ridge
 
 from reverie.engine import train
-from reverie.engine.backend.feedback import Bounded, Drawn
+from reverie.engine.backend import dispatch, recurrence
+from reverie.engine.backend.tracing import trace_net
 from reverie.engine.errors import InputError
 from reverie.engine.models.base import Setup, finish
-from reverie.engine.models.sequence import tasks
-from reverie.engine.models.sequence.base import SequenceModel
+from reverie.engine.models.sequence import task
 from reverie.engine.optim.parameters import pack, unpack
 from reverie.engine.settings import resolve
 from reverie.engine.settings.kinds import model_class
@@ -19,6 +19,7 @@ from reverie.engine.training import setup
 RNG = np.random.default_rng(0)
 WAVE = np.sin(np.arange(700) / 3) + RNG.normal(0, 0.1, 700)
 X = RNG.normal(size=(40, 7, 2))
+MANY = RNG.normal(size=(600, 3, 1))
 TARGETS = {"real, at the end": X.sum((1, 2)), "classes, at every step": (X.cumsum(1)[..., 0] > 0) * 1}
 
 
@@ -32,6 +33,12 @@ def started(preset, source, dtype="float64", **values):
     return model
 
 
+def loss_of(z, batch):
+    if batch.classes is None:
+        return torch.nn.functional.mse_loss(z, batch.targets) / 2
+    return torch.nn.functional.cross_entropy(z.flatten(0, 1), batch.classes.flatten())
+
+
 def unrolled(w, x, last):
     states = [x.new_zeros(x.shape[1], w["hidden.bias"].shape[1])]
     for inputs in x:
@@ -43,29 +50,27 @@ def unrolled(w, x, last):
 
 
 @pytest.mark.parametrize("target", TARGETS)
-def test_backpropagation_through_time_agrees_with_autograd(target):
-    model = started("rnn", (X, TARGETS[target]), hidden=5)
-    episodes = model.task.episodes(torch.arange(9))
-    loss = finish(model.gradient(episodes))
-    own = model.p.flat_grad.clone()
-    assert model.p.differentiate(
-        lambda w: episodes.loss(unrolled(w, episodes.inputs, episodes.last)[0])
-    ) == pytest.approx(float(loss))
-    np.testing.assert_allclose(own, model.p.flat_grad, atol=1e-12)
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_backpropagation_through_time_agrees_with_autograd(target, dtype):
+    model = started("rnn", (X, TARGETS[target]), dtype, hidden=5)
+    batch = model.task.batch(torch.arange(9))
+    found = finish(model.gradient(batch))[0], model.p.flat_grad.clone()
+    expected = model.p.differentiate(lambda w: loss_of(unrolled(w, batch.x, batch.last)[0], batch))
+    torch.testing.assert_close(found, (expected, model.p.flat_grad))
 
 
 @pytest.mark.parametrize("target", TARGETS)
 def test_the_curvature_is_gauss_newton_plus_structural_damping(target):
     model = started("rnn", (X, TARGETS[target]), hidden=3)
-    episodes, p = model.task.episodes(torch.arange(3)), model.p
+    batch, p = model.task.batch(torch.arange(3)), model.p
     w, v, damping = pack(p.values), torch.tensor(RNG.normal(size=(1, p.count))), 2.0
-    model.curvature(episodes)(unpack(v, p.layout), torch.full((1, 1, 1), damping))
+    model.curvature(batch)(unpack(v, p.layout), torch.full((1, 1, 1), damping))
 
     def outputs(rows):
-        return tuple(each.flatten() for each in unrolled(unpack(rows, p.layout), episodes.inputs, episodes.last))
+        return tuple(each.flatten() for each in unrolled(unpack(rows, p.layout), batch.x, batch.last))
 
     of_z, of_h = (each[:, 0] for each in torch.autograd.functional.jacobian(outputs, w))
-    hessian = torch.autograd.functional.hessian(lambda z: episodes.loss(z.view_as(episodes.targets)), outputs(w)[0])
+    hessian = torch.autograd.functional.hessian(lambda z: loss_of(z.view_as(batch.targets), batch), outputs(w)[0])
     expected = of_z.T @ hessian @ of_z + damping * model.config.structural_damping * of_h.T @ of_h / (7 * 3)
     np.testing.assert_allclose(pack(p.grad)[0], expected @ v[0], atol=1e-7)
 
@@ -80,89 +85,113 @@ def test_the_rnn_starts_at_its_spectral_radius():
     assert np.abs(np.linalg.eigvals(model.w)).max() == pytest.approx(1.2, rel=1e-3)
 
 
-def test_the_fused_lstm_is_the_written_equations():
-    model, x = started("lstm", WAVE, hidden=6), torch.tensor(X[:, :, :1])
-    expected = model.trace(x) @ model.v + model.c
-    np.testing.assert_allclose(model.run(x, None, len(x))[0], expected, atol=1e-12)
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_the_lstm_is_torchs(dtype, monkeypatch):
+    model = started("lstm", (X, X.cumsum(1)), dtype, hidden=6)
+    peer, x = torch.nn.LSTM(2, 6, dtype=model.dtype), torch.tensor(X, dtype=model.dtype)
+    for own, values in zip(peer.parameters(), (model.u.T, model.w.T, model.b, 0 * model.b), strict=True):
+        own.data.copy_(values)
+    expected = peer(x)[0].detach() @ model.v + model.c
+    with dispatch.kernels(False):
+        torch.testing.assert_close(model.run(x, len(x))[0], expected)
+    monkeypatch.delattr(recurrence, "last_features")  # The stock cell has a fused form in either precision.
+    torch.testing.assert_close(model.run(x, len(x))[0], expected)
+
+
+EQUATIONS = {
+    "rnn": ["step", "forward", "output"],
+    "lstm": ["gates", "step", "forward", "features", "output"],
+    "char-lstm": ["gates", "step", "forward", "features", "output"],
+    "esn": ["step", "forward", "features", "solve"],
+    "autoregressive": ["forward", "solve"],
+    "delay-net": ["forward"],
+}
+
+
+def halving(method):
+    def override(*arguments):
+        result = method(*arguments)
+        return tuple(0.5 * each for each in result) if isinstance(result, tuple) else 0.5 * result
+
+    return override
+
+
+@pytest.mark.parametrize(("preset", "name"), [(preset, name) for preset in EQUATIONS for name in EQUATIONS[preset]])
+def test_overriding_an_equation_changes_training_and_answers(preset, name, monkeypatch):
+    source = np.array(["a quick brown fox. " * 40]) if preset == "char-lstm" else WAVE[:200]
+    settings = {"model.units": 20} if preset == "esn" else {}
+
+    def answer():
+        return stock.sample(1, steps=200, seed=0) if preset == "char-lstm" else stock.forecast(5)
+
+    stock = train(preset, source, settings=settings, epochs=1)
+    before, kind = answer(), type(stock.model)
+    monkeypatch.setattr(kind, name, halving(getattr(kind, name)))
+    changed = train(preset, source, settings=settings, epochs=1).export()
+    assert not all(np.allclose(changed[key], values, atol=1e-4) for key, values in stock.export().items())
+    assert name == "solve" or not np.array_equal(before, answer())
+
+
+@pytest.mark.parametrize("optimizer", ["nesterov", "hessian-free"])
+def test_a_subclass_with_a_forward_of_its_own_learns_by_it(tmp_path, optimizer):
+    (tmp_path / "mine.py").write_text(
+        "from reverie.engine.models.sequence.rnn import RNN\n"
+        "class Forgetful(RNN):\n"
+        "    def forward(self, x, h):\n"
+        "        return (x @ self.u + self.b).tanh()\n"
+    )
+    settings = {"model.class": f"{tmp_path}/mine.py:Forgetful", "model.hidden": 8, "train.optimizer": optimizer}
+    scores = [
+        train("rnn", (MANY, MANY[:, step, 0] > 0), settings=settings, epochs=15).metrics["test"]["accuracy"]
+        for step in (-1, -2)
+    ]
+    assert scores[0] > 0.9 and scores[1] < 0.7
 
 
 @pytest.mark.parametrize("preset", ["autoregressive", "delay-net", "rnn", "lstm", "esn"])
 def test_a_state_carries_a_sequence_on(preset):
     model, x = started(preset, np.column_stack([WAVE, WAVE**2])), torch.tensor(X)
     if hasattr(model, "ridges"):
-        model.weights.normal_()
+        model.v.normal_()
     state, outputs = None, []
     for some in x.split([30, 1, 9]):
-        z, state = model.run(some, state, len(some))
+        z, state = model.run(some, len(some), state)
         outputs.append(z)
-    np.testing.assert_allclose(torch.cat(outputs), model.run(x, None, len(x))[0], atol=1e-10)
+    np.testing.assert_allclose(torch.cat(outputs), model.run(x, len(x))[0], atol=1e-10)
 
 
-@pytest.mark.parametrize("preset", ["rnn", "lstm"])
-@pytest.mark.parametrize(("source", "hidden"), [(WAVE, 16), *(((X, y), 21) for y in TARGETS.values())])
-def test_the_compiled_cells_are_the_tensor_form(preset, source, hidden):
-    same_gradient_and_outputs(started(preset, source, "float32", hidden=hidden))
+@pytest.mark.parametrize("preset", ["autoregressive", "delay-net", "rnn", "lstm", "esn"])
+def test_a_forecast_is_each_prediction_fed_back(preset):
+    run = train(preset, WAVE[:300], epochs=1, settings={"data.trend": "none", "data.season": 0})
+    forecast = run.forecast(4)
+    np.testing.assert_allclose(run.predict(np.append(WAVE[:300], forecast))[-4:], forecast, atol=5e-3)
 
 
-def same_gradient_and_outputs(model):
-    model.p.flat.add_(torch.randn(model.p.size, generator=torch.Generator().manual_seed(0)) / 20)
-    episodes = model.task.episodes(model.task.items()[:37])
-    loss, own = finish(model.gradient(episodes)), model.p.flat_grad.clone()
-    torch.testing.assert_close((loss, own), (finish(model.backpropagate(episodes)), model.p.flat_grad))
-    x = episodes.inputs
-    state = model.run(x[:3], None, 0)[1]
-    torch.testing.assert_close(model.run(x[3:], state, 2), model.unroll(x, None, 2))
-
-
-def same_free_run(model, x, z, feedback):
-    state, other = model.run(x, None, 1)[1], x.clone()
-    expected = SequenceModel.run_on(model, other, z, state, feedback)
-    torch.testing.assert_close((x, *model.run_on(x, z, state, feedback)), (other, *expected))
-
-
-def test_the_compiled_character_model_is_the_tensor_form():
-    model = started("char-lstm", np.array(["a quick brown fox jumps over the lazy dog. " * 60]), "float32", hidden=19)
-    same_gradient_and_outputs(model)
-    x, z = torch.zeros(40, 5, model.task.inputs), model.random.normal(1, 5, model.task.inputs)
-    same_free_run(model, x, z, Drawn(model.random.uniform(40, 5), 0.3))
-
-
-@pytest.mark.parametrize(
-    ("preset", "dtype", "values"),
-    [
-        ("autoregressive", "float64", {"taps": 1}),
-        ("autoregressive", "float64", {}),
-        *(("delay-net", "float64", {"neuron": name, "hidden": [9, 5]}) for name in ("tanh", "logistic", "rectified")),
-        *(("esn", "float64", {"units": 23, "leak": 0.7, "feedback": scale}) for scale in (0, 0.3)),
-        *((preset, "float32", {"hidden": 7}) for preset in ("rnn", "lstm")),
-    ],
-)
-def test_a_compiled_free_run_is_one_step_after_another(preset, dtype, values):
-    model = started(preset, (np.column_stack([WAVE**2, WAVE**3]), WAVE), dtype, **values)
-    if hasattr(model, "ridges"):
-        model.weights.copy_(model.random.normal(*model.weights.shape) / 4)
-    z = torch.tensor([np.nan, -9, 0.1, 9, 0], dtype=model.dtype).view(1, 5, 1)
-    same_free_run(model, model.random.normal(15, 5, 3), z, Bounded(model.random.uniform(5, 1) + 0.5))
+@pytest.mark.parametrize("preset", ["rnn", "lstm", "esn"])
+def test_the_stock_equations_have_a_kernel(preset):
+    model = started(preset, WAVE, "float32")
+    x = model.task.example().x
+    assert trace_net(model, x, model.initial_state(x))
 
 
 def test_training_windows_are_those_that_are_measured():
     series = np.column_stack([WAVE, WAVE**2])
     series[30:33, 0] = np.nan
     model, ends = started("lstm", series), torch.tensor([0, 5, 40, 559])
-    found, expected = model.task.taught(ends), tasks.Stream.taught(model.task, ends)
-    torch.testing.assert_close(list(vars(found).values())[:3], list(vars(expected).values())[:3])
+    found, expected = model.task.training_windows(ends), task.LongSequenceTask.training_windows(model.task, ends)
+    torch.testing.assert_close(found[:3], expected[:3])
 
 
 def test_a_readout_does_not_learn_a_missing_target_as_the_mean():
     y = np.column_stack([X[:, -1, 0], 3 * X[:, -2, 1]])
-    gapped = np.where(np.arange(40)[:, None] % 4 == [4, 0], np.nan, y)
+    incomplete = np.where(np.arange(40)[:, None] % 4 == [4, 0], np.nan, y)
     settings = {"model.taps": 2, "model.ridge": 1e-12}
-    np.testing.assert_allclose(train("autoregressive", (X, gapped), settings=settings).predict(X), y, atol=1e-6)
+    np.testing.assert_allclose(train("autoregressive", (X, incomplete), settings=settings).predict(X), y, atol=1e-6)
     with pytest.raises(InputError, match="every target"):
         train("autoregressive", (X, np.where(np.arange(40)[:, None] % 2 == [1, 0], np.nan, y)))
 
 
-def test_a_constant_series_has_no_figure_that_is_not_a_number():
+def test_a_constant_series_has_no_metric_that_is_not_a_number():
     metrics = train("autoregressive", np.full(40, 7.5)).metrics
     assert metrics["test"]["rmse"] == 0 and all(np.isfinite([*part.values()]).all() for part in metrics.values())
 
@@ -176,7 +205,7 @@ def test_a_series_too_large_for_its_precision_is_refused():
     ("preset", "source"),
     [("char-lstm", np.array(["a quick brown fox. " * 200])), ("rnn", (X, X.cumsum(1))), ("lstm", (X, X[..., 0] > 0))],
 )
-def test_figures_by_row_average_to_the_parts_figure(preset, source):
+def test_metrics_by_row_average_to_the_splits_metric(preset, source):
     run = train(preset, source, epochs=1, settings={"model.hidden": 5})
     figures, weights = run.model.row_figures(run.attach_data().test)
     ((name, values),) = figures.items()
@@ -193,14 +222,14 @@ def test_the_autoregression_is_scikit_learns_ridge():
 
 
 def test_the_readout_gathered_in_pieces_is_the_ridge_fit_on_all_the_states(monkeypatch):
-    monkeypatch.setattr(tasks, "_VALUES", 1)
+    monkeypatch.setattr(task, "_MOST_ACTIVITIES", 1)
     run = train("esn", WAVE, settings={"model.units": 30, "model.ridge": 1e-4, "model.washout": 20, "model.leak": 0.7})
     x, model = torch.tensor(run.attach_data().train.x), run.model
-    assert model.task.pieces() == 3
+    assert model.task.chunks() == 3
     inputs = torch.cat([x[:1] * 0, x[:-1]])[:, None]
-    states = model.features(inputs, x.new_zeros(1, 30), len(x) - 20)[0][:, 0]
+    states = model.features(inputs, model.forward(inputs, x.new_zeros(1, 30)))[20:, 0]
     expected = Ridge(alpha=1e-4 * len(states)).fit(states, x[20:, 0])
-    np.testing.assert_allclose(model.weights[:, 0], expected.coef_, atol=1e-7)
+    np.testing.assert_allclose(model.v[:, 0], expected.coef_, atol=1e-7)
     assert not model.moments.numel()
 
 

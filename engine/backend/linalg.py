@@ -1,0 +1,97 @@
+"""Gram matrices and leading eigenvalues, for matrices so large that the plain way would be slow."""
+
+from collections.abc import Callable, Generator
+
+import torch
+from torch import Tensor
+
+from reverie.engine.backend.linear import grad_weight
+
+_BLOCK = 96
+_ITERATIONS = 12
+_RESIDUAL = 1e-3
+"""Of an eigenvector, relative to its eigenvalue. The variance that it misses goes as the square of this."""
+_POWERS = 240
+_SUBSPACE = 40
+
+
+def add_gram(total: Tensor, x: Tensor) -> None:
+    """total += xᵀx on and below the diagonal, which is half the work. Above it, `total` is left unfinished."""
+    size = x.shape[1]
+    if _are_windows(x):
+        total += _gram_of_windows(x)
+        return
+    height = _BLOCK * (1 + size // 1500)
+    for start in range(0, size, height):
+        stop = min(start + height, size)
+        add_product(total[start:stop, :stop], x[:, start:stop], x[:, :stop])
+
+
+def add_product(total: Tensor, a: Tensor, b: Tensor) -> None:
+    """total += aᵀb, where `total` may have more precision than they do."""
+    if _are_windows(b):  # One product with rows that overlap would first copy them all.
+        total += torch.cat([a.T @ columns for columns in b.split(b.stride(0), 1)], 1)
+    elif a.dtype is total.dtype:
+        total.addmm_(a.T, b)
+    else:
+        total += grad_weight(a[None], b[None], a.new_empty(1, *total.shape))[0]
+
+
+def _are_windows(x: Tensor) -> bool:
+    """Whether each row is a view of the one before, moved on by a few values, as on a line of delay taps."""
+    return len(x) > 1 and x.stride(1) == 1 and 0 < x.stride(0) < x.shape[1] and x.shape[1] % x.stride(0) == 0
+
+
+def _gram_of_windows(x: Tensor) -> Tensor:
+    """Each row of xᵀx is an earlier one moved on too, but for a term of x's first row and one of its last."""
+    size, shift = x.shape[1], x.stride(0)
+    gram = x.new_zeros(size, size, dtype=torch.float64)
+    add_product(gram[:, :shift].T, x[:, :shift], x)
+    first, last = x[0, :-shift].double(), x[-1, shift:].double()
+    gram[shift:, shift:] = last.outer(last) - first.outer(first)
+    for row in range(shift, size, shift):
+        gram[row : row + shift, shift:] += gram[row - shift : row, :-shift]
+    return gram
+
+
+def leading_eigenvectors(matrix: Tensor, count: int) -> Generator[str, None, tuple[Tensor, Tensor]]:
+    """The greatest eigenvalues of a covariance, in falling order, and their eigenvectors as rows.
+
+    A few out of many are found by subspace iteration. If that does not settle, all of them are found.
+    """
+    size, width = len(matrix), 2 * count + 10
+    if size > 4 * width:
+        basis = matrix @ torch.randn(size, width, generator=torch.Generator().manual_seed(0), device="cpu").to(matrix)
+        for _ in range(_ITERATIONS):
+            basis = torch.linalg.qr(basis).Q
+            image = matrix @ basis
+            values, rotation = (part.flip(-1) for part in torch.linalg.eigh(basis.T @ image))
+            basis, image = basis @ rotation, image @ rotation
+            residuals = torch.linalg.vector_norm(image - basis * values, dim=0)
+            if (residuals[:count] <= _RESIDUAL * values[:count]).all():
+                return values[:count], basis[:, :count].T
+            if not values[-1] > 0:
+                break
+            # The second Chebyshev polynomial stays small below the least of these values, and grows fast above it.
+            half = values[-1] / 2
+            once = image / half - basis
+            basis = 2 * (matrix @ once / half - once) - basis
+            yield "eigenvectors"
+    values, vectors = torch.linalg.eigh(matrix)
+    return values.flip(0)[:count], vectors.flip(1).T[:count]
+
+
+def spectral_radius(times: Callable[[Tensor], Tensor], row: Tensor) -> float:
+    """The largest magnitude among the eigenvalues of a matrix near radius 1, given its product with a row [1, units].
+
+    Repeated products leave only the leading eigenvectors, and the matrix within their span is small enough to solve.
+    """
+    rows = []
+    for power in range(_POWERS + _SUBSPACE):
+        row = times(row)
+        if power % 8 == 0:
+            row = row / row.norm()
+        rows.append(row)
+    basis = torch.linalg.qr(torch.cat(rows[_POWERS:]).T).Q.T
+    within = torch.cat([times(vector[None]) for vector in basis]) @ basis.T
+    return float(torch.linalg.eigvals(within.cpu()).abs().max())
