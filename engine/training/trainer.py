@@ -72,7 +72,7 @@ class Trainer:
 
     def _train_steps(self) -> Work[None]:
         """Take the steps up to the next point at which the loop has anything to decide."""
-        position, loader, stage = self.position, self.plan.loader, self.plan.stage
+        position, loader = self.position, self.plan.loader
         count = self.plan.free_steps()
         stride_start = position.step - position.stage_step % loader.steps_per_epoch % loader.stride
         for scheduler in self.model.schedulers:
@@ -89,7 +89,7 @@ class Trainer:
         events_applied = position.events_applied
         for _ in range(count):
             self._mid_step = True
-            yield from stage.step(loader.batch(position.stage_step))
+            yield from loader.step(position.stage_step, by_phase=self._pause_at - position.step < 2)
             self._mid_step = False
             position.count(steps=1)
             yield ""
