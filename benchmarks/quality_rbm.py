@@ -15,7 +15,8 @@ import reverie.engine
 from benchmarks.harness import clocked
 from benchmarks.suites.energy import fit_sklearn, mnist
 from reverie.engine.models.base import finish
-from reverie.engine.models.rbm import partition
+from reverie.engine.models.rbm.ais import anneal
+from reverie.engine.models.rbm.exact import log_partition
 
 SAMPLED = {"data.binarize": "sample"}
 CHAINS, TEMPERATURES = 100, 10_000
@@ -23,11 +24,11 @@ CHAINS, TEMPERATURES = 100, 10_000
 
 def ais(folder: str, seed: int) -> None:
     run = reverie.engine.train("rbm", "mnist", settings=SAMPLED | {"model.hidden": 16}, seed=seed, out=folder)
-    machine = run.model.machine
-    exact = float(finish(partition.enumerate_states(machine)).value)
+    rbm = run.model.rbm
+    exact = float(finish(log_partition(rbm)))
     print(f"log Z by enumeration {exact:.3f}; test log-likelihood {run.metrics['test']['log_likelihood']:.2f}")
     for chains, temperatures in ((CHAINS, TEMPERATURES), (1000, 2000)):
-        found = finish(partition.anneal(machine, chains, temperatures))
+        found = finish(anneal(rbm, chains, temperatures))
         error, margin = float(found.value) - exact, float(found.margin)
         print(f"  {chains:>5,} chains, {temperatures:>6,} temperatures: off by {error:+.3f}, interval ±{margin:.3f}")
 
@@ -41,7 +42,7 @@ def benchmark(folder: str, seed: int, seconds: float | None) -> None:
     run = reverie.engine.train("rbm", "mnist", settings=settings, max_seconds=seconds, seed=seed, out=folder)
     report(f"Reverie, {run.summary.epochs:.1f} epochs in {run.summary.train_seconds:.1f} s", run.metrics)
     if peer:  # Its weights are measured in the same way.
-        for own, learned in zip(run.model.machine.parameters.values.values(), peer.values(), strict=True):
+        for own, learned in zip(run.model.rbm.parameters.values.values(), peer.values(), strict=True):
             own.copy_(torch.from_numpy(learned))
         report(f"scikit-learn, 10 epochs in {seconds:.1f} s", run.evaluate().metrics)
 

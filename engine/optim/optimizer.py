@@ -1,10 +1,12 @@
 """Moves parameters down a gradient from any source: backpropagation, contrastive divergence, wake-sleep."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import cast
 
 import torch
+from torch import Tensor
 
+from reverie.engine.backend.outer import OuterSum
 from reverie.engine.backend.regularisers import clip_norm, max_norm
 from reverie.engine.backend.update import Update
 from reverie.engine.optim.parameters import Parameters, is_bias
@@ -38,11 +40,21 @@ class Optimizer:
             steps=owner.keep(f"{name}.steps", owner.zeros(owner.replicas)),
             blocks=parameters.blocks(),
         )
+        self._factors = owner.zeros(owner.replicas, 2)
+        self._is_plain = False
         owner.schedulers.append(self.schedule)
         self.schedule(0.0)
 
-    def step(self) -> None:
-        """Take one step against `parameters.grad`."""
+    def step(self, grad: Mapping[str, Tensor | OuterSum] | None = None) -> None:
+        """Take one step against `parameters.grad` or, if it is given, this gradient of every matrix [R, m, n]."""
+        if grad and self._is_plain:
+            self._descend(grad)
+            return
+        for key, value in (grad or {}).items():
+            if isinstance(value, OuterSum):
+                value.write(self.parameters.grad[key])
+            else:
+                self.parameters.grad[key].copy_(value)
         if self.train.clip:
             clip_norm(self.parameters.rows(self.parameters.flat_grad), self.train.clip)
         self._update()
@@ -53,11 +65,28 @@ class Optimizer:
 
     def schedule(self, progress: float) -> None:
         """Set the rates for this point in the stage. They are a tensor, so a replayed step reads the new ones."""
-        rates = [
-            (rate_at(train, progress), momentum_at(train, progress), train.weight_decay, train.l1_decay)
-            for train in self._settings()
-        ]
+        trains = self._settings()
+        rates = [(rate_at(t, progress), momentum_at(t, progress), t.weight_decay, t.l1_decay) for t in trains]
         self._update.rates.copy_(torch.tensor(rates, dtype=torch.float64))
+        self._is_plain = all(t.optimizer == "sgd" and not (t.clip or t.max_norm or t.l1_decay) for t in trains)
+        if self._is_plain:  # The change is in proportion to g + decay × w, so the rule is asked about each term.
+            rule = self._update.rule
+            factors = [
+                (1 + rule(decay, 0, 0, rate, 0, 1)[0], rule(1, 0, 0, rate, 0, 1)[0]) for rate, _, decay, _ in rates
+            ]
+            self._factors.copy_(torch.tensor(factors, dtype=torch.float64))
+
+    def _descend(self, grad: Mapping[str, Tensor | OuterSum]) -> None:
+        """Plain descent needs no gradient in memory, so a sum of outer products goes straight into its weights."""
+        kept, gained = self._factors[..., None, None].unbind(1)
+        for key, value in grad.items():
+            parameter = self.parameters[key]
+            if isinstance(value, OuterSum):
+                value.write(parameter, self._factors)
+            elif is_bias(key):
+                parameter.addcmul_(gained, value)
+            else:
+                parameter.mul_(kept).addcmul_(gained, value)
 
     def forget(self) -> None:
         """Start afresh, as for new weights."""

@@ -13,7 +13,7 @@ from reverie.engine.data.wording import spell
 from reverie.engine.errors import InputError
 from reverie.engine.models.base import Model
 from reverie.engine.models.batch import to_array, to_tensor
-from reverie.engine.models.ratings.rater import Rater
+from reverie.engine.models.ratings.base import RatingModel
 from reverie.engine.results.answers import Answer
 
 Expected = tuple[Array, Array]
@@ -28,7 +28,7 @@ def recommend(
     `data` holds items and ratings, and may name several users. Ratings of a known user join those that they had.
     The predictions of several models are averaged.
     """
-    raters = [_rater(each) for each in (model if isinstance(model, Sequence) else [model])]
+    raters = [_rating_model(each) for each in (model if isinstance(model, Sequence) else [model])]
     encodings = [rater.ratings for rater in raters]
     if any(encoding.names[ITEM] != encodings[0].names[ITEM] for encoding in encodings):
         raise InputError("These runs know different items, so their recommendations cannot be averaged.")
@@ -50,13 +50,13 @@ def recommend(
     return Answer(names, {"item": names, "prediction": values}, keys, notes=tuple(dict.fromkeys(notes)))
 
 
-def _rater(model: Model[Any]) -> Rater[Any]:
-    if not isinstance(model, Rater):
+def _rating_model(model: Model[Any]) -> RatingModel[Any]:
+    if not isinstance(model, RatingModel):
         raise InputError(f"The {model.config.kind} model cannot recommend. Train rbm-ratings or matrix-factorization.")
     return model
 
 
-def _of_user(model: Rater[Any], user: object) -> Iterator[Expected]:
+def _of_user(model: RatingModel[Any], user: object) -> Iterator[Expected]:
     encoding = model.ratings
     number = int(encoding.number(USER, Labels(np.zeros(1, int), [spell(user)]))[0])
     if number == len(encoding.names[USER]):
@@ -64,7 +64,7 @@ def _of_user(model: Rater[Any], user: object) -> Iterator[Expected]:
     yield to_array(model.expect(model.pairs_of(number))), encoding.pairs[encoding.pairs[:, USER] == number, ITEM]
 
 
-def _from_ratings(model: Rater[Any], rows: Ratings, notes: list[str]) -> Iterator[Expected]:
+def _from_ratings(model: RatingModel[Any], rows: Ratings, notes: list[str]) -> Iterator[Expected]:
     encoding = model.ratings
     assert rows.items is not None and rows.values is not None
     items, values = encoding.number(ITEM, rows.items), encoding.code(rows.values)

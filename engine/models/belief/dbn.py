@@ -8,7 +8,7 @@ import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Literal, cast
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -26,7 +26,8 @@ from reverie.engine.models.belief.memory import AssociativeMemory
 from reverie.engine.models.belief.settings import DBNSettings, DBNTraining
 from reverie.engine.models.belief.stack import Stack, contrastive_rule, sparse_bias
 from reverie.engine.models.dense import DenseNet
-from reverie.engine.models.rbm.contrastive import Contrastive
+from reverie.engine.models.rbm.centring import CentredOptimizer
+from reverie.engine.models.rbm.rbm import ContrastiveDivergence, States
 from reverie.engine.models.rbm.units import Binary, Gaussian, units_for
 from reverie.engine.models.supervised.base import SupervisedModel
 from reverie.engine.models.supervised.outputs import output_for
@@ -53,8 +54,10 @@ class DeepBeliefNet(SupervisedModel[DBNSettings]):
             self.gain[span] = _GAIN if isinstance(part, Gaussian) else 1
         self.stack = Stack(self, [visible, *map(Binary, lower)], self.present, ends_in_code=False)
         self.top = AssociativeMemory(self, "top", lower[-1], top)
-        method: Literal["pcd", "cd"] = "pcd" if self.config.persistent else "cd"
-        self.top_learner = Contrastive(self, self.top, method, adapt=contrastive_rule("pretrain_rate"))
+        optimizer = CentredOptimizer(self.top, contrastive_rule("pretrain_rate"))
+        self.top_learner = ContrastiveDivergence(
+            self.top, optimizer, self.batch_size, persistent=self.config.persistent
+        )
         self.starts = self.keep("starts", self.zeros(_STARTS, self.top.classes or 1, lower[-1]))
         """The features of a few rows of each class, from which dreams set out."""
         self.recognition = Recognition(self, encoding.features, lower)
@@ -65,9 +68,10 @@ class DeepBeliefNet(SupervisedModel[DBNSettings]):
             self.greedy_top = AssociativeMemory(self, "greedy_top", lower[-1], top)
             # The directed nets are not centred, so plain descent can wreck a wide one.
             self.up_down_optimizers = [
-                Optimizer(part.parameters, contrastive_rule("up_down_rate", adam=part is not self.top), "up_down")
-                for part in (self.generative, self.recognition, self.top)
+                Optimizer(part.parameters, contrastive_rule("up_down_rate", adam=True), "up_down")
+                for part in (self.generative, self.recognition)
             ]
+            self.top_optimizer = CentredOptimizer(self.top, contrastive_rule("up_down_rate"), "up_down")
         self.nets: list[DenseNet] = []
         """The classifier and, if there is one, its control."""
         if encoding.outputs and "backpropagation" in self.config.fine_tune:
@@ -172,16 +176,14 @@ class DeepBeliefNet(SupervisedModel[DBNSettings]):
         v = top.joined(awake[-1][:, 0], batch.y)
         h = top.up(v)
         v_model, h_model = top.gibbs(h, self.config.cd_steps)
-        probabilities = None if batch.weight is None else batch.weight / batch.weight.sum(1, keepdim=True)
-        top.contrast(
-            v, h, v_model, h_model, batch.weight, probabilities=probabilities
-        )  # A chain weighs what its row does.
+        grad = top.centre(top.grad(States.of(v, h, batch.weight), States.of(v_model, h_model, batch.weight)), h)
         yield "top RBM"
         z, hidden = generative.descend(v_model[:, None, :, : top.features])
         # Data in shades of grey are probabilities, so their dreams are too.
         asleep = [z.sigmoid_() if self.coding.inputs == "unit" else generative.visible.draw(z, x, self.random), *hidden]
         recognition.learn(asleep, recognition.inputs(asleep), shares)
         yield "down"
+        self.top_optimizer.step(grad)
         for optimizer in self.up_down_optimizers:
             optimizer.step()
         yield "update"

@@ -9,17 +9,20 @@ from reverie.engine.backend.activations import sigmoid
 from reverie.engine.backend.linear import linear
 from reverie.engine.backend.logistic import log_partition
 from reverie.engine.models.base import Model
-from reverie.engine.models.rbm.restricted import Restricted
+from reverie.engine.models.rbm.rbm import RBM
 from reverie.engine.models.rbm.units import Binary, Mixed, Softmax
 
 _ROWS = 256
 
 
-class AssociativeMemory(Restricted):
+class AssociativeMemory(RBM):
     def __init__(self, model: Model[Any], name: str, features: int, hidden: int) -> None:
         self.features, self.classes = features, len(model.coding.classes)
         super().__init__(
-            model, name, Mixed(Binary(features), Softmax(self.classes)) if self.classes else features, hidden
+            model,
+            name,
+            Mixed(Binary(features), Softmax(self.classes)) if self.classes else Binary(features),
+            Binary(hidden),
         )
 
     def label_scores(self, features: Tensor) -> Tensor:
@@ -43,7 +46,7 @@ class AssociativeMemory(Restricted):
         """The features after some alternating Gibbs sampling from the visible state `start`."""
         v, labels = start[..., : self.features], start[..., self.features :]
         if not hold_label:
-            return self.gibbs(self.up(start), steps, temperature=temperature)[0][..., : self.features]
+            return self.gibbs(self.up(start), steps, temperature=temperature or 1.0)[0][..., : self.features]
         # A label that is held acts as a bias on the hidden units, which leaves a plain binary machine.
         own, by_label = self.weights.split([self.features, self.classes], 1)
         bias, cold = torch.baddbmm(self.hidden_bias, labels, by_label), 1 / (temperature or 1)

@@ -14,8 +14,8 @@ from torch import Tensor
 from reverie.engine.models.base import PIECE, Figures, Model, Phases, Stage
 from reverie.engine.models.batch import Batch
 from reverie.engine.models.belief.settings import StackTraining
-from reverie.engine.models.rbm.contrastive import Contrastive
-from reverie.engine.models.rbm.restricted import Restricted
+from reverie.engine.models.rbm.centring import CentredOptimizer
+from reverie.engine.models.rbm.rbm import RBM, ContrastiveDivergence
 from reverie.engine.models.rbm.units import Binary, Counts, Gaussian, Units
 from reverie.engine.settings import GradientSettings
 
@@ -50,7 +50,7 @@ class Stack:
         self, model: Model[Any], layers: Sequence[Units], present: Callable[[Tensor], Tensor], *, ends_in_code: bool
     ) -> None:
         self.model, self.present, self._ends_in_code = model, present, ends_in_code
-        self.machines = [Restricted(model, f"rbm{n}", layers[n - 1], layers[n]) for n in range(1, len(layers))]
+        self.machines = [RBM(model, f"rbm{n}", layers[n - 1], layers[n]) for n in range(1, len(layers))]
         self._learners = [self._learner(machine) for machine in self.machines]
         self._seen: tuple[int, Batch] | None = None
         """The latest `rows` and their level. The RBMs below it are frozen, so the next level can start from them."""
@@ -131,15 +131,17 @@ class Stack:
     def weights(self) -> dict[str, Tensor]:
         return {f"RBM {number}": m.weights[0] for number, m in enumerate(self.machines[: self.depth], 1)}
 
-    def _learner(self, machine: Restricted) -> Contrastive:
+    def _learner(self, machine: RBM) -> ContrastiveDivergence:
         # Units with no bound would blow up under plain descent.
         parts = [part for layer in (machine.visible, machine.hidden) for part, _ in layer.pieces()]
         rule = contrastive_rule("pretrain_rate", adam=any(isinstance(part, Gaussian | Counts) for part in parts))
         # A code is learned from chances, as it must redraw them. For features, bits do as well in half the time.
         from_bits = not self._ends_in_code and isinstance(machine.visible, Binary)
-        return Contrastive(self.model, machine, "cd", mean_field=not from_bits, adapt=rule)
+        return ContrastiveDivergence(
+            machine, CentredOptimizer(machine, rule), self.model.batch_size, mean_field=not from_bits
+        )
 
-    def _learn(self, learner: Contrastive, batch: Batch) -> Phases:
+    def _learn(self, learner: ContrastiveDivergence, batch: Batch) -> Phases:
         if not learner.mean_field:
             batch = Batch(self.model.random.bernoulli(batch.x), None, batch.weight, batch.known)
         return learner.step(batch)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, cast
@@ -38,11 +39,19 @@ class RatingRBMSettings(RatingSettings):
     prior: float = setting(30.0, "How strongly weights are pulled to 0, against the evidence of the ratings", above=0)
     cd_steps: int = setting(1, "Full Gibbs steps in the negative phase", low=1, high=1000, live=True)
 
+    @property
+    def precisions(self) -> dict[str, float]:
+        """Of the Gaussian prior on each kind of parameter."""
+        # A user has habits, such as never giving half stars. An item hardly does.
+        visible_bias = 1.0 if self.cases == "items" else 10.0
+        return {"weights": self.prior, "visible_bias": visible_bias, "unit_lean_bias": 4.0, "case_lean_bias": 4.0}
+
     def tailor(self, settings: Settings, data: Dataset) -> Mapping[str, Any]:
-        encoding, ratings = cast("RatingEncoding", data.encoding), len(data.train)
-        cases = len(encoding.names[self.cases == "items"])
-        steps = max(20, ratings // 100_000)
-        return {"train.batch_size": -(-cases // steps), "train.epochs": min(30, max(15, 20_000_000 // ratings))}
+        users, items = cast("RatingEncoding", data.encoding).names
+        cases = len(items if self.cases == "items" else users)
+        ratings = len(data.train)
+        steps = max(20, ratings // 100_000)  # In an epoch.
+        return {"train.batch_size": math.ceil(cases / steps), "train.epochs": min(30, max(15, 20_000_000 // ratings))}
 
 
 @dataclass(frozen=True)

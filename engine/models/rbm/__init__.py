@@ -1,1 +1,1 @@
-"""Energy-based models."""
+"""The restricted Boltzmann machine. Its equations and its learning rule are in rbm.py."""

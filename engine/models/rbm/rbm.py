@@ -1,336 +1,266 @@
-"""The restricted Boltzmann machine as a model: what it measures, and the answers that it gives.
+"""The restricted Boltzmann machine, and its training by contrastive divergence (lecture 12; Hinton 2002).
 
-Its equations are in restricted.py and units.py, and its learning rule in contrastive.py.
+    E(v, h) = −v·a − h·b − vᵀ W h                the energy, with p(v, h) ∝ exp(−E)
+    p(hⱼ = 1 | v) = σ(bⱼ + Σᵢ vᵢ wᵢⱼ)            up
+    p(vᵢ = 1 | h) = σ(aᵢ + Σⱼ wᵢⱼ hⱼ)            down
+    Δwᵢⱼ = ε (⟨vᵢ hⱼ⟩ data − ⟨vᵢ hⱼ⟩ model)      the learning rule
+
+Other kinds of unit have another function in place of σ: see units.py. States are [R, rows, units].
 """
 
-import dataclasses
-from collections.abc import Mapping, Sequence
-from functools import cached_property
-from typing import Literal
+from __future__ import annotations
 
-import numpy as np
+from collections.abc import Iterator
+from itertools import islice
+from typing import TYPE_CHECKING, NamedTuple
+
 import torch
 from torch import Tensor
 
-from reverie.engine.arrays import Array
-from reverie.engine.caveats import Caveat
-from reverie.engine.data.dataset import Split
-from reverie.engine.errors import InputError
-from reverie.engine.models.base import Figures, Model, Phases, Setup, Showing, Stage, Work, average, finish
+from reverie.engine.backend.linear import linear
+from reverie.engine.backend.outer import OuterSum, outer
+from reverie.engine.models.base import Work
 from reverie.engine.models.batch import Batch
-from reverie.engine.models.rbm import partition
-from reverie.engine.models.rbm.contrastive import Contrastive
-from reverie.engine.models.rbm.partition import Normaliser
-from reverie.engine.models.rbm.pseudo import pseudo_likelihood
-from reverie.engine.models.rbm.restricted import Restricted
-from reverie.engine.models.rbm.scale import Scale
-from reverie.engine.models.rbm.settings import RBMSettings
-from reverie.engine.models.rbm.units import Binary, Counts, Gaussian, Spin, units_for
-from reverie.engine.models.rbm.views import Gallery
+from reverie.engine.models.rbm.units import Counts, Units
+from reverie.engine.optim.parameters import Owner, Parameters
 
-_HIDDEN = {"binary": Binary, "spin": Spin, "linear": Gaussian}
-_TRACKED_VALUES = 1 << 17
-"""Enumerating this many values takes about a millisecond, so the exact likelihood can be tracked in training."""
-_VALIDATED_ROWS, _MONITORED_ROWS, _PROBES = 1024, 32, 3
-_ANNEALING = 11
-"""The random stream of AIS, so that every command finds the same estimate for the same weights."""
-_SETTLING, _AVERAGED = 30, 70
-"""Gibbs steps that `recall` discards, and then averages over."""
-_PIECE_VALUES = 1 << 20
-_SHARED_WORK = 4e6
+if TYPE_CHECKING:
+    from reverie.engine.models.rbm.centring import CentredOptimizer
+
+_OFFSET_RATE = 0.01
+_HOTTEST = 4.0
+_IMPUTING_STEPS = 6
 
 
-class RBM(Model[RBMSettings]):
-    schema = RBMSettings
-    stackable = True
+class States(NamedTuple):
+    """Rows of both layers, over which to take the expectations ⟨·⟩."""
 
-    def __init__(self, setup: Setup) -> None:
-        super().__init__(setup)
-        config = self.config
-        visible = Spin(self.coding.features) if config.spins(self.coding) else units_for(self.coding)
-        self.machine = Restricted(
-            self, "", visible, _HIDDEN[config.hidden_units](config.hidden), centred=config.centred
+    v: Tensor
+    h: Tensor
+    shares: Tensor
+    """Each row's share of an expectation, as [R, 1, rows]."""
+
+    @classmethod
+    def of(cls, v: Tensor, h: Tensor, weight: Tensor | None = None) -> States:
+        replicas, rows, _ = v.shape
+        return cls(v, h, v.new_full((replicas, 1, rows), 1 / rows) if weight is None else weight[:, None] / rows)
+
+    def mean(self, x: Tensor) -> Tensor:
+        return torch.bmm(self.shares, x)
+
+    def mean_outer(self) -> OuterSum:
+        """⟨v hᵀ⟩"""
+        return outer(self.v, self.h * self.shares.mT)
+
+
+class Grad(NamedTuple):
+    weights: OuterSum
+    visible_bias: Tensor
+    hidden_bias: Tensor
+
+
+class RBM:
+    def __init__(self, owner: Owner, name: str, visible: Units, hidden: Units, *, centred: bool = True) -> None:
+        self.visible = visible
+        self.hidden = hidden
+        self.centred = centred
+        self.random = owner.random
+        inputs, units = len(visible), len(hidden)
+        shapes = {"weights": (inputs, units), "visible_bias": (1, inputs), "hidden_bias": (1, units)}
+        self.parameters = Parameters(owner, name, shapes)
+        self.weights = self.parameters["weights"]  # W
+        self.visible_bias = self.parameters["visible_bias"]  # a
+        self.hidden_bias = self.parameters["hidden_bias"]  # b
+        self.visible_offset = self.keep("visible_offset", 1, inputs)  # μ
+        self.hidden_offset = self.keep("hidden_offset", 1, units)  # λ
+        self.base_bias = self.keep("base_bias", 1, inputs)  # Alone, it gives each visible unit its mean in the data.
+
+    def keep(self, key: str, *shape: int) -> Tensor:
+        """Zeros [R, *shape], which the checkpoint holds under this machine's name."""
+        owner = self.parameters.owner
+        return owner.keep(f"{self.parameters.name}.{key}".lstrip("."), owner.zeros(owner.replicas, *shape))
+
+    def start(self, data: Tensor, std: float = 0.01, hidden_bias: float = 0.0) -> None:
+        """Small random weights, and visible biases that match the `data` [rows, units]."""
+        self.weights.copy_(std * self.random.normal(*self.weights.shape))
+        self.base_bias.copy_(self.visible.bias_for(data.sum(-2, keepdim=True), data.shape[-2]))
+        self.visible_bias.copy_(self.base_bias)
+        self.hidden_bias.fill_(hidden_bias)
+        if self.centred:
+            self.visible_offset.copy_(self.visible.mean(self.visible_bias.clone()))
+            self.hidden_offset.copy_(self.hidden.mean(self.hidden_bias.clone()))
+            self.shift_biases(-1)
+
+    # The equations.
+
+    def energy(self, v: Tensor, h: Tensor, z: Tensor) -> Tensor:
+        """E(v, h) = −v·a − h·z, as [R, rows], where z is `hidden_input(v)`. Gaussian units would add x²/2 each."""
+        return -dot(v, self.visible_bias) - (h * z).sum(-1)
+
+    def free_energy(self, v: Tensor) -> Tensor:
+        """F(v) = −log Σ_h exp(−E(v, h)), as [R, rows]. For binary units it is −v·a − Σⱼ log(1 + exp zⱼ)."""
+        return -dot(v, self.visible_bias) - self.visible.log_base(v) - self.hidden.log_partition(self.hidden_input(v))
+
+    def hidden_input(self, v: Tensor) -> Tensor:
+        """b + vᵀ W. For word counts, b is multiplied by the length of the document."""
+        if isinstance(self.visible, Counts):
+            return linear(v, self.weights) + self.visible.times_length(self.hidden_bias, v)
+        return linear(v, self.weights, self.hidden_bias)
+
+    def visible_input(self, h: Tensor) -> Tensor:
+        """a + W h"""
+        return linear(h, self.weights.mT, self.visible_bias)
+
+    def up(self, v: Tensor, temperature: float = 1.0) -> Tensor:
+        """The mean of h given v. For binary units, p(h = 1 | v) = σ(b + vᵀ W)."""
+        return self.hidden.mean(self.hidden_input(v), temperature)
+
+    def down(self, h: Tensor, temperature: float = 1.0, like: Tensor | None = None) -> Tensor:
+        """The mean of v given h: σ(a + W h) for binary units. Documents are as long as those `like` them."""
+        mean = self.visible.mean(self.visible_input(h), temperature)
+        return mean if like is None else self.visible.times_length(mean, like)
+
+    def grad(self, data: States, model: States) -> Grad:
+        """The gradient of −log p(data), which is the model's statistics less the data's."""
+        times_length = self.visible.times_length  # It changes nothing but for word counts.
+        return Grad(
+            weights=model.mean_outer() - data.mean_outer(),
+            visible_bias=model.mean(model.v) - data.mean(data.v),
+            hidden_bias=model.mean(times_length(model.h, model.v)) - data.mean(times_length(data.h, data.v)),
         )
-        self.scale = Scale(self, self.machine, config.least_noise)
-        self.learner = Contrastive(self, self.machine, config.method, rungs=config.rungs)
-        self.lengths = None
-        """Of some training documents, for the chains to take."""
-        if isinstance(visible, Counts):
-            self.lengths = self.keep("lengths", self.zeros(self.replicas, self.batch_size, 1))
-        self._sparsity = (self.live("model.sparsity"), self.live("model.sparsity_cost")) if config.sparsity else None
-        self._exact = partition.enumerable(self.machine) and not config.always_anneal
-        self._tracked = self._exact and self.lengths is None and partition.enumerable(self.machine, _TRACKED_VALUES)
-        self._scheduled_steps = 0
-        self.schedulers.append(self._schedule)
-        self._normalisers: dict[object, Normaliser] = {}
-        self._remarks: list[str] = []
-        self._capturable = visible.capturable and not config.cd_schedule
-        self.half_step = ""
-        """For views alone: the last phase that changed a layer."""
 
-    # Learning.
+    def centre(self, grad: Grad, h: Tensor) -> Grad:
+        """Measure each unit from its mean activity, μ or λ (Montavon and Müller 2012). λ follows the data's `h`.
 
-    def start(self, train: Batch) -> None:
-        self.scale.start(train.x)
-        v = self.scale.to_units(train.x[None])[0]
-        self.machine.start(v, 0.1 if self._tracked else 0.01, self.config.first_bias)
-        self.learner.start(v)
-        if self.lengths is not None:
-            self.lengths.copy_(train.spread(self.batch_size).x.sum(1, keepdim=True))
-
-    def stages(self) -> Sequence[Stage]:
-        return [
-            Stage(
-                self.learn,
-                batch_size=self.batch_size,
-                tallies={"swap_rate": self.learner.swaps} if self.config.method == "pt" else {},
-                monitor=self._monitor,
-                objective="log_likelihood" if self._tracked else "pseudo_likelihood",
-                maximize=True,
-                capturable=self._capturable,
-            )
-        ]
-
-    def learn(self, batch: Batch) -> Phases:
-        for phase in self._step(batch):
-            self.half_step = phase if phase in self.learner.halves else self.half_step
-            yield phase
-
-    def _step(self, batch: Batch) -> Phases:
-        batch = Batch(self.scale.to_units(batch.x), None, batch.weight, batch.known)
-        for phase in self.learner.step(batch, self._scheduled_steps or self.config.cd_steps, self._sparsity):
-            if phase == "update" and self.scale.learned and self.learner.positive:
-                self.scale.learn(*self.learner.positive, batch.weight)
-            yield phase
-
-    def _schedule(self, progress: float) -> None:
-        if schedule := self.config.cd_schedule:
-            self._scheduled_steps = schedule[min(int(progress * len(schedule)), len(schedule) - 1)]
-
-    def work(self) -> float:
-        rows = {"exact": 2**self.config.hidden, "pt": self.config.rungs * self.batch_size}
-        count = rows.get(self.config.method, self.batch_size)
-        work = float(self.machine.weights.numel() * count * min(1, count / 32))
-        # With few rows or weights, a second thread spends longer fetching what the first has changed than it saves.
-        return work if work > _SHARED_WORK else work / 4
-
-    # Measuring.
-
-    def measure(self, batch: Batch) -> Figures:
-        machine, v = self.machine, self.units(batch.x)
-        z = machine.hidden_input(v)
-        redrawn = machine.down(machine.hidden.mean(z.clone()), like=v)
-        figures = {}
-        if not self._tracked:
-            found = pseudo_likelihood(machine, v, z, redrawn, _PROBES)
-            figures["pseudo_likelihood"] = found + self.scale.log_jacobian() + self.coding.log_jacobian
-        return figures | {"squared_error": self.scale.from_units(redrawn).sub_(batch.x).square_().sum(-1)}
-
-    def evaluate(self, parts: Mapping[str, Batch], final: bool) -> Work[dict[str, Figures]]:
-        self._remarks = []
-        parts = {name: self._complete(part) for name, part in parts.items()}
-        results = {}
-        for name, part in parts.items():
-            held_out = final and name != "train"
-            results[name] = yield from average(self.measure, part if held_out else part.spread(_VALIDATED_ROWS), 128)
-        if self._tracked or (final and self.score_kind != "unnormalised"):
-            lengths = self._distinct_lengths(*(part.x for part in parts.values()))
-            normaliser = yield from self._normaliser(lengths)
-            for name, part in parts.items():
-                found = yield from average(lambda batch: self._likelihood(batch.x, normaliser, lengths), part)
-                results[name] = found | results[name]
-            if normaliser.margin is not None:
-                margins = found["log_likelihood_upper"] - found["log_likelihood"]
-                self._describe(normaliser.temperatures, float(margins.max()))
-        return results
-
-    def remarks(self) -> Sequence[str]:
-        return list(dict.fromkeys(self._remarks))
-
-    @cached_property
-    def _monitored(self) -> Batch:
-        """These are measured every few steps, so they are few."""
-        rows = self._complete(self.data["train"].spread(_VALIDATED_ROWS))
-        return rows if self._tracked else rows.spread(_MONITORED_ROWS)
-
-    def _monitor(self) -> Figures:
-        rows = self._monitored
-        figures = self.measure(rows)
-        if self._tracked:
-            figures = self._likelihood(rows.x, finish(partition.enumerate_states(self.machine)), None) | figures
-        weight = torch.ones_like(rows.x[:, 0]) if rows.weight is None else rows.weight
-        return {name: (values * weight).sum(-1) / weight.sum() for name, values in figures.items()}
-
-    def _likelihood(self, x: Tensor, normaliser: Normaliser, lengths: Tensor | None) -> Figures:
-        """log p = -F(v) - log Z, in the user's units."""
-        place = slice(None) if lengths is None else torch.searchsorted(lengths, x.sum(1).double())
-        value = self._log_weight(x) + self.coding.log_jacobian - normaliser.value[:, place]
-        if normaliser.margin is None:
-            return {"log_likelihood": value}
-        margin = normaliser.margin[:, place]
-        return {"log_likelihood": value, "log_likelihood_lower": value - margin, "log_likelihood_upper": value + margin}
-
-    def _log_weight(self, x: Tensor) -> Tensor:
-        return self.scale.log_jacobian() - self.machine.free_energy(self.units(x)).double()
-
-    def _normaliser(self, lengths: Tensor | None) -> Work[Normaliser]:
-        config, machine = self.config, self.machine
-        # Kernels change the weights unseen by torch, so their sums are what tells that an estimate is stale.
-        key = (*(float(value.sum(dtype=torch.float64)) for value in machine.parameters.values.values()),)
-        key += () if lengths is None else tuple(lengths.tolist())
-        if key not in self._normalisers:
-            with self.random.aside(_ANNEALING):
-                found = yield from (
-                    partition.enumerate_states(machine, lengths)
-                    if self._exact
-                    else partition.anneal(machine, config.ais_chains, config.ais_temperatures, lengths)
-                )
-            self._normalisers = {key: found}
-        return self._normalisers[key]
-
-    def _distinct_lengths(self, *rows: Tensor) -> Tensor | None:
-        return None if self.lengths is None else torch.cat([x.sum(1) for x in rows]).double().unique()
-
-    def measured_rows(self, part: Split) -> Array | slice:
-        whole = np.zeros(0, int) if part.known is None else np.flatnonzero(part.known.all(1))
-        return whole if len(whole) else slice(None)
-
-    def _complete(self, part: Batch) -> Batch:
-        """The rows with no gaps: a filled-in value is more likely than a real one, and would flatter the model."""
-        if part.known is None:
-            return part
-        whole = part.known.all(1)
-        if not whole.any():
-            self._remarks.append(Caveat("Every row has missing values, so the figures are with those filled in."))
-            return part
-        self._remarks.append("The figures leave out rows with missing values.")
-        return dataclasses.replace(part[whole], known=None)
-
-    def _describe(self, temperatures: int, margin: float) -> None:
-        self._remarks.append(
-            f"log_likelihood is estimated by annealed importance sampling ({self.config.ais_chains:,} chains, "
-            f"{temperatures:,} temperatures); its 95% interval is ±{margin:.2g} nats."
-        )
-        if margin > 1:
-            self._remarks.append(
-                Caveat(
-                    "The chains disagree, so log_likelihood may be too high. "
-                    "Raise model.ais_temperatures or model.ais_chains."
-                )
-            )
-
-    # Answers.
-
-    def units(self, x: Tensor) -> Tensor:
-        """Coded rows [rows, features] as states of the visible layer [R, rows, units]."""
-        return self.scale.to_units(self.replicate(x))
-
-    def encode(self, x: Tensor) -> Tensor:
-        return self.machine.up(self.units(x))[0]
-
-    def decode(self, codes: Tensor) -> Tensor:
-        like = None if self.lengths is None else self.lengths.mean(1, keepdim=True)
-        return self.scale.from_units(self.machine.down(self.replicate(codes), like=like))[0]
-
-    def activities(self, x: Tensor) -> dict[str, Tensor]:
-        return {"hidden": self.encode(x)}
-
-    def chain_states(self) -> Tensor:
-        return self.starts(self.batch_size)[0][0]
-
-    @property
-    def score_kind(self) -> Literal["exact", "an estimate", "unnormalised"]:
-        if self._exact:
-            return "exact"
-        return "an estimate" if self.config.ais_chains else "unnormalised"
-
-    def score(self, x: Tensor) -> Tensor:
-        if self.score_kind == "unnormalised":
-            return self._log_weight(x)[0]
-        lengths = self._distinct_lengths(x)
-        found = self._likelihood(x, finish(self._normaliser(lengths)), lengths)
-        return found["log_likelihood"][0] - self.coding.log_jacobian
-
-    def recall(self, x: Tensor, known: Tensor | None) -> Tensor:
-        """Each gap gets its mean given the known values. With no gaps, bits are redrawn from the hidden units."""
-        if known is None:
-            return self.decode(self.encode(x)) if self.coding.inputs == "bits" else x
-        units = sum(self.machine.weights.shape[1:])
-        chains = min(32, max(2, 512 // units))  # They may find different modes.
-        # Words are not drawn row by row, so each document is taken alone.
-        rows = max(1, _PIECE_VALUES // (chains * units)) if self.lengths is None else 1
-        filled = torch.cat([self._expected(piece, chains) for piece in Batch(x, known=known).pieces(rows)])
-        return torch.where(known, x, filled if self.lengths is None else filled.round())
-
-    def _expected(self, rows: Batch, chains: int) -> Tensor:
-        """The mean of each value given the known ones, over this many Gibbs chains for each row."""
-        assert rows.known is not None
-        machine = self.machine
-        like = self.units(rows.x.repeat(chains, 1))
-        held = rows.known.repeat(chains, 1)
-        total = torch.zeros_like(like)
-        with self.random.shared_by(len(rows), axis=1):
-            _, h = machine.fill(like, held, _SETTLING)
-            for _ in range(_AVERAGED):
-                mean = machine.down(machine.draw_hidden(h), like=like)
-                h = machine.up(torch.where(held, like, machine.draw_visible(mean)))
-                total += mean
-        return self.scale.from_units(total / _AVERAGED)[0].reshape(chains, len(rows), -1).mean(0)
-
-    def starts(self, count: int) -> tuple[Tensor, Tensor | None]:
-        """Hidden means from which to run this many chains, and the lengths of their documents, if any.
-
-        A small hidden layer is drawn exactly. Otherwise they are where the negative chains stand.
+        ⟨v hᵀ⟩ becomes ⟨(v − μ)(h − λ)ᵀ⟩. That is multiplied out here, because v is sparse and v − μ is not.
         """
-        machine, chains = self.machine, self.learner.chains
-        turn = torch.arange(count, device=self.device) % chains.shape[1]
-        if self.lengths is not None:
-            return chains[:, turn], self.lengths[:, turn]
-        if self.config.method != "exact" and 2.0 ** min(machine.hidden.bits, 30) * len(machine.visible) > 1 << 22:
-            return chains[:, turn], None
-        h, _, log_probabilities = partition.hidden_states(
-            machine, torch.arange(1 << len(machine.hidden), device=self.device)
-        )
-        edges = log_probabilities.double().softmax(-1).cumsum(-1)[:, :-1].contiguous()
-        return h[0, torch.searchsorted(edges, self.random.uniform(self.replicas, count).double())], None
+        mu = self.visible_offset
+        lam = self.hidden_offset.lerp_(h.mean(1, keepdim=True), _OFFSET_RATE)
+        return grad._replace(weights=grad.weights - outer(mu, grad.hidden_bias) - outer(grad.visible_bias, lam))
 
-    def sample(
+    def shift_biases(self, sign: int) -> None:
+        """With a sign of 1, the biases become those of the centred units, a + W λ and b + Wᵀ μ. -1 undoes that."""
+        self.visible_bias.baddbmm_(self.hidden_offset, self.weights.mT, alpha=sign)
+        self.hidden_bias.baddbmm_(self.visible_offset, self.weights, alpha=sign)
+
+    # Gibbs sampling.
+
+    def draw_hidden(self, mean: Tensor, temperature: float = 1.0) -> Tensor:
+        return self.hidden.draw(mean, self.random, temperature)
+
+    def draw_visible(self, mean: Tensor, temperature: float = 1.0) -> Tensor:
+        return self.visible.draw(mean, self.random, temperature)
+
+    def half_steps(
         self,
-        count: int,
-        steps: int = 500,
-        thin: int | None = None,
-        temperature: float = 1.0,
-        start: Tensor | None = None,
+        h: Tensor,
+        like: Tensor | None = None,
         known: Tensor | None = None,
-    ) -> Tensor:
-        """Each sample ends a chain of its own. With `thin`, one chain (for each different start) gives them in turn."""
-        if min(steps, 1 if thin is None else thin) < 1:
-            raise InputError("The Gibbs steps before and between samples must each be at least 1.")
-        if not 0 < temperature < float("inf"):
-            raise InputError(f"The temperature must be a number above 0; got {temperature}.")
-        machine, heat = self.machine, None if temperature == 1 else max(temperature, 1e-12)
-        places = torch.arange(count, device=self.device)
-        chain = places if thin is None else torch.zeros_like(places)
-        if thin is not None and start is not None:
-            chain = (start if known is None else torch.cat([start, known], 1)).unique(dim=0, return_inverse=True)[1]
-        order, sizes = chain.argsort(stable=True), chain.bincount()
-        firsts = sizes.cumsum(0) - sizes
-        samples = self.zeros(count, self.coding.features)
-        piece = max(1, _PIECE_VALUES // sum(machine.weights.shape[1:]))
-        for first, size in zip(firsts.split(piece), sizes.split(piece), strict=True):
-            held = None if known is None else known[order[first]]
-            if start is None:
-                h, like = self.starts(len(first))
-            else:
-                like = self.units(start[order[first]])
-                h = machine.up(like, heat) if held is None else machine.fill(like, held, _SETTLING)[1]
-            for turn in range(int(size.max())):
-                v, h = machine.gibbs(h, thin if turn and thin else steps, like=like, known=held, temperature=heat)
-                samples[order[first[size > turn] + turn]] = self.scale.from_units(v)[0, size > turn]
-        return samples if known is None or start is None else torch.where(known, start, samples)
+        temperature: float = 1.0,
+        mean_field: bool = False,
+    ) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+        """Go down and up for ever, from the hidden means `h`. Each half-step yields v, h and the mean of v.
 
-    def export(self) -> dict[str, Tensor]:
-        return self.scale.export()
+        `like` gives the lengths of documents, and the values to hold wherever `known`. With `mean_field`, the
+        visible units take their means and are not drawn, which suits data that are probabilities themselves.
+        """
+        while True:
+            h = self.draw_hidden(h, temperature)
+            mean_v = self.down(h, temperature, like)
+            v = mean_v if mean_field else self.draw_visible(mean_v, temperature)
+            if known is not None and like is not None:
+                v = torch.where(known, like, v)
+            yield v, h, mean_v
+            h = self.up(v, temperature)
+            yield v, h, mean_v
 
-    def views(self) -> Sequence[Showing]:
-        return Gallery(self).showings()
+    def gibbs(
+        self, h: Tensor, steps: int, like: Tensor | None = None, known: Tensor | None = None, temperature: float = 1.0
+    ) -> tuple[Tensor, Tensor]:
+        """v, and the mean of h given v, after this many full steps."""
+        v, h, _ = next(islice(self.half_steps(h, like, known, temperature), 2 * steps - 1, None))
+        return v, h
+
+    def impute(self, v: Tensor, known: Tensor, steps: int) -> Tensor:
+        """v with its missing values drawn. The chain starts hot, or a poor first guess would confirm itself."""
+        present = torch.where(known, v, 0)
+        v = present if isinstance(self.visible, Counts) else v.where(known, self.visible.mean(self.base_bias.clone()))
+        for step in range(steps):
+            temperature = _HOTTEST ** max(0, 1 - step / (steps - 2))
+            v, _, _ = next(self.half_steps(self.up(v, temperature), present, known, temperature))
+        return v
+
+
+class ContrastiveDivergence:
+    """⟨v h⟩ model comes from Gibbs chains. They start at the data or, if `persistent`, where they last stood."""
+
+    def __init__(
+        self, rbm: RBM, optimizer: CentredOptimizer, chains: int, *, persistent: bool = False, mean_field: bool = False
+    ) -> None:
+        self.rbm = rbm
+        self.optimizer = optimizer
+        self.persistent = persistent
+        self.mean_field = mean_field
+        self.chains = rbm.keep("chains", chains, len(rbm.hidden))  # The mean of h in each chain.
+        self.sparsity: tuple[Tensor, Tensor] | None = None
+        """A target for each hidden unit's mean activity, and the cost of missing it."""
+        self.paused_at: tuple[str, Tensor, Tensor] | None = None
+        """For views, in the middle of a step: the name of the last half-step, with v and h after it."""
+
+    def start(self, data: Tensor) -> None:
+        """Put the chains at rows of the `data` [rows, units], once the machine has its first weights."""
+        replicas, count, _ = self.chains.shape
+        rows = data[torch.arange(count, device=data.device) * len(data) // count]
+        self.chains.copy_(self.rbm.up(rows.expand(replicas, -1, -1)))
+
+    def step(self, batch: Batch, k: int = 1) -> Work[States]:
+        """Learn from one batch by CD-k. Returns the states of the positive phase."""
+        rbm = self.rbm
+        v = batch.x if batch.known is None else rbm.impute(batch.x, batch.known, _IMPUTING_STEPS)
+        h = rbm.up(v)
+        data = States.of(v, h, batch.weight)
+        yield self.phase("positive", "data", v, h)
+
+        model = yield from self.negative_phase(data, batch.weight, k)
+
+        grad = rbm.grad(self.with_sparsity(data), model)  # ⟨v h⟩ model − ⟨v h⟩ data
+        if rbm.centred:
+            grad = rbm.centre(grad, h)
+        self.optimizer.step(grad)
+        self.paused_at = None
+        yield "update"
+        return data
+
+    def negative_phase(self, data: States, weight: Tensor | None, k: int) -> Work[States]:
+        start = self.chains if self.persistent else data.h
+        chain = self.rbm.half_steps(start, like=data.v, mean_field=self.mean_field)
+        for step in range(1, k + 1):
+            for direction in ("down", "up"):
+                v, h, _ = next(chain)
+                yield self.phase("negative", f"{direction} {step}", v, h)
+        self.chains.copy_(h)
+        # A chain weighs what its row of data does or, if it has none, what the mean row does.
+        return States.of(v, h, mean_weight(weight, v)) if self.persistent else States(v, h, data.shares)
+
+    def with_sparsity(self, data: States) -> States:
+        """Move h against the gradient of the cross-entropy between the target and each unit's mean activity q."""
+        if self.sparsity is None:
+            return data
+        target, cost = self.sparsity
+        h = data.h
+        q = h.mean(1, keepdim=True)
+        return data._replace(h=h + cost * (target - q) / (q * (1 - q) + 1e-6) * h * (1 - h))
+
+    def phase(self, sign: str, name: str, v: Tensor, h: Tensor) -> str:
+        self.paused_at = name, v, h
+        return f"{sign} phase: {name}"
+
+
+def dot(x: Tensor, bias: Tensor) -> Tensor:
+    """Each row of x [R, rows, units] times a bias [R, 1, units], as [R, rows]."""
+    return torch.bmm(bias, x.mT)[:, 0]
+
+
+def mean_weight(weight: Tensor | None, v: Tensor) -> Tensor | None:
+    """The mean of a batch's weights, once for each row of v."""
+    return None if weight is None else weight.mean(1, keepdim=True).expand(v.shape[:2])

@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, cast
 
 from reverie.engine.errors import InputError
+from reverie.engine.models.rbm.auto_settings import auto_settings
 from reverie.engine.settings import GradientSettings, ModelSettings, Needs, Settings, setting
 
 if TYPE_CHECKING:
     from reverie.engine.data.dataset import Dataset, Encoding
     from reverie.engine.settings.data import Inputs
 
-_CODINGS: dict[str, tuple[Inputs, ...]] = {
+_INPUTS: dict[str, tuple[Inputs, ...]] = {
     "auto": ("bits", "counts", "states", "real"),
     "binary": ("bits",),
     "spin": ("bits",),
@@ -23,14 +24,12 @@ _CODINGS: dict[str, tuple[Inputs, ...]] = {
 }
 _MOST_EXACT = 16
 """Hidden units, where every step visits each of their states."""
-_LARGE = 5000
-"""Training rows from which a machine of the default size hardly overfits."""
 
 
 @dataclass(frozen=True)
 class RBMSettings(ModelSettings):
     kind = "rbm"
-    implementation = ".rbm:RBM"
+    implementation = ".model:RBMModel"
     train_schema = GradientSettings
 
     hidden: int = setting(256, "Hidden units", low=1, high=1_000_000, auto=True)
@@ -55,7 +54,7 @@ class RBMSettings(ModelSettings):
     sparsity: float = setting(0.0, "A target for each hidden unit's mean activity; 0 for none", low=0, below=1)
     sparsity_cost: float = setting(1.0, "The weight of that target", low=0, live=True, stacks=True)
     least_noise: float = setting(
-        0.1, "Gaussian units: the least noise that is learned, as a share of the column's spread", above=0, high=1
+        0.1, "Gaussian units: the least noise that is learned, as a share of the column's std", above=0, high=1
     )
     temperature: float = setting(1.0, "Of the dreams on view; it never changes learning", low=0.01, high=100, live=True)
     ais_chains: int = setting(100, "Annealing runs that estimate the likelihood; 0 for none", low=0, high=100_000)
@@ -65,29 +64,32 @@ class RBMSettings(ModelSettings):
     always_anneal: bool = setting(False, "Estimate the final likelihood by annealing even where it could be exact")
 
     def needs(self) -> Needs:
-        return Needs(inputs=_CODINGS[self.visible_units])
+        return Needs(inputs=_INPUTS[self.visible_units])
 
     def check(self, settings: Settings) -> None:
-        faults = {
-            "Set model.cd_steps or model.cd_schedule, not both.": self.cd_schedule and self.cd_steps > 1,
-            "model.method=exact takes no Gibbs steps, so it has no model.cd_steps or model.cd_schedule.": (
-                self.method == "exact" and (self.cd_schedule or self.cd_steps > 1)
-            ),
-            f"model.method=exact visits every hidden state, so it needs at most {_MOST_EXACT} binary or spin units.": (
-                self.method == "exact"
-                and (
-                    self.hidden_units == "linear" or (self.hidden > _MOST_EXACT and "model.hidden" not in settings.auto)
-                )
-            ),
-            "model.sparsity needs model.hidden_units=binary.": self.sparsity and self.hidden_units != "binary",
-            "model.always_anneal needs some model.ais_chains.": self.always_anneal and not self.ais_chains,
-            "model.ais_chains must be 0, or at least 2 to give an interval.": self.ais_chains == 1,
-        }
-        for message, found in faults.items():
-            if found:
-                raise InputError(message)
+        if self.cd_schedule and self.cd_steps > 1:
+            raise InputError("Set model.cd_steps or model.cd_schedule, not both.")
+        if self.method == "exact" and self.has_long_chains:
+            raise InputError(
+                "model.method=exact takes no Gibbs steps, so it has no model.cd_steps or model.cd_schedule."
+            )
+        too_many = self.hidden > _MOST_EXACT and "model.hidden" not in settings.auto
+        if self.method == "exact" and (too_many or self.hidden_units == "linear"):
+            raise InputError(
+                f"model.method=exact visits every hidden state, so it needs at most {_MOST_EXACT} binary or spin units."
+            )
+        if self.sparsity and self.hidden_units != "binary":
+            raise InputError("model.sparsity needs model.hidden_units=binary.")
+        if self.always_anneal and not self.ais_chains:
+            raise InputError("model.always_anneal needs some model.ais_chains.")
+        if self.ais_chains == 1:
+            raise InputError("model.ais_chains must be 0, or at least 2 to give an interval.")
 
-    def spins(self, encoding: Encoding) -> bool:
+    @property
+    def has_long_chains(self) -> bool:
+        return bool(self.cd_schedule) or self.cd_steps > 1
+
+    def has_spins(self, encoding: Encoding) -> bool:
         """Whether the visible units are ±1: by choice, or because the data are."""
         if self.visible_units != "auto" or encoding.inputs != "bits":
             return self.visible_units == "spin"
@@ -95,59 +97,4 @@ class RBMSettings(ModelSettings):
         return all(set(values.flat) == {-1} for values in (off.values() if isinstance(off, Mapping) else [off]))
 
     def tailor(self, settings: Settings, data: Dataset) -> Mapping[str, Any]:
-        encoding, rows, train = data.encoding, len(data.train), cast(GradientSettings, settings.train)
-
-        def chosen(key: str, suggestion: Any) -> Any:
-            return suggestion if key in settings.auto else settings.values()[key]
-
-        bounded = encoding.inputs in ("bits", "states")
-        if self.hidden_units == "linear" and not bounded:
-            raise InputError(
-                "Linear hidden units need binary or softmax visible ones: with real values or counts, the energy "
-                "has no floor. Use model.hidden_units=binary."
-            )
-        wide = encoding.features > 50
-        if self.method == "exact" or (not wide and (rows < 1000 or encoding.features <= 4)):
-            hidden = chosen("model.hidden", 10)
-        else:
-            hidden = chosen("model.hidden", 256 if encoding.features >= 256 and bounded else 64)
-        if encoding.inputs == "counts":
-            method = chosen("model.method", "cd")
-            if method != "cd":
-                raise InputError("Each chain needs the length of a document, so word counts take model.method=cd.")
-        elif hidden <= 10 and not (wide or self.hidden_units == "linear" or self.cd_schedule or self.cd_steps > 1):
-            method = chosen("model.method", "exact")
-        else:
-            method = chosen("model.method", "pcd" if bounded or wide else "pt")
-
-        steady = bounded and self.hidden_units != "linear"
-        # With few pictures, sparse features and small weights give clean strokes where free ones would give speckle.
-        pictures = steady and wide and bool(encoding.picture) and self.hidden_units == "binary" and hidden >= 100
-        few = pictures and rows < 4 * _LARGE
-        optimizer = chosen("train.optimizer", "sgd" if steady and wide else "adam")
-        batch = min(chosen("train.batch_size", 100), rows)
-        if optimizer in ("sgd", "momentum", "nesterov", "adaptive-gains"):
-            # Many hidden units mix well enough to bear a higher rate.
-            rate = 0.002 if not steady else 0.1 if few else 0.16 if hidden >= 100 else 0.08
-            rate *= min(1, batch / 100) ** 0.5
-            rate /= 4 ** (self.spins(encoding) + (self.hidden_units == "spin"))
-            rate *= 1 - train.momentum if optimizer in ("momentum", "nesterov") else 1
-        else:
-            rate = 0.002 if wide else 0.1 if method == "exact" else 0.02  # Chains lag behind a machine that moves fast.
-        steps_per_epoch = -(-rows // batch)
-        steps = 1500 if method == "exact" or encoding.inputs == "counts" else 4000
-        steps = 12_000 if steady and wide and rows >= _LARGE else steps
-        epochs = chosen("train.epochs", max(1, round(steps / steps_per_epoch)))
-        return {
-            "model.hidden": hidden,
-            "model.method": method,
-            "model.first_bias": -4.0 if few else -1.0 if pictures else 0.0,
-            "train.weight_decay": 0.0015 if few else 0.0,
-            "train.optimizer": optimizer,
-            "train.batch_size": batch,
-            "train.learning_rate": float(f"{rate:.2g}"),
-            "train.epochs": epochs,
-            "train.validate_every": max(1, min(50 // steps_per_epoch, (epochs or 10**6) // 20)),
-            # Sparsity is bought with likelihood, so the likeliest weights would be those from before it took hold.
-            "train.patience": 0 if rows >= _LARGE or data.validation is None or self.sparsity else 20,
-        }
+        return auto_settings(self, settings, data)

@@ -4,44 +4,35 @@ Each is an exponential family. Given its total input z, a layer takes the state 
 
     p(x | z) = exp(x·z + log_base(x) - log_partition(z)).
 
-States and inputs are [R, rows, units].
+A temperature divides the energy. States and inputs are [R, rows, units].
 """
 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from itertools import accumulate, groupby
+from itertools import accumulate, groupby, pairwise
 
 import torch
 from torch import Tensor
-from torch.nn.functional import softplus
 
 from reverie.engine.backend import logistic
-from reverie.engine.backend.activations import Activation, sigmoid, tanh
 from reverie.engine.backend.random import Random
 from reverie.engine.data.dataset import Encoding
-
-Temperature = Tensor | float | None
-"""Divides the energy. None is 1, at no cost."""
-_MANY = 1 << 15
-"""Values from which a kernel repays the cost of calling it."""
 
 
 class Units(ABC):
     capturable = True
     """Drawing has fixed shapes and never waits for the device."""
-    neuron: Activation | None = None
-    """`mean` at a temperature of 1, where a product can apply that on its way."""
 
     def __init__(self, size: int) -> None:
         self.size = size
 
     @abstractmethod
-    def mean(self, z: Tensor, temperature: Temperature = None) -> Tensor:
+    def mean(self, z: Tensor, temperature: float = 1.0) -> Tensor:
         """The expected state. It may overwrite z."""
 
     @abstractmethod
-    def draw(self, mean: Tensor, random: Random, temperature: Temperature = None) -> Tensor:
+    def draw(self, mean: Tensor, random: Random, temperature: float = 1.0) -> Tensor:
         """A state, given the expected one."""
 
     @abstractmethod
@@ -55,9 +46,9 @@ class Units(ABC):
     def log_base(self, x: Tensor) -> Tensor | float:
         return 0.0
 
-    def lengths(self, x: Tensor) -> Tensor | None:
-        """The words in each document [R, rows, 1], for units that count words."""
-        return None
+    def times_length(self, x: Tensor, documents: Tensor) -> Tensor:
+        """For units that count words, x times the length of each document. For others, x."""
+        return x
 
     @property
     def bits(self) -> float:
@@ -79,20 +70,14 @@ class Units(ABC):
 class Binary(Units):
     """0 or 1, with p(1) = σ(z). Data may also be probabilities."""
 
-    neuron = sigmoid
-
-    def mean(self, z: Tensor, temperature: Temperature = None) -> Tensor:
+    def mean(self, z: Tensor, temperature: float = 1.0) -> Tensor:
         return _heated(z, temperature).sigmoid_()
 
-    def draw(self, mean: Tensor, random: Random, temperature: Temperature = None) -> Tensor:
+    def draw(self, mean: Tensor, random: Random, temperature: float = 1.0) -> Tensor:
         return random.bernoulli(mean)
 
     def log_partition(self, z: Tensor) -> Tensor:
-        if z.numel() >= _MANY:
-            return logistic.log_partition(z.reshape(1, 1, -1, self.size), z.new_zeros(1, 1, 1, self.size)).view(
-                z.shape[:-1]
-            )
-        return softplus(z).sum(-1)
+        return logistic.log_partition(z)
 
     def bias_for(self, total: Tensor, rows: int) -> Tensor:
         return ((total + 1) / (rows + 2)).logit()
@@ -104,16 +89,18 @@ class Binary(Units):
     def numbered(self, numbers: Tensor) -> Tensor:
         return numbers[:, None] >> torch.arange(self.size, device=numbers.device) & 1
 
+    def flip(self, x: Tensor) -> Tensor:
+        """The change in each unit if it took its other state."""
+        return 1 - 2 * x
+
 
 class Spin(Binary):
     """-1 or +1, with mean tanh(z)."""
 
-    neuron = tanh
-
-    def mean(self, z: Tensor, temperature: Temperature = None) -> Tensor:
+    def mean(self, z: Tensor, temperature: float = 1.0) -> Tensor:
         return _heated(z, temperature).tanh_()
 
-    def draw(self, mean: Tensor, random: Random, temperature: Temperature = None) -> Tensor:
+    def draw(self, mean: Tensor, random: Random, temperature: float = 1.0) -> Tensor:
         return random.bernoulli((mean + 1) / 2).mul_(2).sub_(1)
 
     def log_partition(self, z: Tensor) -> Tensor:
@@ -125,15 +112,18 @@ class Spin(Binary):
     def numbered(self, numbers: Tensor) -> Tensor:
         return 2 * super().numbered(numbers) - 1
 
+    def flip(self, x: Tensor) -> Tensor:
+        return -2 * x
+
 
 class Gaussian(Units):
     """Linear, with noise of unit variance: x ~ N(z, 1)."""
 
-    def mean(self, z: Tensor, temperature: Temperature = None) -> Tensor:
+    def mean(self, z: Tensor, temperature: float = 1.0) -> Tensor:
         return z
 
-    def draw(self, mean: Tensor, random: Random, temperature: Temperature = None) -> Tensor:
-        if temperature is None:
+    def draw(self, mean: Tensor, random: Random, temperature: float = 1.0) -> Tensor:
+        if temperature == 1:
             return random.around(mean)
         return random.normal(*mean.shape).mul_(temperature**0.5).add_(mean)
 
@@ -152,18 +142,16 @@ class Softmax(Units):
 
     def __init__(self, states: int, groups: int = 1) -> None:
         super().__init__(states * groups)
-        self.states, self.groups = states, groups
+        self.states = states
+        self.groups = groups
 
-    def mean(self, z: Tensor, temperature: Temperature = None) -> Tensor:
+    def mean(self, z: Tensor, temperature: float = 1.0) -> Tensor:
         return self._grouped(_heated(z, temperature)).softmax(-1).flatten(-2)
 
-    def draw(self, mean: Tensor, random: Random, temperature: Temperature = None) -> Tensor:
+    def draw(self, mean: Tensor, random: Random, temperature: float = 1.0) -> Tensor:
         probabilities = self._grouped(mean)
-        return (
-            mean.new_zeros(probabilities.shape)
-            .scatter_(-1, random.categorical(probabilities)[..., None], 1.0)
-            .flatten(-2)
-        )
+        chosen = random.categorical(probabilities)
+        return mean.new_zeros(probabilities.shape).scatter_(-1, chosen[..., None], 1.0).flatten(-2)
 
     def log_partition(self, z: Tensor) -> Tensor:
         return self._grouped(z).logsumexp(-1).sum(-1)
@@ -192,10 +180,7 @@ class Counts(Softmax):
 
     capturable = False
 
-    def __init__(self, size: int) -> None:
-        super().__init__(size)
-
-    def draw(self, mean: Tensor, random: Random, temperature: Temperature = None) -> Tensor:
+    def draw(self, mean: Tensor, random: Random, temperature: float = 1.0) -> Tensor:
         """Row r owns the stretch from r to r + 1 of one long distribution function, so work follows the words."""
         replicas, rows, size = mean.shape
         running = mean.double().cumsum(-1)
@@ -209,8 +194,8 @@ class Counts(Softmax):
         counts = mean.new_zeros(replicas, rows * size + 1).scatter_add_(1, places, mean.new_ones(places.shape))
         return counts[:, :-1].reshape(mean.shape).contiguous()
 
-    def lengths(self, x: Tensor) -> Tensor:
-        return x.sum(-1, keepdim=True)
+    def times_length(self, x: Tensor, documents: Tensor) -> Tensor:
+        return x * documents.sum(-1, keepdim=True)
 
     @property
     def bits(self) -> float:
@@ -223,20 +208,19 @@ class Mixed(Units):
     def __init__(self, *parts: Units) -> None:
         super().__init__(sum(map(len, parts)))
         self.parts = parts
-        stops = accumulate(map(len, parts))
-        self.spans = [slice(stop - len(part), stop) for part, stop in zip(parts, stops, strict=True)]
+        self.spans = [slice(*ends) for ends in pairwise(accumulate(map(len, parts), initial=0))]
 
-    def mean(self, z: Tensor, temperature: Temperature = None) -> Tensor:
-        return torch.cat(self._each(z, lambda part, z: part.mean(z, temperature)), -1)
+    def mean(self, z: Tensor, temperature: float = 1.0) -> Tensor:
+        return torch.cat([part.mean(z[..., span], temperature) for part, span in self.pieces()], -1)
 
-    def draw(self, mean: Tensor, random: Random, temperature: Temperature = None) -> Tensor:
-        return torch.cat(self._each(mean, lambda part, mean: part.draw(mean, random, temperature)), -1)
+    def draw(self, mean: Tensor, random: Random, temperature: float = 1.0) -> Tensor:
+        return torch.cat([part.draw(mean[..., span], random, temperature) for part, span in self.pieces()], -1)
 
     def log_partition(self, z: Tensor) -> Tensor:
-        return torch.stack(self._each(z, lambda part, z: part.log_partition(z))).sum(0)
+        return torch.stack([part.log_partition(z[..., span]) for part, span in self.pieces()]).sum(0)
 
     def bias_for(self, total: Tensor, rows: int) -> Tensor:
-        return torch.cat(self._each(total, lambda part, total: part.bias_for(total, rows)), -1)
+        return torch.cat([part.bias_for(total[..., span], rows) for part, span in self.pieces()], -1)
 
     def log_base(self, x: Tensor) -> Tensor | float:
         return sum((part.log_base(x[..., span]) for part, span in self.pieces()), 0.0)
@@ -256,12 +240,9 @@ class Mixed(Units):
     def pieces(self) -> Sequence[tuple[Units, slice]]:
         return list(zip(self.parts, self.spans, strict=True))
 
-    def _each(self, x: Tensor, apply: Callable[[Units, Tensor], Tensor]) -> list[Tensor]:
-        return [apply(part, x[..., span]) for part, span in self.pieces()]
-
 
 def units_for(encoding: Encoding) -> Units:
-    """The visible units that suit coded rows: a softmax for each one-hot group, and the rest by the coding."""
+    """The visible units that suit encoded rows: a softmax for each one-hot group, and otherwise binary or Gaussian."""
     if encoding.inputs == "counts":
         return Counts(encoding.features)
     plain: Callable[[int], Units] = Gaussian if encoding.inputs == "real" else Binary
@@ -276,5 +257,5 @@ def units_for(encoding: Encoding) -> Units:
     return parts[0] if len(parts) == 1 else Mixed(*parts)
 
 
-def _heated(z: Tensor, temperature: Temperature) -> Tensor:
-    return z if temperature is None else z.div_(temperature)
+def _heated(z: Tensor, temperature: float) -> Tensor:
+    return z if temperature == 1 else z.div_(temperature)

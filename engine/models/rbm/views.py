@@ -11,13 +11,14 @@ from torch.nn.functional import pad
 
 from reverie.engine.models.base import Showing
 from reverie.engine.models.batch import to_array
+from reverie.engine.models.rbm.chains import starts
 from reverie.engine.models.rbm.mixing import autocorrelation, autocorrelation_time
 from reverie.engine.models.rbm.units import Binary, Spin
 from reverie.engine.models.showing import TILES, filters_view, histogram, rows_view, units_view
 from reverie.engine.views import Curve, Line, Matrix, Scatter, Text, Tiles, View
 
 if TYPE_CHECKING:
-    from reverie.engine.models.rbm.rbm import RBM
+    from reverie.engine.models.rbm.model import RBMModel
 
 _DREAMING_STEPS = 25
 _JUDGED_ROWS, _JUDGED_FEATURES = 2000, 48
@@ -25,28 +26,30 @@ _CHAINS, _LAGS = 16, 200
 _LISTED_BITS = 12
 
 
-class Gallery:
-    def __init__(self, model: RBM) -> None:
-        self.model, self.machine, self.coding = model, model.machine, model.coding
+class RBMViews:
+    def __init__(self, model: RBMModel) -> None:
+        self.model = model
+        self.rbm = model.rbm
+        self.encoding = model.coding
 
     def showings(self) -> list[Showing]:
-        model, machine = self.model, self.machine
-        layers = {name.replace("_", " "): value[0] for name, value in machine.parameters.values.items()}
+        model, rbm = self.model, self.rbm
+        layers = {name.replace("_", " "): value[0] for name, value in rbm.parameters.values.items()}
         states = [
-            ("filters", lambda: filters_view(machine.weights[0], self.coding), "The weights into each hidden unit."),
+            ("filters", lambda: filters_view(rbm.weights[0], self.encoding), "The weights into each hidden unit."),
             ("dreams", self.dreams, "What the model believes in: its chains, at model.temperature."),
-            ("data", lambda: rows_view(model.examples.x, self.coding), "Held-out cases."),
+            ("data", lambda: rows_view(model.examples.x, self.encoding), "Held-out cases."),
             ("hidden", self.hidden, "The hidden units that each case turns on."),
-            ("reconstruction", self.reconstruction, "Each case, redrawn from its hidden units."),
-            ("gibbs", self.gibbs, "Both layers after the last half-step. Step by phase to follow them."),
+            ("reconstruction", self.reconstruction, "Each case, reconstructed from its hidden units."),
+            ("gibbs", self.gibbs, "Both layers of the chains. Step by phase to follow each half-step."),
             ("means", self.means, "Each feature's mean: data across, samples up. A good fit is on the diagonal."),
             ("correlations", self.correlations, "Of pairs of features: data across, samples up."),
             ("autocorrelation", self.autocorrelation, "How many Gibbs steps a chain takes to forget where it was."),
         ]
-        if self.coding.inputs == "real" and not self.coding.picture and self.coding.features > 1:
+        if self.encoding.inputs == "real" and not self.encoding.picture and self.encoding.features > 1:
             states.insert(0, ("samples", self.samples, "Data and dreams, along the data's two main directions."))
-        if self.coding.picture and machine.visible.bits <= _LISTED_BITS:
-            states.insert(0, ("probabilities", self.probabilities, "The likeliest pictures, with their exact chances."))
+        if self.encoding.picture and rbm.visible.bits <= _LISTED_BITS:
+            states.insert(0, ("probabilities", self.probabilities, "The likeliest pictures, with their probabilities."))
         return [
             Showing("weights", lambda: histogram(layers), "weights"),
             Showing("singular-values", self.singular_values, "weights", "Each that rises is a direction learned."),
@@ -54,26 +57,33 @@ class Gallery:
         ]
 
     def dreams(self) -> View:
-        machine, temperature = self.machine, self.model.config.temperature
-        h, like = self.model.starts(TILES)
+        rbm = self.rbm
+        temperature = self.model.config.temperature
+        h, like = starts(self.model, TILES)
         if temperature != 1:
-            h = machine.gibbs(h, _DREAMING_STEPS, like=like, temperature=temperature)[1]
-        return self._rows(machine.down(machine.draw_hidden(h, temperature), temperature, like))
+            h = rbm.gibbs(h, _DREAMING_STEPS, like=like, temperature=temperature)[1]
+        return self._rows(rbm.down(rbm.draw_hidden(h, temperature), temperature, like))
 
     def hidden(self) -> View:
         return units_view(self._shades(self.model.encode(self.model.examples.x)))
 
     def reconstruction(self) -> View:
-        v = self.model.units(self.model.examples.x)
-        return self._rows(self.machine.down(self.machine.up(v), like=v))
+        v = self.model.to_units(self.model.examples.x)
+        return self._rows(self.rbm.down(self.rbm.up(v), like=v))
 
     def gibbs(self) -> View:
-        model = self.model
-        name = model.half_step.partition(": ")[2] or "data"
-        v, h = model.learner.halves.get(model.half_step) or (x := model.units(model.examples.x), self.machine.up(x))
+        if self.model.learner.paused_at:
+            name, v, h = self.model.learner.paused_at
+        else:
+            name = "chains"
+            h, like = starts(self.model, TILES)
+            v, h = self.rbm.gibbs(h, 1, like)
         visible, hidden = self._rows(v), self._shades(h[0, :TILES])
         if not isinstance(visible, Tiles):
-            names = self.coding.feature_names and (*self.coding.feature_names, *(f"h{j}" for j in range(h.shape[2])))
+            names = self.encoding.feature_names and (
+                *self.encoding.feature_names,
+                *(f"h{j}" for j in range(h.shape[2])),
+            )
             return Matrix(np.hstack([visible.values, to_array(hidden)]), (name,) * len(hidden), names)
         # The hidden layer stands to the right of each picture, past a grey bar.
         height = visible.images.shape[1]
@@ -84,24 +94,21 @@ class Gallery:
         return Tiles(np.concatenate([visible.images, beside], 2), labels=(name,) * len(hidden))
 
     def probabilities(self) -> View:
-        visible, model = self.machine.visible, self.model
-        v = model.replicate(visible.numbered(torch.arange(round(2**visible.bits), device=model.device)).to(model.dtype))
-        probabilities, order = (-self.machine.free_energy(v)[0]).softmax(0).sort(descending=True)
+        numbers = torch.arange(round(2**self.rbm.visible.bits), device=self.model.device)
+        v = self.model.replicate(self.rbm.visible.numbered(numbers).to(self.model.dtype))
+        probabilities, order = (-self.rbm.free_energy(v)[0]).softmax(0).sort(descending=True)
         labels = tuple(f"{probability:.1%}" for probability in probabilities[:TILES].tolist())
         return self._rows(v[:, order], labels)
 
     def samples(self) -> View:
         data, samples = self._data()[:500], self._samples()[:500]
-        centre, spread = data.mean(0), data.std(0, correction=0).clamp(min=1e-6)
-        points = torch.cat([data, samples]).sub_(centre).div_(spread)
-        if self.coding.features > 2:
+        points = (torch.cat([data, samples]) - data.mean(0)) / data.std(0, correction=0).clamp(min=1e-6)
+        if self.encoding.features > 2:
             moments = points[: len(data)].T @ points[: len(data)]
             axes = torch.linalg.eigh(moments).eigenvectors[:, [-1, -2]]
             points = points @ axes
-        (left, bottom), (right, top) = (
-            (points[: len(data)].amin(0) - 1).tolist(),
-            (points[: len(data)].amax(0) + 1).tolist(),
-        )
+        left, bottom = (points[: len(data)].amin(0) - 1).tolist()
+        right, top = (points[: len(data)].amax(0) + 1).tolist()
         groups = np.repeat([0, 1], [len(data), len(samples)])
         return Scatter(to_array(points), (left, right, bottom, top), groups, ("data", "dreams"))
 
@@ -110,17 +117,18 @@ class Gallery:
 
     def correlations(self) -> View:
         data = self._data()
-        spreads = data.std(0, correction=0)
-        lively = spreads.topk(min(_JUDGED_FEATURES, int((spreads > 0).sum()))).indices
-        if len(lively) < 2:
+        std = data.std(0, correction=0)
+        varying = std.topk(min(_JUDGED_FEATURES, int((std > 0).sum()))).indices
+        if len(varying) < 2:
             return Text("Fewer than two features vary, so there are no correlations.")
-        first, second = torch.triu_indices(len(lively), len(lively), 1, device=data.device)
-        return _against(*(x[:, lively].T.corrcoef()[first, second].nan_to_num(0) for x in (data, self._samples())))
+        first, second = torch.triu_indices(len(varying), len(varying), 1, device=data.device)
+        return _against(*(x[:, varying].T.corrcoef()[first, second].nan_to_num(0) for x in (data, self._samples())))
 
     def autocorrelation(self) -> View:
-        (h, like), history = self.model.starts(_CHAINS), []
+        h, like = starts(self.model, _CHAINS)
+        history = []
         for _ in range(2 * _LAGS):
-            h = self.machine.gibbs(h, 1, like=like)[1]
+            h = self.rbm.gibbs(h, 1, like=like)[1]
             history.append(h[0, :, :256])
         curve = to_array(autocorrelation(torch.stack(history))[:_LAGS])
         time, settled = autocorrelation_time(curve)
@@ -129,25 +137,27 @@ class Gallery:
         return Curve((Line(name, lags, curve[lags]),), "Gibbs steps")
 
     def singular_values(self) -> View:
-        values = to_array(torch.linalg.svdvals(self.machine.weights[0].nan_to_num(0, 0, 0)))
+        values = to_array(torch.linalg.svdvals(self.rbm.weights[0].nan_to_num(0, 0, 0)))
         return Curve((Line("singular value", np.arange(1, len(values) + 1), values, dots=len(values) < 30),), "rank")
 
     def _rows(self, v: Tensor, labels: tuple[str, ...] = ()) -> Tiles | Matrix:
-        return rows_view(self.model.scale.from_units(v[:, :TILES])[0], self.coding, labels)
+        return rows_view(self.model.scaling.from_units(v[:, :TILES])[0], self.encoding, labels)
 
     def _shades(self, h: Tensor) -> Tensor:
-        hidden = self.machine.hidden
-        return (h + 1) / 2 if isinstance(hidden, Spin) else h if isinstance(hidden, Binary) else h.sigmoid()
+        if isinstance(self.rbm.hidden, Spin):
+            return (h + 1) / 2
+        return h if isinstance(self.rbm.hidden, Binary) else h.sigmoid()
 
     def _data(self) -> Tensor:
         return self.model.data["train"].spread(_JUDGED_ROWS).x
 
     def _samples(self) -> Tensor:
         """Several from each chain, once it has had time to leave where training put it."""
-        (h, like), drawn = self.model.starts(100), []
+        h, like = starts(self.model, 100)
+        drawn = []
         for steps in (50, *[5] * 9):
-            v, h = self.machine.gibbs(h, steps, like=like)
-            drawn.append(self.model.scale.from_units(v)[0])
+            v, h = self.rbm.gibbs(h, steps, like=like)
+            drawn.append(self.model.scaling.from_units(v)[0])
         return torch.cat(drawn)
 
 

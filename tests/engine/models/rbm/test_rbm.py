@@ -1,243 +1,291 @@
-"""The RBM as people use it: each kind of data in, answers in the same coding out."""
+"""The machine's mathematics against brute force over every joint state, and against autograd."""
 
 import itertools
+import math
+from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
-import pandas as pd
 import pytest
-from scipy.special import expit, logsumexp
+import torch
 
-from reverie.engine import InputError, train
-from reverie.engine.contract import Contract
-from reverie.engine.models.rbm.restricted import Restricted
-from reverie.engine.models.rbm.views import Gallery
-from reverie.engine.results import answers
-from reverie.engine.settings import resolve
+from reverie.engine.backend.random import Random
+from reverie.engine.models.base import finish
+from reverie.engine.models.batch import Batch
+from reverie.engine.models.rbm.ais import anneal
+from reverie.engine.models.rbm.centring import CentredOptimizer
+from reverie.engine.models.rbm.exact import ExactGradient, log_partition
+from reverie.engine.models.rbm.mixing import autocorrelation, autocorrelation_time
+from reverie.engine.models.rbm.pseudo_likelihood import pseudo_likelihood
+from reverie.engine.models.rbm.rbm import RBM, ContrastiveDivergence, States
+from reverie.engine.models.rbm.tempering import ParallelTempering, temper
+from reverie.engine.models.rbm.units import Binary, Counts, Gaussian, Mixed, Softmax, Spin
+from reverie.engine.settings import GradientSettings
 
-EVERY = np.array(list(itertools.product((0, 1), repeat=6)))
-
-
-def fit(folder, data, epochs=40, **settings):
-    keyed = {key.replace("__", "."): value for key, value in settings.items()}
-    return train("rbm", data, settings=keyed, epochs=epochs, threads=1, device="cpu", out=folder / "run")
-
-
-def noisy_copies(rows=600, width=6):
-    """Two hidden causes, each copied into half of the bits with a few errors."""
-    rng = np.random.default_rng(0)
-    causes = (rng.random((rows, 2)) < [0.3, 0.6]).repeat(width // 2, 1)
-    return (causes ^ (rng.random((rows, width)) < 0.05)).astype(np.int64)
-
-
-def log_probabilities(weights, v):
-    """From the exported weights alone, by the documented energy."""
-    hidden = np.logaddexp(0, v @ weights["weights"] + weights["hidden_bias"]).sum(1)
-    return (total := v @ weights["visible_bias"] + hidden) - logsumexp(total)
-
-
-def birds(rows=400):
-    rng = np.random.default_rng(0)
-    kind = rng.integers(0, 3, rows)
-    return pd.DataFrame(
-        {
-            "mass": 3000.0 + 1500 * kind + rng.normal(0, 200, rows),
-            "kind": np.array(["gull", "goose", "swan"])[kind],
-            "bill": 0.05 - 0.01 * kind + rng.normal(0, 0.002, rows),
-            "wild": np.where(rng.random(rows) < 0.8, "yes", "no"),
-        }
-    )
+BITS, SIGNS, THREE = [[0], [1]], [[-1], [1]], np.eye(3).tolist()
+LINE = np.linspace(-12, 12, 97)[:, None].tolist()
+# Each layer with the values of its groups, written out apart from the code under test.
+LAYERS = {
+    "binary": (Binary(4), [BITS] * 4),
+    "spin": (Spin(3), [SIGNS] * 3),
+    "softmax": (Softmax(3, 2), [THREE] * 2),
+    "gaussian": (Gaussian(1), [LINE]),
+    "mixed": (Mixed(Binary(1), Gaussian(1), Softmax(3)), [BITS, LINE, THREE]),
+    "labelled": (Mixed(Binary(2), Softmax(3)), [BITS, BITS, THREE]),
+}
+PAIRS = [(name, "binary") for name in LAYERS] + [("spin", "spin"), ("binary", "spin"), ("labelled", "gaussian")]
+pairs = pytest.mark.parametrize(("visible", "hidden"), PAIRS)
 
 
-@pytest.fixture(scope="module")
-def bits(tmp_path_factory):
-    return fit(tmp_path_factory.mktemp("bits"), noisy_copies(), model__hidden=4)
+class Owner:
+    """All that a machine needs of a model. Its optimisers take plain steps at a rate of 1."""
+
+    def __init__(self, replicas, dtype, train):
+        self.replicas = replicas
+        self.dtype = dtype
+        self.random = Random(range(replicas), torch.device("cpu"), dtype)
+        self.parameters = []
+        self.schedulers = []
+        train = {"optimizer": "sgd", "learning_rate": 1.0, "schedule": "constant"} | train
+        self.all_settings = [SimpleNamespace(train=GradientSettings(**train))] * replicas
+
+    def zeros(self, *shape):
+        return torch.zeros(shape, dtype=self.dtype)
+
+    def keep(self, name, tensor):
+        return tensor
 
 
-def test_scores_are_exact_and_match_the_export(bits):
-    np.testing.assert_allclose(bits.score(EVERY), log_probabilities(bits.export(), EVERY), atol=1e-4)
-    assert "exact" in answers.score(bits.model, EVERY).notes[-1]
-    entropy = -sum(n * (p * np.log(p) + (1 - p) * np.log(1 - p)) for n, p in ((1, 0.3), (1, 0.6), (6, 0.05)))
-    assert bits.metrics["train"]["log_likelihood"] == pytest.approx(-entropy, abs=0.2)
+def machine_of(visible, hidden, *, centred=True, dtype=torch.float64, replicas=1, size=0.7, **train):
+    owner = Owner(replicas, dtype, train)
+    visible, hidden = (Binary(layer) if isinstance(layer, int) else layer for layer in (visible, hidden))
+    machine = RBM(owner, "", visible, hidden, centred=centred)
+    machine.owner = owner  # The machine holds it only weakly.
+    machine.start(machine.draw_visible(machine.visible.mean(owner.random.normal(replicas, 5, len(visible)))))
+    for tensor in machine.parameters.values.values():
+        tensor.copy_(size * owner.random.normal(*tensor.shape))
+    return machine
 
 
-def test_samples_follow_the_model(bits):
-    probabilities = np.exp(log_probabilities(bits.export(), EVERY))
-    counts = np.bincount(bits.sample(8000, steps=3) @ 2 ** np.arange(5, -1, -1), minlength=64)
-    np.testing.assert_allclose(counts / 8000, probabilities, atol=0.02)
-    assert np.abs(bits.sample(2000, steps=5, temperature=100).mean(0) - 0.5).max() < 0.06
+def descent(machine, step):
+    """How far a step lowers each parameter."""
+    before = {key: value.clone() for key, value in machine.parameters.values.items()}
+    step()
+    return {key: before[key] - value for key, value in machine.parameters.values.items()}
 
 
-def test_clamped_samples_and_recall_follow_the_conditional(bits):
-    probes = np.array([[1, 1, np.nan, 0, np.nan, 0], [0, np.nan, 0, 1, 1, np.nan]])
-    np.testing.assert_array_equal(bits.recall(probes), [[1, 1, 1, 0, 0, 0], [0, 0, 0, 1, 1, 1]])
-    for options in ({"steps": 20}, {"steps": 20, "thin": 2}):
-        samples = bits.sample(1000, clamp=probes, **options)
-        for probe, drawn in zip(probes, (samples[::2], samples[1::2]), strict=True):
-            fits = EVERY[(np.isnan(probe) | (probe == EVERY)).all(1)]
-            assert (drawn[:, ~np.isnan(probe)] == probe[~np.isnan(probe)]).all()
-            np.testing.assert_allclose(drawn.mean(0), np.exp(log_probabilities(bits.export(), fits)) @ fits, atol=0.05)
+def learn(machine, data, model):
+    grad = machine.grad(data, model)
+    grad = machine.centre(grad, data.h) if machine.centred else grad
+    return descent(machine, lambda: CentredOptimizer(machine).step(grad))
 
 
-def test_a_thinned_chain_leaves_its_start_slowly(bits):
-    start = np.array([[1, 1, 1, 0, 0, 0]])
-    assert np.abs(bits.sample(500, start=start, steps=1).mean(0) - start).max() < 0.25
-    near, far = (bits.sample(150, start=start, steps=1, thin=thin) for thin in (1, 25))
-    assert np.abs(np.diff(near, axis=0)).mean() < 0.7 * np.abs(np.diff(far, axis=0)).mean()
+def states_of(name):
+    """Every state, and the log of its weight before any input: on a line, the normal density times the spacing."""
+    groups = LAYERS[name][1]
+    rows = list(itertools.product(*groups))
+    base = [
+        sum(
+            math.log(0.25 / math.sqrt(2 * math.pi)) - x[0] ** 2 / 2
+            for x, g in zip(row, groups, strict=True)
+            if g is LINE
+        )
+        for row in rows
+    ]
+    return torch.tensor([list(itertools.chain(*row)) for row in rows]).double(), torch.tensor(base, dtype=torch.float64)
 
 
-@pytest.mark.parametrize("options", [{"temperature": 0}, {"temperature": np.nan}, {"steps": 0}, {"thin": 0}])
-def test_senseless_sampling_is_refused(bits, options):
-    with pytest.raises(InputError):
-        bits.sample(2, **options)
+def brute_force(visible, hidden, weights, visible_bias, hidden_bias):
+    """Each visible state, with log Σ_h exp(-E)."""
+    (v, base_v), (h, base_h) = states_of(visible), states_of(hidden)
+    joint = v @ weights[0] @ h.T + (v @ visible_bias[0, 0] + base_v)[:, None] + h @ hidden_bias[0, 0] + base_h
+    return v, joint.logsumexp(1)
 
 
-@pytest.mark.parametrize(
-    "settings",
-    [
-        {"model__method": "cd", "model__cd_steps": 3, "train__learning_rate": 0.05},
-        {"model__method": "pcd", "train__learning_rate": 0.05},
-        {"model__method": "pt", "train__learning_rate": 0.05},
-        {"model__hidden_units": "spin"},
-        {"model__hidden_units": "linear", "model__hidden": 2, "train__learning_rate": 0.05},
-        {"model__centred": False, "train__optimizer": "momentum", "train__learning_rate": 0.1},
-    ],
-    ids=str,
-)
-def test_every_method_learns_the_causes(tmp_path, settings):
-    assert fit(tmp_path, noisy_copies(), **settings).metrics["train"]["log_likelihood"] > -3.1  # Unlinked bits: -3.9.
+def solved(visible, hidden, **options):
+    machine = machine_of(LAYERS[visible][0], LAYERS[hidden][0], **options)
+    return machine, *brute_force(visible, hidden, **machine.parameters.values)
 
 
-def test_adam_learns_as_well_from_inverted_data(tmp_path):
-    """Centring makes the two the same problem, if Adam rescales the centred machine's own gradients."""
-    x = (np.random.default_rng(0).random((600, 6)) < 0.3) & (noisy_copies() == 1)
-    settings = {"train__optimizer": "adam", "train__learning_rate": 0.05, "model__hidden": 4, "train__patience": 0}
-    plain, inverted = (fit(tmp_path / str(flip), x ^ flip, 30, **settings).metrics["train"] for flip in (False, True))
-    assert inverted["log_likelihood"] == pytest.approx(plain["log_likelihood"], abs=0.005)
+def spacing(visible):
+    return math.log(0.25) * sum(group is LINE for group in LAYERS[visible][1])
 
 
-def test_spins_are_answered_and_exported_as_spins(tmp_path):
-    run = fit(tmp_path, 2 * noisy_copies() - 1, 10)
-    assert set(run.sample(50, steps=2).flat) == {-1, 1}
-    np.testing.assert_allclose(run.score(2 * EVERY - 1), log_probabilities(run.export(), 2 * EVERY - 1), atol=1e-4)
-    np.testing.assert_array_equal(run.recall(np.array([[-1, -1, 0, 1, 0, 1]])), [[-1, -1, -1, 1, 1, 1]])
+@pairs
+def test_free_energy_and_partition_function(visible, hidden):
+    machine, v, log_weights = solved(visible, hidden)
+    found = -machine.free_energy(v[None])[0] - finish(log_partition(machine))[0]
+    np.testing.assert_allclose(found + spacing(visible), log_weights.log_softmax(0), atol=1e-5)
 
 
-def test_a_real_table_with_gaps_is_filled_in_its_own_units(tmp_path):
-    table, rng = birds(), np.random.default_rng(1)
-    run = fit(tmp_path, table.mask(rng.random(table.shape) < 0.08), 150)
-    filled = answers.recall(run.model, table[:60].assign(mass=np.nan)).columns
-    assert np.abs(filled["mass"] - table.mass[:60]).mean() < 230  # The noise alone gives 160, and the mean 1,050.
-    np.testing.assert_allclose(filled["bill"], table.bill[:60], rtol=1e-5)
-    assert (answers.recall(run.model, table[:60].assign(kind=None)).columns["kind"] == table.kind[:60]).mean() > 0.95
-    drawn = pd.DataFrame(answers.sample(run.model, 1500, steps=2).columns)
-    np.testing.assert_allclose(drawn.groupby("kind").mass.mean(), table.groupby("kind").mass.mean(), atol=150)
-    assert drawn.groupby("kind").mass.std().max() < 320
-    assert (drawn.wild == "yes").mean() == pytest.approx(0.8, abs=0.07)
-    for info in run.catalogue:
-        run.view(info.name)
+@pairs
+def test_annealing_brackets_the_partition_function(visible, hidden):
+    machine, _, log_weights = solved(visible, hidden)
+    found = finish(anneal(machine, 400, 100))
+    assert abs(found.value - log_weights.logsumexp(0)) < 2 * found.margin < 0.1
 
 
-@pytest.mark.parametrize("normalize", ["standard", "none"])
-def test_a_gaussian_density_integrates_to_one_at_any_scale(tmp_path, normalize):
-    rng = np.random.default_rng(0)
-    x = 5000 + 300 * (rng.normal(size=(500, 1)) + 6 * rng.integers(0, 2, (500, 1)))
-    run, grid = fit(tmp_path, x, 60, data__normalize=normalize), np.arange(0.5, 12_000, 10)[:, None]
-    density = np.exp(run.score(grid))
-    assert 10 * density.sum() == pytest.approx(1, abs=1e-3)
-    assert run.metrics["train"]["log_likelihood"] == pytest.approx(
-        -np.log(2 * 300 * (2 * np.pi * np.e) ** 0.5), abs=0.1
-    )
-    if normalize == "none":
-        weights = {name: value.astype(float) for name, value in run.export().items()}
-        exported = log_probabilities(weights, grid) - grid[:, 0] ** 2 / (2 * weights["visible_variance"])
-        np.testing.assert_allclose(np.exp(exported - logsumexp(exported)), 10 * density, atol=1e-5)
+@pairs
+@pytest.mark.parametrize("temperature", [1.0, 2.0])
+def test_gibbs_sampling_reaches_the_distribution(visible, hidden, temperature):
+    machine, v, _ = solved(visible, hidden, size=0.5)
+    (_, base_v), (h, base_h) = states_of(visible), states_of(hidden)
+    joint = v @ machine.weights[0] @ h.T + (v @ machine.visible_bias[0, 0] + base_v)[:, None]
+    probabilities = ((joint + h @ machine.hidden_bias[0, 0] + base_h) / temperature).logsumexp(1).softmax(0)
+    drawn = machine.gibbs(machine.hidden_offset.repeat(1, 6000, 1), 20, temperature=temperature)[0][0]
+    np.testing.assert_allclose(drawn.T @ drawn / len(drawn), v.T * probabilities @ v, atol=0.06, rtol=0.06)
 
 
-def test_aligned_sequences_come_back_as_letters(tmp_path):
-    (tmp_path / "family.fasta").write_text(
-        "".join(f">s{i}\n{('ACG-T', 'TTGAC', 'ACGAT')[i % 3]}\n" for i in range(150))
-    )
-    run = fit(tmp_path, tmp_path / "family.fasta", 150)
-    drawn = ["".join(row) for row in run.sample(200, steps=2)]
-    assert np.isin(drawn, ["ACG-T", "TTGAC", "ACGAT"]).mean() > 0.9
+def likelihood_grad(machine, visible, hidden, rows, weight):
+    leaves = {key: value.clone().requires_grad_() for key, value in machine.parameters.values.items()}
+    (-weight * brute_force(visible, hidden, **leaves)[1].log_softmax(0)[rows]).mean().backward()
+    return {key: leaf.grad for key, leaf in leaves.items()}
 
 
-def test_word_counts_find_their_topics(tmp_path):
-    rng = np.random.default_rng(0)
-    topics = np.kron(np.eye(2), np.full(30, 1 / 30))
-    counts = np.array([rng.multinomial(rng.integers(8, 25), topics[i % 2]) for i in range(400)])
-    run = fit(tmp_path, counts, 30, model__hidden=6, train__learning_rate=0.03)
-    assert run.model.coding.inputs == "counts"
-    per_word = run.score(counts).sum() / counts.sum()
-    assert -np.log(30) - 0.25 < per_word < -np.log(30) + 0.02  # With no topics it would be -log 60.
-    drawn = run.sample(40, steps=5)
-    assert drawn.dtype.kind == "i" and 8 <= drawn.sum(1).min() <= drawn.sum(1).max() < 25
+@pairs
+def test_the_gradient_is_that_of_the_likelihood(visible, hidden):
+    machine, v, log_weights = solved(visible, hidden, centred=False)
+    rows, weight = [0, len(v) // 2, len(v) - 1], torch.tensor([0.5, 2.0, 1.5], dtype=torch.float64)
+    expected = likelihood_grad(machine, visible, hidden, rows, weight)
+    data = States.of(v[None, rows], machine.up(v[None, rows]), weight[None])
+    model = States(v[None], machine.up(v[None]), weight.mean() * log_weights.softmax(0)[None, None])
+    torch.testing.assert_close(learn(machine, data, model), expected, atol=1e-5, rtol=0)
 
 
-def test_a_large_machine_is_estimated_with_an_interval(tmp_path):
-    x = noisy_copies(300, 24)
-    run = fit(tmp_path, x, 10, model__hidden=24, model__ais_temperatures=200, data__validation=0, data__test=0)
-    found = run.metrics["train"]
-    assert found["log_likelihood_lower"] < found["log_likelihood"] < found["log_likelihood_upper"]
-    assert run.score(x).mean() == pytest.approx(found["log_likelihood"], abs=1e-3)
-    assert "200 temperatures" in run.summary.remarks[-1] and run.model.score_kind == "an estimate"
+LEARNERS = {
+    "cd": ContrastiveDivergence,
+    "pcd": partial(ContrastiveDivergence, persistent=True),
+    "pt": partial(ParallelTempering, rungs=3),
+    "exact": ExactGradient,
+}
 
 
-def test_annealing_can_be_checked_against_enumeration(tmp_path):
-    run = fit(tmp_path, noisy_copies(), 20, model__always_anneal=True, model__ais_chains=400)
-    assert run.model.score_kind == "an estimate"
-    assert 1e-6 < np.abs(run.score(EVERY) - log_probabilities(run.export(), EVERY)).max() < 0.1
+@pytest.mark.parametrize("method", LEARNERS)
+def test_a_step_with_long_chains_follows_the_weighted_likelihood(method):
+    machine, v, _ = solved("labelled", "binary", centred=False, size=0.5)
+    rows, weight = [0, 5, 11] * 2000, torch.tensor([0.5, 4.0, 1.5], dtype=torch.float64).repeat(2000)
+    expected = likelihood_grad(machine, "labelled", "binary", rows, weight)
+    learner = LEARNERS[method](machine, CentredOptimizer(machine), len(rows))
+    learner.start(v[rows])
+    found = descent(machine, lambda: finish(learner.step(Batch(v[None, rows], weight=weight[None]), 10)))
+    torch.testing.assert_close(found, expected, atol=1e-6 if method == "exact" else 0.05, rtol=0)
 
 
-def test_sparsity_reaches_its_target(tmp_path):
-    run = fit(tmp_path, noisy_copies(), 60, model__sparsity=0.1, model__sparsity_cost=2)
-    weights = run.export()
-    activity = expit(noisy_copies() @ weights["weights"] + weights["hidden_bias"]).mean(0)
-    assert np.median(activity) == pytest.approx(0.1, abs=0.03)
+@pytest.mark.parametrize("persistent", [False, True])
+def test_only_persistent_chains_carry_on_from_the_last_step(persistent):
+    machine = machine_of(Spin(6), Spin(3), centred=False, size=0, learning_rate=1e-9)
+    machine.weights.fill_(5.0)  # A chain cannot leave the mode where it starts.
+    learner = ContrastiveDivergence(machine, CentredOptimizer(machine), 4, persistent=persistent)
+    ones = torch.ones(1, 4, 6, dtype=torch.float64)
+    learner.start(-ones[0])
+    finish(learner.step(Batch(ones)))
+    assert learner.chains.mean() == pytest.approx(-1 if persistent else 1)
 
 
-def test_the_gibbs_view_follows_each_phase_of_a_replayed_step(tmp_path):
-    run = fit(tmp_path, noisy_copies(), 1, model__method="pcd", model__hidden=4)
-    run.attach_data()
-    model = run.model
-    for rows in list(model.data["train"].pieces(model.batch_size))[:4]:
-        shown = [Gallery(model).gibbs() for _ in model.learn(rows.map(model.replicate))]
-    assert [view.rows[0] for view in shown] == ["data", "down 1", "up 1", "up 1"]
-    np.testing.assert_array_equal(shown[0].values[:, :6], rows.x[: len(shown[0].values)])
+def test_a_centred_step_is_a_plain_step_of_the_centred_machine():
+    machine = machine_of(6, 3)
+    v, v_model = machine.random.bernoulli(torch.full((2, 1, 7, 6), 0.3, dtype=torch.float64))
+    h, h_model = machine.up(v), machine.up(v_model)
+    mu, lam = machine.visible_offset[0], 0.99 * machine.hidden_offset[0] + 0.01 * h.mean(1)
+    found = learn(machine, States.of(v, h), States.of(v_model, h_model))
+    weights = ((v_model - mu).mT @ (h_model - lam) - (v - mu).mT @ (h - lam)) / 7
+    np.testing.assert_allclose(found["weights"], weights, atol=1e-12)
+    np.testing.assert_allclose(found["visible_bias"][0], (v_model - v).mean(1) - lam @ weights[0].T, atol=1e-12)
+    np.testing.assert_allclose(found["hidden_bias"][0], (h_model - h).mean(1) - mu @ weights[0], atol=1e-12)
 
 
-def test_the_schedule_lengthens_the_chains(tmp_path, monkeypatch):
-    draws, steps, draw, contrast = [], [], Restricted.draw_visible, Restricted.contrast
-    monkeypatch.setattr(Restricted, "draw_visible", lambda *given: draws.append(1) or draw(*given))
-    monkeypatch.setattr(Restricted, "contrast", lambda *a, **k: steps.append(len(draws)) or contrast(*a, **k))
-    fit(tmp_path, noisy_copies(100), 6, model__method="cd", model__cd_schedule=[1, 3, 10])
-    assert np.diff([0, *steps]).tolist() == [1, 1, 3, 3, 10, 10]
+def test_shifting_the_biases_takes_the_same_step_as_folding():
+    steps = []
+    for folds in (True, False):
+        machine = machine_of(6, 3)
+        v, v_model = machine.random.bernoulli(torch.full((2, 1, 7, 6), 0.3, dtype=torch.float64))
+        grad = machine.grad(States.of(v, machine.up(v)), States.of(v_model, machine.up(v_model)))
+        optimizer = CentredOptimizer(machine)
+        optimizer.folds = folds
+        steps.append(descent(machine, partial(optimizer.step, grad)))
+    torch.testing.assert_close(*steps)
 
 
-@pytest.mark.parametrize(
-    "settings",
-    [
-        {"data.source": "penguins", "model.method": "pt", "model.hidden": 24},
-        {"data.source": "penguins"},
-        {"data.source": "bars-and-stripes", "model.hidden_units": "linear", "model.visible_units": "spin"},
-    ],
-    ids=str,
-)
-def test_other_machines_keep_the_contract(tmp_path, settings):
-    contract = Contract(resolve("rbm", settings | {"run.device": "cpu"}), tmp_path)
-    for check in (contract.resumes, contract.round_trips, contract.stays_on_device, contract.stacks):
-        check()
+@pytest.mark.parametrize("visible", LAYERS)
+def test_pseudo_likelihood_sums_the_conditionals(visible):
+    machine, v, log_weights = solved(visible, "binary")
+    table = log_weights.view([len(group) for group in LAYERS[visible][1]])
+    expected = sum(table.log_softmax(axis) for axis in range(table.dim())).flatten() - spacing(visible)
+    rows = v[None, v.abs().amax(1) < 4]
+    found = pseudo_likelihood(machine, rows, machine.hidden_input(rows), machine.down(machine.up(rows)), 100)
+    np.testing.assert_allclose(found[0], expected[v.abs().amax(1) < 4], atol=0.01)
 
 
-@pytest.mark.parametrize(
-    ("settings", "message"),
-    [
-        ({"model__visible_units": "binary"}, "takes bits"),
-        ({"model__hidden_units": "linear"}, "no floor"),
-        ({"model__method": "exact", "model__hidden": 40}, "at most 16"),
-        ({"model__cd_steps": 2, "model__cd_schedule": [1, 3]}, "not both"),
-    ],
-)
-def test_what_cannot_work_is_refused(tmp_path, settings, message):
-    with pytest.raises(InputError, match=message):
-        fit(tmp_path, np.random.default_rng(0).normal(size=(50, 3)), **settings)
+def test_probing_a_few_units_is_unbiased():
+    machine = machine_of(30, 5)
+    v = machine.gibbs(machine.hidden_offset, 5)[0].repeat(1, 3000, 1)
+    inputs = (machine, v, machine.hidden_input(v), machine.down(machine.up(v)))
+    assert pseudo_likelihood(*inputs, 2).mean() == pytest.approx(float(pseudo_likelihood(*inputs, 30).mean()), rel=0.01)
+
+
+def test_tempering_crosses_between_modes_where_gibbs_sampling_cannot():
+    machine = machine_of(Spin(6), Spin(3), centred=False)
+    machine.weights.fill_(1.0), machine.visible_bias.fill_(0.05), machine.hidden_bias.zero_()
+    ladder = -torch.ones(1, 8, 500, 3, dtype=torch.float64)
+    assert machine.gibbs(ladder[:, 0], 150)[0].mean() < -0.95
+    for _ in range(150):
+        v, _, swaps = temper(machine, ladder)
+    assert v.mean() == pytest.approx(math.tanh(6 * 0.05), abs=0.1)
+    assert 0.2 < swaps < 1
+
+
+def documents(length):
+    """The counts of every sequence of this many words out of three."""
+    return torch.eye(3).double()[torch.tensor(list(itertools.product(range(3), repeat=length)))].sum(1)[None]
+
+
+def test_word_sequences_of_each_length_sum_to_one():
+    machine, lengths = machine_of(Counts(3), 4), torch.tensor([1.0, 2.0, 5.0]).double()
+    expected = [(-machine.free_energy(documents(int(length)))).logsumexp(1) for length in lengths]
+    np.testing.assert_allclose(finish(log_partition(machine, lengths))[0], torch.cat(expected))
+
+
+def test_one_annealing_run_gives_every_length():
+    machine, lengths = machine_of(Counts(5), 4, size=0.3), torch.tensor([0.0, 1, 2, 7, 30, 31, 77]).double()
+    found = finish(anneal(machine, 400, 100, lengths))
+    error = (found.value - finish(log_partition(machine, lengths))).abs()
+    assert (error <= 2 * found.margin + 1e-9).all() and found.margin.max() < 0.1
+
+
+def test_word_counts_keep_their_lengths_and_follow_the_gradient():
+    machine, v = machine_of(Counts(3), 4, centred=False, replicas=2), documents(4).repeat(2, 1, 1)
+    like = torch.tensor([[0.0, 3, 4000], [1, 0, 7]]).double()[..., None]
+    mean = machine.down(machine.hidden_offset.repeat(1, 3, 1), like=like)
+    drawn = machine.draw_visible(mean)
+    assert torch.equal(drawn.sum(2, keepdim=True), like)
+    np.testing.assert_allclose(drawn[0, 2], mean[0, 2], atol=100)
+
+    w, a, b = (value.clone().requires_grad_() for value in machine.parameters.values.values())
+    log_probabilities = ((v * a).sum(2) + torch.nn.functional.softplus(v @ w + 4 * b).sum(2)).log_softmax(1)
+    (-log_probabilities[:, 5].sum()).backward()
+    data = States.of(v[:, 5:6], machine.up(v[:, 5:6]))
+    found = learn(machine, data, States(v, machine.up(v), log_probabilities.detach().exp()[:, None]))
+    torch.testing.assert_close(list(found.values()), [w.grad, a.grad, b.grad], atol=1e-6, rtol=0)
+
+
+@pytest.mark.parametrize(("visible", "hidden", "rows"), [(131, 133, 7), (64, 256, 1), (2100, 9, 30)])
+def test_descent_in_one_pass_matches_the_update_rule(visible, hidden, rows):
+    """A clip that is never reached makes the optimiser write the gradient out."""
+    steps = []
+    for clip in (0, 1e9):
+        machine = machine_of(
+            visible, hidden, dtype=torch.float32, replicas=2, size=0.1, learning_rate=0.3, weight_decay=0.2, clip=clip
+        )
+        v, v_model = (machine.random.bernoulli(torch.full((2, count, visible), 0.2)) for count in (rows, rows + 3))
+        steps.append(learn(machine, States.of(v, machine.up(v)), States.of(v_model, machine.up(v_model))))
+    torch.testing.assert_close(*steps, atol=1e-4, rtol=1e-4)
+
+
+def test_autocorrelation_time_of_a_known_process():
+    noise = torch.randn(400, 50, 4, generator=torch.Generator().manual_seed(0))
+    history = [noise[0] / 0.6]
+    for step in noise[1:]:
+        history.append(0.8 * history[-1] + step)
+    time, settled = autocorrelation_time(autocorrelation(torch.stack(history)).numpy()[:200])
+    assert settled and time == pytest.approx((1 + 0.8) / (1 - 0.8), rel=0.1)
+    assert not autocorrelation_time(autocorrelation(noise[:1].repeat(400, 1, 1)).numpy()[:200])[1]

@@ -7,11 +7,12 @@ import pytest
 import torch
 
 from reverie.engine import train
-from reverie.engine.backend.cpu import rating_rbm
+from reverie.engine.backend.regression import unpack_moments
 from reverie.engine.data.generators.films import made_up_ratings
 from reverie.engine.errors import InputError
-from reverie.engine.models.ratings import factorization
-from reverie.engine.models.ratings.rater import Given
+from reverie.engine.models.batch import Batch
+from reverie.engine.models.ratings.factorization import Factorization
+from reverie.engine.models.ratings.rbm import RatingRBM
 from reverie.engine.results.recommend import recommend
 
 TABLE = pd.DataFrame(made_up_ratings(np.random.default_rng(0)))
@@ -36,7 +37,7 @@ def rmse(found, given):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_tastes_are_learned_and_figures_are_in_the_users_units(runs, kind):
+def test_tastes_are_learned_and_metrics_are_in_the_users_units(runs, kind):
     run = runs[kind]
     held = KNOWN.iloc[run.attach_data().test.index]
     error = rmse(run.predict(held[["user", "item"]]), held.rating)
@@ -90,16 +91,111 @@ def test_recommend_says_what_is_wrong(runs, options, message):
         recommend(runs["factors"].model, **options)
 
 
-def test_the_rbms_two_conditionals_come_from_one_energy():
-    model = train("rbm-ratings", KNOWN[:300], settings={"model.hidden": 3}, epochs=1).model
-    model.p["weights"].normal_(generator=torch.Generator().manual_seed(0))
-    units, owners = torch.tensor([1, 4]), torch.zeros(2, dtype=torch.int64)
-    hidden = torch.tensor(list(product((0.0, 1.0), repeat=3)))
-    support = torch.stack([model.support(h[None], owners, units) for h in hidden])  # [h, unit, level]
-    for levels in product(range(5), repeat=2):
-        goodness = support[:, 0, levels[0]] + support[:, 1, levels[1]] + hidden @ model.p["hidden_bias"]
-        found = model.up(Given(owners, units, torch.zeros(2)), torch.tensor(levels), 1)
-        torch.testing.assert_close(found[0], goodness.softmax(0) @ hidden)
+@pytest.fixture(params=["float32", "float64"], ids=["kernels", "torch"])
+def tiny_rbm(request):
+    """Three hidden units with large random parameters, and the machines of some cases that share a unit."""
+    model = train(
+        "rbm-ratings", KNOWN[:300], settings={"model.hidden": 3, "train.dtype": request.param}, epochs=1
+    ).model
+    model.learned.flat.normal_(0, 0.5, generator=torch.Generator().manual_seed(0))
+    model.learned.flat_grad.zero_()
+    machines = torch.tensor([7, 2]), torch.tensor([0, 0, 1, 1, 1]), torch.tensor([1, 4, 0, 4, 2])
+    return model, machines
+
+
+HIDDEN = torch.tensor(list(product((0.0, 1.0), repeat=3)))
+
+
+def goodness(model, p, case, units, levels):
+    """−E of one case's machine for each hidden state, written out from the documented energy."""
+    hidden = HIDDEN.to(model.dtype)
+    total = hidden @ p["hidden_bias"]
+    for i, k in zip(units, levels, strict=True):
+        popularity = torch.stack([model.cases.popularity[case], model.units.popularity[i]])
+        lean = p["unit_lean_bias"][i] + p["case_lean_bias"][case]
+        bias = p["visible_bias"][i, k] + p["shared_bias"][k] + model.levels[k] * lean
+        total = (
+            total
+            + bias
+            + popularity @ p["popularity_bias"][:, k]
+            + (hidden - 0.5) @ (model.shapes[k] @ p["weights"][i])
+        )
+    return total
+
+
+def test_the_rbms_conditionals_come_from_its_energy(tiny_rbm):
+    model, machines = tiny_rbm
+    v, hidden = torch.tensor([0, 3, 4, 1, 2]), HIDDEN.to(model.dtype)
+    expected = goodness(model, model.values, 2, [0, 4, 2], v[2:]).softmax(0) @ hidden
+    torch.testing.assert_close(model.up(machines, v)[1], expected)
+    by_level = torch.stack([goodness(model, model.values, 2, [0, 4, 2], [4, k, 2])[5] for k in range(5)])
+    torch.testing.assert_close(model.down(machines, hidden[[0, 5]])[3], by_level.softmax(0))
+
+
+def test_the_rbms_gradient_is_that_of_its_free_energy(tiny_rbm):
+    model, machines = tiny_rbm
+    v, v_model = torch.tensor([0, 3, 4, 1, 2]), torch.tensor([2, 3, 0, 4, 1])
+    leaves = {name: value.clone().requires_grad_() for name, value in model.values.items()}
+
+    def free_energy(levels):
+        first = goodness(model, leaves, 7, [1, 4], levels[:2])
+        return -first.logsumexp(0) - goodness(model, leaves, 2, [0, 4, 2], levels[2:]).logsumexp(0)
+
+    (free_energy(v) - free_energy(v_model)).backward()
+    certain = torch.eye(5, dtype=model.dtype)[v_model]
+    model.add_grad(machines, v, model.up(machines, v), v_model, model.up(machines, v_model), certain)
+    torch.testing.assert_close(model.grad, {name: leaf.grad for name, leaf in leaves.items()})
+
+
+def test_a_step_of_the_rbm_is_a_mean_over_the_evidence_and_the_prior(monkeypatch):
+    settings = {"model.hidden": 3, "model.prior": 7.0, "train.optimizer": "sgd"}
+    model = train("rbm-ratings", KNOWN[:300], settings=settings, epochs=1).model
+    weights = model.values["weights"].clone()
+    monkeypatch.setattr(model, "add_grad", lambda *_: model.learned.flat_grad.add_(1))
+    cases = model.cases.counts.nonzero()
+    list(model.learn(Batch(cases[None])))
+    torch.testing.assert_close(model.grad["weights"], (1 + 7 * weights) / (model.units.counts[:, None, None] + 7))
+    torch.testing.assert_close(model.grad["hidden_bias"], torch.full((3,), 1 / len(cases)))
+
+
+def test_the_factorizations_prior_is_fitted_to_its_posteriors(runs):
+    model = runs["factors"].model
+    rated = model.sides[1].counts > 0
+    mean, second = unpack_moments(model.posteriors[1][rated].double(), model.width)
+    design = np.column_stack([np.ones(len(mean)), model.sides[1].popularity[rated]])
+    line = design @ np.linalg.solve(design.T @ design + np.eye(2), design.T @ mean.numpy())
+    variance = (second.diagonal(dim1=1, dim2=2) - mean**2).numpy() + (mean.numpy() - line) ** 2
+    np.testing.assert_allclose(model.prior_mean(1, model.sides[1].popularity[rated]), line, atol=1e-4)
+    np.testing.assert_allclose(model.variances[1], variance.mean(0), rtol=1e-3)
+
+
+def halved(method):
+    return lambda *given: method(*given) / 2
+
+
+def skipped(method):
+    return lambda *given: torch.zeros(())
+
+
+@pytest.mark.parametrize(
+    ("model", "equation", "change"),
+    [
+        *((RatingRBM, name, halved) for name in ("up", "visible_bias", "visible_input", "down")),
+        (RatingRBM, "add_grad", skipped),
+        (Factorization, "prior_mean", halved),
+        *((Factorization, name, skipped) for name in ("fit_posteriors", "fit_prior", "fit_noise")),
+    ],
+)
+def test_overriding_an_equation_changes_training(model, equation, change, monkeypatch):
+    def learned():
+        run = train(
+            model.schema.kind, KNOWN[:300], settings={"data.validation": 0}, epochs=1 if model is RatingRBM else 10
+        )
+        return np.concatenate([value.ravel() for value in run.export().values()])
+
+    stock = learned()
+    monkeypatch.setattr(model, equation, change(getattr(model, equation)))
+    assert np.abs(learned() - stock).max() > 1e-4
 
 
 @pytest.mark.parametrize(
@@ -110,11 +206,9 @@ def test_the_rbms_two_conditionals_come_from_one_energy():
         ("rbm-ratings", {"model.hidden": 21, "model.cd_steps": 3, "train.optimizer": "sgd", "train.batch_size": 99}, 1),
     ],
 )
-def test_the_kernels_match_torch(preset, settings, epochs, monkeypatch):
+def test_the_kernels_match_torch(preset, settings, epochs):
     fast = train(preset, KNOWN[:3000], settings=settings, epochs=epochs).model.state
-    monkeypatch.setattr(factorization, "regress", lambda *_: None)
-    monkeypatch.setattr(rating_rbm, "contrast", lambda *_: False)
-    slow = train(preset, KNOWN[:3000], settings=settings, epochs=epochs).model.state
+    slow = train(preset, KNOWN[:3000], settings=settings | {"run.kernels": False}, epochs=epochs).model.state
     torch.testing.assert_close(fast, slow, rtol=1e-3, atol=2e-6 if preset == "rbm-ratings" else 1e-4)
 
 

@@ -1,0 +1,93 @@
+"""Suits the RBM's size, method, optimiser and length of training to the data."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any, cast
+
+from reverie.engine.errors import InputError
+from reverie.engine.settings import GradientSettings, Settings
+
+if TYPE_CHECKING:
+    from reverie.engine.data.dataset import Dataset
+    from reverie.engine.models.rbm.settings import RBMSettings
+
+_MANY_ROWS = 5000
+"""Training rows from which a machine of the default size hardly overfits."""
+
+
+def auto_settings(config: RBMSettings, settings: Settings, data: Dataset) -> dict[str, Any]:
+    def chosen(key: str, suggestion: Any) -> Any:
+        return suggestion if key in settings.auto else settings.values()[key]
+
+    encoding = data.encoding
+    rows = len(data.train)
+    is_wide = encoding.features > 50
+    is_discrete = encoding.inputs in ("bits", "states")
+    is_bounded = is_discrete and config.hidden_units != "linear"
+    if config.hidden_units == "linear" and not is_discrete:
+        raise InputError(
+            "Linear hidden units need binary or softmax visible ones: with real values or counts, the energy "
+            "has no floor. Use model.hidden_units=binary."
+        )
+
+    if config.method == "exact" or (not is_wide and (rows < 1000 or encoding.features <= 4)):
+        hidden = chosen("model.hidden", 10)
+    else:
+        hidden = chosen("model.hidden", 256 if encoding.features >= 256 and is_discrete else 64)
+
+    if encoding.inputs == "counts":
+        method = chosen("model.method", "cd")
+        if method != "cd":
+            raise InputError("Each chain needs the length of a document, so word counts take model.method=cd.")
+    elif hidden <= 10 and not (is_wide or config.hidden_units == "linear" or config.has_long_chains):
+        method = chosen("model.method", "exact")
+    else:
+        method = chosen("model.method", "pcd" if is_discrete or is_wide else "pt")
+
+    # With few pictures, sparse features and small weights give clean strokes where free ones would give speckle.
+    has_strokes = (
+        is_discrete and is_wide and bool(encoding.picture) and config.hidden_units == "binary" and hidden >= 100
+    )
+    few_pictures = has_strokes and rows < 4 * _MANY_ROWS
+    first_bias = -1.0 if has_strokes else 0.0
+
+    optimizer = chosen("train.optimizer", "sgd" if is_bounded and is_wide else "adam")
+    batch_size = min(chosen("train.batch_size", 100), rows)
+    if optimizer in ("sgd", "momentum", "nesterov", "adaptive-gains"):
+        if not is_bounded:
+            rate = 0.002
+        elif few_pictures:
+            rate = 0.1
+        else:
+            rate = 0.16 if hidden >= 100 else 0.08  # Many hidden units mix well enough to bear a higher rate.
+        rate *= min(1, batch_size / 100) ** 0.5
+        if config.has_spins(encoding):  # A spin has four times the variance of a bit.
+            rate /= 4
+        if config.hidden_units == "spin":
+            rate /= 4
+        if optimizer in ("momentum", "nesterov"):
+            rate *= 1 - cast(GradientSettings, settings.train).momentum
+    elif is_wide:
+        rate = 0.002
+    else:
+        rate = 0.1 if method == "exact" else 0.02  # Chains lag behind a machine that moves fast.
+
+    steps = 1500 if method == "exact" or encoding.inputs == "counts" else 4000
+    if is_bounded and is_wide and rows >= _MANY_ROWS:
+        steps = 12_000
+    steps_per_epoch = math.ceil(rows / batch_size)
+    epochs = chosen("train.epochs", max(1, round(steps / steps_per_epoch)))
+    return {
+        "model.hidden": hidden,
+        "model.method": method,
+        "model.first_bias": -4.0 if few_pictures else first_bias,
+        "train.weight_decay": 0.0015 if few_pictures else 0.0,
+        "train.optimizer": optimizer,
+        "train.batch_size": batch_size,
+        "train.learning_rate": float(f"{rate:.2g}"),
+        "train.epochs": epochs,
+        "train.validate_every": max(1, min(50 // steps_per_epoch, (epochs or 10**6) // 20)),
+        # Sparsity is bought with likelihood, so the likeliest weights would be those from before it took hold.
+        "train.patience": 0 if rows >= _MANY_ROWS or data.validation is None or config.sparsity else 20,
+    }
