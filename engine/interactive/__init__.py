@@ -1,1 +1,1 @@
-"""Experiments on a model while it trains, and what can be said of it in plain words."""
+"""The app's tools for trying a model while it trains, and for diagnosing, comparing and repeating runs."""

@@ -24,7 +24,8 @@ def curves_of(run: Path) -> dict[str, Curve]:
 
 def curve_until(run: Path, name: str, step: int | None) -> Curve:
     """A curve as it stood at a step."""
-    log, length = MetricLog(RunFolder(run).log), 0
+    log = MetricLog(RunFolder(run).log)
+    length = 0
     if step is not None:
         with log.path.open("rb") as lines:
             for line in lines:
@@ -37,20 +38,17 @@ def curve_until(run: Path, name: str, step: int | None) -> Curve:
 
 
 def comparison(runs: Sequence[Summary], labels: Sequence[str]) -> Table:
-    """The runs' figures, then the settings in which they differ."""
-    figures = [
-        {
-            f"{split} {name}": number(value, 4)
-            for split, named in run.metrics_with_nan().items()
-            for name, value in named.items()
-        }
-        | {"epochs": number(run.epochs), "seconds": number(run.train_seconds)}
-        for run in runs
-    ]
+    """The runs' metrics, then the settings in which they differ."""
     settings = [{key: format_value(value) for key, value in _settings(Path(run.run)).items()} for run in runs]
     differing = [row for row in _rows(settings) if len(set(row[1:])) > 1 and not row[0].startswith("preset.")]
-    ranked = sorted(_rows(figures), key=lambda row: row[0].startswith("train "))
+    ranked = sorted(_rows([_metrics(run) for run in runs]), key=lambda row: row[0].startswith("train "))
     return Table(("", *labels), (*differing[:6], *ranked, *differing[6:]))
+
+
+def _metrics(run: Summary) -> dict[str, str]:
+    splits = run.metrics_with_nan()
+    cells = {f"{split} {name}": number(value, 4) for split in splits for name, value in splits[split].items()}
+    return cells | {"epochs": number(run.epochs), "seconds": number(run.train_seconds)}
 
 
 def _rows(tables: Sequence[dict[str, str]]) -> list[tuple[str, ...]]:

@@ -10,14 +10,13 @@ import psutil
 import torch
 from torch import Tensor
 
-from reverie.engine.interactive.toolbox import TOUCHING
+from reverie.engine.interactive.toolbox import TOOL_STREAM
 from reverie.engine.models.abilities import HasChains, HasUnits
 from reverie.engine.models.base import Model
 from reverie.engine.runs.folder import RunFolder
 from reverie.engine.runs.log import MetricLog
 from reverie.engine.views import Curve
 
-_CASES = 256
 _CHAIN_STEPS = 200
 """A chain that mixes has forgotten where it was this many steps ago."""
 
@@ -39,7 +38,8 @@ class Diagnostics:
         self._stuck = False
         self._process = psutil.Process()
         self._process.cpu_percent()
-        self._cpu, self._cpu_read = "", monotonic()
+        self._cpu = ""
+        self._cpu_read = monotonic()
 
     def examine(self, model: Model[Any], step: int) -> Checkup:
         self._log.read()
@@ -48,18 +48,18 @@ class Diagnostics:
         if len(self._stages) == 1:  # A later stage's curve is not to be held against an earlier one's.
             found.append(overfitting(self._log.curve(objective), objective, maximize))
         if step and "train" in model.data and isinstance(model, HasUnits):
-            x = model.data["train"].x
+            x = model.data["train"].spread(256).x
             if x.ndim == 2 and len(x) >= 32:
-                with model.random.aside(TOUCHING):
-                    layers = model.activities(x[:: max(len(x) // _CASES, 1)][:_CASES].contiguous())
+                with model.random.aside(TOOL_STREAM):
+                    layers = model.activities(x)
                 found += [idle_units(activities, name) for name, activities in layers.items()]
         return Checkup(tuple(filter(None, found)), self._machine(model.device))
 
     def _not_mixing(self, model: Model[Any], step: int) -> str:
         if isinstance(model, HasChains) and (not self._chains or step - self._chains[0] >= _CHAIN_STEPS):
             now = model.chain_states().clone()
-            alike = self._chains is not None and self._chains[1].shape == now.shape
-            self._stuck = alike and self._chains is not None and persistence(self._chains[1], now) > 0.8
+            before = self._chains[1] if self._chains else None
+            self._stuck = before is not None and before.shape == now.shape and autocorrelation(before, now) > 0.8
             self._chains = (step, now)
         if not self._stuck:
             return ""
@@ -67,7 +67,8 @@ class Diagnostics:
 
     def _machine(self, device: torch.device) -> dict[str, str]:
         if monotonic() - self._cpu_read >= 1:  # Over a few clock ticks it reads 0%, or thousands.
-            self._cpu, self._cpu_read = f"{self._process.cpu_percent():.0f}%", monotonic()
+            self._cpu = f"{self._process.cpu_percent():.0f}%"
+            self._cpu_read = monotonic()
         machine = {"memory": f"{self._process.memory_info().rss / 1e6:,.0f} MB"}
         if self._cpu:
             machine["CPU"] = self._cpu
@@ -87,7 +88,8 @@ def overfitting(curve: Curve, name: str, maximize: bool) -> str:
         return ""
     train, held = lines["train"], lines["validation"]
     sign = -1 if maximize else 1
-    losses, best = sign * held.y, int(np.argmin(sign * held.y))
+    losses = sign * held.y
+    best = int(losses.argmin())
     if len(losses) - best < 4 or not np.isfinite(losses).all():
         return ""
     then = sign * train.y[np.abs(train.x - held.x[best]).argsort()[:5]].mean()
@@ -103,7 +105,8 @@ def idle_units(activities: Tensor, layer: str) -> str:
     """For activities [cases, units]: whether a quarter of the units never answer to their input."""
     if activities.ndim != 2 or activities.shape[1] < 4:
         return ""
-    low, high, units = activities.amin(0), activities.amax(0), activities.shape[1]
+    low, high = activities.aminmax(dim=0)
+    units = activities.shape[1]
     dead = int(((low == 0) & (high == 0)).sum())
     if 4 * dead > units:
         return f"{dead} of {units} units ({layer}) are dead: no case turns them on. Try a lower learning rate."
@@ -118,7 +121,7 @@ def idle_units(activities: Tensor, layer: str) -> str:
     return ""
 
 
-def persistence(before: Tensor, after: Tensor) -> float:
+def autocorrelation(before: Tensor, after: Tensor) -> float:
     """The correlation of chains [chains, units] with their own past, leaving out what all have in common."""
     first, second = (chains.float() - chains.float().mean(0) for chains in (before, after))
     return float(torch.cosine_similarity(first.flatten(), second.flatten(), dim=0))

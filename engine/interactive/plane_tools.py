@@ -21,16 +21,11 @@ _SPRAY = 8
 """Points that one press adds to the data: one alone would barely move a model."""
 
 
-def _place(at: Press, plane: Plane) -> Array:
-    left, right, bottom, top = plane.extent
-    return np.array([left + at.x * (right - left), top - at.y * (top - bottom)])
-
-
 def _labels(cases: Batch, classes: tuple[str, ...]) -> Tensor | None:
     return cases.y if classes and cases.y is not None and cases.y.ndim == 1 else None
 
 
-class Points(Tool):
+class PointsTool(Tool):
     name = "points"
 
     def __init__(self, model: Model[Any]) -> None:
@@ -41,7 +36,7 @@ class Points(Tool):
         self.plane = Plane(cases.x, model.coding, margin=0.15)
         self.points = self.plane.points(cases.x)
         self.groups = np.zeros(len(cases), np.int64) if labels is None else to_array(labels)
-        self._probe: Array | None = None
+        self._cursor: Array | None = None
         self._train = False
 
     @staticmethod
@@ -52,14 +47,14 @@ class Points(Tool):
         return flat and not regression and isinstance(model, Predicts | Scores)
 
     def press(self, at: Press) -> None:
-        self._probe = _place(at, self.plane)
+        self._cursor = self.plane.point_at(at.x, at.y)
         spans = np.ptp(np.reshape(self.plane.extent, (2, 2)), axis=1)
         if at.erase:
-            kept = np.linalg.norm((self.points - self._probe) / spans, axis=1) > 0.05
+            kept = np.linalg.norm((self.points - self._cursor) / spans, axis=1) > 0.05
             self.points, self.groups = self.points[kept], self.groups[kept]
             return
         spray = np.random.default_rng(len(self.points)).normal(0, 0.015, (1 if at.joined else _SPRAY, 2))
-        self.points = np.vstack([self.points, self._probe + spray * spans])
+        self.points = np.vstack([self.points, self._cursor + spray * spans])
         self.groups = np.append(self.groups, [self.choice] * len(spray))
 
     def act(self, action: str) -> None:
@@ -68,7 +63,7 @@ class Points(Tool):
             self.points, self.groups = self.points[:0], self.groups[:0]
 
     def scene(self) -> Scene:
-        field = self._judge(self.plane.grid)
+        field = self._answer(self.plane.grid)
         if field.ndim == 1:
             field = ((field - field.max()) / 2).exp()
         choices = self.classes if self.labelled else ()
@@ -76,9 +71,9 @@ class Points(Tool):
         board = self.plane.scatter(self.plane.rows(self.points), groups, choices, field)
         hint = "Click, or press space, to add points. Then train a new run on what is on the board."
         results: dict[str, View] = {}
-        if self._probe is not None:
-            answer = to_array(self._judge(self.plane.rows(self._probe[None]))[0])
-            where = f"({self._probe[0]:.3g}, {self._probe[1]:.3g})"
+        if self._cursor is not None:
+            answer = to_array(self._answer(self.plane.rows(self._cursor[None]))[0])
+            where = f"({self._cursor[0]:.3g}, {self._cursor[1]:.3g})"
             if answer.ndim:
                 names = choices or tuple(f"cluster {place}" for place in range(len(answer)))
                 results["answer"] = Bars(names, answer.round(3))
@@ -86,13 +81,17 @@ class Points(Tool):
             else:
                 hint = f"The log-density at {where} is {answer + self.model.coding.log_jacobian:.3g}. {hint}"
         scene = Scene(hint, board, results, actions=("train", "clear"), choices=choices)
-        train, self._train = self._train, False
-        if train and (len(self.points) < 2 * _SPRAY or (self.labelled and len(set(self.groups)) < 2)):
-            return replace(scene, hint="Add more points first" + ", of two classes or more" * self.labelled + ".")
-        return replace(scene, data=self._data()) if train else scene
+        if not self._train:
+            return scene
+        self._train = False
+        if len(self.points) < 2 * _SPRAY:
+            return replace(scene, hint="Add more points first.")
+        if self.labelled and len(set(self.groups)) < 2:
+            return replace(scene, hint="Add more points first, of two classes or more.")
+        return replace(scene, data=self._data())
 
-    def _judge(self, x: Tensor) -> Tensor:
-        """Group shares [count, groups], or else log-densities [count]."""
+    def _answer(self, x: Tensor) -> Tensor:
+        """Probabilities [count, groups], or else log-densities [count]."""
         return self.model.predict(x).value if isinstance(self.model, Predicts) else self.model.score(x)
 
     def _data(self) -> Any:
@@ -102,12 +101,9 @@ class Points(Tool):
         return self.points[known], np.array(self.model.coding.classes)[self.groups[known]]
 
 
-class Walk(Tool):
+class CodesTool(Tool):
     name = "codes"
-
-    def __init__(self, model: Model[Any]) -> None:
-        super().__init__(model)
-        self._at = Press(0.5, 0.5)
+    _at = Press(0.5, 0.5)
 
     @staticmethod
     def suits(model: Model[Any]) -> bool:
@@ -117,10 +113,12 @@ class Walk(Tool):
         self._at = at
 
     def scene(self) -> Scene:
-        model, cases = self.model, self.cases(600)
+        model = self.model
+        cases = self.cases(600)
         codes = model.encode(cases.x)
         plane = Plane(codes, margin=0.05)
-        here, flat = plane.rows(_place(self._at, plane)[None]), plane.rows(plane.points(codes))
+        here = plane.rows(plane.point_at(self._at.x, self._at.y)[None])
+        flat = plane.rows(plane.points(codes))
         # What the plane leaves out of a code is borrowed from the cases nearby.
         distances = torch.linalg.vector_norm(flat - here, dim=1)
         near = distances.argsort()[:6]
@@ -133,5 +131,5 @@ class Walk(Tool):
             "decoded": rows_view(model.decode(code), model.coding),
             "nearest cases": rows_view(cases.x[near], model.coding),
         }
-        hint = "Walk among the codes" + ", seen along their two widest directions" * (not plane.whole) + "."
+        hint = "Walk among the codes." if plane.whole else "Walk among the codes, on their first two principal axes."
         return Scene(hint, board, results, follows=True)

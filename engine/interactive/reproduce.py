@@ -16,15 +16,17 @@ _OPTIONS = {"data.source": "--data", "data.test_source": "--test-data", "data.ta
 def format_value(value: Any, *, bare: bool = True) -> str:
     """A value as `--set` takes it: TOML, with no quotes around text that needs none."""
     if isinstance(value, Mapping):
-        keys = (key if key.isascii() and key.isidentifier() else format_value(key, bare=False) for key in value)
-        return (
-            f"{{{','.join(f'{k}={format_value(v, bare=False)}' for k, v in zip(keys, value.values(), strict=True))}}}"
-        )
+        pairs = (f"{_format_key(key)}={format_value(item, bare=False)}" for key, item in value.items())
+        return "{" + ",".join(pairs) + "}"
     if isinstance(value, list | tuple):
         return f"[{','.join(format_value(item, bare=False) for item in value)}]"
     if bare and isinstance(value, str) and parse_value(value) == value:
         return value
     return json.dumps(value, ensure_ascii=False)
+
+
+def _format_key(key: str) -> str:
+    return key if key.isascii() and key.isidentifier() else json.dumps(key, ensure_ascii=False)
 
 
 def command_for(settings: Settings, run: Path) -> str:
@@ -34,7 +36,7 @@ def command_for(settings: Settings, run: Path) -> str:
         return shlex.join(["reverie", "run", str(run / "config.toml")])
     values = settings.values()
     source = {"data.source": settings.data.source}
-    # Other data lapses some of a preset's keys, so the comparison is with the preset on this data.
+    # Some of a preset's keys apply only to its own data, so the comparison is with the preset on this data.
     usual = resolve(name, source).values() | {"data.source": resolve(name).data.source}
     words = ["reverie", "run", name]
     for key, value in values.items():

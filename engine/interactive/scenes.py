@@ -1,4 +1,4 @@
-"""What passes between a hand on the screen and a tool in the loop's thread. Nothing here loads torch."""
+"""What passes between the screen and a tool in the loop's thread. Nothing here loads torch."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -36,7 +36,7 @@ class Scene:
     """What is touched: one picture, or a plane."""
     results: Mapping[str, View] = field(default_factory=dict)
     film: tuple[Mapping[str, View], ...] = ()
-    """Moments on the way to the results, to be played once."""
+    """Frames on the way to the results, to be played once."""
     actions: tuple[str, ...] = ()
     choices: tuple[str, ...] = ()
     choice: int = 0

@@ -1,6 +1,7 @@
-"""What every tool has."""
+"""A tool takes presses and actions, and shows a scene."""
 
 import inspect
+import math
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar
 
@@ -38,7 +39,7 @@ class Tool(ABC):
     def cases(self, most: int) -> Batch:
         """An even sample of the training rows."""
         rows: Batch = self.model.data["train"]
-        return rows[:: -(-len(rows) // most)].map(torch.Tensor.contiguous)
+        return rows[:: math.ceil(len(rows) / most)].map(torch.Tensor.contiguous)
 
     def tensor(self, rows: Array) -> Tensor:
         return to_tensor(rows, self.model.device, self.model.dtype)

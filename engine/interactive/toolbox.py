@@ -1,50 +1,52 @@
-"""The tools that a model's abilities allow, and the toolbox that runs them in the loop's thread."""
+"""The tools that a model's abilities allow, which run in the loop's thread."""
 
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
 from reverie.engine.errors import InputError
-from reverie.engine.interactive.plane_tools import Points, Walk
+from reverie.engine.interactive.draw_tool import DrawTool
+from reverie.engine.interactive.plane_tools import CodesTool, PointsTool
 from reverie.engine.interactive.scenes import Gesture, Pick, Press, Scene
-from reverie.engine.interactive.sketch import Sketch
 from reverie.engine.interactive.tool import Tool
-from reverie.engine.interactive.units import Dream, Units
+from reverie.engine.interactive.unit_tools import DreamTool, UnitTool
 from reverie.engine.models.base import Model
 
-TOUCHING = 9
-"""The random streams that tools draw from, so that touching a model never changes its run."""
-_TOOLS: tuple[type[Tool], ...] = (Sketch, Points, Dream, Units, Walk)
+TOOL_STREAM = 9
+"""The random stream that tools draw from, so that touching a model never changes its run."""
+_TOOLS: tuple[type[Tool], ...] = (DrawTool, PointsTool, DreamTool, UnitTool, CodesTool)
 
 
 class Toolbox:
     def __init__(self, model: Model[Any]) -> None:
-        rows = "train" in model.data and model.data["train"].x.ndim == 2
-        with model.random.aside(TOUCHING):
-            self._tools = {tool.name: tool(model) for tool in _TOOLS if rows and tool.suits(model)}
+        has_rows = "train" in model.data and model.data["train"].x.ndim == 2
+        with model.random.aside(TOOL_STREAM):
+            self._tools = {tool.name: tool(model) for tool in _TOOLS if has_rows and tool.suits(model)}
         self._name = next(iter(self._tools), "")
-        self._uses = 0
+        self._draws = 0
+        """Every gesture but a press brings new random numbers, so that dragging the cursor does not flicker."""
 
     def apply(self, model: Model[Any], gestures: Iterable[Gesture]) -> Scene:
         """Make the gestures, and show what the model now makes of the result."""
         if not self._tools:
             return Scene("There is nothing to touch in this model. Try rbm, mlp, hopfield, gmm or autoencoder.")
+        for tool in self._tools.values():
+            tool.model = model
         tool = self._tools[self._name]
         for gesture in gestures:
-            self._uses += not isinstance(gesture, Press)
-            tool.model = model
-            with model.random.aside(TOUCHING, self._uses):
-                match gesture:
-                    case Pick(name):
-                        self._name, tool = name, self._tools[name]
-                    case Press():
-                        tool.press(gesture)
-                    case int():
-                        tool.choice = gesture
-                    case str():
-                        tool.act(gesture)
-        tool.model = model
-        with model.random.aside(TOUCHING, self._uses):
+            if isinstance(gesture, Press):
+                tool.press(gesture)
+                continue
+            self._draws += 1
+            if isinstance(gesture, Pick):
+                self._name = gesture.tool
+                tool = self._tools[self._name]
+            elif isinstance(gesture, int):
+                tool.choice = gesture
+            else:
+                with model.random.aside(TOOL_STREAM, self._draws):
+                    tool.act(gesture)
+        with model.random.aside(TOOL_STREAM, self._draws):
             try:
                 scene = tool.scene()
             except InputError as error:  # The ability comes with a later stage, and the other tools still work.

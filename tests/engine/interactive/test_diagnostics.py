@@ -2,7 +2,7 @@ import numpy as np
 import torch
 
 from reverie.engine import train
-from reverie.engine.interactive.diagnostics import Diagnostics, idle_units, overfitting, persistence
+from reverie.engine.interactive.diagnostics import Diagnostics, autocorrelation, idle_units, overfitting
 from reverie.engine.views import Curve, Line
 
 EPOCHS = np.arange(1.0, 21)
@@ -30,7 +30,7 @@ def test_idle_units_are_counted():
 
 def test_chains_that_share_only_their_mean_have_mixed():
     first, second = 3 + torch.randn(2, 50, 40, generator=torch.Generator().manual_seed(0))
-    assert abs(persistence(first, second)) < 0.1 < 0.9 < persistence(first, first + 0.1 * second)
+    assert abs(autocorrelation(first, second)) < 0.1 < 0.9 < autocorrelation(first, first + 0.1 * second)
 
 
 def test_a_net_that_memorises_noise_is_told_so():

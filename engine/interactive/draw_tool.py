@@ -23,10 +23,10 @@ from reverie.engine.views import Bars, Text, Tiles, View
 
 _FRAMES = 40
 _HALVES = ("", "lower", "upper", "right", "left")
-"""Which half is left to the model."""
+"""Which half is left to the model, in the order that "clamp half" goes through them."""
 
 
-class Sketch(Tool):
+class DrawTool(Tool):
     name = "draw"
 
     def __init__(self, model: Model[Any]) -> None:
@@ -49,17 +49,21 @@ class Sketch(Tool):
         here = np.minimum(np.array([at.y, at.x]) * size, size - 1).astype(int)
         grid = np.indices(tuple(size)).transpose(1, 2, 0)
         # A pen about as broad as the strokes of a digit, and one pixel on a small grid.
-        reach = size.max() / 28 * (2.4 if at.erase else 1.75) if size.max() >= 20 else 1.0
+        reach = 2.4 if at.erase else 1.75
+        reach = reach * size.max() / 28 if size.max() >= 20 else 1.0
         for point in np.linspace(self._last if at.joined else here, here, size.max()).round():
             cover = (1.5 * (reach - np.linalg.norm(grid - point, axis=2))).clip(0, 1)
             cover = cover if self.ink.ndim == 2 else cover[..., None]
             self.ink = np.minimum(self.ink, 1 - cover) if at.erase else np.maximum(self.ink, cover)
-        self._last, self._settled = here, []
+        self._last = here
+        self._settled = []
 
     def act(self, action: str) -> None:
-        model, self._settled = self.model, []
+        model = self.model
+        self._settled = []
         if action == "clear":
-            self.ink, self.free = np.zeros_like(self.ink), ""
+            self.ink = np.zeros_like(self.ink)
+            self.free = ""
         elif action == "example":
             examples = model.examples.x
             self.ink = model.coding.pictures(to_array(examples[self._examples % len(examples)]))
@@ -74,10 +78,12 @@ class Sketch(Tool):
         if action in ("settle", "clamp half") and self._completes():
             with self._remembering():
                 frames = [state.clone() for state in islice(self._settle(), 2000)]
-            self._settled, self._play = [*frames[: -1 : len(frames) // _FRAMES + 1], *frames[-1:]], True
+            self._settled = [*frames[: -1 : len(frames) // _FRAMES + 1], *frames[-1:]]
+            self._play = True
 
     def scene(self) -> Scene:
-        model, x = self.model, self._row()
+        model = self.model
+        x = self._row()
         results: dict[str, View] = {}
         if self._settled:
             results["settled"] = self._picture(self._settled[-1])
@@ -88,15 +94,18 @@ class Sketch(Tool):
             results["reconstruction"] = self._picture(model.decode(model.encode(x)))
         if self.stored:
             results["stored here"] = self._picture(torch.cat(self.stored))
-        film = tuple(results | {"settled": self._picture(state)} for state in self._settled if self._play)
+        film = tuple(results | {"settled": self._picture(state)} for state in self._settled) if self._play else ()
         self._play = False
-        actions = ["example", "corrupt", "clear"]
-        actions[:0] = ["settle", "clamp half"] if self._completes() else []
-        actions[:0] = ["store"] if isinstance(model, Stores) else []
+        actions: tuple[str, ...] = ("example", "corrupt", "clear")
+        if self._completes():
+            actions = ("settle", "clamp half", *actions)
+        if isinstance(model, Stores):
+            actions = ("store", *actions)
         hint = "Draw with the mouse, or move with the arrows and put the pen down with space."
-        hint = f"The {self.free} half is left to the model; the rest is clamped." if self.free else hint
+        if self.free:
+            hint = f"The {self.free} half is left to the model; the rest is clamped."
         board = Tiles(np.where(self._known(), self.ink, 0.25)[None])
-        return Scene(hint, board, results, film, tuple(actions))
+        return Scene(hint, board, results, film, actions)
 
     def _reading(self, prediction: Prediction) -> dict[str, View]:
         if not prediction.clusters and not self.classes:
@@ -105,22 +114,23 @@ class Sketch(Tool):
         probabilities = to_array(prediction.value[0])
         names = [f"cluster {place}" for place in range(len(probabilities))] if prediction.clusters else self.classes
         top = np.sort(np.argsort(-probabilities)[:12])
-        return {
-            f"reads {names[probabilities.argmax()]}": Bars(tuple(names[i] for i in top), probabilities[top].round(3))
-        }
+        bars = Bars(tuple(names[i] for i in top), probabilities[top].round(3))
+        return {f"reads {names[probabilities.argmax()]}": bars}
 
     def _completes(self) -> bool:
         return isinstance(self.model, Settles | Recalls) or samples_with(self.model, "start", "known", "steps")
 
     def _settle(self) -> Iterator[Tensor]:
-        model, state = self.model, self._row()
+        model = self.model
         known = self.tensor(self._known().reshape(1, -1)) if self.free else None
-        yield (state := state if known is None else state * known)
+        state = self._row() if known is None else self._row() * known
+        yield state
         if isinstance(model, Settles):
             yield from model.settle(state, known)
         elif samples_with(model, "start", "known", "steps"):
             for frame in range(_FRAMES if self.free else 5):
-                yield (state := model.sample(1, start=state, known=known, steps=1 + frame // 4))
+                state = model.sample(1, start=state, known=known, steps=1 + frame // 4)
+                yield state
         else:
             yield model.recall(state, known)
 
@@ -137,7 +147,8 @@ class Sketch(Tool):
                 restore(self.model, before)
 
     def _known(self) -> Array:
-        known, (height, width) = np.ones(self.ink.shape, bool), self.ink.shape[:2]
+        height, width = self.ink.shape[:2]
+        known = np.ones(self.ink.shape, bool)
         halves = np.s_[:0], np.s_[height // 2 :], np.s_[: height // 2], np.s_[:, width // 2 :], np.s_[:, : width // 2]
         known[halves[_HALVES.index(self.free)]] = False
         return known

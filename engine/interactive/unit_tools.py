@@ -16,23 +16,21 @@ from reverie.engine.views import Bars, View
 _MOST_FEATURES = 3072
 
 
-class Units(Tool):
+class UnitTool(Tool):
     name = "unit"
-
-    def __init__(self, model: Model[Any]) -> None:
-        super().__init__(model)
-        self._at = Press(0.0, 0.0)
+    _at = Press(0.0, 0.0)
 
     @staticmethod
     def suits(model: Model[Any]) -> bool:
         x = model.data["train"].x[:2]
-        return isinstance(model, Encodes) and not torch.equal(model.encode(x), x)  # With no hidden layer, they are.
+        return isinstance(model, Encodes) and not torch.equal(model.encode(x), x)  # Else it has no hidden layer.
 
     def press(self, at: Press) -> None:
         self._at = at
 
     def scene(self) -> Scene:
-        encoding, x = self.model.coding, self.cases(1000).x
+        encoding = self.model.coding
+        x = self.cases(1000).x
         activities = self.model.encode(x).flatten(1)
         sizes = activities.abs().mean(0, keepdim=True)
         board = units_view(0.15 + 0.85 * sizes / sizes.max().clamp(min=1e-12))
@@ -64,7 +62,7 @@ class Units(Tool):
         return weights
 
 
-class Dream(Tool):
+class DreamTool(Tool):
     name = "dream"
 
     @staticmethod
