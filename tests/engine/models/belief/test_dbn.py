@@ -70,6 +70,7 @@ def test_up_down_follows_its_three_objectives(tiny, labelled):
     nets = (tiny.generative, tiny.top, tiny.recognition)
     g, t, r = map(leaves, nets)
     y = torch.tensor(LABELS) if labelled else torch.full((8,), -1)
+    tiny.top_optimizer.optimizer._is_plain = False  # Plain descent would not write the gradient out.
     list(tiny.up_down(Batch(bits(3).repeat(2000, 1)[None], y.repeat(2000)[None])))
     q, down, top = log_layer(r, bits(3), bits(2)), log_layer(g, bits(2), bits(3)).T, log_top(t)
     awake, asleep = q.detach().exp() / 8, (down + top.logsumexp(1)).detach().exp()
