@@ -24,7 +24,7 @@ from reverie.engine.isolation import allowing_kernels, exclusive
 from reverie.engine.metrics import Metrics
 from reverie.engine.models.abilities import Predicts, PredictsInOrder
 from reverie.engine.models.base import Model
-from reverie.engine.results import answers, baselines, evaluation, forecast, weights
+from reverie.engine.results import answers, baselines, evaluation, weights
 from reverie.engine.results.answers import Answer
 from reverie.engine.runs import checkpoints, datasets, refit
 from reverie.engine.runs.folder import RunFolder
@@ -215,8 +215,10 @@ class Run(BaseRun):
 
     @_answering
     def forecast_answer(self, steps: int, data: Any, *, interval: bool = True) -> Answer:
+        from reverie.engine.results.forecast import forecast
+
         backtest = self.backtest.model if interval else None
-        return forecast.forecast(self.model, steps, data, lambda: self.backtest.attach_data(), backtest)
+        return forecast(self.model, steps, data, lambda: self.backtest.attach_data(), backtest)
 
     def similar(self, data: Any, count: int = 10, distance: str = "auto") -> Array:
         """The training rows nearest to each row by code, as their places in the source: [rows, count]."""

@@ -6,6 +6,8 @@ import pytest
 from scipy import stats
 
 from reverie.engine import ReverieWarning, ensemble, load, sweep, train
+from reverie.engine.caveats import Verdict
+from reverie.engine.results.baselines import with_verdict
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(400, 3))
@@ -81,6 +83,29 @@ def test_the_baseline_of_a_series_is_the_best_naive_forecast_of_the_same_steps(v
     summary = train("autoregressive", values, settings={"data.season": season}).summary
     errors = (values - np.roll(values, lag))[-summary.report["rows"] :]
     assert summary.baseline == pytest.approx(np.sqrt(np.mean(errors**2)))
+
+
+def test_a_series_that_loses_one_step_ahead_and_in_the_backtest_gets_one_verdict():
+    summary = train("delay-net", NOISE.cumsum(), epochs=1, settings={"data.trend": "none"}).summary
+    assert summary.metrics["test"]["backtest_rmse"] > summary.metrics["test"]["persistence_rmse"]
+    assert summary.report["value"] > summary.baseline
+    assert len(summary.verdicts) == 1
+
+
+@pytest.mark.parametrize(
+    ("value", "own", "expected"),
+    [
+        (1.1, ["Own."], "does no better"),
+        (0.95, ["Own."], "Own."),
+        (0.95, [], "may be no better"),
+        (0.5, ["Own."], "Own."),
+    ],
+)
+def test_the_strongest_verdict_is_the_one_that_is_kept(value, own, expected):
+    report = {"part": "test", "rows": 9, "metric": "rmse", "baseline": 1.0, "baseline_answer": "persistence"}
+    report |= {"value": value, "interval": [value - 0.1, value + 0.1]}
+    note, verdict = with_verdict(["A note.", *map(Verdict, own)], report)
+    assert note == "A note." and expected in verdict
 
 
 def test_the_rows_of_one_group_count_as_one_case_where_they_go_together():

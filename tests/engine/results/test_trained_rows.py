@@ -158,7 +158,7 @@ def test_intervals_on_new_rows_allow_for_the_large_errors_of_the_training_rows()
 
 def test_a_run_that_holds_nothing_out_is_set_beside_the_baseline_on_its_training_rows(old):
     summary = train("mlp", old, settings=SMALL | {"data.hold_out": False}).summary
-    assert (summary.report["part"], summary.report["rows"]) == ("train", 200)
+    assert (summary.report["part"], summary.report["rows"], summary.report["interval"]) == ("train", 200, None)
     assert summary.baseline == old.label.value_counts(normalize=True).max()
 
 

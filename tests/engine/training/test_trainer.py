@@ -10,6 +10,8 @@ import numpy as np
 import pytest
 
 from reverie.engine import InputError, TrainingError, load, resume, train
+from reverie.engine.backend import dispatch
+from reverie.engine.models.supervised.mlp import MLP
 from reverie.engine.runs import checkpoints
 from reverie.engine.runs.folder import RunFolder
 from reverie.engine.settings import resolve
@@ -43,7 +45,7 @@ def begun(out, **changes):
 def stop_after(trainer, steps):
     trainer.advance(math.inf, steps)
     trainer.stop()
-    trainer.recorders[0].folder.unlock()
+    trainer.unlock()
 
 
 def records(path):
@@ -64,7 +66,7 @@ def assert_same(first, second):
 def test_a_resumed_run_is_bit_identical(step):
     assert small("whole", **{"train.patience": 9}).summary.steps == 180
     trainer = begun("cut", **{"train.patience": 9})
-    stop_after(trainer, step) if step else trainer.recorders[0].folder.unlock()
+    stop_after(trainer, step) if step else trainer.unlock()
     assert resume("cut").summary.status == "finished"
     assert_same("whole", "cut")
 
@@ -156,7 +158,7 @@ def test_a_run_has_one_writer_and_is_never_overwritten():
         resume("live")
     with pytest.raises(InputError, match="never overwritten"):
         small("live")
-    trainer.recorders[0].folder.unlock()
+    trainer.unlock()
     assert load("live").summary.status == "stopped"
 
 
@@ -240,7 +242,7 @@ def test_checkpoints_are_written_though_every_chunk_ends_mid_step(monkeypatch):
     trainer.recorders[0].saved_step = 0
     trainer.advance(seconds=0)
     assert checkpoints.steps(RunFolder("slow"))[-1] == 4
-    trainer.recorders[0].folder.unlock()
+    trainer.unlock()
 
 
 def test_a_checkpoint_that_cannot_be_read_just_now_is_left_alone(monkeypatch):
@@ -275,3 +277,40 @@ def test_the_kernels_repeat_on_two_threads(preset):
     for name in ("one", "other"):
         stop_after(setup.new_run(RunRequest(settings, Path(name))), 12)
     assert_same("one", "other")
+
+
+def test_run_kernels_holds_for_training_resuming_and_answers(monkeypatch):
+    seen = []
+    for name in ("learn", "measure", "predict"):
+        method = getattr(MLP, name)
+
+        def noting(model, *arguments, method=method):
+            seen.append(dispatch.has_kernels(model.device))
+            return method(model, *arguments)
+
+        monkeypatch.setattr(MLP, name, noting)
+    small("plain", **{"run.kernels": False, "train.epochs": 1})
+    resume("plain", epochs=2).predict("digits8")
+    load("plain").evaluate()
+    assert seen and not any(seen)
+    small("quick", **{"train.epochs": 1})
+    assert seen[-1]
+
+
+def test_training_converges_once_the_loss_moves_by_less_than_the_tolerance():
+    run = small("run", **{"train.epochs": 200, "train.tolerance": 0.02})
+    losses = [record["train"]["loss"] for record in records("run") if "validation" in record]
+    moves = np.abs(np.diff(losses))
+    assert moves[-1] < 0.02 <= moves[:-1].min()
+    assert any(remark.startswith("Converged") for remark in run.summary.remarks)
+
+
+def test_a_schedule_bends_to_a_new_end_and_restarts_once_it_is_over():
+    trainer = begun("run")
+    trainer.advance(math.inf, 90)
+    trainer.extend(6, None)
+    assert [trainer.position.progress(step) for step in (90, 180, 270)] == [0.5, 0.75, 1]
+    trainer.advance(math.inf, 180)
+    trainer.extend(8, None)
+    assert [trainer.position.progress(step) for step in (270, 315, 360)] == [0, 0.5, 1]
+    trainer.unlock()
