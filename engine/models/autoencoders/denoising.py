@@ -1,6 +1,7 @@
-"""The denoising autoencoder: it is shown a damaged row, and must redraw the whole one."""
+"""The denoising autoencoder (lecture 15; Vincent and others 2008) reconstructs a whole row from a damaged one:
 
-from typing import cast
+y = decoder(encoder(corrupt(x)))        E compares y with the clean x
+"""
 
 import torch
 from torch import Tensor
@@ -14,19 +15,20 @@ from reverie.engine.views import View
 
 class DenoisingAutoencoder(Autoencoder):
     schema = DenoisingSettings
-
+    config: DenoisingSettings
     cleans = True
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        self.corruption, self.noise = cast(DenoisingSettings, self.config).corruption, self.live("model.noise")
+        self.noise = self.live("model.noise")
         self.blank = self.keep("blank", self.zeros(self.replicas, 1, self.coding.features))
         """What stands in for a missing value: black in a picture, and otherwise its column's mean."""
-        self.recall_passes = self.recall_passes if self.corruption == "gaussian" else 1
+        if self.config.corruption != "gaussian":  # It has learned to fill in blanks at once.
+            self.recall_passes = 1
         columns = list(range(self.coding.features))
         for start, stop in self.coding.groups:
             columns[start:stop] = [start] * (stop - start)
-        self._columns = torch.tensor(columns, device=self.device)
+        self._group_starts = torch.tensor(columns, device=self.device)
 
     def start(self, train: Batch) -> None:
         super().start(train)
@@ -34,7 +36,7 @@ class DenoisingAutoencoder(Autoencoder):
             self.blank.copy_(train.x.mean(0))
 
     def corrupt(self, x: Tensor) -> Tensor:
-        if self.corruption == "gaussian":
+        if self.config.corruption == "gaussian":
             return x + self.noise * self.random.normal(*x.shape)
         return torch.where(self._blanked(x), self.blank, x)
 
@@ -44,8 +46,8 @@ class DenoisingAutoencoder(Autoencoder):
         share = self.noise + (2 * self.random.uniform(replicas, rows, 1) - 1) * self.noise.minimum(1 - self.noise)
         blanked = self.random.uniform(*x.shape) < share
         if self.coding.groups:  # A category is missing as a whole.
-            blanked = blanked[..., self._columns]
-        if self.corruption == "patches":
+            blanked = blanked[..., self._group_starts]
+        if self.config.corruption == "patches":
             blanked = torch.where(self.random.uniform(replicas, rows, 1) < 0.5, self._rectangles(share), blanked)
         return blanked
 
@@ -65,13 +67,13 @@ class DenoisingAutoencoder(Autoencoder):
     def measure(self, batch: Batch) -> Figures:
         """The loss is on damaged rows, as in training. The squared error is on clean ones."""
         x = self.replicate(batch.x)
-        z = self.decoder(self.squash(self.encoder(self.corrupt(x))))
-        return super().measure(batch) | {"loss": self.errors(z, x, batch.known)[0]}
+        z = self.decoder(self.code_activation(self.encoder(self.corrupt(x))))
+        return super().measure(batch) | {"loss": self.reconstruction_loss(z, x, batch.known)[0]}
 
     def recall(self, x: Tensor, known: Tensor | None) -> Tensor:
         return super().recall(x if known is None else torch.where(known, x, self.blank[0]), known)
 
-    def reconstruction(self) -> View:
+    def reconstruction_view(self) -> View:
         x = self.examples.x
         damaged = self.corrupt(self.replicate(x))[0]
-        return self.side_by_side({"damaged": damaged, "restored": self.redraw(damaged), "true": x})
+        return self.side_by_side({"damaged": damaged, "restored": self.reconstruct(damaged), "true": x})

@@ -30,7 +30,8 @@ class PCASettings(ModelSettings):
     components: int = setting(2, "Directions kept", low=1, high=_WIDEST, auto=True)
 
     def tailor(self, settings: Settings, data: Dataset) -> Mapping[str, Any]:
-        rows, features = len(data.train), data.encoding.features
+        rows = len(data.train)
+        features = data.encoding.features
         if "model.components" not in settings.auto and self.components > min(rows, features):
             raise InputError(
                 f"model.components is {self.components:,}, but {rows:,} training rows of {features:,} features "
@@ -59,7 +60,8 @@ class AutoencoderSettings(ModelSettings):
             raise InputError("model.hidden needs at least one layer, the code.")
 
     def tailor(self, settings: Settings, data: Dataset) -> Mapping[str, Any]:
-        x, picture = data.train.x, bool(data.encoding.picture)
+        x = data.train.x
+        picture = bool(data.encoding.picture)
         in_unit_range = x.min() >= 0 and x.max() <= 1
         if self.output == "logistic" and not in_unit_range:
             raise InputError("model.output=logistic needs values in [0, 1]. Use model.output=linear for this data.")
@@ -79,7 +81,7 @@ class DenoisingSettings(AutoencoderSettings):
         "blanks", "blanks: single values; patches: those, or a rectangle of a picture; gaussian: added noise", auto=True
     )
     noise: float = setting(
-        0.3, "The mean share of a row that is blanked, or the noise's deviation", low=0, high=1, live=True, stacks=True
+        0.3, "The mean share of a row that is blanked, or the noise's std", low=0, high=1, live=True, stacks=True
     )
 
     def tailor(self, settings: Settings, data: Dataset) -> Mapping[str, Any]:

@@ -71,14 +71,14 @@ class DeepAutoencoder(Autoencoder):
     def output(self, z: Tensor) -> Tensor:
         return self.documents.counts(z.softmax(-1)) if self.documents else super().output(z)
 
-    def errors(self, z: Tensor, x: Tensor, known: Tensor | None) -> tuple[Tensor, Tensor]:
+    def reconstruction_loss(self, z: Tensor, x: Tensor, known: Tensor | None) -> tuple[Tensor, Tensor]:
         if not self.documents:
-            return super().errors(z, x, known)
+            return super().reconstruction_loss(z, x, known)
         words, log_p = self.present(x), z.log_softmax(-1)
         return -(words * log_p).sum(-1), log_p.exp_().mul_(words.sum(-1, keepdim=True)).sub_(words)
 
     def measure(self, batch: Batch) -> Figures:
-        losses, misses = self.errors(self._input_from(self.encode(batch.x)), batch.x[None], batch.known)
+        losses, misses = self.reconstruction_loss(self._input_from(self.encode(batch.x)), batch.x[None], batch.known)
         return {"loss": losses, "squared_error": misses.square_().sum(-1)}
 
     def evaluate(self, parts: Mapping[str, Batch], final: bool) -> Work[dict[str, Figures]]:

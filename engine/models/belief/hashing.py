@@ -21,7 +21,7 @@ class SemanticHashing(DeepAutoencoder):
         super().__init__(setup)
         self.noise = self.live("model.noise")
 
-    def disturb(self, z: Tensor) -> Tensor:
+    def perturb_code(self, z: Tensor) -> Tensor:
         return regularisers.add_noise(z, self.noise, self.random)
 
     def encode(self, x: Tensor) -> Tensor:

@@ -1,4 +1,7 @@
-"""A generative adversarial net whose two players are fully connected. The game is in adversarial.py."""
+"""A generative adversarial net whose two players are fully connected. The game is in adversarial.py.
+
+On points and tables, two additions guard against mode collapse: `with_category` and `add_noise`.
+"""
 
 import dataclasses
 from collections.abc import Sequence
@@ -24,14 +27,16 @@ class GAN(Adversarial[GANSettings]):
     schema = GANSettings
 
     def build(self) -> tuple[Parameters, Parameters]:
-        features, hidden = self.coding.features, self.config.hidden
+        features = self.coding.features
+        hidden = self.config.hidden
         leaky = ["leaky"] * len(hidden)
         self.pixels = bool(self.coding.picture) and self.settings.data.normalize != "centre"
         self._neurons = [*leaky, "logistic" if self.pixels else "linear"]
         inputs = self.config.latent + self.config.categories
         self.generator = DenseNet(self, "generator", (inputs, *hidden, features), self._neurons)
         self.discriminator = DenseNet(self, "discriminator", (features + 1, *hidden[::-1], 1), [*leaky, "linear"])
-        self.spread, self.rounding = (self.keep(name, self.zeros(features)) for name in ("spread", "rounding"))
+        self.std = self.keep("spread", self.zeros(features))
+        self.rounding = self.keep("rounding", self.zeros(features))
         self.noise = self.live("model.noise")
         self.damping = self.zeros(1)
         self.schedulers.append(self._schedule)
@@ -40,14 +45,13 @@ class GAN(Adversarial[GANSettings]):
     def start(self, train: Batch) -> None:
         self.generator.start()
         self.discriminator.start()
-        mean, weights, bias = train.x.mean(0), self.generator.weights[-1], self.generator.biases[-1]
-        self.spread.copy_(train.x.std(0, correction=0))
+        mean = train.x.mean(0)
+        weights, bias = self.generator.weights[-1], self.generator.biases[-1]
+        self.std.copy_(train.x.std(0, correction=0))
         # A cloud that starts over all the data opens outwards. A clump is chased about, and drawn out into a thread.
-        z = (
-            self.generator.forward(self.with_category(self.random.normal(1, _CLOUD, self.config.latent))).inputs[-1]
-            @ weights
-        )
-        scale = (0.5 if self.pixels else self.spread) / z.std(1, keepdim=True)
+        noise = self.with_category(self.random.normal(1, _CLOUD, self.config.latent))
+        z = self.generator.forward(noise).inputs[-1] @ weights
+        scale = (0.5 if self.pixels else self.std) / z.std(1, keepdim=True)
         weights.mul_(scale)
         bias.copy_((mean.logit(0.01) if self.pixels else mean) - z.mean(1, keepdim=True) * scale)
         self.rounding.copy_(resolution(train))
@@ -61,46 +65,47 @@ class GAN(Adversarial[GANSettings]):
         """
         count = self.config.categories
         chosen = (1000 * z[..., :1]).floor_().remainder_(count or 1)
-        one_hot = chosen == torch.arange(count, device=z.device)
-        return torch.cat([z, one_hot * 2 * self.config.latent**0.5], -1)
+        one_hot = torch.where(chosen == torch.arange(count, device=z.device), 2 * self.config.latent**0.5, 0.0)
+        return torch.cat([z, one_hot], -1)
 
     def _schedule(self, progress: float) -> None:
-        """Each row's slope is scaled by its noise to this power, as light noise makes for steep slopes.
+        """Each row's gradient is scaled by its noise to this power, as light noise makes for steep gradients.
 
         So heavy noise leads at first, and shares the samples out among the modes. Light noise then sharpens them.
         """
-        self.damping.fill_((1.2 - 0.8 * progress) * self.blurring)
+        self.damping.fill_(1.2 - 0.8 * progress if self.is_noisy else 0)
 
     @property
-    def blurring(self) -> bool:
+    def is_noisy(self) -> bool:
         return bool(self.config.noise)
 
-    def blur(self, x: Tensor, level: Tensor) -> Tensor:
+    def add_noise(self, x: Tensor, level: Tensor) -> Tensor:
         """Rows as the discriminator sees them: with noise, and then its `level`, from 0 for the most to 1.
 
         Under heavy noise real and generated rows overlap, so a neglected mode pulls on the generator from afar.
         Under light noise the detail shows. Some always stays on a category or a rounded column, or its exact values
         alone would give real rows away.
         """
-        if self.blurring:
-            deviation = (self.noise * _LEAST_NOISE**level * self.spread).maximum(self.rounding / 4)
-            x = x.addcmul(self.random.normal(*x.shape), deviation)
-        return torch.cat([x, (4 * level - 2) * self.blurring], -1)
+        if not self.is_noisy:
+            return pad(x, (0, 1))
+        std = (self.noise * _LEAST_NOISE**level * self.std).maximum(self.rounding / 4)
+        return torch.cat([x.addcmul(self.random.normal(*x.shape), std), 4 * level - 2], -1)
 
     def learn(self, batch: Batch) -> Phases:
-        generator, discriminator, rows = self.generator, self.discriminator, batch.x.shape[1]
-        made = generator.forward(self.with_category(self.random.normal(1, rows, self.config.latent)))
+        generator, discriminator = self.generator, self.discriminator
+        rows = batch.x.shape[1]
+        fake = generator.forward(self.with_category(self.random.normal(1, rows, self.config.latent)))
         level = self.random.uniform(1, rows, 1)
-        shown = self.blur(torch.cat([batch.x, made.output], 1), level.repeat(1, 2, 1))
+        shown = self.add_noise(torch.cat([batch.x, fake.output], 1), level.repeat(1, 2, 1))
         yield "generate"
         judged = discriminator.forward(shown)
-        discriminator.backward(judged, self.discriminator_errors(judged.output, batch.weight))
+        discriminator.backward(judged, self.discriminator_grad(judged.output, batch.weight))
         self.discriminator_optimizer.step()
         yield "discriminator's turn"
         judged = discriminator.forward(shown[:, rows:])
-        grad = discriminator.backward(judged, self.generator_errors(judged.output), to_input=True, learn=False)
+        grad = discriminator.backward(judged, self.generator_grad(judged.output), to_input=True, learn=False)
         grad = grad[..., :-1] * _LEAST_NOISE ** (level * self.damping)
-        generator.backward(made, generator.neurons[-1].activation.backward(grad, made.output))
+        generator.backward(fake, generator.neurons[-1].activation.backward(grad, fake.output))
         self.update_generator()
         yield "generator's turn"
 
@@ -109,8 +114,8 @@ class GAN(Adversarial[GANSettings]):
         return torch.cat([net(self.with_category(piece[None]))[0] for piece in z.split(PIECE)])
 
     def field(self) -> Tensor:
-        told = pad(self.plane.grid, (0, 1), value=0.5 * self.blurring)
-        real = self.discriminator(told[None])[0].sigmoid()
+        shown = pad(self.plane.grid, (0, 1), value=0.5 if self.is_noisy else 0)
+        real = self.discriminator(shown[None])[0].sigmoid()
         return torch.cat([real, 1 - real], 1)
 
 
@@ -126,12 +131,12 @@ class CollapseLesson(GAN):
             dataclasses.replace(stage, name="cure", begin=self._start_again),
         ]
 
-    def _discriminator_settings(self, train: GradientSettings) -> GradientSettings:
-        train = super()._discriminator_settings(train)
+    def discriminator_settings(self, train: GradientSettings) -> GradientSettings:
+        train = super().discriminator_settings(train)
         return train if self.stage else dataclasses.replace(train, learning_rate=train.learning_rate / 20)
 
     @property
-    def blurring(self) -> bool:
+    def is_noisy(self) -> bool:
         return bool(self.stage and self.config.noise)
 
     def _start_again(self) -> None:

@@ -42,7 +42,7 @@ class GANSettings(AdversarialSettings):
     )
     categories: int = setting(0, "The generator is also given one of this many at random", low=0, high=256, auto=True)
     noise: float = setting(
-        1.0, "The most noise on what the discriminator sees, in deviations of each column", low=0, live=True, auto=True
+        1.0, "The most noise on what the discriminator sees, in each column's std", low=0, live=True, auto=True
     )
 
     def tailor(self, settings: Settings, data: Dataset) -> Mapping[str, Any]:

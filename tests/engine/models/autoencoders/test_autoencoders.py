@@ -5,7 +5,9 @@ from scipy.linalg import subspace_angles
 from sklearn.decomposition import PCA
 
 from reverie.engine import train
+from reverie.engine.backend.activations import tanh
 from reverie.engine.errors import InputError
+from reverie.engine.models.autoencoders import pca
 from reverie.engine.models.batch import Batch
 
 AS_GIVEN = {"data.validation": 0, "data.test": 0, "data.normalize": "none", "run.threads": 1, "run.device": "cpu"}
@@ -96,3 +98,38 @@ def test_pca_of_wide_rows_matches_scikit_learn_whatever_their_spectrum(fall, off
     shares = run.view("variance").lines[0].y
     assert len(shares) == 41
     assert shares[8] == pytest.approx(peer.explained_variance_ratio_.sum(), rel=1e-3)
+
+
+@pytest.mark.parametrize("preset", ["autoencoder", "denoising-autoencoder"])
+@pytest.mark.parametrize(
+    ("name", "override"),
+    [
+        ("corrupt", lambda self, x: -x),
+        ("perturb_code", lambda self, z: z + 1),
+        ("code_activation", tanh),
+        ("reconstruction_loss", lambda self, z, x, known: ((z - x).abs().sum(-1), (z - x).sign())),
+    ],
+)
+def test_overriding_an_equation_changes_training(preset, name, override, monkeypatch):
+    stock = train(preset, tilted(50, 6), settings=AS_GIVEN, epochs=3)
+    monkeypatch.setattr(type(stock.model), name, override)
+    changed = train(preset, tilted(50, 6), settings=AS_GIVEN, epochs=3).export()
+    assert not np.allclose(changed["decoder.layer1.weights"], stock.export()["decoder.layer1.weights"], atol=1e-5)
+
+
+def test_overriding_the_principal_components_changes_what_pca_learns(monkeypatch):
+    def axes(self, rows, count, dtype):
+        yield "covariance"
+        return rows.x.var(0).sum(), rows.x.var(0)[:count], torch.eye(6)[:count]
+
+    monkeypatch.setattr(pca.PCA, "principal_components", axes)
+    x = tilted(50, 6)
+    np.testing.assert_allclose(train("pca", x, settings=AS_GIVEN).encode(x), (x - x.mean(0))[:, :2], atol=1e-5)
+
+
+def test_pca_fills_in_the_conditional_mean():
+    x = tilted(300, 6)
+    run, peer = train("pca", x, settings=AS_GIVEN), PCA(2).fit(x)
+    covariance, mean = peer.get_covariance(), peer.mean_
+    expected = mean[4:] + (x[:, :4] - mean[:4]) @ np.linalg.solve(covariance[:4, :4], covariance[:4, 4:])
+    np.testing.assert_allclose(run.recall(np.where(np.arange(6) < 4, x, np.nan))[:, 4:], expected, atol=1e-4)

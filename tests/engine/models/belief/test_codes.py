@@ -27,10 +27,10 @@ def test_unrolling_changes_neither_codes_nor_reconstructions(build, kind):
     model = build("deep-autoencoder", rows, {"model.hidden": [7, 5, 3]}, spread=0.3)
     assert model.coding.inputs == kind
     x, model.stage = model.data["train"].x, 2
-    before = model.encode(x), model.redraw(x)
+    before = model.encode(x), model.reconstruct(x)
     model.unroll()
     model.stage = 3
-    torch.testing.assert_close((model.encode(x), model.redraw(x)), before)
+    torch.testing.assert_close((model.encode(x), model.reconstruct(x)), before)
 
 
 def test_documents_are_weighted_by_tf_idf_and_get_the_slope_of_their_loss(build):
@@ -41,7 +41,7 @@ def test_documents_are_weighted_by_tf_idf_and_get_the_slope_of_their_loss(build)
     np.testing.assert_allclose(model.present(x)[0], 30 * expected, atol=1e-5)
     z = model.random.normal(*x.shape).requires_grad_()
     loss = torch.nn.functional.cross_entropy(z[0], torch.tensor(30 * expected), reduction="none")
-    losses, grad = model.errors(z.detach(), x, None)
+    losses, grad = model.reconstruction_loss(z.detach(), x, None)
     torch.testing.assert_close(
         (losses[0], grad), (loss.detach(), torch.autograd.grad(loss.sum(), z)[0]), atol=1e-5, rtol=0
     )

@@ -1,13 +1,14 @@
 import numpy as np
 import pytest
 import torch
+from scipy.stats import wasserstein_distance
 from torch.nn.functional import batch_norm, conv2d, conv_transpose2d, leaky_relu, logsigmoid, pad
 
 from reverie.engine import train
 from reverie.engine.backend.random import Random
 from reverie.engine.data.generators.plane import ring
 from reverie.engine.models.batch import Batch
-from reverie.engine.models.gan.coverage import Coverage
+from reverie.engine.models.gan.metrics import Coverage, SlicedWasserstein
 
 SMALL = {"data.validation": 0, "data.test": 0, "run.threads": 1, "run.device": "cpu"}
 
@@ -46,12 +47,12 @@ def test_each_player_follows_the_gradient_of_its_loss(preset, loss):
         z = model.random.normal(12, model.config.latent)
     with model.random.aside(1):
         list(model.learn(Batch(x, None, weight)))
-    g, d = ({k: v.clone().requires_grad_() for k, v in p.values.items()} for p in (model.generating, model.judging))
+    g, d = ({k: v.clone().requires_grad_() for k, v in p.values.items()} for p in (model.g, model.d))
     fake = net(g, model.with_category(z))[0] if dense else painted(g, z)
     real, made = ((net(d, pad(rows, (0, 1))) if dense else criticised(d, rows))[0, :, 0] for rows in (x[0], fake))
     value = (logsigmoid(real) * weight).mean() + logsigmoid(-made).mean()
     generators = value if loss == "minimax" else -logsigmoid(made).mean()
-    for objective, leaves, player in ((-value, d, model.judging), (generators, g, model.generating)):
+    for objective, leaves, player in ((-value, d, model.d), (generators, g, model.g)):
         expected = torch.autograd.grad(objective, list(leaves.values()), retain_graph=True)
         torch.testing.assert_close(list(player.grad.values()), list(expected))
 
@@ -82,3 +83,44 @@ def test_a_gan_learns_both_modes_of_a_table_and_their_categories():
     height, kind = train("gan", table, settings=SMALL | settings, epochs=120).sample(1000).T
     assert 0.35 < np.mean(kind == "adult") < 0.65
     assert np.mean(abs(height - np.where(kind == "adult", 180, 120)) < 20) > 0.85
+
+
+@pytest.mark.parametrize(
+    ("preset", "name"),
+    [
+        *((preset, name) for preset in ("gan", "dcgan") for name in ("discriminator_loss", "generator_loss")),
+        ("gan", "with_category"),
+        ("gan", "add_noise"),
+        ("dcgan", "generator"),
+        ("dcgan", "discriminator"),
+    ],
+)
+def test_overriding_an_equation_changes_training(preset, name, monkeypatch):
+    data = np.random.default_rng(0).random((16, 3) if preset == "gan" else (16, 6, 6))
+    stock = train(preset, data, settings=SMALL, epochs=3)
+    method = getattr(type(stock.model), name)
+
+    def override(*arguments):
+        result = method(*arguments)
+        if name.endswith("loss"):
+            return -result[0], -result[1]
+        return (result[0] + 1, result[1]) if preset == "dcgan" else result + 1
+
+    monkeypatch.setattr(type(stock.model), name, override)
+    changed = train(preset, data, settings=SMALL, epochs=3).export()
+    assert not all(np.allclose(changed[key], values, atol=1e-5) for key, values in stock.export().items())
+
+
+def test_samples_come_from_a_running_average_of_the_generator():
+    model = train("gan", np.random.default_rng(0).random((16, 3)), settings=SMALL, epochs=2).model
+    before = model.flat_average.clone()
+    list(model.learn(Batch(torch.ones(1, 16, 3))))
+    torch.testing.assert_close(model.flat_average, 0.99 * before + 0.01 * model.g.flat, atol=1e-6, rtol=1e-6)
+    assert not torch.equal(model.flat_average, before)
+
+
+def test_in_one_dimension_the_sliced_distance_is_scipys():
+    rows, samples = torch.tensor(np.random.default_rng(0).normal([[[0]], [[1]]], [[[1]], [[3]]], (2, 50, 1)))
+    metric = SlicedWasserstein(1, Random([0], torch.device("cpu"), torch.float64))
+    found = metric.distance(samples, metric.quantiles(Batch(rows), 50))
+    assert found == pytest.approx(wasserstein_distance(rows[:, 0], samples[:, 0]))

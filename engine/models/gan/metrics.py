@@ -24,41 +24,43 @@ class Coverage:
         rows = train[chosen]
         if classes and (rows.target >= 0).any():
             rows = rows[rows.target >= 0]
-            self._modes, count = rows.target, classes
+            self._modes = rows.target
+            count = classes
         else:
             count = max(1, min(_CLUSTERS, len(rows) // 20))
             self._modes = assign(rows.x, Seeds(rows, random, count).draw(count, "k-means"))[1]
         weight = weights_of(rows)
         self.true_shares = self._modes.cpu().bincount(weight.cpu(), count).to(weight) / weight.sum()
         self._points = Points(rows.x)
-        gaps = self._points.nearest(rows.x.double(), 2)[0][:, -1]
-        # Where rows repeat, their gaps are zero and no sample would count as near.
-        self._reach = max(float(gaps.quantile(0.99)), 0.02 * float(rows.x.var(0, correction=0).sum().sqrt()))
+        spacing = self._points.nearest(rows.x.double(), 2)[0][:, -1]
+        # Where rows repeat, their spacing is zero and no sample would count as near.
+        self._radius = max(float(spacing.quantile(0.99)), 0.02 * float(rows.x.var(0, correction=0).sum().sqrt()))
 
     def shares(self, samples: Tensor) -> Tensor:
         """For each mode, the share of samples that lie as close to one of its rows as real rows do to each other."""
         distances, numbers = self._points.nearest(samples.double(), 1)
-        modes = self._modes[numbers[distances <= self._reach]]
+        modes = self._modes[numbers[distances <= self._radius]]
         return modes.bincount(minlength=len(self.true_shares)) / len(samples)
 
     def covered(self, shares: Tensor) -> Tensor:
         return ((shares >= _ENOUGH * self.true_shares) & (self.true_shares > 0)).sum()
 
 
-class Slices:
+class SlicedWasserstein:
     """Random lines, along which two clouds of rows are compared."""
 
     def __init__(self, features: int, random: Random) -> None:
         self._lines = torch.nn.functional.normalize(random.normal(_SLICES, features), dim=1)
 
     def quantiles(self, rows: Batch, count: int) -> Tensor:
-        """This many evenly spaced quantiles of the rows' shadow on each slice, as [slices, count]."""
-        shadows, levels = self._lines @ rows.x.T, (torch.arange(count, device=rows.x.device) + 0.5) / count
+        """This many evenly spaced quantiles of the rows' projections on each line, as [slices, count]."""
+        projections = self._lines @ rows.x.T
+        levels = (torch.arange(count, device=rows.x.device) + 0.5) / count
         if rows.weight is None:
-            return _sorted(shadows)[:, (levels * len(rows)).long()]
-        shadows, order = shadows.sort(1)
+            return _sorted(projections)[:, (levels * len(rows)).long()]
+        projections, order = projections.sort(1)
         totals = rows.weight[order].cumsum(1)
-        return shadows.gather(1, torch.searchsorted(totals, levels * totals[:, -1:]).clamp_(max=len(rows) - 1))
+        return projections.gather(1, torch.searchsorted(totals, levels * totals[:, -1:]).clamp_(max=len(rows) - 1))
 
     def distance(self, samples: Tensor, quantiles: Tensor) -> Tensor:
         """The sliced Wasserstein distance: how far samples must move, along a random line, to match the rows."""

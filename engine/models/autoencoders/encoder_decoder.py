@@ -1,4 +1,4 @@
-"""What every model with an encoder and a decoder shows, and how it fills in a row."""
+"""What PCA and the autoencoders share: an encoder, a decoder, and the views of them."""
 
 from abc import abstractmethod
 
@@ -11,34 +11,33 @@ from reverie.engine.models.showing import TILES, rows_view
 from reverie.engine.views import View
 
 
-class Coder(Model[S]):
+class EncoderDecoder(Model[S]):
     @abstractmethod
     def encode(self, x: Tensor) -> Tensor: ...
 
     @abstractmethod
     def decode(self, codes: Tensor) -> Tensor: ...
 
-    def redraw(self, x: Tensor) -> Tensor:
+    def reconstruct(self, x: Tensor) -> Tensor:
         return self.decode(self.encode(x))
 
     def code_views(self) -> list[Showing]:
         """Pictures lead with their reconstructions, and tables with their codes."""
-        offered = [
-            Showing("codes", self._codes, caption="Each row at its code; a long code on its two main directions."),
-            Showing("reconstruction", self.reconstruction, caption="Held-out cases, each then redrawn from its code."),
-        ]
-        if self.coding.picture:
-            morph = Showing("morph", self._morph, caption="Decoded along a line from one case's code to the next's.")
-            return [*reversed(offered), morph]
-        return offered
+        codes = Showing("codes", self._codes, caption="Each row at its code; a long code on its two main directions.")
+        caption = "Held-out cases, each then redrawn from its code."
+        reconstruction = Showing("reconstruction", self.reconstruction_view, caption=caption)
+        if not self.coding.picture:
+            return [codes, reconstruction]
+        morph = Showing("morph", self._morph, caption="Decoded along a line from one case's code to the next's.")
+        return [reconstruction, codes, morph]
 
-    def reconstruction(self) -> View:
+    def reconstruction_view(self) -> View:
         x = self.examples.x
         if self.coding.features == 2:
             x = self.data["train"].spread(POINTS // 2).x
             groups = torch.arange(2, device=x.device).repeat_interleave(len(x))
-            return Plane(x, self.coding).scatter(torch.cat([x, self.redraw(x)]), groups, ("data", "redrawn"))
-        return self.side_by_side({"data": x, "redrawn": self.redraw(x)})
+            return Plane(x, self.coding).scatter(torch.cat([x, self.reconstruct(x)]), groups, ("data", "redrawn"))
+        return self.side_by_side({"data": x, "redrawn": self.reconstruct(x)})
 
     def side_by_side(self, versions: dict[str, Tensor]) -> View:
         """Each row in all its versions, then the next row."""
@@ -46,7 +45,8 @@ class Coder(Model[S]):
         return rows_view(rows.flatten(0, 1), self.coding, tuple(versions) * len(rows))
 
     def _codes(self) -> View:
-        rows, classes = self.data["train"].spread(POINTS), self.coding.classes
+        rows = self.data["train"].spread(POINTS)
+        classes = self.coding.classes
         codes = self.encode(rows.x)
         return Plane(codes, margin=0.04).scatter(codes, rows.y if classes else None, classes)
 
