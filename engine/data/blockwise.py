@@ -30,12 +30,13 @@ def workers() -> int:
 
 
 def extremes(values: Array) -> tuple[Any, Any]:
-    """The least and the greatest value of each column, skipping gaps."""
-    pieces = [values[block] for block in blocks(len(values), values[0].size)]
-    lows, highs = zip(
-        *in_threads(lambda each: (np.fmin.reduce(each), np.fmax.reduce(each)), pieces, values.size // 4), strict=True
-    )
-    return (lows[0], highs[0]) if len(pieces) == 1 else (np.fmin.reduce(lows), np.fmax.reduce(highs))
+    """The least and the greatest value of each column, skipping missing values."""
+
+    def of_block(block: slice) -> tuple[Any, Any]:
+        return np.fmin.reduce(values[block]), np.fmax.reduce(values[block])
+
+    lows, highs = zip(*in_threads(of_block, blocks(len(values), values[0].size), values.size // 4), strict=True)
+    return np.fmin.reduce(lows), np.fmax.reduce(highs)
 
 
 def in_threads(work: Callable[[T], U], items: Iterable[T], cells: int) -> list[U]:

@@ -1,4 +1,4 @@
-"""What every model trains on: coded arrays in three parts, and the fitted coding that made them."""
+"""What every model trains on: encoded arrays in three splits, and the fitted encoding that made them."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ SplitMethod = Literal["random", "group", "time"]
 
 @dataclass(frozen=True)
 class Split:
-    """Coded rows."""
+    """Encoded rows."""
 
     x: Array
     """[rows, features], contiguous. Pictures are flattened from `Encoding.picture`."""
@@ -30,17 +30,17 @@ class Split:
     weight: Array | None = None
     """[rows], averaging 1."""
     known: Array | None = None
-    """[rows, features], False where the value was missing and is filled in. None if none was."""
+    """[rows, features], False where the value was missing and has been imputed. It is None if none was."""
     index: Array | None = None
-    """[rows]: each row's place in its source."""
+    """[rows]: each row's index in its source."""
     keys: Mapping[str, Array] = field(default_factory=dict)
     """The id and date columns as written, which lead each CSV of results. Kept only by `Encoding.apply`."""
     notes: tuple[str, ...] = ()
     """What `Encoding.apply` had to settle, such as cells that it could not read, in sentences for the user."""
     identity: str = ""
-    """For a held-out part, a hash of its source and row numbers: equal for runs measured on the same rows."""
+    """For a held-out split, a hash of its source and row numbers: equal for runs measured on the same rows."""
     group: Array | None = None
-    """[rows], in a part that was held out by groups: equal for rows that are one case, such as a patient's."""
+    """[rows], in a split that was held out by groups: equal for rows that are one case, such as a patient's."""
 
     def __len__(self) -> int:
         return len(self.x)
@@ -68,16 +68,16 @@ def require_within(name: str, stored: ArrayLike, least: ArrayLike, stop: ArrayLi
 
 
 MOST_PICTURES = 10_000
-"""On one sheet."""
+"""The most pictures on one sheet."""
 
 
 class Encoding(ABC):
-    """Preprocessing fitted on the training part. It is stored in every checkpoint."""
+    """Preprocessing fitted on the training rows. It is stored in every checkpoint."""
 
     layout: ClassVar[str]
     """Its name in a checkpoint."""
     inputs: Inputs
-    """Which of the codings that the model asked for was chosen."""
+    """Which of the encodings that the model asked for was chosen."""
     features: int
     feature_names: tuple[str, ...] = ()
     """Empty for pictures and bare arrays."""
@@ -95,20 +95,20 @@ class Encoding(ABC):
     """Classes, or real targets; 0 with no target."""
     target_names: tuple[str, ...] = ()
     target_scale: Array = np.ones(1)
-    """[outputs]: the user's units in one coded unit of each real target."""
+    """[outputs]: the user's units in one encoded unit of each real target."""
     log_jacobian: float = 0.0
-    """Add this to a log-density over coded inputs to get one over the user's units."""
+    """Add this to a log-density over encoded inputs to get one over the user's units."""
     columns: Mapping[str, Role]
 
     def pictures(self, x: Array) -> Array:
-        """Coded rows [..., features] as pictures from black (0) to white (1)."""
+        """Encoded rows [..., features] as pictures from black (0) to white (1)."""
         assert self.picture
         shades: Array = x + self.mean_picture
         return shades.clip(0, 1, out=shades).reshape(*x.shape[:-1], *self.picture)
 
     @abstractmethod
     def apply(self, source: Any) -> Split:
-        """Code new data as in training, keeping every row in order. `y` is there if the target is.
+        """Encode new data as in training, keeping every row in order. `y` is there if the target is.
 
         `x` may share the source's memory.
         """
@@ -119,7 +119,7 @@ class Encoding(ABC):
 
     @abstractmethod
     def restore_inputs(self, x: Array) -> Array | Mapping[str, Array]:
-        """Coded rows in the user's own coding: named columns for a table, otherwise an array."""
+        """Encoded rows in the user's own labels and units: named columns for a table, otherwise an array."""
 
     @abstractmethod
     def restore_target(self, y: Array) -> Array:
@@ -152,8 +152,8 @@ class Dataset:
     split: SplitMethod = "random"
     """How a table's rows were held out. With time, the validation and then the test rows are the latest."""
     seen: SeenRows | None = None
-    """The train and validation rows, if the coding has `row_hashes`."""
+    """The train and validation rows, if the encoding has `row_hashes`."""
 
     def splits(self) -> dict[str, Split]:
         named = {"train": self.train, "validation": self.validation, "test": self.test}
-        return {name: part for name, part in named.items() if part is not None}
+        return {name: split for name, split in named.items() if split is not None}

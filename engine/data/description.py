@@ -10,9 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from reverie.engine.data.infer.array_schema import ArraySchema
-from reverie.engine.data.infer.outlier_rows import screen
-from reverie.engine.data.infer.schema import WHOLE, Texts
-from reverie.engine.data.infer.target import labelled
+from reverie.engine.data.infer.outlier_rows import find_outlier_rows
+from reverie.engine.data.infer.schema import ALL_COLUMNS, Texts, labelled
 from reverie.engine.data.labels import Labels
 from reverie.engine.data.read.base import Arrays
 from reverie.engine.data.read.download import Progress
@@ -57,25 +56,29 @@ def describe(settings: DataSettings, *, source: Any = None, progress: Progress |
 
 
 def _of_arrays(data: Arrays, settings: DataSettings) -> Description:
-    schema, values = ArraySchema.fit(data, settings, _ANY_MODEL)
+    schema, rows = ArraySchema.fit(data, settings, _ANY_MODEL)
     if settings.wild == "omit":
-        screen(values, schema, with_target=True)
-    x = values.inputs[WHOLE]
+        find_outlier_rows(rows, schema, with_target=True)
+    x = rows.inputs[ALL_COLUMNS]
     what = f"pictures of {'x'.join(map(str, schema.picture))}" if schema.picture else f"{x.shape[1]:,} values a row"
-    letters = x.dtype.kind == "U"
-    what += "" if letters else f", {_facts(x)[0]}"
-    columns = [ColumnFacts("x", "category" if letters else "number", what, 0 if letters else _facts(x)[1])]
-    if values.target is not None:
-        columns.append(ColumnFacts(schema.targets[0], "target", *_facts(values.target)))
-    return Description(data.name, len(data), tuple(columns), notes=tuple(values.notes))
+    if x.dtype.kind == "U":
+        columns = [ColumnFacts("x", "category", what, 0)]
+    else:
+        extent, missing = _facts(x)
+        columns = [ColumnFacts("x", "number", f"{what}, {extent}", missing)]
+    if rows.target is not None:
+        columns.append(ColumnFacts(schema.targets[0], "target", *_facts(rows.target)))
+    return Description(data.name, len(data), tuple(columns), notes=tuple(rows.notes))
 
 
 def _of_table(table: Table, settings: DataSettings, usual: str) -> Description:
     from reverie.engine.data.infer.column import check_missing_codes
     from reverie.engine.data.infer.table_schema import TableSchema
 
-    schema = TableSchema.decide(table, settings, _ANY_MODEL, usual)
-    notes, problems, columns = list(table.notes), list[str](), []
+    schema = TableSchema.infer(table, settings, _ANY_MODEL, usual)
+    notes = list(table.notes)
+    problems: list[str] = []
+    columns = []
     for column in schema.columns:
         what, missing = "", None
         with _noting(problems):
@@ -84,16 +87,15 @@ def _of_table(table: Table, settings: DataSettings, usual: str) -> Description:
                 notes += column.label_notes(table)
         if missing is None:
             missing = table.present(column.name, column.spellings).null_count()
-        reason = what if column.kind == "category" and column.reason.endswith((" labels", "classes")) else ""
-        reason = reason or ", ".join(filter(None, (column.reason, what)))
+        says_it_all = what and column.kind == "category" and column.reason.endswith((" labels", "classes"))
+        reason = what if says_it_all else ", ".join(filter(None, (column.reason, what)))
         columns.append(ColumnFacts(column.name, column.role, reason, missing))
     with _noting(problems):
         if not schema.picture:
             check_missing_codes(table, schema.columns, schema.missing)
     if settings.wild == "omit" and not problems:
         with _noting(problems):
-            values = replace(schema.values(table, schema.columns, keys=False), notes=notes)
-            screen(values, schema, with_target=True)
+            find_outlier_rows(replace(schema.parse(table, schema.columns), notes=notes), schema, with_target=True)
     head = table.head(PREVIEW_ROWS)
     preview = zip(*(head.written(name).tolist() for name in head.cells), strict=True)
     return Description(table.name, len(table), tuple(columns), tuple(preview), tuple(notes), tuple(problems))
@@ -115,7 +117,8 @@ def _facts(values: Any) -> tuple[str, int]:
     if isinstance(values, Labels):
         shown = ", ".join(name[:20] for name in values.names[:4]) + (", ..." if len(values.names) > 4 else "")
         return f"{len(values.names):,} labels: {shown}", int(np.count_nonzero(~labelled(values)))
-    low, high, missing = np.fmin.reduce(values, None), np.fmax.reduce(values, None), np.isnan(values)
+    low, high = np.fmin.reduce(values, None), np.fmax.reduce(values, None)
+    missing = np.count_nonzero(np.isnan(values))
     if values.dtype.kind == "M":
-        return f"{low.astype('M8[D]')} to {high.astype('M8[D]')}", int(missing.sum())
-    return f"{float(low):.10g} to {float(high):.10g}", int(missing.sum())
+        return f"{low.astype('M8[D]')} to {high.astype('M8[D]')}", int(missing)
+    return f"{float(low):.10g} to {float(high):.10g}", int(missing)

@@ -36,21 +36,21 @@ def _digest(item: Any) -> bytes:
     return _digest(f"{data.dtype.str}{data.shape}{zlib.crc32(data.reshape(-1).view(np.uint8).data)}")
 
 
-_SMALL = 1 << 16
+_SINGLE_PRECISION_BELOW = 1 << 16
 """Smaller numbers are compared in single precision, in which they may well have been saved."""
 _DROPPED_BITS = 16
-"""Of a number's 52. Saving a file again can change its last digits."""
+"""The last bits of a number are not hashed, because saving a file again can change them."""
 
 
 def row_hashes(columns: Sequence[Any], start: int = 0) -> Array:
     """A 64-bit hash of each row, the same on any machine. It is a sum over cells, so that one can be taken out."""
     total = np.zeros(len(columns[0]), np.uint64)
     for place, column in enumerate(columns, start):
-        numbers = _as_numbers(column)
-        factors = _factors(place, numbers.shape[1])
+        numbers = as_numbers(column)
+        factors = column_factors(place, numbers.shape[1])
 
         def add(block: slice, numbers: Array = numbers, factors: Array = factors) -> None:
-            total[block] += np.einsum("ij,j->i", _cell_bits(numbers[block]), factors)
+            total[block] += np.einsum("ij,j->i", cell_bits(numbers[block]), factors)
 
         in_threads(add, blocks(len(numbers), numbers.shape[1], 1 << 15), numbers.size)
     return total
@@ -61,39 +61,41 @@ def window_hashes(sequence: Array, window: int) -> Array:
     hashes = row_hashes([sequence]) + np.uint64(1)  # So that a 0 differs from what lies before the start.
     for power in range(window.bit_length() - 1):
         shift = 1 << power
-        hashes[shift:] += hashes[:-shift] * _factors(-shift, 1)
+        hashes[shift:] += hashes[:-shift] * column_factors(-shift, 1)
     return hashes
 
 
-def _as_numbers(column: Any) -> Array:
+def as_numbers(column: Any) -> Array:
     """[rows, columns], equal where the cells are equal."""
     if isinstance(column, Labels):
         names = (fold(name) if len(name) > 2 else name for name in column.names)
-        codes: Array = np.append(_digests(names), np.nan)[column.codes, None]
+        codes: Array = np.append(_text_hashes(names), np.nan)[column.codes, None]
         return codes
     if isinstance(column, Texts):
-        return _digests(" ".join(document.casefold().split()) for document in column.documents)[:, None]
+        return _text_hashes(" ".join(document.casefold().split()) for document in column.documents)[:, None]
     cells: Array = column.reshape(len(column), -1)
     if cells.dtype.kind == "U":
         return np.ascontiguousarray(cells).view(np.uint32)
     return seconds(cells) if cells.dtype.kind == "M" else cells
 
 
-def _digests(texts: Iterable[str]) -> Array:
+def _text_hashes(texts: Iterable[str]) -> Array:
     digests = (hashlib.blake2b(text.encode(errors="replace"), digest_size=6).digest() for text in texts)
     return np.array([int.from_bytes(digest, "little") for digest in digests], np.float64)
 
 
-def _factors(place: int, width: int) -> Array:
+def column_factors(place: int, width: int) -> Array:
+    """A fixed, random, odd multiplier for each of `width` columns."""
     odd: Array = np.frombuffer(hashlib.shake_128(str(place).encode()).digest(8 * width), "<u8") | np.uint64(1)
     return odd
 
 
-def _cell_bits(numbers: Array) -> Array:
+def cell_bits(numbers: Array) -> Array:
+    """Each number, rounded, as 64 bits."""
     cells = np.add(numbers, 0.0, dtype=np.float64)  # Adding 0 turns -0 into 0.
     if numbers.dtype == np.float64:
         with np.errstate(over="ignore"):
-            np.copyto(cells, cells.astype(np.float32), where=np.abs(cells) < _SMALL)
+            np.copyto(cells, cells.astype(np.float32), where=np.abs(cells) < _SINGLE_PRECISION_BELOW)
     if numbers.dtype.kind == "f":
         cells[np.isnan(cells)] = np.nan
     bits: Array = cells.view(np.uint64)

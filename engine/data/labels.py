@@ -1,4 +1,4 @@
-"""Data as read, before any fitting: arrays, and columns of labels."""
+"""Columns of labels, and which spellings are one label."""
 
 from __future__ import annotations
 
@@ -19,6 +19,8 @@ from reverie.engine.settings.data import Case
 _DECIMAL = re.compile(r"[+-]?(0|[1-9]\d*)([.,]\d{1,2}|\.\d+)?")
 _APOSTROPHE = re.compile(rf"^'(?={FORMULA})")
 _SHORT_LABEL = 2
+MISSING, UNKNOWN = -1, -2
+"""What `Labels.among` gives in place of an index."""
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,7 @@ class Labels:
     """A column of categories. Spellings that differ only in spacing, or as `case` allows in case, are one label."""
 
     codes: Array
-    """[rows]: places in `names`, with -1 for a missing cell."""
+    """[rows]: indices into `names`, or `MISSING`."""
     names: Sequence[str]
     case: Case = "merge"
     merged: Sequence[str] = ()
@@ -52,16 +54,15 @@ class Labels:
         caseless = len(set(map(str.casefold, best))) == len(best)
         order = sorted(best, key=lambda key: _natural_order(key.casefold() if caseless else key))
         places = {key: place for place, key in enumerate(order)}
-        return cls(np.array([*(places[key] for key in keys), -1])[codes], [best[key] for key in order], case, merged)
+        renumbered = np.array([*(places[key] for key in keys), MISSING])
+        return cls(renumbered[codes], [best[key] for key in order], case, merged)
 
     @classmethod
     def of(cls, values: Array, case: Case = "merge") -> Labels:
         """The labels in an array of numbers, booleans or strings."""
-        present = ~np.isnan(values) if values.dtype.kind == "f" else np.ones(len(values), bool)
-        if values.dtype.kind == "U":
-            present = np.strings.strip(values) != ""
+        present = np.strings.strip(values) != "" if values.dtype.kind == "U" else ~np.isnan(values)
         distinct, places = _distinct(values[present])
-        codes = np.full(len(values), -1)
+        codes = np.full(len(values), MISSING)
         codes[present] = places
         if distinct.dtype.kind in "iu":  # They are in order, and have one spelling each.
             return cls(codes, list(map(str, distinct.tolist())))
@@ -71,35 +72,35 @@ class Labels:
         return np.bincount(self.codes + 1, minlength=len(self.names) + 1)[1:]
 
     def among(self, names: Sequence[str]) -> Array:
-        """Each row's place in `names`: -1 where it is missing, and -2 where it is not among them.
+        """Each row's index in `names`, or `MISSING`, or `UNKNOWN` if its label is not among them.
 
         If no two of `names` differ in case alone, case tells nothing apart, and counts only where it is to be kept.
         """
         exact = dict(zip(names, count()))
-        found = [exact.get(name, -2) for name in self.names]
-        if -2 in found:
+        found = [exact.get(name, UNKNOWN) for name in self.names]
+        if UNKNOWN in found:
             case = "merge" if self.case == "auto" and not case_variants(names) else self.case
             loose = {_label_key(name, case): place for place, name in enumerate(names)}
             if set(names) == {"False", "True"}:  # An array of results holds them as numbers.
                 loose |= {"0": exact["False"], "1": exact["True"]}
-            found = [exact.get(name, loose.get(_label_key(name, case), -2)) for name in self.names]
-        places: Array = np.array([*found, -1])[self.codes]
+            found = [exact.get(name, loose.get(_label_key(name, case), UNKNOWN)) for name in self.names]
+        places: Array = np.array([*found, MISSING])[self.codes]
         return places
 
 
 def _distinct(values: Array) -> tuple[Array, Array]:
     """As `np.unique` with its inverse, but whole numbers become integers, and are counted if that beats sorting."""
-    if values.dtype.kind in "iuf" and len(values):
-        low, high = float(values.min()), float(values.max())
-        if max(-low, high) < 2**53 and ((whole := values.astype(np.int64)) == values).all():
-            values = whole
-            if high - low < 50 * len(values):
-                seen = np.zeros(int(high - low) + 1, bool)
-                seen[whole := whole - int(low)] = True
-                distinct, places = np.flatnonzero(seen), np.empty(len(seen), np.int32)
-                places[distinct] = np.arange(len(distinct))
-                return distinct + int(low), places[whole]
-    return np.unique(values, return_inverse=True)
+    if values.dtype.kind not in "iuf" or not len(values):
+        return np.unique(values, return_inverse=True)
+    low, high = float(values.min()), float(values.max())
+    if max(-low, high) >= 2**53 or ((whole := values.astype(np.int64)) != values).any():
+        return np.unique(values, return_inverse=True)
+    if high - low >= 50 * len(values):
+        return np.unique(whole, return_inverse=True)
+    whole -= int(low)
+    occurs = np.zeros(int(high - low) + 1, bool)
+    occurs[whole] = True
+    return np.flatnonzero(occurs) + int(low), occurs.cumsum(dtype=np.int32)[whole] - 1
 
 
 def case_variants(spellings: Iterable[str]) -> list[list[str]]:

@@ -9,36 +9,36 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from reverie.engine.arrays import Array
 from reverie.engine.caveats import Caveat
 
 SPLITS = ("train", "validation", "test")
 TRAIN, VALIDATION, NEW = range(3)
 _MOST_STORED = 32_768
-"""Of rows, in every checkpoint. A run on more reads its data again."""
+"""The most rows whose hashes go into a checkpoint. A run on more reads its data again."""
 
 
 @dataclass(frozen=True)
 class SeenRows:
     """Rows are known by their hashes."""
 
-    train: NDArray[Any]
-    validation: NDArray[Any]
+    train: Array
+    validation: Array
     total: int
     """The sum over every row of the source, by which the source is known in any order."""
-    chance: float
+    match_probability: float
     """The probability that a new case is the same as a row of the source."""
     window: int = 1
     """In a sequence, how many steps up to its own each hash covers."""
 
     @classmethod
-    def of(cls, hashes: NDArray[Any], chance: float, train: NDArray[Any], validation: NDArray[Any]) -> SeenRows:
+    def of(cls, hashes: Array, match_probability: float, train: Array, validation: Array) -> SeenRows:
         """`train` and `validation` are row numbers."""
         trained = np.bincount(train, minlength=len(hashes)) > 0
-        return cls(hashes[trained], hashes[validation], int(hashes.sum()), chance)
+        return cls(hashes[trained], hashes[validation], int(hashes.sum()), match_probability)
 
-    def splits_of(self, hashes: NDArray[Any]) -> NDArray[Any]:
+    def splits_of(self, hashes: Array) -> Array:
         """For each row, `TRAIN`, `VALIDATION` or `NEW`. Rows that match no more often than by chance are new."""
         order = np.argsort(hashes, kind="stable")
         ordered = hashes[order]
@@ -49,7 +49,7 @@ class SeenRows:
         if int(hashes.sum()) != self.total and not self._beyond_chance(matches, len(hashes)):
             return splits
         # Where cases repeat by chance, each row that was seen accounts for one of these rows, and no more.
-        may_recur = self.chance > 0.01 or self.window > 1
+        may_recur = self.match_probability > 0.01 or self.window > 1
         earlier = np.arange(len(ordered)) - ordered.searchsorted(ordered) if may_recur else 0
         splits[order[earlier < in_either]] = VALIDATION
         splits[order[earlier < in_train]] = TRAIN
@@ -59,13 +59,13 @@ class SeenRows:
 
     def _beyond_chance(self, matches: int, rows: int) -> bool:
         """Whether Chernoff's bound gives so many matches a probability below one in a thousand."""
-        share = matches / max(rows, 1)
-        if share <= self.chance or not self.chance:
-            return share > self.chance
-        divergence = share * math.log(share / self.chance)
-        if share < 1:
-            divergence += (1 - share) * math.log((1 - share) / (1 - self.chance))
-        # The chance is itself estimated, from the training rows, and windows overlap.
+        observed, expected = matches / max(rows, 1), self.match_probability
+        if observed <= expected or not expected:
+            return observed > expected
+        divergence = observed * math.log(observed / expected)  # KL, between two Bernoulli distributions.
+        if observed < 1:
+            divergence += (1 - observed) * math.log((1 - observed) / (1 - expected))
+        # The expected share is itself estimated, from the training rows, and windows overlap.
         evidence = divergence / (1 / rows + 2 / max(len(self.train), 1)) / math.sqrt(self.window)
         return evidence > math.log(1000)
 
@@ -74,25 +74,25 @@ class SeenRows:
         if len(self.train) + len(self.validation) > _MOST_STORED:
             return None
         packed = [base64.b64encode(each.astype("<u8").tobytes()).decode() for each in (self.train, self.validation)]
-        return {"rows": packed, "total": self.total, "chance": self.chance, "window": self.window}
+        return {"rows": packed, "total": self.total, "chance": self.match_probability, "window": self.window}
 
     @classmethod
-    def restore(cls, facts: Mapping[str, Any]) -> SeenRows:
-        train, validation = (np.frombuffer(base64.b64decode(each), "<u8") for each in facts["rows"])
-        return cls(train, validation, facts["total"], facts["chance"], facts["window"])
+    def restore(cls, record: Mapping[str, Any]) -> SeenRows:
+        train, validation = (np.frombuffer(base64.b64decode(each), "<u8") for each in record["rows"])
+        return cls(train, validation, record["total"], record["chance"], record["window"])
 
 
-def _occurrences(hashes: NDArray[Any], among: NDArray[Any]) -> NDArray[Any]:
+def _occurrences(hashes: Array, among: Array) -> Array:
     among = np.sort(among)
-    counts: NDArray[Any] = among.searchsorted(hashes, "right") - among.searchsorted(hashes)
+    counts: Array = among.searchsorted(hashes, "right") - among.searchsorted(hashes)
     return counts
 
 
-def seen_caveats(splits: NDArray[Any], where: str, fate: str) -> list[str]:
+def seen_caveats(splits: Array, where: str, fate: str) -> list[str]:
     """Counts the rows that are not new, if there are any. `fate` says what becomes of them."""
     trained, validated, new = np.bincount(splits, minlength=3).tolist()
     if new == len(splits):
         return []
-    steered = f" and {validated:,} were used for validation" if validated else ""
-    counted = f"Of the {len(splits):,} rows {where}, {trained:,} were trained on{steered}"
+    also_validated = f" and {validated:,} were used for validation" if validated else ""
+    counted = f"Of the {len(splits):,} rows {where}, {trained:,} were trained on{also_validated}"
     return [Caveat(f"{counted}. {fate}" + ("" if new else " No row is new."))]

@@ -1,7 +1,5 @@
 """Results as files: CSV, .npy, a sheet of pictures, or text."""
 
-from __future__ import annotations
-
 import csv
 import io
 import math
@@ -18,6 +16,8 @@ from reverie.engine.errors import InputError
 from reverie.engine.output.csv_text import csv_text
 from reverie.engine.output.files import format_of, replacing, require_writable, would_change
 
+__all__ = ["check_out", "csv_text", "plain_text", "write"]
+
 FORMATS = (".csv", ".npy", ".png", ".txt")
 
 
@@ -25,8 +25,8 @@ def check_out(path: Path, *inputs: object) -> None:
     """Refuse, before any work is done, a file that cannot be written or that is one of the `inputs`."""
     format_of(path, FORMATS)
     require_writable(path)
-    for source in (each for each in inputs if isinstance(each, str | Path)):
-        if any(would_change(path, file) for file in (source, *files_of(str(source)))):
+    for source in inputs:
+        if isinstance(source, str | Path) and any(would_change(path, f) for f in (source, *files_of(str(source)))):
             raise InputError(f"--out would overwrite the data, {path}. Choose another file.")
 
 
@@ -43,17 +43,13 @@ def write(
     holds `pictures`, which are [rows, height, width(, 3)] in [0, 1].
     """
     suffix = format_of(path, FORMATS)
-    if suffix == ".png" and pictures is None:
-        raise InputError("These results are not pictures. Give --out a .csv, .npy or .txt file.")
-    if suffix == ".png" and pictures is not None and len(pictures) > MOST_PICTURES:
-        raise InputError(f"A .png holds up to {MOST_PICTURES:,} pictures. For more, give --out an .npy file.")
     with replacing(path) as draft, draft.open("wb") as file:
         if suffix == ".npy":
             np.save(file, values.astype(str) if values.dtype == object else values, allow_pickle=False)
-        elif suffix == ".png" and pictures is not None:
+        elif suffix == ".png":
             from PIL import Image
 
-            Image.fromarray(sheet(pictures)).save(file, "PNG")
+            Image.fromarray(_sheet(pictures)).save(file, "PNG")
         else:
             pieces = csv_text(values, columns, keys) if suffix == ".csv" else plain_text(values)
             file.writelines(piece.encode(errors="replace") for piece in pieces)
@@ -73,14 +69,18 @@ def plain_text(values: Array) -> Iterator[str]:
             yield "".join(between.join(row) + "\n" for row in rows)
 
 
-def sheet(pictures: Array) -> Array:
+def _sheet(pictures: Array | None) -> Array:
     """Pictures in a square grid as bytes, with small ones enlarged so that they can be seen."""
-    count, height, width = pictures.shape[:3]
+    if pictures is None:
+        raise InputError("These results are not pictures. Give --out a .csv, .npy or .txt file.")
+    count, height, width, *colours = pictures.shape
+    if count > MOST_PICTURES:
+        raise InputError(f"A .png holds up to {MOST_PICTURES:,} pictures. For more, give --out an .npy file.")
     across = math.ceil(math.sqrt(count))
     down = math.ceil(count / across)
-    tiles = np.full((down * across, height + 1, width + 1, *pictures.shape[3:]), 64, np.uint8)
+    tiles = np.full((down * across, height + 1, width + 1, *colours), 64, np.uint8)
     tiles[:count, :height, :width] = np.rint(255 * np.nan_to_num(pictures).clip(0, 1))
     grid = tiles.reshape(down, across, *tiles.shape[1:]).swapaxes(1, 2)
-    grid = grid.reshape(down * (height + 1), across * (width + 1), *pictures.shape[3:])[:-1, :-1]
+    grid = grid.reshape(down * (height + 1), across * (width + 1), *colours)[:-1, :-1]
     zoom = max(1, 512 // max(grid.shape[:2]))
     return grid.repeat(zoom, axis=0).repeat(zoom, axis=1)

@@ -52,7 +52,7 @@ class DataSettings:
         (), "Extra spellings of a missing value; COLUMN:999 is for one column, and 'not NA' makes NA a label"
     )
     case: Case = setting("auto", "Whether letter case tells labels apart; auto keeps it in those of one or two letters")
-    wild: Literal["omit", "keep"] = setting("omit", "What becomes of a row with a value far from all the others")
+    wild: Literal["omit", "keep"] = setting("omit", "What becomes of a row with an outlier, far from all other values")
     weight: str = setting("", "A column of row weights")
     normalize: Literal["standard", "centre", "none", "pca", "whiten"] = setting(
         "standard", "How real inputs are scaled; pca also decorrelates them, and whiten then rescales"
@@ -66,7 +66,7 @@ class DataSettings:
         "auto", "A series with a trend is modelled by its changes, or if exponential by those of its logarithm"
     )
     calendar: Literal["auto", "plain"] = setting(
-        "auto", "A series keeps local time and skips times that never occur; plain is UTC, and skips only weekends"
+        "auto", "Times are local, and a series skips those that never occur; plain is UTC, and skips only weekends"
     )
     absent: Literal["auto", "gap", "zero"] = setting(
         "auto",
@@ -100,3 +100,8 @@ class Needs:
     """The name of the layout that prepares the data: rows, series, cases, text or ratings."""
     pictures: Inputs | None = None
     """The encoding for pictures, if it is not the first of `inputs` that suits them."""
+
+    @property
+    def supervised(self) -> bool:
+        """Whether the model cannot do without a target."""
+        return self.target in ("required", "classes")

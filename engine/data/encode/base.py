@@ -1,6 +1,4 @@
-"""What every encoder does."""
-
-from __future__ import annotations
+"""What every encoder does: it turns one column of a table, or all the columns of an array, into features and back."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -10,51 +8,58 @@ from typing import Any
 import numpy as np
 
 from reverie.engine.arrays import Array
-from reverie.engine.data.encode.novelty import Novelty, empty_numbers
+from reverie.engine.data.encode.novelty import Novelty, missing_numbers
+from reverie.engine.data.infer.schema import ALL_COLUMNS
 from reverie.engine.data.wording import spell
 from reverie.engine.errors import InputError
 from reverie.engine.stored import stored
 
-Coded = tuple[Array, Array | None]
-"""Features [rows, width], and where they were filled in (None if nowhere)."""
+Features = tuple[Array, Array | None]
+"""Features [rows, width], and which of them are imputed (None if none is)."""
 
 
 @stored("names")
 @dataclass
 class Encoder(ABC):
     names: list[str]
-    """The table's columns that it codes; none for an array."""
+    """The name of the table's column, or nothing for an array."""
+
+    @property
+    def column(self) -> str:
+        """Its key in `ParsedRows.inputs`."""
+        return self.names[0] if self.names else ALL_COLUMNS
 
     @property
     @abstractmethod
     def width(self) -> int: ...
 
     @abstractmethod
-    def encode(self, values: Any) -> Coded: ...
+    def encode(self, values: Any) -> Features: ...
 
     @abstractmethod
     def decode(self, x: Array) -> Array:
-        """[rows, columns] in the user's own coding."""
+        """[rows, columns] in the user's own labels and units."""
 
     def check(self, values: Any) -> Iterator[Novelty]:
         """What in new values is unlike the training data."""
-        return empty_numbers(self.names, values)
+        return missing_numbers(self.names, values)
 
-    def in_range(self, values: Any) -> Any:
-        """A look at all the new rows together, before they are coded block by block."""
+    def on_training_scale(self, values: Any) -> Any:
+        """This sees all the new rows together, before they are encoded block by block."""
         return values
 
-    def keeps(self, values: Array) -> bool:
-        """Whether these rows are sure to be their own coding."""
+    def leaves_unchanged(self, values: Array) -> bool:
+        """Whether these rows are sure to be their own features."""
         return False
 
     def feature_names(self) -> list[str]:
         return self.names
 
-    def groups(self) -> list[tuple[int, int]]:
+    def one_hot_groups(self) -> list[tuple[int, int]]:
         return []
 
     def bits(self) -> range:
+        """The features outside the one-hot groups that are only ever 0 or 1."""
         return range(0)
 
     def log_jacobian(self) -> float:

@@ -1,7 +1,7 @@
-"""Counts the values of new data that are unlike the training data: unseen, empty, or far outside its range."""
+"""Counts the values of new data that are unlike the training data: unseen, missing, or far outside its range."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,17 +10,16 @@ from reverie.engine.caveats import Caveat
 from reverie.engine.data.blockwise import extremes
 from reverie.engine.data.wording import listed
 
-UNSEEN, EMPTY, FAR = "unseen in training", "empty", "far outside the training range"
+UNSEEN, EMPTY, FAR = "unseen in training", "missing", "far outside the training range"
 _MOST_COLUMNS = 12
 
 
-@dataclass(frozen=True)
-class Novelty:
+class Novelty(NamedTuple):
     """The values of one column that are unlike training's in one way."""
 
     kind: str
     column: str
-    count: int
+    rows: int
     example: str = ""
 
 
@@ -56,7 +55,7 @@ def far_numbers(
         yield from novelties(FAR, names, (values < floor) | (values > ceiling), example)
 
 
-def empty_numbers(names: Sequence[str], values: Array) -> Iterator[Novelty]:
+def missing_numbers(names: Sequence[str], values: Array) -> Iterator[Novelty]:
     if values.dtype.kind == "f" and np.isnan(values.max()):
         yield from novelties(EMPTY, names, np.isnan(values))
 
@@ -65,7 +64,7 @@ def novelty_notes(found: Sequence[Novelty], rows: int, empty_is_routine: bool = 
     """A sentence for each kind, with the worst columns first."""
     notes = []
     for kind in (UNSEEN, EMPTY, FAR):
-        own = sorted((each for each in found if each.kind == kind), key=lambda each: -each.count)
+        own = sorted((each for each in found if each.kind == kind), key=lambda each: -each.rows)
         if own:
             note = f"Values that are {kind}: {listed([_counted(each, rows) for each in own], _MOST_COLUMNS)}."
             notes.append(note if kind == EMPTY and empty_is_routine else Caveat(note))
@@ -73,6 +72,6 @@ def novelty_notes(found: Sequence[Novelty], rows: int, empty_is_routine: bool = 
 
 
 def _counted(found: Novelty, rows: int) -> str:
-    share = f"all {rows:,}" if found.count == rows > 1 else f"{found.count:,} of {rows:,}"
+    share = f"all {rows:,}" if found.rows == rows > 1 else f"{found.rows:,} of {rows:,}"
     example = f" (such as {found.example})" if found.example else ""
     return f"{share} in {found.column}{example}"

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from reverie.engine.arrays import Array
-from reverie.engine.data.encode.base import Coded, Encoder
-from reverie.engine.data.encode.novelty import Novelty, empty_numbers, far_numbers
+from reverie.engine.data.encode.base import Encoder, Features
+from reverie.engine.data.encode.novelty import Novelty, far_numbers, missing_numbers
 from reverie.engine.data.encode.scaling import moments
 from reverie.engine.stored import stored
 
@@ -18,7 +18,7 @@ from reverie.engine.stored import stored
 @stored("size black white dtype binarize seed mean")
 @dataclass
 class PixelEncoder(Encoder):
-    """Pictures in [0, 1], or as bits."""
+    """x = (value - black) / (white - black). To `binarize` is to threshold that, or to sample a bit from it."""
 
     size: int
     black: float
@@ -30,27 +30,31 @@ class PixelEncoder(Encoder):
     """Subtracted last, if the pictures are centred."""
 
     @classmethod
-    def fit(cls, names: list[str], values: Array, rows: Array, binarize: str, seed: int) -> PixelEncoder:
+    def fit(cls, values: Array, rows: Array, binarize: str, seed: int) -> PixelEncoder:
         darkest = float(np.fmin.reduce(np.fmin.reduce(values, axis=1)[rows]))
         lightest = float(np.fmax.reduce(np.fmax.reduce(values, axis=1)[rows]))
         black = 0.0 if darkest >= 0 else min(darkest, -1.0)
-        dim = black == 0 and 0 < lightest < 0.25  # Such as a 12-bit camera's pictures in a 16-bit file.
-        white = 255.0 if 32 < lightest <= 255 else lightest if dim else max(1.0, lightest)
-        return cls(names, values.shape[1], black, white, values.dtype.name, binarize, seed)
+        if 32 < lightest <= 255:
+            white = 255.0
+        elif black == 0 and 0 < lightest < 0.25:  # Such as a 12-bit camera's pictures in a 16-bit file.
+            white = lightest
+        else:
+            white = max(1.0, lightest)
+        return cls([], values.shape[1], black, white, values.dtype.name, binarize, seed)
 
     def centre(self, values: Array, rows: Array) -> None:
         self.mean = ((moments(values, rows)[0] - self.black) / (self.white - self.black)).tolist()
 
     def check(self, values: Array) -> Iterator[Novelty]:
         """A picture counts once, by its pixel that is farthest from mid-grey."""
-        pixels = self.in_range(values)
+        pixels = self.on_training_scale(values)
         darkest: Array = np.fmin.reduce(pixels, axis=1)
         lightest: Array = np.fmax.reduce(pixels, axis=1)
         farthest = np.where(np.greater(self.black - darkest, lightest - self.white), darkest, lightest)
-        yield from empty_numbers(["picture"], pixels.max(axis=1, keepdims=True))
+        yield from missing_numbers(["picture"], pixels.max(axis=1, keepdims=True))
         yield from far_numbers(["picture"], farthest[:, None], [self.black], [self.white])
 
-    def in_range(self, values: Array) -> Array:
+    def on_training_scale(self, values: Array) -> Array:
         """New pictures on the training scale: 0 to 1 and 0 to 255 are both in common use."""
         darkest, lightest = np.fmin.reduce(values, axis=None), np.fmax.reduce(values, axis=None)
         if self.black == 0 and darkest >= 0:
@@ -60,7 +64,7 @@ class PixelEncoder(Encoder):
                 return values / np.float32(255)
         return values
 
-    def keeps(self, values: Array) -> bool:
+    def leaves_unchanged(self, values: Array) -> bool:
         plain = (self.black, self.white, self.binarize, self.mean) == (0, 1, "", None)
         return plain and bool(values.min() >= 0 and values.max() <= 1)
 
@@ -68,19 +72,19 @@ class PixelEncoder(Encoder):
     def width(self) -> int:
         return self.size
 
-    def encode(self, values: Array) -> Coded:
-        gaps = None
+    def encode(self, values: Array) -> Features:
+        missing = None
         if values.dtype.kind == "f" and np.isnan(values.max()):
-            gaps = np.isnan(values)
-            values = np.where(gaps, self.black, values)
+            missing = np.isnan(values)
+            values = np.where(missing, self.black, values)
         if self.binarize == "threshold":
-            return values > (self.black + self.white) / 2, gaps
+            return values > (self.black + self.white) / 2, missing
         x = np.subtract(values, self.black, dtype=np.float64)
         x /= self.white - self.black
         if self.binarize:  # Seeded by the pictures themselves, so the same file always gives the same bits.
             rng = np.random.default_rng([self.seed, zlib.crc32(np.ascontiguousarray(values).data)])
-            return rng.random(x.shape, np.float32) < x, gaps
-        return x - self.mean if self.mean else x, gaps
+            return rng.random(x.shape, np.float32) < x, missing
+        return x - self.mean if self.mean else x, missing
 
     def decode(self, x: Array) -> Array:
         values: Array = (x + self.mean if self.mean else x) * (self.white - self.black)

@@ -17,21 +17,21 @@ def unscale(x: Array, offset: Array, scale: Array) -> Array:
     values = np.empty(x.shape)
 
     def restore(block: slice) -> None:
-        found = np.multiply(x[block], scale, out=values[block])
-        size = np.abs(found) if x.dtype == np.float32 else None
-        found += offset
-        if size is not None:
+        exact = np.multiply(x[block], scale, out=values[block])
+        size = np.abs(exact)
+        exact += offset
+        if x.dtype == np.float32:
             power = _POWERS.take(size.view(np.int64) >> 52)
             with np.errstate(all="ignore"):
-                rounded = np.rint(found * power) / power + 0.0
-                values[block] = np.where(np.abs(found - rounded) <= 1.3e-7 * size, rounded, found)
+                rounded = np.rint(exact * power) / power + 0.0  # Adding 0 turns -0 into 0.
+                values[block] = np.where(np.abs(exact - rounded) <= 1.3e-7 * size, rounded, exact)
 
     in_threads(restore, blocks(len(x), x.shape[1], 1 << 15), x.size)
     return values
 
 
 def moments(values: Array, rows: Array) -> tuple[Array, Array, Array]:
-    """Each column's mean, standard deviation and number of values over `rows`, skipping gaps.
+    """Each column's mean, standard deviation and number of values over `rows`, skipping missing values.
 
     Sums are taken in float64 about a first estimate of the mean, so a large offset costs no precision.
     """
@@ -40,14 +40,16 @@ def moments(values: Array, rows: Array) -> tuple[Array, Array, Array]:
     origin[np.isnan(origin)] = 0
 
     def sums(block: slice) -> Array:
-        moved = values.take(rows[block], axis=0).astype(np.float64, copy=False)
-        moved -= origin
-        count, total = np.full(len(origin), len(moved)), moved.sum(axis=0)
+        shifted = values.take(rows[block], axis=0).astype(np.float64, copy=False)
+        shifted -= origin
+        count = np.full(len(origin), len(shifted))
+        total = shifted.sum(axis=0)
         if np.isnan(total).any():
-            gaps = np.isnan(moved)
-            moved[gaps] = 0
-            count, total = count - gaps.sum(axis=0), moved.sum(axis=0)
-        return np.array([count, total, np.einsum("ij,ij->j", moved, moved)])
+            missing = np.isnan(shifted)
+            shifted[missing] = 0
+            count -= missing.sum(axis=0)
+            total = shifted.sum(axis=0)
+        return np.array([count, total, np.einsum("ij,ij->j", shifted, shifted)])
 
     count, total, squares = np.sum(in_threads(sums, blocks(len(rows), len(origin)), len(rows) * len(origin)), axis=0)
     if not np.isfinite(squares).all():

@@ -10,7 +10,7 @@ import numpy as np
 from reverie.engine.arrays import Array
 from reverie.engine.data.encode.novelty import Novelty, far_numbers
 from reverie.engine.data.encode.scaling import moments, unscale, value_range
-from reverie.engine.data.labels import Labels
+from reverie.engine.data.labels import Labels, native
 from reverie.engine.data.wording import listed
 from reverie.engine.errors import InputError
 from reverie.engine.stored import stored
@@ -19,6 +19,8 @@ from reverie.engine.stored import stored
 @stored("names classes mean scale low high")
 @dataclass
 class TargetEncoder:
+    """Classes as their indices, or real values standardised."""
+
     names: list[str]
     classes: list[str]
     mean: list[float]
@@ -30,9 +32,16 @@ class TargetEncoder:
     @classmethod
     def fit(cls, names: list[str], values: Labels | Array, rows: Array) -> TargetEncoder:
         if isinstance(values, Labels):
-            return cls(names, [values.names[place] for place in np.flatnonzero(values.counts()).tolist()], [], [])
-        mean, spread, _ = moments(values, rows)
-        return cls(names, [], mean.tolist(), np.where(spread > 0, spread, 1.0).tolist(), *value_range(values, rows))
+            return cls(names, [values.names[index] for index in np.flatnonzero(values.counts()).tolist()], [], [])
+        mean, std, _ = moments(values, rows)
+        return cls(names, [], mean.tolist(), np.where(std > 0, std, 1.0).tolist(), *value_range(values, rows))
+
+    @property
+    def width(self) -> int:
+        return len(self.classes or self.mean)
+
+    def scales(self) -> Array:
+        return np.array(self.scale or [1.0] * self.width)
 
     def check(self, values: Labels | Array | None) -> Iterator[Novelty]:
         """The real targets of new data that are far outside the training range."""
@@ -49,7 +58,9 @@ class TargetEncoder:
         return scaled.astype(dtype)
 
     def decode(self, y: Array) -> Array:
-        """Scaled targets in the user's units. A single target loses its axis."""
+        """Class numbers as labels, or standardised targets in the user's units. A single target loses its axis."""
+        if self.classes:
+            return np.asarray(np.array(native(self.classes))[y.astype(np.int64, copy=False)])
         values = unscale(np.reshape(y, (len(y), len(self.mean))), np.array(self.mean), np.array(self.scale))
         return values[:, 0] if len(self.mean) == 1 else values
 

@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from reverie.engine.arrays import Array
-from reverie.engine.data.encode.base import Coded, Encoder
+from reverie.engine.data.encode.base import Encoder, Features
 from reverie.engine.data.encode.novelty import EMPTY, UNSEEN, Novelty, novelties
 from reverie.engine.data.infer.schema import Texts
 from reverie.engine.errors import InputError
@@ -34,17 +34,17 @@ class WordEncoder(Encoder):
 
     @classmethod
     def fit(cls, name: str, texts: Texts, rows: Array, encoding: str, size: int) -> WordEncoder:
-        spread = Counter(word for row in rows for word in set(words_of(texts.documents[row])))
-        if not spread:
+        documents_with = Counter(word for row in rows for word in set(words_of(texts.documents[row])))
+        if not documents_with:
             raise InputError(f"Column {name!r} has no words in the training rows.")
         # In a real collection, a word in most documents or in only one says nothing of a topic.
-        useful = [word for word, count in spread.items() if 1 < count <= len(rows) / 2]
-        ranked = sorted(useful if len(useful) >= 50 else spread, key=lambda word: (-spread[word], word))
+        useful = [word for word, count in documents_with.items() if 1 < count <= len(rows) / 2]
+        ranked = sorted(useful if len(useful) >= 50 else documents_with, key=lambda word: (-documents_with[word], word))
         return cls([name], ranked[:size], encoding)
 
     @cached_property
-    def _places(self) -> dict[str, int]:
-        return {word: place for place, word in enumerate(self.vocabulary)}
+    def _indices(self) -> dict[str, int]:
+        return {word: index for index, word in enumerate(self.vocabulary)}
 
     @property
     def width(self) -> int:
@@ -52,15 +52,15 @@ class WordEncoder(Encoder):
 
     def check(self, values: Texts) -> Iterator[Novelty]:
         """A document is unseen if none of its words is known."""
-        empty = np.array([[not document.strip()] for document in values.documents])
-        unknown = np.array([[self._places.keys().isdisjoint(words_of(document))] for document in values.documents])
-        yield from novelties(EMPTY, self.names, empty)
-        yield from novelties(UNSEEN, self.names, unknown & ~empty, lambda row, _: repr(values.documents[row][:30]))
+        missing = np.array([[not document.strip()] for document in values.documents])
+        unknown = np.array([[self._indices.keys().isdisjoint(words_of(document))] for document in values.documents])
+        yield from novelties(EMPTY, self.names, missing)
+        yield from novelties(UNSEEN, self.names, unknown & ~missing, lambda row, _: repr(values.documents[row][:30]))
 
-    def encode(self, values: Texts) -> Coded:
+    def encode(self, values: Texts) -> Features:
         counts = np.zeros((len(values), self.width))
         for row, document in zip(counts, values.documents, strict=True):
-            np.add.at(row, [self._places[word] for word in words_of(document) if word in self._places], 1)
+            np.add.at(row, [self._indices[word] for word in words_of(document) if word in self._indices], 1)
         if self.encoding in ("counts", "bits"):
             return counts if self.encoding == "counts" else counts > 0, None
         damped = np.log1p(counts)

@@ -21,7 +21,7 @@ def islands(rng: Generator) -> tuple[Array, Array]:
 
 
 def unequal(rng: Generator) -> tuple[Array, Array]:
-    """Two equally common classes that overlap: one dense, and one spread thin."""
+    """Two equally common classes that overlap: one dense, and one wide."""
     y = rng.integers(0, 2, 8000)
     x = np.array(UNEQUAL_CENTRES)[y] + np.array(UNEQUAL_DEVIATIONS)[y, None] * rng.normal(size=(len(y), 2))
     return x, y

@@ -47,4 +47,4 @@ def ring(rng: Generator) -> tuple[Array, Array]:
     return _polar(2.0, y * np.pi / 4) + rng.normal(0, 0.05, (len(y), 2)), y
 
 
-SETS = {function.__name__: function for function in (xor, spirals, moons, circles, blobs, ring)}
+SETS = {"xor": xor, "spirals": spirals, "moons": moons, "circles": circles, "blobs": blobs, "ring": ring}

@@ -58,17 +58,20 @@ def mackey_glass(rng: Generator, steps: int = 6000) -> Array:
     Over the next 17 steps the delayed term is already known, so the equation is linear and x is an integral.
     That is taken by the trapezium rule with its end correction, which is of fourth order.
     """
-    h, points = 1 / _SUBSTEPS, DELAY * _SUBSTEPS + 1
+    h = 1 / _SUBSTEPS
+    points = DELAY * _SUBSTEPS + 1
     # Chaos would magnify the last bits in which one machine's exp and pow differ from another's.
     growth = np.cumprod([1.0, *[round(math.exp(0.1 * h), 14)] * (points - 1)])
-    x, slope, found = np.full(points, rng.uniform(0.5, 1.3)), np.zeros(points), []
-    for _ in range(-(-(steps + 1000) // DELAY)):
+    x = np.full(points, rng.uniform(0.5, 1.3))
+    dx = np.zeros(points)
+    found = []
+    for _ in range(math.ceil((steps + 1000) / DELAY)):
         tenth = np.prod([x] * 10, 0)
         force = 0.2 * x / (1 + tenth)
-        force_slope = 0.2 * (1 - 9 * tenth) / ((1 + tenth) * (1 + tenth)) * slope
-        f, df = growth * force, growth * (force_slope + 0.1 * force)
+        dforce = 0.2 * (1 - 9 * tenth) / ((1 + tenth) * (1 + tenth)) * dx
+        f, df = growth * force, growth * (dforce + 0.1 * force)
         x = (x[-1] + h * (f.cumsum() - (f + f[0]) / 2) - h * h / 12 * (df - df[0])) / growth
-        slope = force - 0.1 * x
+        dx = force - 0.1 * x
         found.append(x[_SUBSTEPS::_SUBSTEPS])
     return np.concatenate(found)[1000 : 1000 + steps]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,33 +13,32 @@ from reverie.engine.arrays import Array
 from reverie.engine.data.blockwise import blocks, extremes
 from reverie.engine.data.infer.letter_case import case_notes, choose_case
 from reverie.engine.data.infer.missing_codes import refuse_evident_code
-from reverie.engine.data.infer.schema import WHOLE, Schema, Values
-from reverie.engine.data.infer.target import are_classes
+from reverie.engine.data.infer.schema import ALL_COLUMNS, ParsedRows, Schema, are_classes
 from reverie.engine.data.labels import Labels
 from reverie.engine.data.read.base import Arrays, Hints
 from reverie.engine.data.read.missing import blank_inputs, blank_target
 from reverie.engine.data.read.sources import read
 from reverie.engine.errors import InputError, unknown
-from reverie.engine.settings.data import Case, DataSettings, Needs
+from reverie.engine.settings.data import Case, DataSettings, Needs, Role
 from reverie.engine.stored import stored
 
 
-@stored("shape first_index case letters worded")
+@stored("shape first_index case letters", target_is_text="worded")
 @dataclass
 class ArraySchema(Schema):
     shape: list[int]
-    """Of one row as the user gave it."""
+    """The shape of one row as the user gave it."""
     first_index: int | None = None
     """Where the indices of a libsvm file started."""
     case: Case = "merge"
-    """Of the target's labels."""
+    """Whether letter case tells the target's labels apart."""
     letters: bool = False
     """Whether the inputs are letters, and not numbers."""
-    worded: bool = False
-    """Whether the target is text, so that 007 is not 7."""
+    target_is_text: bool = False
+    """If so, 007 is not 7."""
 
     @classmethod
-    def fit(cls, data: Arrays, settings: DataSettings, needs: Needs) -> tuple[ArraySchema, Values]:
+    def fit(cls, data: Arrays, settings: DataSettings, needs: Needs) -> tuple[ArraySchema, ParsedRows]:
         if settings.target not in ("", "y", *data.extra):
             raise InputError(f"{data.name} has no named columns, so it has no target {settings.target!r}.")
         if settings.weight and settings.weight not in data.extra:
@@ -46,70 +46,61 @@ class ArraySchema(Schema):
         if set(settings.roles) - {"y"}:
             raise InputError(f"{data.name} has no named columns; of data.roles, only data.roles.y applies.")
         name = settings.target or "y"
-        y, role = _targets(data, name), settings.roles.get("y")
-        if y is None and needs.target in ("required", "classes"):
+        y = _target_of(data, name)
+        if y is None and needs.supervised:
             raise InputError(
                 f"This model needs a target, and {data.name} has none. Give an .npz with x and y, "
                 "a table with --target, or a folder of pictures with a subfolder for each class."
             )
-        classify = y is not None and y.ndim == 1 and role != "number"
-        if classify and y is not None and y.dtype.kind in "iuf" and role != "category":
-            numbers = blank_target(y, settings.missing, name)
-            classify = are_classes(numbers, numbered=y.dtype.kind != "f", wanted=needs.target == "classes")
-        shape = list(data.x.shape[1:])
-        picture = list(settings.picture or (_picture(shape) if data.x.dtype.kind != "U" else ()))
-        targets = [] if y is None or role == "ignored" else [name]
-        schema = cls(picture, targets, classify, settings.weight, list(settings.missing), shape, data.first_index)
+        role = settings.roles.get("y")
+        wanted = needs.target == "classes"
+        schema = cls(
+            picture=list(settings.picture) or _picture_of(data.x),
+            targets=[] if y is None or role == "ignored" else [name],
+            classify=y is not None and y.ndim == 1 and holds_classes(y, role, settings.missing, name, wanted),
+            weight=settings.weight,
+            missing=list(settings.missing),
+            shape=list(data.x.shape[1:]),
+            first_index=data.first_index,
+            letters=data.x.dtype == "U1",
+        )
         from_folders = "file" in data.keys
-        schema.letters = data.x.dtype == "U1"
         if y is not None and y.dtype.kind == "U":
-            schema.worded = True
+            schema.target_is_text = True
             schema.case = "keep" if from_folders else choose_case(np.unique(y).tolist(), settings.case)
-        values = schema.read(data)
-        if isinstance(values.target, Labels):
-            values.notes += case_notes(name, values.target, is_id=from_folders)
-        x = values.inputs[WHOLE]
+        rows = schema.read(data)
+        if isinstance(rows.target, Labels):
+            rows.notes += case_notes(name, rows.target, is_id=from_folders)
+        x = rows.inputs[ALL_COLUMNS]
         if x.dtype.kind == "f" and np.isnan(x[0]).all() and np.isnan(x).all():
             raise InputError(f"Every value of {data.name} is missing.")
-        if not picture and x.dtype.kind in "if" and x.shape[1] <= 256 and "counts" not in needs.inputs:
-            columns = {f"column_{place + 1}": column for place, column in enumerate(x.T)}
+        if not schema.picture and x.dtype.kind in "if" and x.shape[1] <= 256 and "counts" not in needs.inputs:
+            columns = {f"column_{number}": column for number, column in enumerate(x.T, 1)}
             refuse_evident_code(columns, settings.missing, data.name, zip(*extremes(x), strict=True))
-        return schema, values
+        return schema, rows
 
-    def read(self, source: Any) -> Values:
-        data = read(
-            source,
-            Hints(
-                picture=self.picture,
-                worded=1 if self.letters else 0,
-                width=math.prod(self.shape),
-                first_index=self.first_index,
-            ),
-        )
+    def read(self, source: Any) -> ParsedRows:
+        width = math.prod(self.shape)
+        name = self.targets[0] if self.targets else "y"
+        hints = Hints(picture=self.picture, worded=int(self.letters), width=width, first_index=self.first_index)
+        data = read(source, hints)
         if not isinstance(data, Arrays):
             from reverie.engine.data.read.frames import to_arrays
 
-            target = self.targets[0] if self.targets else "y"
-            data = to_arrays(data, math.prod(self.shape), target, letters=self.letters, worded=self.worded)
-        x = blank_inputs(self._flat(data), self.missing)
+            data = to_arrays(data, width, name, letters=self.letters, worded=self.target_is_text)
+        x = blank_inputs(self._flatten(data), self.missing)
         if x.dtype.kind == "f" and any(np.isinf(x[block]).any() for block in blocks(*x.shape)):
             row, column = np.argwhere(np.isinf(x))[0] + 1
             raise InputError(f"In {data.name}, row {row:,}, column {column:,} is infinite.")
-        values = Values(len(x), {WHOLE: x}, keys=dict(data.keys), notes=list(data.notes))
-        y = _targets(data, self.targets[0]) if self.targets else None
+        rows = ParsedRows(len(x), {ALL_COLUMNS: x}, keys=dict(data.keys), notes=list(data.notes))
+        y = _target_of(data, name) if self.targets else None
         if y is not None and len(y) == len(x):
-            y = blank_target(y, self.missing, self.targets[0])
-            if self.classify and y.ndim == 1:
-                values.target = Labels.of(y, self.case)
-            elif self.classify or y.dtype.kind == "U" or np.isinf(y).any():
-                raise InputError(f"In {data.name}, the targets are neither one label a row nor finite numbers.")
-            else:
-                values.target = y.reshape(len(y), -1).astype(np.float64)
+            rows.target = parse_target(blank_target(y, self.missing, name), self.classify, self.case, data.name)
         if self.weight in data.extra:
-            values.weight = data.extra[self.weight].astype(np.float64).ravel()
-        return values
+            rows.weight = data.extra[self.weight].astype(np.float64).ravel()
+        return rows
 
-    def _flat(self, data: Arrays) -> Array:
+    def _flatten(self, data: Arrays) -> Array:
         x, width = data.x, math.prod(self.shape)
         if list(x.shape) == self.shape or x.shape == (width,) != (1,):
             x = x[None]  # One row, given alone.
@@ -117,15 +108,34 @@ class ArraySchema(Schema):
             raise InputError(
                 f"The rows of {data.name} have {x[0].size:,} values, but the model was trained on {width:,}."
             )
-        return (np.moveaxis(x, 1, -1) if _colour_first(list(x.shape[1:])) else x).reshape(len(x), width)
+        return (np.moveaxis(x, 1, -1) if _channels_first(list(x.shape[1:])) else x).reshape(len(x), width)
 
     def unflatten(self, x: Array) -> Array:
-        if _colour_first(self.shape):
+        if _channels_first(self.shape):
             return np.moveaxis(x.reshape(len(x), *self.shape[1:], 3), -1, 1)
         return x.reshape(len(x), *self.shape)
 
 
-def _targets(data: Arrays, name: str) -> Array | None:
+def holds_classes(y: Array, role: Role | None, missing: Sequence[str], name: str = "y", wanted: bool = False) -> bool:
+    """Whether an array with one target a row holds classes, as its `role` says or else as its values show."""
+    if role in ("number", "category"):
+        return role == "category"
+    if y.dtype.kind not in "iuf":
+        return True
+    return are_classes(blank_target(y, missing, name), numbered=y.dtype.kind != "f", wanted=wanted)
+
+
+def parse_target(y: Array, classify: bool, case: Case, source: str) -> Labels | Array:
+    """A label for each row, or real values [rows, outputs]."""
+    if classify and y.size == len(y):
+        return Labels.of(y.ravel(), case)
+    if classify or y.dtype.kind == "U" or np.isinf(y).any():
+        raise InputError(f"In {source}, the targets are neither single labels nor finite numbers.")
+    return y.reshape(len(y), -1).astype(np.float64)
+
+
+def _target_of(data: Arrays, name: str) -> Array | None:
+    """[rows] if there is one value a row or the rows are one-hot, and otherwise [rows, outputs]."""
     y = data.extra.get(name, data.y)
     if y is None or y.ndim == 1:
         return y
@@ -136,14 +146,18 @@ def _targets(data: Arrays, name: str) -> Array | None:
     return y.argmax(axis=1) if one_hot else y
 
 
-def _colour_first(shape: list[int]) -> bool:
+def _channels_first(shape: list[int]) -> bool:
     return len(shape) == 3 and shape[0] == 3 and shape[2] not in (1, 3)
 
 
-def _picture(shape: list[int]) -> list[int]:
+def _picture_of(x: Array) -> list[int]:
+    """The height, width and colours of its rows, or nothing if they are not pictures."""
+    shape = list(x.shape[1:])
+    if x.dtype.kind == "U":
+        return []
     if shape == [784]:
         return [28, 28]
-    if _colour_first(shape):
+    if _channels_first(shape):
         return [*shape[1:], 3]
     sides = [side for side in shape if side > 1]
     return sides if len(sides) == 2 or (len(sides) == 3 and sides[2] == 3) else []

@@ -1,8 +1,5 @@
-"""What was inferred about one column of a table, and how it is read by that."""
+"""What was inferred about one column of a table, and how its cells are parsed by that."""
 
-from __future__ import annotations
-
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,6 +12,7 @@ from reverie.engine.caveats import Caveat
 from reverie.engine.data.blockwise import extremes
 from reverie.engine.data.infer.letter_case import case_notes, choose_case
 from reverie.engine.data.infer.missing_codes import NO_CODE, refuse_evident_code
+from reverie.engine.data.infer.names import is_identifier
 from reverie.engine.data.infer.schema import Texts
 from reverie.engine.data.labels import fold
 from reverie.engine.data.read import dates, numbers
@@ -25,80 +23,68 @@ from reverie.engine.errors import InputError
 from reverie.engine.settings.data import Case, Role
 from reverie.engine.stored import stored
 
-_RESAVED = 3
-"""New data has another decimal mark than training's if this many cells show it. Fewer are slips."""
-_NAMED_AS_ACCOUNT = re.compile(r"(?i)user([\W_]?name)?|login|handle")
-NAMED_AS_ID = re.compile(
-    r"(?i:(^|[\W_])(id|uuid|guid)$|^id[\W_]|^(index|idx|row|rownames?|no\.?|nr\.?|#|user_?id)$"
-    r"|^(unnamed: 0(\.\d+)?|__index_level_\d+__|level_0|\.\.\.1|s[lr]?\W+no\.?)$"  # A saved frame's row numbers.
-    r"|^(sample|serial|row|record|case|order|invoice|customer|account|phone)[\W_]?(number|num|no\.?|nr|id)$)"
-    r"|[a-z](Id|ID)$"
-)
+_FEWEST_TO_CHANGE_MARK = 3
+"""New data has another decimal mark than training's if this many cells show it. Fewer are typing errors."""
+_HOUR = 3_600_000
 
 
-@stored("name role reason kind style time key spellings unit case local")
+@stored("name role reason kind style time key spellings unit case local utc_offset")
 @dataclass
 class Column:
-    """What was decided about one column. It is plain JSON."""
-
     name: str
     role: Role
     reason: str = ""
     kind: str = ""
-    """How its cells are read: number, category, date or text. Empty if they are not."""
+    """How its cells are parsed: number, category, date or text. It is empty if they are not."""
     style: str = ""
     """The decimal mark, or the order of day and month."""
     time: str = ""
     """The column that holds this date's time of day."""
     key: bool = False
-    """An id or a date, copied to each file of results."""
+    """Whether it is an id or a date, which is copied to each file of results."""
     spellings: list[str] = field(default_factory=list)
-    """From `data.missing`."""
+    """Its entries of `data.missing`."""
     unit: str = ""
     """What followed its numbers in training, such as kg."""
     case: Case = "merge"
     """Whether letter case tells its labels apart."""
     local: bool = False
-    """Its times are read on the file's own clock, and not in UTC."""
+    """Whether its times are read on the file's own clock, and not in UTC."""
+    utc_offset: int | None = None
+    """The usual offset in training, in milliseconds. A time that is written in another zone is converted to it."""
+
+    def use_as(self, role: Role) -> None:
+        self.role = self.kind = role
+        self.reason = ""
+        self.key = False
+
+    def ignore(self, reason: str) -> None:
+        self.role = "ignored"
+        self.kind = ""
+        self.reason = reason
 
     def read(self, table: Table, notes: list[str] | None = None) -> Any:
         """float64 [rows], `Labels`, datetime64[ms] [rows] or `Texts`, by kind, from any table with this column.
 
-        A cell that cannot be read is missing, and a line in `notes` says where it is.
+        A cell that cannot be parsed is missing, and a line in `notes` says where it is.
         """
         name = table.require(self.name, "as in training")
         if self.kind == "category":
             return table.labels(name, self.spellings, self.case)
         if self.kind == "text":
             return Texts(table.text(name).fill_null("").to_list())
-        values, strays = self._numbers(table, name) if self.kind == "number" else self._dates(table, name)
+        values, strays = self._read_numbers(table, name) if self.kind == "number" else self._read_dates(table, name)
+        if not len(strays):
+            return values
+        fault = f"{_cell(table, strays[0], name)} is not a {self.kind}"
         if len(strays) > 1 and np.isnan(values).all():
-            raise InputError(f"{_cell(table, strays[0], name)} is not a {self.kind}, nor is any other cell there.")
-        if len(strays) and notes is not None:
+            raise InputError(f"{fault}, nor is any other cell there.")
+        if notes is not None:
             more = f" So are {len(strays) - 1:,} more cells there." if len(strays) > 1 else ""
-            notes.append(
-                Caveat(f"{_cell(table, strays[0], name)} is not a {self.kind}, and is taken as missing.{more}")
-            )
+            notes.append(Caveat(f"{fault}, and is taken as missing.{more}"))
         return values
 
-    def settle_labels(self, table: Table, case: Case) -> None:
-        """Decide how its cells are read as labels. `case` is `data.case`."""
-        if isinstance(table.cells[self.name], pl.Series):
-            self.spellings = [*self.spellings, *na_as_label(table.distinct(self.name).to_list(), self.spellings)]
-            self.case = _case_of(table, self.name, case)
-
-    def label_notes(self, table: Table) -> list[str]:
-        """What was decided about spellings that might have been meant otherwise."""
-        if self.kind != "category":
-            return []
-        labels = self.read(table)
-        notes = case_notes(self.name, labels, is_id=_holds_ids(self.name))
-        for label in (spelling.removeprefix(NOT) for spelling in self.spellings if spelling.startswith(NOT)):
-            if label in labels.names:
-                notes.append(f"In {self.name!r}, {label} is a label. If it means missing, set data.missing={label}.")
-        return notes
-
-    def _numbers(self, table: Table, name: str) -> tuple[Array, Array]:
+    def _read_numbers(self, table: Table, name: str) -> tuple[Array, Array]:
         parsed = numbers.parse(table, name, self.spellings)
         if self.unit and len(parsed.strays):
             parsed = numbers.parse(table, name, self.spellings, self.unit)
@@ -114,48 +100,84 @@ class Column:
             )
         return parsed.values(mark, self.spellings), parsed.strays
 
-    def _dates(self, table: Table, name: str) -> tuple[Array, Array]:
+    def _read_dates(self, table: Table, name: str) -> tuple[Array, Array]:
         text = table.present(name, self.spellings)
         if self.style == dates.CLOCK:
             values = dates.parse_clock(text, self.local)
         else:
-            found = _dates_in(table, name, self.spellings, self.style)
+            found = dates_in(table, name, self.spellings, self.style)
             if found.unsure is not None:
                 raise InputError(
                     f"{_cell(table, found.unsure, name)} could be day-first or month-first. Write dates as "
                     "2024-01-31, or train with --set data.dates=day-first or --set data.dates=month-first."
                 )
-            values = found.local() if self.local else found.values
+            values = self._on_its_clock(found, text)
         strays = np.flatnonzero(np.isnat(values) & text.is_not_null().to_numpy())
         if self.time and (time := table.find(self.time)):
             clock = dates.parse_clock(table.present(time, self.spellings), self.local)
             values = np.where(np.isnat(clock), values, values + (clock - np.datetime64(0, "ms")))
         return values, strays
 
+    def _on_its_clock(self, found: dates.Dates, text: pl.Series) -> Array:
+        if not self.local:
+            return found.values
+        if self.utc_offset is None:
+            return found.local()
+        offsets = np.zeros(len(text)) if found.offsets is None else found.offsets
+        says_utc = text.str.contains(r"(?i)(z|utc|gmt)$").fill_null(False).to_numpy()
+        has_offset = (offsets != 0) | text.str.contains(r"\+00(:?00)?$").fill_null(False).to_numpy()
+        in_another_zone = has_offset & (np.abs(offsets - self.utc_offset) > _HOUR)  # An hour is daylight saving.
+        times: Array = found.values + np.where(says_utc | in_another_zone, self.utc_offset, offsets).astype("m8[ms]")
+        return times
+
+    def fit_time_zone(self, table: Table) -> None:
+        """Have its times read as the file writes them, since habits such as a rush hour follow the local clock."""
+        self.local = True
+        if self.style != dates.CLOCK:
+            found = dates_in(table, self.name, self.spellings, self.style)
+            if found.offsets is not None:
+                self.utc_offset = int(np.quantile(found.offsets[~np.isnat(found.values)], 0.5, method="lower"))
+
+    def fit_labels(self, table: Table, case: Case) -> None:
+        """Decide whether NA is a label, and whether letter case counts. `case` is `data.case`."""
+        if isinstance(table.cells[self.name], pl.Series):
+            self.spellings = [*self.spellings, *na_as_label(table.distinct(self.name).to_list(), self.spellings)]
+            self.case = case_of(table, self.name, case)
+
+    def label_notes(self, table: Table) -> list[str]:
+        """What was decided about spellings that might have been meant otherwise."""
+        if self.kind != "category":
+            return []
+        labels = self.read(table)
+        notes = case_notes(self.name, labels, is_id=is_identifier(self.name))
+        for label in (spelling.removeprefix(NOT) for spelling in self.spellings if spelling.startswith(NOT)):
+            if label in labels.names:
+                notes.append(f"In {self.name!r}, {label} is a label. If it means missing, set data.missing={label}.")
+        return notes
+
 
 def _cell(table: Table, row: int, name: str) -> str:
     return f"{table.where(row, name)}: {table.text(name)[int(row)][:40]!r}"
 
 
-def _dates_in(table: Table, name: str, missing: Sequence[str], order: str) -> dates.Dates:
+def case_of(table: Table, name: str, given: Case) -> Case:
+    return "keep" if is_identifier(name) else choose_case(table.distinct(name).to_list(), given)
+
+
+def dates_in(table: Table, name: str, missing: Sequence[str], order: str) -> dates.Dates:
+    """A column as dates. If most of it is numbers that spell no date, they are years, day numbers or Unix times."""
     key = ("dates", name, *missing)
     found: dates.Dates | None = table.parsed.get((*key, order))
     if found is None:
         text = table.present(name, missing)
         found = dates.parse_dates(text, order)
-        if (read := 2 * np.count_nonzero(~np.isnat(found.values))) < text.count():
-            plain = text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
-            found = dates.Dates(dates.from_numbers(plain.to_numpy())) if read < plain.count() else found
+        readable = np.count_nonzero(~np.isnat(found.values))
+        if 2 * readable < text.count():
+            numeric = text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
+            if 2 * readable < numeric.count():
+                found = dates.Dates(dates.from_numbers(numeric.to_numpy()))
         table.parsed[*key, order] = table.parsed[*key, found.order] = found
     return found
-
-
-def _case_of(table: Table, name: str, given: Case) -> Case:
-    return "keep" if _holds_ids(name) else choose_case(table.distinct(name).to_list(), given)
-
-
-def _holds_ids(name: str) -> bool:
-    return bool(NAMED_AS_ID.search(name) or _NAMED_AS_ACCOUNT.fullmatch(name))
 
 
 def resolve_decimal_marks(table: Table, columns: Sequence[Column], given: str = "", usual: str = "") -> None:
@@ -164,11 +186,12 @@ def resolve_decimal_marks(table: Table, columns: Sequence[Column], given: str = 
     One that has a mark from training keeps it, unless the whole file is plainly written with the other.
     """
     given = given.replace("auto", "")
-    numeric = [(name, each) for each in columns if each.kind == "number" and (name := table.find(each.name))]
+    numeric = [(name, column) for column in columns if column.kind == "number" and (name := table.find(column.name))]
     found = [numbers.parse(table, name, column.spellings) for name, column in numeric]
-    plain, shared = numbers.shown_mark(table, found, _RESAVED), numbers.shown_mark(table, found)
+    evident = numbers.shown_mark(table, found, _FEWEST_TO_CHANGE_MARK)
+    shared = numbers.shown_mark(table, found)
     for (_, column), parsed in zip(numeric, found, strict=True):
-        trained = column.style and (plain or column.style)
+        trained = column.style and (evident or column.style)
         column.style = given or trained or parsed.mark or shared or table.decimal or usual
         column.unit = column.unit or parsed.unit
 
@@ -183,7 +206,7 @@ def hints_for(columns: Sequence[Column]) -> Hints:
 
 
 def check_missing_codes(table: Table, columns: Sequence[Column], missing: Sequence[str] = ()) -> None:
-    """Refuse an evident missing-value code among the columns that are read as numbers. `missing` is `data.missing`."""
+    """Refuse an evident missing-value code among the columns of numbers. `missing` is `data.missing`."""
     doubtful = (each for each in columns if each.kind == "number" and NO_CODE not in map(str.lower, each.spellings))
     numeric = {column.name: column.read(table) for column in doubtful}
     ends = [table.parsed.get(("ends", name)) or extremes(values) for name, values in numeric.items()]

@@ -26,11 +26,11 @@ def refuse_evident_code(
     """
     if NO_CODE in (spelling.lower() for spelling in missing):
         return
-    suspects: dict[float, list[str]] = {}
+    candidates: dict[float, list[str]] = {}
     for (name, values), own in zip(columns.items(), ends or map(extremes, columns.values()), strict=True):
         for code in _far_values(values, own):
-            suspects.setdefault(code, []).append(name)
-    for code, names in suspects.items():
+            candidates.setdefault(code, []).append(name)
+    for code, names in candidates.items():
         nines = abs(code) >= 99 and set(spell(abs(code))) <= set("9.") and (code < 0 or code >= 999)
         repeats = sum(np.count_nonzero(columns[name] == code) for name in names)
         # Among thousands of columns of counts, a few share their largest by chance.
@@ -58,18 +58,19 @@ def _setting(entries: Sequence[str]) -> str:
 
 
 def _far_values(values: Array, ends: tuple[Any, Any]) -> Iterator[float]:
-    """The column's extremes, where a wide gap parts them from everything else. Zero is never a code."""
+    """The column's extremes, where a wide gap parts them from everything else. A small number is never a code."""
     for code in {float(end) for end in ends if abs(float(end)) >= 9}:
         sample = values[:: max(1, len(values) // _SAMPLE)].astype(np.float64)
         others = sample[(sample != code) & ~np.isnan(sample)]
-        if len(others) < 5 or (low := others.min()) == (high := others.max()):
+        if len(others) < 5 or not np.ptp(others):
             continue
+        low, high = others.min(), others.max()
         gap = max(low - code, code - high)
         far = gap > 2 * (high - low) or (code < 0 <= low and gap / high > 1.5 * (others / high).std())
-        if far and _alone(values, code, gap):
+        if far and _is_isolated(values, code, gap):
             yield code
 
 
-def _alone(values: Array, code: float, gap: float) -> bool:
+def _is_isolated(values: Array, code: float, gap: float) -> bool:
     """Whether the gap seen in a sample is there in the whole column."""
     return not ((np.abs(values - code) < gap / 2) & (values != code)).any()

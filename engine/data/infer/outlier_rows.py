@@ -1,115 +1,115 @@
-"""Finds the rows that hold a wild value, so that they can be left out of every split."""
+"""Finds the rows that hold an outlier, so that they can be left out of every split."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from reverie.engine.arrays import Array
 from reverie.engine.caveats import Caveat
 from reverie.engine.data.blockwise import in_threads
-from reverie.engine.data.infer.outliers import most_wild, outlier_cells
-from reverie.engine.data.infer.schema import WHOLE, Schema, Values
+from reverie.engine.data.infer.outliers import most_outliers, outlier_cells
+from reverie.engine.data.infer.schema import ALL_COLUMNS, ParsedRows, Schema
 from reverie.engine.data.labels import Labels
 from reverie.engine.data.read.missing import numeric_codes
 from reverie.engine.data.times import seconds, spell_date
 from reverie.engine.data.wording import listed, place_of
 
 _STRICT = 30
-"""How much wilder a value must be in a table where far values are common."""
+"""How much farther out a value must be in a table where far values are common."""
 
 
-@dataclass(frozen=True, order=True)
-class WildCell:
+class Outlier(NamedTuple):
     row: int
     column: str
     value: str
 
 
-def screen(values: Values, schema: Schema, with_target: bool) -> list[int]:
-    """The rows with a wild input, or a wild target if it is modelled. A note in `values` names the cells."""
-    columns = list(_numbers(values, schema, with_target))
-    wild_classes = _wild_classes(values.target, schema) if with_target else []
-    for strictness, most in ((1, most_wild(values.rows) + 2), (_STRICT, 3 + values.rows // 10)):
-        cells = _spare_classes(_wild_among(columns, strictness), values.target if with_target else None)
-        cells = sorted(cells + wild_classes)
-        rows = sorted({cell.row for cell in cells})
-        if len(rows) <= most:
-            values.notes += wild_notes(cells, values.lines)
-            return rows
+def find_outlier_rows(rows: ParsedRows, schema: Schema, with_target: bool) -> list[int]:
+    """The rows with an outlier among their inputs, or in their target if it is modelled. A note names the cells."""
+    target = rows.target if with_target else None
+    columns = list(_numeric_columns(rows.inputs, target, schema))
+    mistyped = _mistyped_classes(target, schema.targets[0]) if isinstance(target, Labels) else []
+    for strictness, most in ((1, most_outliers(rows.count) + 2), (_STRICT, 3 + rows.count // 10)):
+        outliers = _outliers_among(columns, strictness)
+        if isinstance(target, Labels):
+            outliers = _without_marks_of_classes(outliers, target)
+        outliers = sorted(outliers + mistyped)
+        found = sorted({outlier.row for outlier in outliers})
+        if len(found) <= most:
+            rows.notes += outlier_notes(outliers, None if rows.table is None else rows.table.lines)
+            return found
     return []
 
 
-def wild_notes(cells: Sequence[WildCell], lines: Array | None) -> list[str]:
-    if not cells:
+def outlier_notes(outliers: Sequence[Outlier], lines: Array | None) -> list[str]:
+    if not outliers:
         return []
-    named = listed([f"{cell.value} at {place_of(cell.row, lines)}, column {cell.column}" for cell in cells], 5)
-    rows = len({cell.row for cell in cells})
+    named = listed([f"{value} at {place_of(row, lines)}, column {column}" for row, column, value in outliers], 5)
+    rows = len({outlier.row for outlier in outliers})
     return [
         Caveat(
-            f"Far from every other value in its column: {named}. Rows left out for this, of training and of every "
-            f"reported error: {rows:,}. To keep them, set data.wild=keep."
+            f"Outliers, far from every other value in their column: {named}. Rows left out for this, of training "
+            f"and of every reported error: {rows:,}. To keep them, set data.wild=keep."
         )
     ]
 
 
-def tame(values: Values, rows: Sequence[int]) -> None:
-    """Give rows that are left out an ordinary row's inputs, since the coding is chosen on all rows and codes all."""
-    ordinary = next(row for row in range(len(rows) + 1) if row not in rows)
-    for name, column in values.inputs.items():
-        if rows and isinstance(column, np.ndarray):
-            values.inputs[name] = column.copy()  # It may be the user's own array.
-            values.inputs[name][rows] = column[ordinary]
-    if rows and isinstance(values.target, np.ndarray):
-        values.target[rows] = 0  # A huge one would overflow when coded.
-    if rows and isinstance(values.target, Labels):
-        values.target.codes[rows] = values.target.codes[ordinary]  # A wild label is no class.
+def overwrite_outliers(rows: ParsedRows, outliers: list[int]) -> None:
+    """Give these rows an ordinary row's values, since the encoding is chosen on all rows and encodes them all."""
+    if not outliers:
+        return
+    ordinary = min(set(range(len(outliers) + 1)) - set(outliers))
+    for name, column in rows.inputs.items():
+        if isinstance(column, np.ndarray):
+            rows.inputs[name] = column.copy()  # It may be the user's own array.
+            rows.inputs[name][outliers] = column[ordinary]
+    if isinstance(rows.target, Labels):
+        rows.target.codes[outliers] = rows.target.codes[ordinary]
+    elif rows.target is not None:
+        rows.target[outliers] = 0
 
 
-def _numbers(values: Values, schema: Schema, with_target: bool) -> Iterator[tuple[list[str], Array]]:
+def _numeric_columns(inputs: dict[str, object], target: object, schema: Schema) -> Iterator[tuple[list[str], Array]]:
     """Each array of numbers or dates [rows, columns], with what to call its columns."""
-    for name, column in values.inputs.items():
+    for name, column in inputs.items():
         if not isinstance(column, np.ndarray) or column.dtype.kind in "bU":
             continue
-        if name != WHOLE:
+        if name != ALL_COLUMNS:
             yield [repr(name)], column
         elif not schema.picture:
-            yield [str(place + 1) for place in range(column.shape[1])], column
+            yield [str(index + 1) for index in range(column.shape[1])], column
         elif column.itemsize > 1:  # Pictures have one scale for all their pixels.
             yield ["of the darkest pixel"], np.fmin.reduce(column, axis=1, keepdims=True)
             yield ["of the lightest pixel"], np.fmax.reduce(column, axis=1, keepdims=True)
-    if with_target and isinstance(values.target, np.ndarray):
-        repeats = values.target.shape[1] // len(schema.targets)  # An array's targets share one name.
-        yield [repr(name) for name in schema.targets] * repeats, values.target
+    if isinstance(target, np.ndarray):
+        repeats = target.shape[1] // len(schema.targets)  # An array's targets share one name.
+        yield [repr(name) for name in schema.targets] * repeats, target
 
 
-def _wild_among(columns: Sequence[tuple[list[str], Array]], strictness: float) -> list[WildCell]:
-    def find(names: list[str], column: Array) -> list[WildCell]:
+def _outliers_among(columns: Sequence[tuple[list[str], Array]], strictness: float) -> list[Outlier]:
+    def find(names: list[str], column: Array) -> list[Outlier]:
         are_dates = column.dtype.kind == "M"
         numbers = seconds(column) if are_dates else column
         show = spell_date if are_dates else "{:.10g}".format
         cells = outlier_cells(numbers, strictness).tolist()
-        return [WildCell(row, names[place], show(numbers[row, place])) for row, place in cells]
+        return [Outlier(row, names[index], show(numbers[row, index])) for row, index in cells]
 
     found = in_threads(lambda each: find(*each), columns, sum(column.size for _, column in columns))
-    return sorted(cell for cells in found for cell in cells)
+    return [outlier for outliers in found for outlier in outliers]
 
 
-def _wild_classes(target: Labels | Array | None, schema: Schema) -> list[WildCell]:
-    """Among classes that are numbers, one that has a single row and is far from the rest is a slip."""
-    if not isinstance(target, Labels) or 1 not in target.counts():
-        return []
-    numbers = numeric_codes(target.names)
-    if len(numbers) < len(target.names):
+def _mistyped_classes(target: Labels, name: str) -> list[Outlier]:
+    """Among classes that are numbers, one that has a single row and is far from the rest is a typing error."""
+    counts = target.counts()
+    numbers = numeric_codes(target.names) if 1 in counts else []
+    if np.isfinite(numbers).sum() < len(target.names):
         return []
     column = np.append(numbers, np.nan)[target.codes, None]
-    cells = _wild_among([([repr(schema.targets[0])], column)], strictness=1)
-    return [cell for cell in cells if target.counts()[target.codes[cell.row]] == 1]
+    return [each for each in _outliers_among([([repr(name)], column)], 1) if counts[target.codes[each.row]] == 1]
 
 
-def _spare_classes(cells: list[WildCell], target: Labels | Array | None) -> list[WildCell]:
+def _without_marks_of_classes(outliers: list[Outlier], target: Labels) -> list[Outlier]:
     """Where most rows of a class are far off, that is what marks the class."""
-    if not isinstance(target, Labels):
-        return cells
-    marked = 2 * target[np.unique([cell.row for cell in cells]).astype(int)].counts() > target.counts()
-    return [cell for cell in cells if target.codes[cell.row] < 0 or not marked[target.codes[cell.row]]]
+    marked = 2 * target[list({outlier.row for outlier in outliers})].counts() > target.counts()
+    return [each for each in outliers if target.codes[each.row] < 0 or not marked[target.codes[each.row]]]

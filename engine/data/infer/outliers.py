@@ -1,4 +1,4 @@
-"""Wild values: the few in a column that lie so far from all the rest that they would decide its scale."""
+"""Outliers: the few values in a column that lie so far from all the rest that they would decide its scale."""
 
 import numpy as np
 
@@ -11,15 +11,15 @@ _SAMPLE = 1000
 
 
 def outlier_cells(values: Array, strictness: float = 1) -> Array:
-    """The row and column [cells, 2] of each wild value among numbers [rows, columns]. NaN is a missing value."""
+    """The row and column [cells, 2] of each outlier among finite numbers [rows, columns]. NaN is a missing value."""
     cells = [(row, column) for column in _suspects(values) for row in find_outliers(values[:, column], strictness)]
     return np.array(cells, np.int64).reshape(-1, 2)
 
 
 def find_outliers(column: Array, strictness: float = 1) -> Array:
-    """The places of the wild values in one column of numbers. NaN is a missing value.
+    """The indices of the outliers in one column of finite numbers. NaN is a missing value.
 
-    Values are ranked by their distance from the median. The farthest few are wild if they are many times as far as
+    Values are ranked by their distance from the median. The farthest few are outliers if they are many times as far as
     the next one. The heavier the rest of the tail, the greater that jump must be. `strictness` multiplies it.
     """
     present = np.flatnonzero(~np.isnan(column))
@@ -28,7 +28,7 @@ def find_outliers(column: Array, strictness: float = 1) -> Array:
     values = column[present].astype(np.float64) / 2  # The distance between any two halves is finite.
     distances = np.abs(values - np.quantile(values, 0.5, method="lower"))
     apart = distances[distances > 0]
-    most = min(most_wild(len(values)), len(apart) // 4)  # A rare flag has nothing to be compared with.
+    most = min(most_outliers(len(values)), len(apart) // 4)  # A rare flag has nothing to be compared with.
     if most < 1:
         return present[:0]
     tail = min(int(np.clip(len(values) // 10, 5, 20)), len(apart) - most - 1)
@@ -43,7 +43,7 @@ def find_outliers(column: Array, strictness: float = 1) -> Array:
     return present[:0]
 
 
-def most_wild(values: int) -> int:
+def most_outliers(values: int) -> int:
     """More than this are a group of their own, and no accident."""
     return min(1 + values // 50, 10 + values // 1000)
 
@@ -56,7 +56,7 @@ def _surprising_jump(tail: Array) -> float:
 
 def _suspects(values: Array) -> Array:
     """The columns whose extremes are far enough from a sample of rows to be worth ranking."""
-    most = min(most_wild(len(values)), 15)
+    most = min(most_outliers(len(values)), 15)
     sample = np.sort(values[:: max(1, len(values) // _SAMPLE)].astype(np.float64), axis=0) / 2
     last = np.count_nonzero(~np.isnan(sample), axis=0) - 1
     inner = np.minimum(most, last // 2)

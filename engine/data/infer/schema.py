@@ -1,58 +1,28 @@
-"""What was inferred about a source, and its rows as parsed by that."""
+"""What was inferred about a source, and its rows as they are parsed by that."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from reverie.engine.arrays import Array
 from reverie.engine.data.labels import Labels
 from reverie.engine.settings.data import Role
 from reverie.engine.stored import stored
 
-WHOLE = ""
+if TYPE_CHECKING:
+    from reverie.engine.data.infer.column import Column
+    from reverie.engine.data.read.table import Table
+
+ALL_COLUMNS = ""
 """The name under which an array's columns are held, all together."""
-
-
-@dataclass
-class Values:
-    """Parsed rows, ready to be fitted or coded."""
-
-    rows: int
-    inputs: dict[str, Any]
-    """By column: numbers [rows, columns], `Labels`, dates or texts."""
-    target: Labels | Array | None = None
-    weight: Array | None = None
-    keys: dict[str, Array] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
-    lines: Array | None = None
-    """Each row's line in its file."""
-
-
-@stored("picture targets classify weight missing wild")
-@dataclass
-class Schema(ABC):
-    """What was decided about a source. It is plain JSON."""
-
-    picture: list[int]
-    targets: list[str]
-    classify: bool
-    weight: str
-    missing: list[str]
-    wild: list[int] = field(default_factory=list, kw_only=True)
-    """The rows of the training source that were left out for a wild value."""
-
-    @abstractmethod
-    def read(self, source: Any) -> Values:
-        """Parse new data as the training data was parsed."""
-
-    def roles(self) -> dict[str, Role]:
-        return {}
-
-    def input_names(self) -> list[str]:
-        return []
+MOST_CATEGORIES = 256
+MOST_STATES = 32
+MOST_NUMBERED_CLASSES = 20
 
 
 @dataclass(frozen=True)
@@ -64,11 +34,67 @@ class Texts:
     def __len__(self) -> int:
         return len(self.documents)
 
-    def __getitem__(self, rows: Any) -> Texts:
-        return Texts(self.documents[rows])
+    def __getitem__(self, rows: slice | Array) -> Texts:
+        return Texts(self.documents[rows] if isinstance(rows, slice) else [self.documents[row] for row in rows])
 
 
-MOST_LEVELS = 256
+@dataclass
+class ParsedRows:
+    """Rows that are ready to be split and encoded."""
+
+    count: int
+    inputs: dict[str, Any]
+    """By column: numbers or dates [rows, columns], `Labels` or `Texts`."""
+    target: Labels | Array | None = None
+    weight: Array | None = None
+    keys: dict[str, Array] = field(default_factory=dict)
+    """As in `Split`."""
+    notes: list[str] = field(default_factory=list)
+    table: Table | None = None
+    columns: Sequence[Column] = ()
+    """If the rows are a table's, its cells and how they were parsed."""
 
 
-MOST_STATES = 32
+@stored("picture targets classify weight missing", outliers="wild")
+@dataclass
+class Schema(ABC):
+    picture: list[int]
+    targets: list[str]
+    classify: bool
+    weight: str
+    missing: list[str]
+    outliers: list[int] = field(default_factory=list, kw_only=True)
+    """The rows of the training source that were left out for holding one."""
+
+    @abstractmethod
+    def read(self, source: Any) -> ParsedRows:
+        """Parse new data as the training data was parsed."""
+
+    def roles(self) -> dict[str, Role]:
+        return {}
+
+    def input_names(self) -> list[str]:
+        return []
+
+
+def are_classes(values: Array, *, numbered: bool = False, wanted: bool = False) -> bool:
+    """Whether a numeric target names classes: two values, or a few whole numbers that each recur.
+
+    With `numbered`, any number of classes is taken if they run from 0 with none left out. With `wanted`,
+    the model can only classify, so any whole numbers will do.
+    """
+    values = values[~np.isnan(values)]
+    if (values[:1000] % 1).any() and len(np.unique(values[:1000])) > 2:  # This spares sorting them all.
+        return False
+    distinct = np.unique(values)
+    if len(distinct) <= 2 or (distinct % 1).any():
+        return len(distinct) <= 2
+    from_zero = numbered and distinct[0] == 0 and distinct[-1] == len(distinct) - 1
+    few = len(distinct) <= MOST_NUMBERED_CLASSES
+    recur = 2 * len(distinct) <= len(values)
+    return bool(wanted or (few and from_zero) or ((few or from_zero) and recur))
+
+
+def labelled(target: Labels | Array) -> Array:
+    """Which rows have a target."""
+    return np.asarray(target.codes >= 0 if isinstance(target, Labels) else ~np.isnan(target).any(axis=1))

@@ -17,9 +17,15 @@ from reverie.engine.errors import InputError
 from reverie.engine.settings.data import Role
 
 _MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
-_PARTS = {"year": "year|yr|yyyy", "quarter": "quarter|qtr", "month": "month|mo|mon|mm", "day": "day|dd"}
-_PARTS |= {"week": "(iso|epi)?[ _]?(week|wk)", "minute": "minutes?|min"}
-_PARTS |= {"hour": r"hours?|hr|hh?|he|time|hora|heure|stunde|(hour|hr)[ _]?(ending|of[ _]?day|[(\[].*)"}
+_PARTS = {
+    "year": "year|yr|yyyy",
+    "quarter": "quarter|qtr",
+    "month": "month|mo|mon|mm",
+    "day": "day|dd",
+    "week": "(iso|epi)?[ _]?(week|wk)",
+    "minute": "minutes?|min",
+    "hour": r"hours?|hr|hh?|he|time|hora|heure|stunde|(hour|hr)[ _]?(ending|of[ _]?day|[(\[].*)",
+}
 _NAMED_AS_TIME = re.compile(
     r"(t|(time ?)?(step|stamp)|time|date|year|month|week|day|hour|period|seconds?)( ?[(\[_].*)?"
 )
@@ -40,19 +46,22 @@ def find_time(table: Table, free: Mapping[str, Column], given: Mapping[str, Role
     if "year" in parts and parts.keys() >= {"month", "day"}:
         clock = {"clock": dates[0]} if dates else _time_of_day(parts, free)
         return {part: parts[part] for part in ("year", "month", "day")} | clock
-    for part in ("week", "month", "quarter") if "year" in parts else ():
-        if part in parts and (part != "week" or _counts_weeks(table, free[parts[part]])):
+    for part in ("week", "month", "quarter"):
+        if parts.keys() >= {"year", part} and (part != "week" or _counts_weeks(table, free[parts[part]])):
             return {"year": parts["year"], part: parts[part]}
+    return _numeric_time(table, free) if len(table.cells) > 1 else {}
+
+
+def _numeric_time(table: Table, free: Mapping[str, Column]) -> dict[str, str]:
+    """A column of numbers that is named as a time, or else a first column that goes up in even steps."""
     numeric = [name for name, column in free.items() if column.kind == "number" or column.reason == ROW_NUMBER]
-    for name in (
-        sorted(numeric, key=lambda name: not _NAMED_AS_TIME.fullmatch(fold(name))) if len(table.cells) > 1 else ()
-    ):
+    for name in sorted(numeric, key=lambda name: not _NAMED_AS_TIME.fullmatch(fold(name))):
         values = replace(free[name], kind="number").read(table)
         values = values[~np.isnan(values)]
-        gaps = np.diff(values)
+        steps = np.diff(values)
         # A month or an hour that comes round again is a place in a cycle, and does not order the rows.
-        counts_on = fold(name) == "year" or (gaps >= 0).all() or len(np.unique(values)) > 0.9 * len(values)
-        even = name == next(iter(table.cells)) and len(gaps) > 2 and np.ptp(gaps) < 0.02 * abs(gaps[0])
+        counts_on = fold(name) == "year" or (steps >= 0).all() or len(np.unique(values)) > 0.9 * len(values)
+        even = name == next(iter(table.cells)) and len(steps) > 2 and np.ptp(steps) < 0.02 * abs(steps[0])
         if even or (_NAMED_AS_TIME.fullmatch(fold(name)) and counts_on):
             return {"whole": name}
     return {}
@@ -77,7 +86,7 @@ def _counts_weeks(table: Table, column: Column) -> bool:
 
 
 def as_time(table: Table, column: Column) -> Column:
-    """Settle what a lone column of times cannot show cell by cell, but can as a series."""
+    """Decide what a lone column of times cannot show cell by cell, but can as a series."""
     if column.kind == "number":
         values = column.read(table)
         is_serial = (
@@ -89,8 +98,8 @@ def as_time(table: Table, column: Column) -> Column:
     # The first of each month reads either way round, but only one way is evenly spaced.
     readings = [replace(column, style=order) for order in (DAY_FIRST, MONTH_FIRST)]
     times = [np.unique(found[~np.isnat(found)]) for found in (each.read(table) for each in readings)]
-    gaps = [np.diff(each).astype(np.float64) for each in times]
-    even = [len(each) > 12 and each.max() < 6 * np.median(each) for each in gaps]
+    steps = [np.diff(each).astype(np.float64) for each in times]
+    even = [len(each) > 12 and each.max() < 6 * np.median(each) for each in steps]
     return readings[even.index(True)] if sum(even) == 1 else column
 
 
@@ -100,7 +109,8 @@ def month_number(name: str) -> int:
     return next((number for number, month in enumerate(_MONTHS) if len(word) > 2 and month.startswith(word)), -1)
 
 
-def _whole(name: str) -> float:
+def _period_number(name: str) -> float:
+    """3 for Q3, M03 or 3."""
     digits = re.fullmatch(r"[qm]?(\d\d?)", fold(name))
     return float(digits[1]) if digits else np.nan
 
@@ -109,7 +119,7 @@ def read_times(table: Table, columns: Mapping[str, Column], time: Mapping[str, s
     """Each row's time, from the columns that `find_time` found. Hour 24 is the end of its day."""
     parts = {part: columns[name].read(table, notes) for part, name in time.items()}
     for part in parts.keys() & {"month", "quarter"}:
-        numbers = [month_number(name) + 1 or _whole(name) for name in parts[part].names]
+        numbers = [month_number(name) + 1 or _period_number(name) for name in parts[part].names]
         parts[part] = np.array([*numbers, np.nan])[parts[part].codes]
     times: Array = parts["whole"] if "whole" in parts else dates_from_parts(parts)
     if "clock" in parts:

@@ -1,4 +1,1 @@
-"""One module for each value of `Needs.layout`.
-
-Each has `prepare(settings, needs, dtype, sources, stored) -> Dataset`, and `CODING`, its subclass of `Coding`.
-"""
+"""One module for each `Needs.layout`, with `prepare(settings, needs, dtype, sources, stored) -> Dataset`."""

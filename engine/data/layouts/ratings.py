@@ -1,8 +1,5 @@
-"""Tables of (user, item, rating). A coded row is two numbers, so memory grows with the ratings alone."""
+"""Tables of (user, item, rating). An encoded row is two numbers, so memory grows with the ratings alone."""
 
-from __future__ import annotations
-
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,37 +10,25 @@ from reverie.engine.arrays import Array
 from reverie.engine.caveats import Caveat, about
 from reverie.engine.data.dataset import Dataset, Encoding, Split, require_within
 from reverie.engine.data.encode.scaling import moments
-from reverie.engine.data.hashing import fingerprint, row_hashes
+from reverie.engine.data.hashing import row_hashes
 from reverie.engine.data.infer.column import Column, check_missing_codes, resolve_decimal_marks
-from reverie.engine.data.infer.outlier_rows import WildCell, wild_notes
+from reverie.engine.data.infer.outlier_rows import Outlier, outlier_notes
 from reverie.engine.data.infer.outliers import find_outliers
-from reverie.engine.data.infer.roles import given_roles
+from reverie.engine.data.infer.rating_columns import by_usual_names, find_rating_columns
 from reverie.engine.data.labels import Labels, case_variants
 from reverie.engine.data.read.base import Arrays, Hints
 from reverie.engine.data.read.frames import from_arrays
 from reverie.engine.data.read.missing import NOT, na_as_label, spellings_for
 from reverie.engine.data.read.sources import Sources, load, read
 from reverie.engine.data.read.table import Table
-from reverie.engine.data.seen import SeenRows
-from reverie.engine.data.split.holdout import new_test_rows
-from reverie.engine.data.split.indices import split
+from reverie.engine.data.split.duplicates import Repeats
+from reverie.engine.data.split.holdout import Partition, held_out
 from reverie.engine.errors import InputError
-from reverie.engine.settings.data import Case, DataSettings, Needs
+from reverie.engine.settings.data import Case, DataSettings, Needs, Role
 from reverie.engine.stored import DamagedRecord, stored
 
 USER, ITEM, RATING = range(3)
 ROLES = ("user", "item", "rating")
-_USUAL_NAMES = [
-    [re.compile(rf"(?i)[\W_]*({words})[\W_]*") for words in tiers]
-    for tiers in (
-        (r"(user|u|customer|cust|reviewer|member|viewer|person|critic|rater)[\W_]*(id)?", r"(user|customer).*"),
-        (
-            r"(item|i|movie|film|product|book|song|track|anime|game|business)[\W_]*(id)?|isbn|asin",
-            r"title|(item|movie|film|product|book|song).*(id|name|title)",
-        ),
-        (r"target|ratings?", r"(.*[\W_])?(rating|score|stars|overall|grade)"),
-    )
-]
 _MOST_LEVELS = 12
 
 
@@ -73,9 +58,9 @@ class RatingEncoding(Encoding):
     mean: float
     scale: float
     levels: list[float]
-    """The ratings that can be given, coded and in rising order. Many different ones are merged into a few."""
+    """The ratings that can be given, standardised and in rising order. Many different ones are merged into a few."""
     ends: list[float]
-    """The lowest and highest rating, coded."""
+    """The lowest and highest rating, standardised."""
     missing: list[str]
     decimal: str
     dtype: str
@@ -83,7 +68,7 @@ class RatingEncoding(Encoding):
     pairs: Array
     """Who rated what [ratings, 2], the `trained` ones first. Answers need it, so it goes into checkpoints."""
     values: Array
-    """Their ratings, coded."""
+    """Their ratings, standardised."""
     case: Case = "keep"
 
     def __post_init__(self) -> None:
@@ -91,20 +76,21 @@ class RatingEncoding(Encoding):
             raise DamagedRecord("its ratings and their pairs differ in number")
         require_within("pairs", self.pairs, 0, [len(names) + 1 for names in self.names])
         require_within("trained", self.trained, 1, len(self.pairs) + 1)
-        self.inputs, self.features, self.outputs = "states", 2, 1
-        self.feature_names, self.target_names = tuple(self.headings[:RATING]), (self.headings[RATING],)
+        self.inputs = "states"
+        self.features = 2
+        self.outputs = 1
+        self.feature_names = tuple(self.headings[:RATING])
+        self.target_names = (self.headings[RATING],)
         self.target_scale = np.array([self.scale])
-        self.columns = {
-            name: "target" if name in self.target_names else "category" if name in self.headings else "ignored"
-            for name in self.all_headings
-        }
+        roles: dict[str, Role] = dict(zip(self.headings, ("category", "category", "target"), strict=True))
+        self.columns = {name: roles.get(name, "ignored") for name in self.all_headings}
 
     def read(self, source: Any, needed: Sequence[int], bare: Sequence[int]) -> Ratings:
         """Columns are found by name. Two without names are taken as the roles that are `bare`."""
         table = _as_table(read(source, Hints(self.all_headings, self.headings[:RATING], comma=self.decimal == "comma")))
         given = list(table.cells)
         if table.headed:
-            usual = _by_usual_names(given)
+            usual = by_usual_names(given)
             found = [table.find(name) or usual[role] for role, name in enumerate(self.headings)]
         elif len(given) == len(self.all_headings):
             found = [given[self.all_headings.index(name)] for name in self.headings]
@@ -119,18 +105,19 @@ class RatingEncoding(Encoding):
         return _parse(table, found, self.missing, self.decimal, self)
 
     def number(self, side: int, labels: Labels) -> Array:
-        places = replace(labels, case=self.case).among(self.names[side])
-        return np.where(places < 0, len(self.names[side]), places)
+        indices = replace(labels, case=self.case).among(self.names[side])
+        return np.where(indices < 0, len(self.names[side]), indices)
 
     def code(self, ratings: Array) -> Array:
         return ((ratings - self.mean) / self.scale).astype(self.dtype)
 
     def encode(self, rows: Ratings) -> Split:
         assert rows.users is not None and rows.items is not None
-        x, notes = np.column_stack([self.number(USER, rows.users), self.number(ITEM, rows.items)]), list(rows.notes)
+        x = np.column_stack([self.number(USER, rows.users), self.number(ITEM, rows.items)])
+        notes = list(rows.notes)
         for side in (USER, ITEM):
-            if strangers := np.count_nonzero(x[:, side] == len(self.names[side])):
-                note = f"Rows whose {ROLES[side]} is new or missing, and is taken as typical: {strangers:,}."
+            if unknown := np.count_nonzero(x[:, side] == len(self.names[side])):
+                note = f"Rows whose {ROLES[side]} is new or missing, and is taken as typical: {unknown:,}."
                 notes.append(Caveat(note))
         y = None if rows.values is None else self.code(rows.values)[:, None]
         return Split(x, y, index=np.arange(len(x)), keys=rows.keys, notes=tuple(notes))
@@ -150,9 +137,6 @@ class RatingEncoding(Encoding):
         return ratings
 
 
-ENCODING = RatingEncoding
-
-
 def prepare(
     settings: DataSettings, needs: Needs, dtype: str, sources: Sources, stored: RatingEncoding | None
 ) -> Dataset:
@@ -163,7 +147,7 @@ def prepare(
     loaded = load(settings, sources)
     table = _as_table(loaded.data)
     decimal = settings.decimal
-    headings = stored.headings if stored else _choose_columns(table, settings)
+    headings = stored.headings if stored else find_rating_columns(table, settings)
     missing = spellings_for(headings[RATING], settings.missing, table.find)
     rows = _parse(table, headings, missing, decimal, stored)
     assert rows.users is not None and rows.items is not None and rows.values is not None
@@ -172,23 +156,24 @@ def prepare(
     pairs = np.column_stack([rows.users.among(names[USER]), rows.items.among(names[ITEM])])
     usable = _usable(pairs, rows.values, table.name, headings, rows.notes)
     if settings.wild == "omit":
-        wild = usable[find_outliers(rows.values[usable])]
-        cells = [WildCell(row, repr(headings[RATING]), f"{rows.values[row]:.10g}") for row in wild.tolist()]
-        rows.notes.extend(wild_notes(cells, table.lines))
-        usable = usable[~np.isin(usable, wild)]
-    train, validation, test = (usable[part] for part in split(len(usable), settings, own_test=loaded.test is not None))
+        outliers = usable[find_outliers(rows.values[usable])]
+        cells = [Outlier(row, repr(headings[RATING]), f"{rows.values[row]:.10g}") for row in outliers.tolist()]
+        rows.notes.extend(outlier_notes(cells, table.lines))
+        usable = usable[~np.isin(usable, outliers)]
+    partition = Partition(usable, Repeats(row_hashes([pairs]), 0, 0.0), settings, loaded.test is not None)
+    train = partition.train
 
-    mean, scale = (float(each[0]) for each in moments(rows.values[:, None], train)[:2])
-    if not scale > 1e-12 * abs(mean):
+    mean, std = (float(each[0]) for each in moments(rows.values[:, None], train)[:2])
+    if not std > 1e-12 * abs(mean):
         raise InputError(f"Every rating to train on in {table.name} is {mean:g}, so there is nothing to learn.")
-    y = stored.code(rows.values) if stored else ((rows.values - mean) / scale).astype(dtype)
-    order = np.concatenate([train, validation, test])
+    y = stored.code(rows.values) if stored else ((rows.values - mean) / std).astype(dtype)
+    order = np.concatenate([train, partition.validation, partition.test])
     encoding = stored or RatingEncoding(
         headings=headings,
         all_headings=list(table.cells),
         names=names,
         mean=mean,
-        scale=scale,
+        scale=std,
         levels=_levels(y[train]),
         ends=[float(y[train].min()), float(y[train].max())],
         missing=missing,
@@ -198,27 +183,18 @@ def prepare(
         pairs=pairs[order].astype(np.int32),
         values=y[order],
     )
-
-    def part(x: Array, y: Array, chosen: Array, source: str) -> Split:
-        return Split(x[chosen], y[chosen].reshape(-1, 1), index=chosen, identity=fingerprint([source, chosen]))
-
-    hashes = loaded.fingerprints()
-    seen = SeenRows.of(row_hashes([pairs]), 0.0, train, validation)
-    held = part(pairs, y, test, hashes[0]) if len(test) else None
+    fingerprints = loaded.fingerprints()
     notes = [*rows.notes, _summary(encoding, len(usable))]
+    own_test = None
     if loaded.test is not None:
-        tested = encoding.encode(encoding.read(loaded.test, (USER, ITEM, RATING), ()))
-        assert tested.y is not None
-        if np.isnan(tested.y).all():
+        whole = encoding.encode(encoding.read(loaded.test, (USER, ITEM, RATING), ()))
+        assert whole.y is not None
+        test = held_out(whole, np.flatnonzero(~np.isnan(whole.y)), fingerprints[1])
+        if test is None:
             raise InputError("No test row has a rating.")
-        held = part(tested.x, tested.y, np.flatnonzero(~np.isnan(tested.y)), hashes[1])
-        notes += about("Test data", tested.notes)
-        held, overlap = new_test_rows(held, row_hashes([held.x]), seen, settings)
-        notes += overlap
-    steering = part(pairs, y, validation, hashes[0]) if len(validation) else None
-    identity = fingerprint([*hashes, *headings])
-    trained = part(pairs, y, train, hashes[0])
-    return Dataset(trained, steering, held, encoding, len(usable), identity, tuple(notes), seen=seen)
+        notes += about("Test data", whole.notes)
+        own_test = test, row_hashes([test.x])
+    return partition.dataset(Split(pairs, y[:, None]), encoding, [*fingerprints, *headings], notes, own_test)
 
 
 def _as_table(data: Arrays | Table) -> Table:
@@ -229,39 +205,6 @@ def _as_table(data: Arrays | Table) -> Table:
             f"Ratings come as rows of user, item and rating, but {data.name} has the shape {data.x.shape}."
         )
     return from_arrays(data, one_row=True)
-
-
-def _by_usual_names(headings: Sequence[str]) -> list[str | None]:
-    return [next((name for form in forms for name in headings if form.fullmatch(name)), None) for forms in _USUAL_NAMES]
-
-
-def _choose_columns(table: Table, settings: DataSettings) -> list[str]:
-    """What the settings say, then the usual names, and then the order of the columns if that leaves no doubt."""
-    roles = given_roles(table, settings)
-    if settings.target:
-        roles[table.require(settings.target, "--target")] = "target"
-    free = [name for name in table.cells if roles.get(name) not in ("ignored", "target", "date")]
-    if table.headed:  # A column with no name among named ones is a data frame's index.
-        free = [name for name in free if name not in ("column_1", "Unnamed: 0")]
-    marked = [name for name in free if roles.get(name) == "category"]
-    found = _by_usual_names(free)
-    if len(marked) == 2:
-        found[:RATING] = _by_usual_names(marked)[:RATING]
-        free = marked + [name for name in free if name not in marked]
-    found[RATING] = next((name for name, role in roles.items() if role == "target"), found[RATING])
-    left = [name for name in free if name not in found]
-    spare = len(left) - found.count(None)
-    if spare > 0 and table.headed:
-        left = [name for name in left if not re.search("(?i)time|date", name)]
-        spare = len(left) - found.count(None)
-    settled = len(marked) == 2 and found[RATING] is not None
-    if None in found and not (settled or spare == 0 or (spare == 1 and not table.headed)):
-        raise InputError(
-            f"Ratings come as rows of user, item and rating, and it is not clear which those are among the "
-            f"{len(table.cells):,} columns of {table.name} ({', '.join(list(table.cells)[:12])}). Name the rating with "
-            "--target, and the other two, user first, with --set data.roles.COLUMN=category."
-        )
-    return [name or left.pop(0) for name in found]
 
 
 def _rating_column(table: Table, name: str, missing: list[str], decimal: str) -> Column:
@@ -298,32 +241,33 @@ def latest(pairs: Array) -> Array:
 
 
 def _usable(pairs: Array, values: Array, source: str, headings: Sequence[str], notes: list[str]) -> Array:
-    whole = np.flatnonzero((pairs >= 0).all(1) & ~np.isnan(values))
-    usable: Array = whole[latest(pairs[whole])]
-    if not len(whole):
+    complete = np.flatnonzero((pairs >= 0).all(1) & ~np.isnan(values))
+    usable: Array = complete[latest(pairs[complete])]
+    if not len(complete):
         raise InputError(f"No row of {source} has all of a user, an item and a rating.")
-    if 4 * len(usable) < len(whole):
+    if 4 * len(usable) < len(complete):
         raise InputError(
             f"Most rows of {source} repeat a pair of {headings[USER]!r} and {headings[ITEM]!r}, so those do not "
             "look like users and items. Name the two, user first, with --set data.roles.COLUMN=category."
         )
-    if len(whole) < len(pairs):
-        notes.append(Caveat(f"Left out rows that lack a user, an item or a rating: {len(pairs) - len(whole):,}."))
-    if len(usable) < len(whole):
-        notes.append(f"Left out ratings that a later row replaces: {len(whole) - len(usable):,}.")
+    if len(complete) < len(pairs):
+        notes.append(Caveat(f"Left out rows that lack a user, an item or a rating: {len(pairs) - len(complete):,}."))
+    if len(usable) < len(complete):
+        notes.append(f"Left out ratings that a later row replaces: {len(complete) - len(usable):,}.")
     return usable
 
 
 def _levels(y: Array) -> list[float]:
     levels = np.unique(y)
     if len(levels) > _MOST_LEVELS:
-        spread = np.linspace(levels[0], levels[-1], _MOST_LEVELS // 2)
-        levels = np.unique(np.concatenate([spread, np.quantile(y, np.linspace(0.1, 0.9, _MOST_LEVELS // 2))]))
+        even = np.linspace(levels[0], levels[-1], _MOST_LEVELS // 2)
+        levels = np.unique(np.concatenate([even, np.quantile(y, np.linspace(0.1, 0.9, _MOST_LEVELS // 2))]))
     return [float(level) for level in levels]
 
 
 def _summary(encoding: RatingEncoding, ratings: int) -> str:
-    (user, item, rating), (low, high) = encoding.headings, encoding.restore_target(np.array(encoding.ends))
+    user, item, rating = encoding.headings
+    low, high = encoding.restore_target(np.array(encoding.ends))
     return (
         f"{ratings:,} ratings ({rating}) from {low:.4g} to {high:.4g}, by {len(encoding.names[USER]):,} users ({user}) "
         f"of {len(encoding.names[ITEM]):,} items ({item})."

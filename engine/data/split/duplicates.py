@@ -1,7 +1,5 @@
 """Finds the rows that repeat, and tells copies of one case from the repeats that few-valued data has by chance."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -11,13 +9,12 @@ import numpy as np
 
 from reverie.engine.arrays import Array
 from reverie.engine.data.hashing import (
-    _as_numbers,
-    _cell_bits,
-    _factors,
+    as_numbers,
+    cell_bits,
+    column_factors,
     row_hashes,
     window_hashes,
 )
-from reverie.engine.data.infer.schema import Texts
 from reverie.engine.data.seen import SeenRows
 
 _SAMPLE_ROWS = 2000
@@ -29,34 +26,34 @@ _FEW_VALUES = 20
 class Repeats:
     hashes: Array
     """[rows]: equal for rows that have the same inputs and target."""
-    copies: int
+    duplicates: int
     """How many rows are copies of an earlier row. It is 0 if rows repeat only by chance."""
-    chance: float
+    match_probability: float
     """The probability that a new case is the same as one of these rows."""
 
 
 def find_repeats(inputs: Sequence[Any], target: Any = None) -> Repeats:
     """`inputs` and `target` are columns as they are parsed: arrays [rows, columns], `Labels` or `Texts`."""
-    columns = [*inputs, *([] if target is None else [target])]
+    columns = inputs if target is None else [*inputs, target]
     input_hashes = row_hashes(inputs)
     hashes = input_hashes if target is None else input_hashes + row_hashes([target], start=len(inputs))
     counts = np.unique(hashes, return_counts=True)[1]
     repeated = len(hashes) - len(counts)
     distinct = np.sort(np.unique(hashes, return_index=True)[1]) if repeated else np.arange(len(hashes))
-    sample = _spread(distinct, _SAMPLE_ROWS)
+    sample = _evenly_sampled(distinct, _SAMPLE_ROWS)
     by_chance = _share_by_chance(inputs, input_hashes, sample) if repeated else 0.0
     # In doubt, repeats stay in one split, which is harmless, but a new row that matches one is not held against it.
-    chance = _repeated_share(counts) if by_chance > 0.1 else len(counts) * _independent_match(columns, sample)
-    return Repeats(hashes, 0 if by_chance > 0.5 else repeated, min(1.0, chance))
+    probability = _repeated_share(counts) if by_chance > 0.1 else len(counts) * _independent_match(columns, sample)
+    return Repeats(hashes, 0 if by_chance > 0.5 else repeated, min(1.0, probability))
 
 
 def seen_steps(sequence: Array, window: int, train: Array, validation: Array) -> SeenRows:
     """One value says little, so a step of a sequence is known by the window that it ends."""
     hashes = window_hashes(sequence, window)
     counts = np.unique(hashes, return_counts=True)[1]
-    independent = len(counts) * _agreement(_spread(sequence, _SAMPLE_ROWS)) ** window
-    chance = min(1.0, max(_repeated_share(counts), independent))
-    return replace(SeenRows.of(hashes, chance, train[window - 1 :], validation), window=window)
+    independent = len(counts) * _agreement(_evenly_sampled(sequence, _SAMPLE_ROWS)) ** window
+    probability = min(1.0, max(_repeated_share(counts), independent))
+    return replace(SeenRows.of(hashes, probability, train[window - 1 :], validation), window=window)
 
 
 def _repeated_share(counts: Array) -> float:
@@ -64,17 +61,17 @@ def _repeated_share(counts: Array) -> float:
     return float(counts[counts > 1].sum() / counts.sum())
 
 
-def _spread(items: Array, most: int) -> Array:
+def _evenly_sampled(items: Array, most: int) -> Array:
     return items[np.linspace(0, len(items) - 1, min(most, len(items))).astype(np.int64)]
 
 
 def _some_columns(columns: Sequence[Any]) -> tuple[list[tuple[Array, Any]], float]:
     """Single columns with their factors in the hash, and how many columns each stands for."""
-    matrices = [_as_numbers(column) for column in columns]
+    matrices = [as_numbers(column) for column in columns]
     single = [
         pair
         for place, matrix in enumerate(matrices)
-        for pair in zip(matrix.T, _factors(place, matrix.shape[1]), strict=True)
+        for pair in zip(matrix.T, column_factors(place, matrix.shape[1]), strict=True)
     ]
     chosen = np.random.default_rng(0).permutation(len(single))[:_SAMPLE_COLUMNS]
     return [single[place] for place in chosen], len(single) / len(chosen)
@@ -88,10 +85,7 @@ def _agreement(cells: Array) -> float:
 
 def _independent_match(columns: Sequence[Any], sample: Array) -> float:
     """The probability that two rows are the same, if their columns are independent."""
-    sampled = [
-        Texts([each.documents[row] for row in sample]) if isinstance(each, Texts) else each[sample] for each in columns
-    ]
-    single, stands_for = _some_columns(sampled)
+    single, stands_for = _some_columns([column[sample] for column in columns])
     return float(np.prod([_agreement(cells) for cells, _ in single]) ** stands_for)
 
 
@@ -100,8 +94,8 @@ def _match_by_chance(cells: Array) -> float:
     levels = np.unique(cells[~np.isnan(cells)]).astype(np.float64)
     if len(levels) <= _FEW_VALUES:
         return 1 / max(len(levels), 1)
-    gaps = np.diff(levels)
-    return max(_agreement(cells), float(gaps.min() / (np.median(gaps) * len(levels))))
+    steps = np.diff(levels)
+    return max(_agreement(cells), float(steps.min() / (np.median(steps) * len(levels))))
 
 
 def _share_by_chance(inputs: Sequence[Any], hashes: Array, sample: Array) -> float:
@@ -109,11 +103,11 @@ def _share_by_chance(inputs: Sequence[Any], hashes: Array, sample: Array) -> flo
 
     Where a row repeats by chance, rows that differ from it in one cell are common too. A copy stands alone.
     """
-    kinds, firsts, counts = np.unique(hashes, return_index=True, return_counts=True)
+    distinct, firsts, counts = np.unique(hashes, return_index=True, return_counts=True)
     single, stands_for = _some_columns(inputs)
     matches = [_match_by_chance(cells[sample]) for cells, _ in single]
-    often_drawn = len(hashes) > 12 * len(kinds) and np.ptp(counts) > 1
-    if len(kinds) < 10 or (often_drawn and min(matches) > 2 / len(kinds)):
+    often_drawn = len(hashes) > 12 * len(distinct) and np.ptp(counts) > 1
+    if len(distinct) < 10 or (often_drawn and min(matches) > 2 / len(distinct)):
         return 1.0  # A few patterns, met again and again.
     # Real columns are not independent, so there is a wide allowance for the pairs of equal rows.
     # Distinct rows understate how often rounded numbers agree, which their spacing shows.
@@ -122,10 +116,10 @@ def _share_by_chance(inputs: Sequence[Any], hashes: Array, sample: Array) -> flo
     if counts @ (counts - 1) / 2 < 5 * pairs_by_chance + 3 * math.sqrt(pairs_by_chance):
         return 1.0
 
-    repeated = _spread(np.flatnonzero(counts > 1), _SAMPLE_ROWS)
+    repeated = _evenly_sampled(np.flatnonzero(counts > 1), _SAMPLE_ROWS)
     expected = np.zeros(len(repeated))
     for (cells, factor), match in zip(single, matches, strict=True):
-        without = hashes - _cell_bits(cells) * factor
+        without = hashes - cell_bits(cells) * factor
         wanted = without[firsts[repeated]]
         without.sort()
         neighbours = without.searchsorted(wanted, "right") - without.searchsorted(wanted) - counts[repeated]

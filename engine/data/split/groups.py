@@ -1,173 +1,145 @@
-"""Finds the column of a table that ties its rows together: an id that fixes the target, or a time."""
+"""Finds the column whose rows are one case, such as a patient's, and would leak if they were split apart."""
 
-from __future__ import annotations
-
-import re
-from contextlib import suppress
-from dataclasses import replace
+from collections.abc import Sequence
 
 import numpy as np
 
 from reverie.engine.arrays import Array
-from reverie.engine.data.infer import time_columns
-from reverie.engine.data.infer.column import NAMED_AS_ID, Column
+from reverie.engine.data.infer import names
+from reverie.engine.data.infer.column import Column
 from reverie.engine.data.infer.roles import CONSTANT, ROW_NUMBER
-from reverie.engine.data.infer.target import labelled
+from reverie.engine.data.infer.schema import labelled
 from reverie.engine.data.labels import Labels
 from reverie.engine.data.read.table import Table
-from reverie.engine.data.times import seconds
-from reverie.engine.errors import InputError
 
 _SAMPLE = 30_000
-NAMED_AS_CASE = re.compile(
-    r"(?i)(subj(ect)?|patient|participant|person|individual|speaker|user|customer|client|animal|household|family)"
-    r"[\W_]*(#|number|num|no\.?|nr|code|name|id)?|[a-z]?id"
-)
-_NAMED_AS_YEAR = re.compile(r"(?i)(calendar|fiscal)?[\W_]*(year|yr)")
-_NAMED_AS_TIMESTAMP = re.compile(r"(?i)time([\W_]?stamp)?|ts|(unix|epoch)([\W_]?time)?")
-
-
-def group_numbers(table: Table, column: Column) -> Array:
-    """A number for each row, equal for rows with the same id. A row without an id is a group of its own."""
-    cells = table.cells[column.name]
-    if not isinstance(cells, np.ndarray):
-        cells = table.present(column.name, column.spellings).rank("dense").cast(float).to_numpy()
-    numbers = np.unique(cells, return_inverse=True)[1]
-    return np.where(np.isnan(cells), len(cells) + np.arange(len(cells)), numbers)
 
 
 def find_group(
-    table: Table, columns: list[Column], target: Labels | Array, hashes: Array, nearly: bool = False
-) -> Column | None:
-    """The id-like column that fixes the target. `hashes` are those of the rows' inputs and target.
+    table: Table, columns: Sequence[Column], target: Labels | Array | None, hashes: Array, nearly: bool = False
+) -> str:
+    """The id-like column that fixes the target, if there is one. `hashes` are those of the rows.
 
-    With `nearly`, a column that is named as a case, such as a patient, need only come close.
+    With `nearly`, a column that is named as a subject, such as a patient, need only come close.
     """
+    if target is None:
+        return ""
+    classify = isinstance(target, Labels)
     outcomes = target.codes if isinstance(target, Labels) else target[:, 0]
     rows = np.flatnonzero(labelled(target))
     if len(rows) > _SAMPLE:
         rows = np.random.default_rng(0).choice(rows, _SAMPLE, replace=False)
     # Every column of a copied row fixes its target, which says nothing of that column.
     distinct = rows[np.unique(hashes[rows], return_index=True)[1]]
-    found = []
-    for column in columns:
-        if column.role in ("target", "date") or column.reason in (CONSTANT, ROW_NUMBER):
+    candidates = []
+    for index, column in enumerate(columns):
+        is_subject = names.is_subject(column.name)
+        if column.role in ("target", "date") or column.reason in (CONSTANT, ROW_NUMBER) or (nearly and not is_subject):
             continue
-        named = bool(NAMED_AS_ID.search(column.name) or NAMED_AS_CASE.fullmatch(column.name))
-        if nearly and not NAMED_AS_CASE.fullmatch(column.name):
-            continue
-        chosen = rows if named else distinct
-        ids = _ids(table, column, chosen)
-        if ids is None:
-            continue
-        is_measure = column.kind == "number" and not named and not _numbers_blocks(column.read(table))
-        if nearly and not _nearly_fixes(ids, outcomes[chosen], isinstance(target, Labels)):
-            continue
-        if not nearly and not _fixes(ids, outcomes[chosen], is_measure):
+        named = bool(is_subject or names.is_id(column.name))
+        chosen, same_id = _in_order_of_id(table, column, rows if named else distinct)
+        if nearly:
+            fixes = _nearly_fixes(same_id, outcomes[chosen], classify)
+        else:
+            fixes = _fixes(same_id, outcomes[chosen])
+            if fixes and column.kind == "number" and not named and not _counts_blocks(column.read(table)):
+                fixes = _jumps_between_ids(same_id, outcomes[chosen])
+        if not fixes:
             continue
         sizes = np.bincount(group_numbers(table, column))[: len(table)]
         sizes = sizes[sizes > 0]
+        if len(sizes) < (6 if is_subject else 10):
+            continue
         if isinstance(target, Labels) and len(sizes) < 2 * len(target.names):
             continue  # It is another name for the class.
-        fewest = 6 if NAMED_AS_CASE.fullmatch(column.name) else 10
-        if (len(sizes) >= fewest and named) or (len(sizes) >= 20 and np.median(sizes) <= 30):
-            found.append((not named, len(sizes), columns.index(column)))
-    return columns[min(found)[2]] if found else None
+        many_small_groups = len(sizes) >= 20 and np.median(sizes) <= 30
+        strata = outcomes[chosen] if classify else np.zeros(len(chosen), int)
+        measures = (each.read(table)[chosen] for each in columns if each.role == "number" and each is not column)
+        if named or many_small_groups or _are_repeated_measures(list(measures), same_id, strata):
+            candidates.append((not named, len(sizes), index))
+    return columns[min(candidates)[2]].name if candidates else ""
 
 
-def _ids(table: Table, column: Column, rows: Array) -> Array | None:
-    """The cells of some rows as numbers, with NaN for a missing one. None if they are fractions."""
-    cells = table.cells[column.name]
-    if column.kind == "number":
-        cells = column.read(table)
-    if isinstance(cells, np.ndarray):
-        return None if (cells[rows[:200]] % 1 > 0).any() else cells[rows]
-    sample = Table(table.name, {column.name: cells.gather(rows)})
-    return sample.present(column.name, column.spellings).rank("dense").cast(float).to_numpy()
+def group_numbers(table: Table, column: Column) -> Array:
+    """A number for each row, equal for rows with the same id. A row without an id is a group of its own."""
+    name = table.require(column.name, "data.group")
+    cells = table.cells[name]
+    ids = cells if isinstance(cells, np.ndarray) else _ranks(table, name, column)
+    return np.where(np.isnan(ids), len(ids) + np.arange(len(ids)), np.unique(ids, return_inverse=True)[1])
 
 
-def _numbers_blocks(values: Array) -> bool:
+def joined_by_duplicates(groups: Array, hashes: Array) -> Array:
+    """Groups that share a copied row become one, unless that would join most of the rows."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    _, first, inverse = np.unique(hashes, return_index=True, return_inverse=True)
+    shared = coo_array((np.ones(len(groups)), (groups, groups[first[inverse]])), shape=(groups.max() + 1,) * 2)
+    joined: Array = connected_components(shared, directed=False)[1][groups]
+    return joined if np.bincount(joined).max() <= len(joined) / 2 else groups
+
+
+def _ranks(table: Table, name: str, column: Column) -> Array:
+    return table.present(name, column.spellings).rank("dense").cast(float).to_numpy()
+
+
+def _in_order_of_id(table: Table, column: Column, rows: Array) -> tuple[Array, Array]:
+    """Those of the rows that have an id, sorted by it, and whether each but the first has the id of the one before."""
+    cells = column.read(table) if column.kind == "number" else table.cells[column.name]
+    if not isinstance(cells, np.ndarray):
+        ids = _ranks(Table(table.name, {column.name: cells.gather(rows)}), column.name, column)
+    elif (cells[rows[:200]] % 1 > 0).any():
+        ids = np.zeros(0)  # Fractions are no ids.
+    else:
+        ids = cells[rows]
+    order = np.argsort(ids)[: np.count_nonzero(~np.isnan(ids))]
+    return rows[order], np.diff(ids[order]) == 0
+
+
+def _fixes(same_id: Array, outcomes: Array) -> bool:
+    """Whether rows with the same id all but always have the same outcome, where chance would have them differ."""
+    if not same_id.any():
+        return False
+    shares = np.unique(outcomes[1:][same_id], return_counts=True)[1] / same_id.sum()
+    differ_by_chance = 1 - shares @ shares
+    differ = np.mean(np.diff(outcomes)[same_id] != 0)
+    return bool(differ_by_chance * same_id.sum() >= 8 and differ <= 0.03 * differ_by_chance)
+
+
+def _nearly_fixes(same_id: Array, outcomes: Array, classify: bool) -> bool:
+    """Whether rows with the same id differ in their outcome far less than any two rows do."""
+    if same_id.sum() < 30:
+        return False
+    ranks = np.sort(outcomes).searchsorted(outcomes)
+    steps = [np.diff(ranks)[same_id], np.diff(np.random.default_rng(0).permutation(ranks))]
+    within, between = (np.mean(each != 0 if classify else each**2.0) for each in steps)
+    return bool(within < 0.25 * between)
+
+
+def _counts_blocks(values: Array) -> bool:
     """Whether it goes 1, 1, 1, 2, 2, 2 and so on down the file, as when subjects are numbered in turn."""
     return bool(values[0] in (0, 1) and np.isin(np.diff(values[:_SAMPLE]), (0, 1)).all())
 
 
-def _fixes(ids: Array, outcomes: Array, is_measure: bool) -> bool:
-    """Whether rows with the same id all but always have the same outcome, where chance would have them differ."""
-    order = np.argsort(ids)[: np.count_nonzero(~np.isnan(ids))]
-    same_id = np.diff(ids[order]) == 0
-    if not same_id.any():
-        return False
-    outcomes = outcomes[order]
-    differ = np.diff(outcomes) != 0
-    shares = np.unique(outcomes[1:][same_id], return_counts=True)[1] / same_id.sum()
-    chance = 1 - shares @ shares
-    if chance * same_id.sum() < 8 or differ[same_id].mean() > 0.03 * chance:
-        return False
-    if not is_measure:
-        return True
-    # An age can fix the target too, but then the next age has much the same target, and the next id does not.
+def _jumps_between_ids(same_id: Array, outcomes: Array) -> bool:
+    """An age can fix the target too, but then the next age has much the same target, and the next id does not."""
     ranks = np.unique(outcomes, return_inverse=True)[1][np.append(True, ~same_id)]
-    return len(ranks) > 2 and np.mean(np.diff(ranks) ** 2.0) > ranks.var()
+    return bool(len(ranks) > 2 and np.mean(np.diff(ranks) ** 2.0) > ranks.var())
 
 
-def _nearly_fixes(ids: Array, outcomes: Array, are_classes: bool) -> bool:
-    """Whether rows with the same id differ in their outcome far less than any two rows do."""
-    order = np.argsort(ids)[: np.count_nonzero(~np.isnan(ids))]
-    same_id = np.diff(ids[order]) == 0
-    if same_id.sum() < 30:
-        return False
-    ranks = np.sort(outcomes).searchsorted(outcomes[order])
-    gaps = [np.diff(ranks)[same_id], np.diff(np.random.default_rng(0).permutation(ranks))]
-    within, between = (np.mean(each != 0 if are_classes else each**2.0) for each in gaps)
-    return bool(within < 0.25 * between)
+def _are_repeated_measures(measures: list[Array], same_id: Array, classes: Array) -> bool:
+    """Whether the id explains most of the variance that the other numbers have within a class.
 
-
-def times_of(table: Table, column: Column, columns: list[Column]) -> Array:
-    """A column of dates or numbers as numbers that grow with time, with NaN for a missing cell.
-
-    Other `columns` may hold its finer parts: the month of a year, or the hour of a date.
+    Then a model can tell the id from them, and look up its target. An ordinary category, such as a price plan,
+    does not do that, and holding out its values would only keep the model from learning them.
     """
-    if column.role != "date" and column.kind != "number" and column.reason != ROW_NUMBER:
-        raise InputError(f"data.split=time needs dates or numbers in data.group, and {column.name!r} holds neither.")
-    column = replace(column, kind="date" if column.role == "date" else "number")
-    free = {each.name: each for each in columns if each.role in ("number", "category")} | {column.name: column}
-    parts = time_columns.find_time(table, free, {})
-    if len(parts) > 1 and column.name in (parts.get("whole"), parts.get("year")):
-        for part, name in parts.items():
-            if part != "whole":
-                free[name] = replace(free[name], kind="category" if part in ("month", "quarter") else "number")
-        with suppress(InputError):  # Those columns only looked like parts of a date.
-            finer = seconds(time_columns.read_times(table, free, parts, []))
-            if _is_series(finer):
-                return finer
-    times: Array = column.read(table)
-    return seconds(times) if column.kind == "date" else times
+    ids = np.append(0, np.cumsum(~same_id))
+    ranks = [np.sort(measure).searchsorted(measure) for measure in measures]
+    left = [_variance_within(each, ids) / total for each in ranks if (total := _variance_within(each, classes))]
+    return bool(left and np.mean(left) < 0.5)
 
 
-def find_time(table: Table, columns: list[Column], required: bool) -> Column | None:
-    """The column by which the table is a series. If one is `required`, any time will do."""
-    candidates = [column for column in columns if _is_time(table, column)]
-    series = (column for column in candidates if _is_series(times_of(table, column, columns)))
-    return next(series, candidates[0] if candidates and required else None)
-
-
-def _is_time(table: Table, column: Column) -> bool:
-    if column.role == "date":
-        return not column.reason  # A time of day has one, as has a date that was not asked for.
-    if column.role != "number":
-        return False
-    if _NAMED_AS_YEAR.fullmatch(column.name):
-        return bool(np.nanmin(column.read(table)) > 1000)
-    return bool(_NAMED_AS_TIMESTAMP.fullmatch(column.name) and np.nanmin(column.read(table)) > 1e8)
-
-
-def _is_series(times: Array) -> bool:
-    """In order, oldest or newest first, and at even steps. It may start again, as for the next shop."""
-    known = times[~np.isnan(times)]
-    steps = np.diff(known)
-    forward, backward = np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)
-    if len(known) < 0.9 * len(times) or 8 * min(forward, backward) > max(forward, backward):
-        return False
-    gaps = np.diff(np.unique(known))
-    # Months differ by a tenth. Weekends, nights and holidays leave up to a third of the gaps longer.
-    return len(gaps) >= 9 and np.mean(np.abs(gaps / np.median(gaps) - 1) < 0.12) > 0.65
+def _variance_within(values: Array, groups: Array) -> float:
+    sizes = np.bincount(groups)
+    means = np.bincount(groups, values) / np.maximum(sizes, 1)
+    return float(np.square(values - means[groups]).sum() / max(1, len(values) - np.count_nonzero(sizes)))

@@ -1,16 +1,14 @@
-"""Chooses how independent rows are held out, so that a test score is one on new cases."""
-
-from __future__ import annotations
+"""Holds out independent rows so that a test score is one on new cases: at random, by group or by time."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from reverie.engine.arrays import Array
-from reverie.engine.data.dataset import Split, SplitMethod
+from reverie.engine.data.blockwise import blocks, in_threads
+from reverie.engine.data.dataset import Dataset, Encoding, Split, SplitMethod
 from reverie.engine.data.hashing import fingerprint
-from reverie.engine.data.labels import Labels
+from reverie.engine.data.infer.schema import ParsedRows
 from reverie.engine.data.seen import NEW, SeenRows, seen_caveats
 from reverie.engine.data.split.duplicates import Repeats
 from reverie.engine.data.split.indices import split
@@ -18,114 +16,126 @@ from reverie.engine.errors import InputError
 from reverie.engine.settings.data import DataSettings
 from reverie.engine.stored import stored
 
-if TYPE_CHECKING:
-    from reverie.engine.data.infer.column import Column
-    from reverie.engine.data.read.table import Table
 
-
-@stored("split column copies")
+@stored("split column", duplicates="copies")
 @dataclass(frozen=True)
 class Holdout:
-    """It is plain JSON, and is stored with the coding, so that a run's rows never change their split."""
+    """It is stored with the encoding, so that a run's rows never change their split."""
 
     split: SplitMethod = "random"
     column: str = ""
-    """Whose values stay in one split: an id, or a time. Without one, time is the order of the rows."""
-    copies: bool = False
+    """The id or the time whose rows stay in one split. Without one, time is the order of the rows."""
+    duplicates: bool = False
     """Whether rows that are the same stay in one split."""
 
+    def groups(self, hashes: Array, rows: ParsedRows | None = None) -> Array | None:
+        """A value for each row, equal for rows that stay together. In a split by time, it grows with time."""
+        if not self.column or rows is None or rows.table is None or not rows.table.find(self.column):
+            if self.split == "time":
+                return np.arange(len(hashes))
+            return hashes if self.duplicates else None
+        from reverie.engine.data.split import groups, time_order  # They load Polars.
 
-@dataclass(frozen=True)
-class Columns:
-    """A table, with what was decided about its columns."""
-
-    table: Table
-    columns: list[Column]
-
-    def named(self, name: str) -> Column:
-        found = self.table.require(name, "data.group")
-        return next(column for column in self.columns if column.name == found)
+        (column,) = (each for each in rows.columns if each.name == self.column)
+        if self.split == "time":
+            times = time_order.times_of(rows.table, column, rows.columns)
+            return np.nan_to_num(times, nan=-np.inf)  # Rows without a time are trained on.
+        numbers = groups.group_numbers(rows.table, column)
+        return groups.joined_by_duplicates(numbers, hashes) if self.duplicates else numbers
 
 
 def choose_holdout(
-    settings: DataSettings, repeats: Repeats, source: Columns | None = None, target: Labels | Array | None = None
+    settings: DataSettings, repeats: Repeats, rows: ParsedRows | None = None, with_target: bool = False
 ) -> Holdout:
     """What `data.split` and `data.group` say, and otherwise what the data shows."""
     if settings.split == "random":
         return Holdout()
-    copies = repeats.copies > 0
-    if settings.group:
-        if source is None:
-            raise InputError("data.group names a column, and this data has no named columns.")
-        column = source.named(settings.group).name
-        return Holdout("time", column) if settings.split == "time" else Holdout("group", column, copies)
-    if source:
-        from reverie.engine.data.split.groups import find_group, find_time  # It loads Polars.
+    duplicates = repeats.duplicates > 0
+    if rows is not None and rows.table is not None:
+        from reverie.engine.data.split.groups import find_group
+        from reverie.engine.data.split.time_order import find_time_order
 
-        if settings.split != "time" and target is not None:
-            ids = find_group(source.table, source.columns, target, repeats.hashes)
-            if ids:
-                return Holdout("group", ids.name, copies)
-        if settings.split != "group" and (times := find_time(source.table, source.columns, settings.split == "time")):
-            return Holdout("time", times.name)
-        if settings.split != "time" and target is not None:
-            ids = find_group(source.table, source.columns, target, repeats.hashes, nearly=True)
-            if ids:
-                return Holdout("group", ids.name, copies)
+        table, columns = rows.table, rows.columns
+        if settings.group:
+            name = table.require(settings.group, "data.group")
+            return Holdout("time", name) if settings.split == "time" else Holdout("group", name, duplicates)
+        target = rows.target if with_target and settings.split != "time" else None
+        if name := find_group(table, columns, target, repeats.hashes):
+            return Holdout("group", name, duplicates)
+        if settings.split != "group" and (name := find_time_order(table, columns, settings.split == "time")):
+            return Holdout("time", name)
+        if name := find_group(table, columns, target, repeats.hashes, nearly=True):
+            return Holdout("group", name, duplicates)
+    if settings.group:
+        raise InputError("data.group names a column, and this data has no named columns.")
     if settings.split == "time":
         return Holdout("time")
     if settings.split == "group" and len(np.unique(repeats.hashes)) == len(repeats.hashes):
         raise InputError("data.split=group needs the column whose rows belong together: add --set data.group=COLUMN.")
-    return Holdout("group", copies=True) if copies or settings.split == "group" else Holdout()
+    return Holdout("group", duplicates=True) if duplicates or settings.split == "group" else Holdout()
 
 
-def group_rows(holdout: Holdout, hashes: Array, source: Columns | None = None) -> Array | None:
-    """A value for each row, equal for rows that stay together. In a split by time, it grows with time."""
-    if not holdout.column or source is None:
-        return np.arange(len(hashes)) if holdout.split == "time" else hashes if holdout.copies else None
-    from reverie.engine.data.split.groups import group_numbers, times_of
+class Partition:
+    """The train, validation and test rows of one source."""
 
-    column = source.named(holdout.column)
-    if holdout.split == "time":
-        return np.nan_to_num(times_of(source.table, column, source.columns), nan=-np.inf)  # Rows without a time train.
-    groups = group_numbers(source.table, column)
-    return _joined(groups, hashes) if holdout.copies else groups
+    def __init__(
+        self,
+        usable: Array,
+        repeats: Repeats,
+        settings: DataSettings,
+        own_test: bool,
+        holdout: Holdout = Holdout(),
+        groups: Array | None = None,
+        classes: Array | None = None,
+    ) -> None:
+        """Only the `usable` rows are dealt out. `groups` and `classes` have a value for every row."""
+        self.settings = settings
+        self.holdout = holdout
+        self.groups = groups if holdout.split == "group" else None
+        self.usable = len(usable)
+        groups, classes = (None if each is None else each[usable] for each in (groups, classes))
+        in_order = holdout.split == "time"
+        indices = split(len(usable), settings, own_test=own_test, classes=classes, in_order=in_order, groups=groups)
+        self.train, self.validation, self.test = (usable[each] for each in indices)
+        self.seen = SeenRows.of(repeats.hashes, repeats.match_probability, self.train, self.validation)
+        holds_out = settings.validation or settings.folds or (settings.test and not own_test)
+        self.notes = [f"{self._how(groups)} (data.split={holdout.split})."] if groups is not None and holds_out else []
 
+    def _how(self, groups: Array) -> str:
+        column = self.holdout.column
+        if self.holdout.split == "time":
+            return f"The latest rows {f'by {column!r}' if column else 'in the file'} are held out, as for a series"
+        count = len(np.unique(groups, return_counts=True)[1])  # With the counts NumPy sorts, which is far quicker here.
+        if column:
+            return f"Rows with the same {column!r} stay in one split, as {count:,} groups"
+        return f"Copies of a row stay in one split: {self.usable - count:,} of the {self.usable:,} rows repeat another"
 
-def _joined(groups: Array, hashes: Array) -> Array:
-    """Groups that share a copied row become one, unless that would join most of the rows."""
-    keys = [np.unique(each, return_inverse=True)[1] for each in (hashes, groups)]
-    joined = keys[1]
-    while np.bincount(joined).max() <= len(joined) / 2:
-        before = joined
-        for key in keys:
-            lowest = np.full(len(key), len(key))
-            np.minimum.at(lowest, key, joined)
-            joined = lowest[key]
-        if (joined == before).all():
-            return joined
-    return groups
-
-
-def split_rows(
-    holdout: Holdout, groups: Array | None, usable: Array, settings: DataSettings, own_test: bool, classes: Array | None
-) -> tuple[list[Array], list[str]]:
-    """The train, validation and test rows among those that are `usable`, and a note on how they were chosen."""
-    in_order = holdout.split == "time"
-    groups = None if groups is None else groups[usable]
-    found = split(len(usable), settings, own_test=own_test, classes=classes, in_order=in_order, groups=groups)
-    rows = [usable[each] for each in found]
-    if groups is None or not (settings.validation or settings.folds or (settings.test and not own_test)):
-        return rows, []
-    count = len(np.unique(groups, return_counts=True)[1])  # With the counts NumPy sorts, which is far quicker here.
-    if in_order:
-        by = f"by {holdout.column!r}" if holdout.column else "in the file"
-        note = f"The latest rows {by} are held out, as for a series"
-    elif holdout.column:
-        note = f"Rows with the same {holdout.column!r} stay in one split, as {count:,} groups"
-    else:
-        note = f"Copies of a row stay in one split: {len(usable) - count:,} of the {len(usable):,} rows repeat another"
-    return rows, [f"{note} (data.split={holdout.split})."]
+    def dataset(
+        self,
+        whole: Split,
+        encoding: Encoding,
+        fingerprints: list[str],
+        notes: list[str],
+        own_test: tuple[Split, Array] | None,
+    ) -> Dataset:
+        """`whole` is every row of the source, whose fingerprint comes first. `own_test` has its rows' hashes."""
+        validation, test = (
+            held_out(whole, rows, fingerprints[0], self.groups) for rows in (self.validation, self.test)
+        )
+        overlap: list[str] = []
+        if own_test:
+            test, overlap = new_test_rows(*own_test, self.seen, self.settings)
+        return Dataset(
+            train=take(whole, self.train),
+            validation=validation,
+            test=test,
+            encoding=encoding,
+            rows=self.usable,
+            fingerprint=fingerprint(fingerprints),
+            notes=(*notes, *overlap),
+            split=self.holdout.split,
+            seen=self.seen,
+        )
 
 
 def new_test_rows(test: Split, hashes: Array, seen: SeenRows, settings: DataSettings) -> tuple[Split | None, list[str]]:
@@ -136,3 +146,39 @@ def new_test_rows(test: Split, hashes: Array, seen: SeenRows, settings: DataSett
     new = test.by_split(splits).get("test")
     kept = None if new is None else replace(new, identity=fingerprint([test.identity, splits == NEW]))
     return kept, seen_caveats(splits, "of the test data", "They are left out of the test.")
+
+
+def held_out(whole: Split, rows: Array, source: str, groups: Array | None = None) -> Split | None:
+    """Some rows with their identity, which comes from the fingerprint of their `source`. None for no rows."""
+    if not len(rows):
+        return None
+    identity = fingerprint([source, rows.astype(np.int64)])
+    return replace(take(whole, rows), identity=identity, group=None if groups is None else groups[rows])
+
+
+def take(whole: Split, rows: Array) -> Split:
+    """Some rows, contiguous, with their weights averaging 1."""
+    weight = None if whole.weight is None else np.nan_to_num(whole.weight[rows]).clip(0)
+    known = None if whole.known is None else _gather(whole.known, rows)
+    return Split(
+        x=_gather(whole.x, rows),
+        y=None if whole.y is None else whole.y[rows],
+        weight=None if weight is None or not weight.any() else (weight / weight.mean()).astype(whole.x.dtype),
+        known=None if known is None or known.all() else known,
+        index=rows,
+    )
+
+
+def _gather(x: Array, rows: Array) -> Array:
+    if x.flags.c_contiguous and np.array_equal(rows, np.arange(len(x))):
+        return x
+    gathered = np.empty((len(rows), *x.shape[1:]), x.dtype)
+
+    def gather(block: slice) -> None:
+        if x.flags.c_contiguous:
+            x.take(rows[block], 0, gathered[block], "clip")  # In any other mode, it fills a buffer first.
+        else:
+            gathered[block] = x[rows[block]]
+
+    in_threads(gather, blocks(len(rows), x[0].size), gathered.size)
+    return gathered

@@ -20,7 +20,7 @@ def split(
 ) -> tuple[Array, Array, Array]:
     """The train, validation and test row numbers, each ascending. The last two may be empty.
 
-    With `classes`, each class is held out in proportion and keeps at least one row for training.
+    With `classes` the split is stratified, and each class keeps at least one row for training.
     Rows that have the same value in `groups` stay together.
     `in_order` holds out the last rows, or the highest groups: validation, then test.
     With `own_test`, `data.test` is not used.
@@ -44,18 +44,19 @@ def split(
         if classes is not None and np.mean(classes == classes[leader_of]) < 0.9:
             classes = None  # A group of mixed classes cannot be held out for one of them.
     sizes = np.bincount(leader_of, minlength=rows)
-    queue, spare = (leaders[::-1], len(leaders) - 1) if in_order else _shuffled(sizes, classes, settings.seed)
+    queue, available = (leaders[::-1], len(leaders) - 1) if in_order else _shuffled(sizes, classes, settings.seed)
 
-    tested = min(_enough(sizes[queue], round(rows * fraction)), spare)
-    test, rest = queue[:tested], queue[tested:]
-    part = np.zeros(rows, np.int8)
-    part[test] = _TEST
+    tested = min(_groups_to_hold(sizes[queue], round(rows * fraction)), available)
+    rest = queue[tested:]
+    assigned = np.full(rows, _TRAIN, np.int8)
+    assigned[queue[:tested]] = _TEST
     if settings.folds:
-        _mark_fold(part, rest, settings, classes, in_order, "rows" if groups is None else "groups")
+        _mark_fold(assigned, rest, settings, classes, in_order, "rows" if groups is None else "groups")
     else:
-        part[rest[: min(_enough(sizes[rest], round(rows * settings.validation)), spare - tested)]] = _VALIDATION
-    part = part[leader_of]
-    train, validation, test = (np.flatnonzero(part == kind) for kind in (_TRAIN, _VALIDATION, _TEST))
+        validated = min(_groups_to_hold(sizes[rest], round(rows * settings.validation)), available - tested)
+        assigned[rest[:validated]] = _VALIDATION
+    assigned = assigned[leader_of]
+    train, validation, test = (np.flatnonzero(assigned == kind) for kind in (_TRAIN, _VALIDATION, _TEST))
     if settings.bag:
         train = np.sort(np.random.default_rng([settings.seed, settings.bag]).choice(train, len(train)))
     return train, validation, test
@@ -66,22 +67,22 @@ def _shuffled(sizes: Array, classes: Array | None, seed: int) -> tuple[Array, in
     rng = np.random.default_rng(seed)
     queue = rng.permutation(len(sizes))
     queue = queue[sizes[queue] > 0]
-    spare = len(queue) - 1
+    available = len(queue) - 1
     if classes is not None:
-        queue, spare = _interleave(queue, classes[queue], rng)
+        queue, available = _stratified(queue, classes[queue], rng)
     # One outsize group, such as all the blank rows, would be most of a held-out split. It trains.
     outsize = sizes[queue] > max(len(sizes) / 20, 10 * len(sizes) / len(queue))
-    return np.concatenate([queue[~outsize], queue[outsize]]), spare - int(outsize[:spare].sum())
+    return np.concatenate([queue[~outsize], queue[outsize]]), available - int(outsize[:available].sum())
 
 
-def _enough(sizes: Array, rows: int) -> int:
+def _groups_to_hold(sizes: Array, rows: int) -> int:
     """How many groups from the front come nearest to holding `rows` rows. It is at least one, if any are wanted."""
     sizes = sizes[:rows]
     return max(min(rows, 1), int(np.searchsorted(sizes.cumsum() - sizes / 2, rows)))
 
 
 def _mark_fold(
-    part: Array, rest: Array, settings: DataSettings, classes: Array | None, in_order: bool, units: str
+    assigned: Array, rest: Array, settings: DataSettings, classes: Array | None, in_order: bool, units: str
 ) -> None:
     folds, fold = settings.folds, settings.fold
     most = len(rest) - 1 if in_order else len(rest)
@@ -93,14 +94,14 @@ def _mark_fold(
     if in_order:  # Rolling origins: each fold validates on one block, and trains on all before it.
         blocks = np.array_split(rest[::-1], folds + 1)
         for later in blocks[fold + 2 :]:
-            part[later] = _UNUSED
-        part[blocks[fold + 1]] = _VALIDATION
+            assigned[later] = _UNUSED
+        assigned[blocks[fold + 1]] = _VALIDATION
     else:
         dealt = rest if classes is None else rest[np.argsort(classes[rest], kind="stable")]
-        part[dealt[fold::folds]] = _VALIDATION
+        assigned[dealt[fold::folds]] = _VALIDATION
 
 
-def _interleave(queue: Array, classes: Array, rng: np.random.Generator) -> tuple[Array, int]:
+def _stratified(queue: Array, classes: Array, rng: np.random.Generator) -> tuple[Array, int]:
     """Reorder so that any stretch has the classes in proportion, with one row of each at the very end."""
     counts = np.unique(classes, return_counts=True)[1]
     places = np.concatenate([np.append((np.arange(n - 1) + rng.random()) / n, np.inf) for n in counts])

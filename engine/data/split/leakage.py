@@ -1,4 +1,4 @@
-"""Names an input that alone gives the target away, as one that is filled in afterwards does."""
+"""Target leakage: an input that alone gives the target away, as one that is filled in afterwards does."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -7,17 +7,17 @@ import numpy as np
 
 from reverie.engine.arrays import Array
 from reverie.engine.caveats import Caveat
-from reverie.engine.data.infer.schema import WHOLE
+from reverie.engine.data.infer.schema import ALL_COLUMNS
 from reverie.engine.data.labels import Labels
 from reverie.engine.data.wording import listed
 
 _SAMPLE = 5000
 _WIDEST_ARRAY = 256
-_SLIPS = 0.02
-"""The errors that a giveaway may make, for each one that the commonest class makes."""
+_TOLERANCE = 0.02
+"""The errors that a leaking column may make, for each one that the commonest class makes."""
 
 
-def giveaway_caveats(inputs: Mapping[str, Any], target: Labels | Array, rows: Array) -> list[str]:
+def leakage_caveats(inputs: Mapping[str, Any], target: Labels | Array, rows: Array) -> list[str]:
     """`rows` are distinct cases to judge by."""
     if len(rows) > _SAMPLE:
         rows = np.sort(np.random.default_rng(0).choice(rows, _SAMPLE, replace=False))
@@ -35,8 +35,8 @@ def giveaway_caveats(inputs: Mapping[str, Any], target: Labels | Array, rows: Ar
     if not found:
         return []
     subject = f"The column {found[0]} alone" if len(found) == 1 else f"Each of the columns {listed(found, 5)} alone"
-    fix = "leave it out" if WHOLE in inputs else "leave it out with --set data.roles.COLUMN=ignored"
-    return [Caveat(f"{subject} gives the target away. If it is not known before the target is, {fix}.")]
+    fix = "leave it out" if ALL_COLUMNS in inputs else "leave it out with --set data.roles.COLUMN=ignored"
+    return [Caveat(f"{subject} gives the target away (leakage). If it is not known before the target is, {fix}.")]
 
 
 def _columns(inputs: Mapping[str, Any], rows: Array) -> Iterator[tuple[str, Array, bool]]:
@@ -48,7 +48,7 @@ def _columns(inputs: Mapping[str, Any], rows: Array) -> Iterator[tuple[str, Arra
             yield repr(name), np.isnat(values[rows, 0]), False
         elif isinstance(values, np.ndarray) and values.dtype.kind != "U" and values.shape[1] <= _WIDEST_ARRAY:
             for number, cells in enumerate(values[rows].T.astype(np.float64), 1):
-                yield (str(number) if name == WHOLE else repr(name)), cells, True
+                yield (str(number) if name == ALL_COLUMNS else repr(name)), cells, True
 
 
 def _gives_classes(cells: Array, classes: Array, is_number: bool) -> bool:
@@ -61,11 +61,12 @@ def _gives_classes(cells: Array, classes: Array, is_number: bool) -> bool:
     # A rare value fixes the class of its few rows by luck, so all the rare ones count as one.
     pooled = np.where(sizes[levels] >= 5, (sizes >= 5).cumsum()[levels], 0)
     table = np.bincount(pooled * count + classes, minlength=(pooled.max() + 1) * count).reshape(-1, count)
-    if len(classes) - table.max(1).sum() <= _SLIPS * trivial_errors:
+    if len(classes) - table.max(1).sum() <= _TOLERANCE * trivial_errors:
         return True
     if not is_number:
         return False
-    lowest, highest = np.full(count, len(sizes)), np.zeros(count, np.int64)
+    lowest = np.full(count, len(sizes))
+    highest = np.zeros(count, np.int64)
     np.minimum.at(lowest, classes, levels)
     np.maximum.at(highest, classes, levels)
     order = lowest.argsort()
@@ -83,8 +84,10 @@ def _is_copy(cells: Array, target: Array) -> bool:
     if not _correlation(*ranks) > 0.99:
         return False
     pairs = [(cells, target)]
-    pairs += [(np.log(cells), target)] if cells.min() > 0 else []
-    pairs += [(cells, np.log(target))] if target.min() > 0 else []
+    if cells.min() > 0:
+        pairs.append((np.log(cells), target))
+    if target.min() > 0:
+        pairs.append((cells, np.log(target)))
     return any(abs(_correlation(*pair)) > 0.9995 for pair in pairs)
 
 
