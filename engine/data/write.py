@@ -16,8 +16,6 @@ from reverie.engine.errors import InputError
 from reverie.engine.output.csv_text import csv_text
 from reverie.engine.output.files import format_of, replacing, require_writable, would_change
 
-__all__ = ["check_out", "csv_text", "plain_text", "write"]
-
 FORMATS = (".csv", ".npy", ".png", ".txt")
 
 

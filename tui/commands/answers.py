@@ -133,6 +133,7 @@ def check_out(out: Path | None, *inputs: object) -> None:
 def deliver(answer: Answer, out: Path | None) -> None:
     """Write an answer to a file, or as CSV on standard output."""
     from reverie.engine.data import write
+    from reverie.engine.output.csv_text import csv_text
 
     for note in answer.notes:
         say(note)
@@ -140,7 +141,7 @@ def deliver(answer: Answer, out: Path | None) -> None:
         write.write(out, answer.values, answer.columns, answer.keys, answer.pictures)
         say(f"Wrote {len(answer.values):,} {'pictures' if out.suffix.lower() == '.png' else 'rows'} to {out}")
     else:
-        pieces = write.csv_text(answer.values, answer.columns, answer.keys)
+        pieces = csv_text(answer.values, answer.columns, answer.keys)
         if answer.is_prose:
             pieces = (f"{passage}\n\n" for passage in answer.values)
         sys.stdout.writelines(map(printable, pieces) if sys.stdout.isatty() else pieces)

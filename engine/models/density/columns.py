@@ -8,7 +8,7 @@ from torch import Tensor
 from reverie.engine.data.dataset import Encoding
 from reverie.engine.data.encode.discrete import CategoryEncoder
 from reverie.engine.data.encode.numbers import NumberEncoder
-from reverie.engine.data.layouts.rows import RowEncoding
+from reverie.engine.data.encode.rows import RowEncoding
 from reverie.engine.models.batch import Batch
 
 _SAMPLE = 4096

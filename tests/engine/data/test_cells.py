@@ -229,7 +229,7 @@ def test_new_values_are_counted_by_column():
     new = {"plan": ["B", "P", "S"], "area": [np.nan, 100, 5000], "y": [1e6, 300, 300]}
     unseen, empty, far = caveats_in(encoding.apply(new).notes)
     assert "unseen in training: all 3 in 'plan'" in unseen
-    assert "empty: 1 of 3 in 'area'" in empty
+    assert "missing: 1 of 3 in 'area'" in empty
     assert "1 of 3 in 'area' (such as 5000 in row 3" in far and "1 of 3 in 'y'" in far
     tested = prepare(DataSettings(), SUPERVISED, source=table, test_source=new)
     assert f"Test data: {unseen}" in tested.notes

@@ -240,7 +240,7 @@ def test_new_data_is_checked_by_column():
     table.loc[205, "kind"] = "fair"
     unseen, empty, far = caveats_in(encoding.apply(table).notes)
     assert "unseen in training: 1 of 210 in 'kind' (such as 'fair')" in unseen
-    assert "empty: 3 of 210 in 'sales'." in empty
+    assert "missing: 3 of 210 in 'sales'." in empty
     assert "range: 200 of 210 in 'heat'" in far
 
 
