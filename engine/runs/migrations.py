@@ -3,6 +3,7 @@
 from typing import Any
 
 FORMAT_1_SETTINGS: dict[str, Any] = {
+    "data.readers": "format-1",
     "data.case": "merge",
     "data.wild": "keep",
     "data.calendar": "plain",

@@ -79,6 +79,9 @@ class DataSettings:
     dates: Literal["auto", "day-first", "month-first"] = setting(
         "auto", "How to read a date such as 01/02/2024, where the file does not show it"
     )
+    readers: Literal["current", "format-1"] = setting(
+        "current", "A run of format 1 reads its own data as it did in training, even where that was wrong"
+    )
     decimal: Literal["auto", "point", "comma"] = setting(
         "auto", "The decimal mark in a number such as 1,234, where the file does not show it"
     )

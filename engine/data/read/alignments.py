@@ -20,6 +20,8 @@ def read_fasta(path: Path, hints: Hints) -> Arrays:
     records = [record.partition("\n") for record in re.split(r"(?m)^\s*>", _text(path))[1:]]
     names = [title.strip() for title, _, _ in records]
     written = ["".join(letters.split()) for _, _, letters in records]
+    if hints.format_1:
+        written = [sequence.upper().replace(".", "-") for sequence in written]
     matches = [sequence.translate(_INSERTS) for sequence in written]
     inserted = _one_length(matches) and bool(matches[0].strip("-"))
     if _one_length(written):

@@ -55,6 +55,8 @@ class Hints:
     """How many values a row of an array had in training."""
     first_index: int | None = None
     """As in `Arrays`, from training."""
+    format_1: bool = False
+    """Read the cells that a run of format 1 was trained on, even where its readers were wrong."""
 
 
 NO_HINTS = Hints()

@@ -7,7 +7,7 @@ nothing else become numbers, so the two readers give one result.
 
 import re
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import IO
@@ -24,8 +24,6 @@ from reverie.engine.data.read.numbers import COMMA, POINT
 from reverie.engine.data.read.table import Cells, Table, as_text
 
 BLOCK_BYTES = 1 << 20
-SCAN_BYTES = 8 << 20
-"""Beyond this size, the compiled scanner repays the time that it takes to load."""
 TEXT, WHOLE, DECIMAL = range(3)
 _GAP = "NA"
 _NEWLINE, _RETURN, _QUOTE, _ZERO = b'\n\r"0'
@@ -73,7 +71,7 @@ def read_bulk(
     numeric = [cells for kind, cells in zip(kinds, spelt, strict=True) if kind]
     layout = Layout(separator, layout.mark, tuple(kinds), any(layout.mark not in cells for cells in numeric))
     store = _Store(source, layout, size * len(sample) // sum(map(len, spelt)))
-    if not store.fill(file, scan_block if size > SCAN_BYTES and any(kinds) else _parse):
+    if not store.fill(file):
         return None
     table = finish(source, heading, store.columns(), heading.first_line + np.arange(store.rows), decimal)
     if any(_shows(layout.mark, cells) for cells in numeric):
@@ -103,11 +101,11 @@ class _Store:
         self.numbers: dict[int, Array] = {place: np.empty(0) for place, kind in enumerate(layout.kinds) if kind}
         self.texts: dict[int, list[pl.Series]] = {place: [] for place, kind in enumerate(layout.kinds) if not kind}
 
-    def fill(self, file: IO[bytes], parse: Callable[[bytes, int, Layout], list[Cells] | None]) -> bool:
+    def fill(self, file: IO[bytes]) -> bool:
         """Blocks are parsed and stored side by side while later ones are read. False if one is irregular."""
 
         def work(block: bytes, rows: slice, layout: Layout, numbers: dict[int, Array]) -> list[Cells] | None:
-            columns = parse(block, rows.stop - rows.start, layout)
+            columns = _parse(block, rows.stop - rows.start, layout)
             for place, column in enumerate(columns or ()):
                 if isinstance(column, np.ndarray):
                     numbers[place][rows] = column
@@ -164,21 +162,6 @@ def _blocks(file: IO[bytes], width: int) -> Iterator[bytes]:
     while block := file.read(min(BLOCK_BYTES * (1 + width // 64), 32 << 20)):
         tail = file.readline()
         yield block + (tail if (tail or block).endswith(b"\n") else tail + b"\n")
-
-
-def scan_block(block: bytes, lines: int, layout: Layout) -> list[Cells] | None:
-    """As `_parse`, which is left only the text columns if the numbers are plain."""
-    from reverie.engine.data.read.scanner import scan
-
-    text, texts = np.frombuffer(block, np.uint8), layout.kinds.count(TEXT)
-    numbers = np.empty((len(layout.kinds) - texts, lines))
-    rest = np.empty(len(text) if texts else 0, np.uint8)
-    kept = scan(text, ord(layout.separator), ord(layout.mark), np.array(layout.kinds), numbers, rest)
-    others = _parse(rest[:kept].tobytes(), lines, replace(layout, kinds=(TEXT,) * texts)) if kept > 0 else []
-    if kept < 0 or others is None:
-        return _parse(block, lines, layout)
-    scanned, parsed = iter(numbers), iter(others)
-    return [next(scanned if kind else parsed) for kind in layout.kinds]
 
 
 def _parse(block: bytes, lines: int, layout: Layout) -> list[Cells] | None:

@@ -41,7 +41,8 @@ def read_delimited(path: Path, hints: Hints) -> Table | Arrays:
     def whole() -> str:
         return read_text(path) if partial else text
 
-    refuse_structure(text, path)
+    if not hints.format_1:
+        refuse_structure(text, path)
     if re.match(r"\d+::\d+::", text):  # As the larger MovieLens sets are written.
         text, partial = whole().replace("::", "\t"), False
     lines = list(islice((line for line in _lines(text) if line.strip()), HEAD_ROWS))
@@ -59,7 +60,7 @@ def read_delimited(path: Path, hints: Hints) -> Table | Arrays:
         numbers = np.flatnonzero((documents != "").to_numpy())
         return Table(path.name, {"text": documents.gather(numbers)}, numbers + 1)
     head = list(islice(_rows(text, separator, path.name, strict=False), HEAD_ROWS))
-    heading = find_heading(head, path.name, hints.names)
+    heading = find_heading(head, path.name, hints)
     # Semicolons come from places that write a decimal comma, so there 1.234 is not taken on trust.
     commas = r'"-?[\d.]+,(\d{1,2}|\d{4,})"' if separator == "," else r"\d,\d"
     decimal = "" if separator == ";" or re.search(commas, "".join(lines)) else POINT

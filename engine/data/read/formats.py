@@ -105,6 +105,8 @@ def reading(path: Path) -> Iterator[None]:
 def read_file(path: Path, hints: Hints) -> Arrays | Table:
     with reading(path):
         kind = identify(path)
+        if hints.format_1 and kind in ("arff", "libsvm", "stockholm"):
+            kind = TEXT
         if kind != "zip":
             return _read_as(kind, path, hints)
         with archives.unpacked(path) as (inside, notes):
@@ -135,7 +137,7 @@ def _read_as(kind: str, path: Path, hints: Hints) -> Arrays | Table:
         case "picture":
             from reverie.engine.data.read.pictures import read_pictures
 
-            return read_pictures(path, hints.picture)
+            return read_pictures(path, hints)
         case "matlab":
             from reverie.engine.data.read.matlab import read_matlab
 

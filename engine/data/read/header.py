@@ -11,6 +11,7 @@ import polars as pl
 
 from reverie.engine.arrays import Array
 from reverie.engine.data.labels import fold
+from reverie.engine.data.read.base import Hints
 from reverie.engine.data.read.missing import NO_NUMBER, SPELLINGS
 from reverie.engine.data.read.numbers import parse
 from reverie.engine.data.read.table import Cells, Table, column_names
@@ -47,8 +48,9 @@ def is_word(cell: str) -> bool:
     return not (cell.lower() in SPELLINGS or NUMERIC.fullmatch(cell) or _BLANK.fullmatch(cell))
 
 
-def find_heading(head: Sequence[Row], source: str, expected: Sequence[str] = ()) -> Heading:
-    """From the first rows of a table. `expected` are names that the header is likely to hold."""
+def find_heading(head: Sequence[Row], source: str, hints: Hints) -> Heading:
+    """From the first rows of a table."""
+    expected = hints.names
     rows = [(line, cells) for line, row in head if any(cells := list(map(str.strip, row)))]
     if not rows:
         raise InputError(f"{source} is empty.")
@@ -86,14 +88,15 @@ def find_heading(head: Sequence[Row], source: str, expected: Sequence[str] = ())
         titled = place < 0 or (used > 1 and len(rows[place][1]) in (1, width) and not any(rows[place][1][1:]))
         # A few facts, such as the source and its date, may stand above a header of years.
         preamble = titled or 2 * filled(rows[place][1]) <= used or len(rows[place][1]) < width - 1
-        if preamble and start < len(rows):
+        if start < len(rows) and (titled if hints.format_1 else preamble):
             unworded = numeric | {at for at, column in enumerate(columns) if start and not any(column)}
             if _numbers_as_names(rows[start][1], [cells for _, cells in rows[start + 1 :]], unworded, start > 0):
                 place = start
             elif titled:
                 return _headless(rows, start, width, numeric)
         own = [cell for at, cell in enumerate(rows[place][1]) if at in numeric]
-        if place == 0 and not any(map(is_word, own)) and _likeness(rows[0][1], [row for _, row in rows[1:]]) > 0:
+        may_be_data = place == 0 and not any(map(is_word, own)) and not hints.format_1
+        if may_be_data and _likeness(rows[0][1], [row for _, row in rows[1:]]) > 0:
             return _headless(rows, 0, width, numeric)  # A first row whose numbers are all missing.
     else:
         place = next((place for place, (_, cells) in enumerate(rows) if filled(cells) > used / 2), 0)
@@ -101,7 +104,7 @@ def find_heading(head: Sequence[Row], source: str, expected: Sequence[str] = ())
         recurring = sum(
             any(row[at : at + 1] == [cell] for row in below) for at, cell in enumerate(rows[place][1]) if cell
         )
-        likeness = _likeness(rows[place][1], below)
+        likeness = -1 if hints.format_1 else _likeness(rows[place][1], below)
         unnamed = bool(expected) and all(re.fullmatch(r"(column_)?\d+", name) for name in expected)
         like_data = 2 * recurring > used or likeness > 0 or (unnamed and likeness == 0)
         if like_data and not (recurring and _repeated_header(rows[place][1], below)):

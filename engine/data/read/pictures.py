@@ -15,7 +15,7 @@ from reverie.engine.arrays import Array
 from reverie.engine.data.blockwise import in_threads
 from reverie.engine.data.memory import require_memory
 from reverie.engine.data.read import PICTURE_SUFFIXES
-from reverie.engine.data.read.base import Arrays
+from reverie.engine.data.read.base import Arrays, Hints
 from reverie.engine.errors import InputError
 
 LONGEST_SIDE = 128
@@ -25,8 +25,9 @@ _HIDDEN = (".", "__", "Thumbs.db", "desktop.ini")
 _PART = re.compile(r"(?i)(?:.*[\W_])?(train|test|val)(?:ing|id|idation)?(?:[\W_]?(?:set|data|images))?")
 
 
-def read_pictures(path: Path, shape: Sequence[int] = ()) -> Arrays:
-    """A folder of pictures, or one picture, brought to `shape` or else to their most common size."""
+def read_pictures(path: Path, hints: Hints) -> Arrays:
+    """A folder of pictures, or one picture, brought to the hinted shape or else to their most common size."""
+    shape = hints.picture
     root = path if path.is_dir() else path.parent
     found = _files_in(root) if path.is_dir() else [Path(path.name)]
     files = [file for file in found if file.suffix.lower() in PICTURE_SUFFIXES or not path.is_dir()]
@@ -43,7 +44,7 @@ def read_pictures(path: Path, shape: Sequence[int] = ()) -> Arrays:
             if picture.format in ("GIF", "PNG", "WEBP") and getattr(picture, "is_animated", False):
                 animated.append(file)
             page_counts.append(0)
-            for page in _pages(picture):
+            for page in _pages(picture, hints):
                 # Only the header is read. A camera notes that it was held on its side.
                 turned = "exif" in page.info and page.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
                 sizes[page.size if turned else page.size[::-1]] += 1
@@ -67,7 +68,7 @@ def read_pictures(path: Path, shape: Sequence[int] = ()) -> Arrays:
 
     def fill(place: int) -> None:
         with _opened(root / files[place]) as picture:
-            for row, page in enumerate(_pages(picture), starts[place]):
+            for row, page in enumerate(_pages(picture, hints), starts[place]):
                 pixels = _pixels(page, chosen)
                 x[row] = pixels / 255 if deep and pixels.dtype == np.uint8 else pixels
 
@@ -87,9 +88,9 @@ def read_pictures(path: Path, shape: Sequence[int] = ()) -> Arrays:
     return Arrays(x, y, path.name, {"file": np.array(names)}, notes=tuple(notes), tested=tested)
 
 
-def _pages(picture: Image.Image) -> Iterator[Image.Image]:
+def _pages(picture: Image.Image, hints: Hints) -> Iterator[Image.Image]:
     """The picture, or each page of a TIFF file that is not a thumbnail of another."""
-    if picture.format != "TIFF":
+    if picture.format != "TIFF" or hints.format_1:
         yield picture
         return
     for place, page in enumerate(ImageSequence.Iterator(picture)):

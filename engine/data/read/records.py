@@ -123,7 +123,7 @@ def _from_grid(rows: Sequence[Any], source: str, hints: Hints) -> list[dict[str,
     names = [""] * len(rows[0])
     if all(isinstance(cell, str) for cell in rows[0]):
         head = [(line, [_text(cell) or "" for cell in row]) for line, row in enumerate(rows[:HEAD_ROWS], 1)]
-        if find_heading(head, source, hints.names).headed:
+        if find_heading(head, source, hints).headed:
             names, *rows = rows
     names = column_names(names)
     return [dict(zip(names, row, strict=True)) for row in rows]

@@ -39,13 +39,15 @@ def read_sheet(path: Path, hints: Hints) -> Table:
         exact = load(skip_rows=0, dtypes="float").to_polars()
         frame = pl.DataFrame([_unrounded(*columns) for columns in zip(sheet.to_polars(), exact, strict=True)])
         timed = [place for place, column in enumerate(frame) if _holds_durations(column, place, load, styles)]
+        if hints.format_1:
+            timed = []
         if timed:
             spans = load(skip_rows=0, dtypes="duration").to_polars()
             frame = frame.with_columns(_seconds(frame[:, place], spans[:, place]) for place in timed)
     except fastexcel.FastExcelError as error:
         raise InputError(f"Cannot read {path.name} as a spreadsheet: {str(error).splitlines()[0]}") from None
     head = [(line, [cell or "" for cell in row]) for line, row in enumerate(frame.head(HEAD_ROWS).rows(), 1)]
-    heading = find_heading(head, path.name, hints.names)
+    heading = find_heading(head, path.name, hints)
     if len(sheets) > 1:
         heading.notes.append(f"Read the sheet {sheet.name!r}, the fullest of {len(sheets)}.")
     if timed:

@@ -90,7 +90,8 @@ def load(settings: DataSettings, sources: Sources) -> Loaded:
     names = [name for name in (settings.target, settings.weight, *settings.roles) if name]
     verbatim = [name for name, role in settings.roles.items() if role in ("category", "date", "text")]
     hints = Hints(names, verbatim, settings.picture, settings.decimal == "comma")
-    loaded = _load(sources.data, hints, settings.seed, sources.progress)
+    format_1 = settings.readers == "format-1"
+    loaded = _load(sources.data, replace(hints, format_1=format_1), settings.seed, sources.progress)
     if sources.test is None:
         return loaded
     if isinstance(loaded.data, Arrays):
@@ -98,7 +99,7 @@ def load(settings: DataSettings, sources: Sources) -> Loaded:
         hints = Hints(picture=picture, width=loaded.data.x[0].size, first_index=loaded.data.first_index)
     else:
         hints = Hints(list(loaded.data.cells), verbatim, comma=hints.comma or loaded.data.shown == "comma")
-    test = _load(sources.test, hints, settings.seed, sources.progress)
+    test = _load(sources.test, replace(hints, format_1=format_1), settings.seed, sources.progress)
     return Loaded(loaded.data, test.test or test.data, loaded.target)
 
 

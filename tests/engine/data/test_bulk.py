@@ -49,12 +49,11 @@ IRREGULAR = {
 }
 
 
-@pytest.fixture(params=["scanner", "polars"])
-def lower_thresholds(request, monkeypatch):
+@pytest.fixture
+def lower_thresholds(monkeypatch):
     def lower():
         monkeypatch.setattr(delimited, "HEAD_BYTES", 8000)
         monkeypatch.setattr(bulk, "BLOCK_BYTES", 3000)
-        monkeypatch.setattr(bulk, "SCAN_BYTES", 0 if request.param == "scanner" else 1 << 30)
 
     return lower
 
