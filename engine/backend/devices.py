@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 import numba
@@ -57,11 +58,12 @@ def allowed_cpus() -> int:
     if forks.is_forked():
         return 1
     limits = [numba.config.NUMBA_NUM_THREADS]
-    if (asked := os.environ.get("OMP_NUM_THREADS", "")).isdecimal() and int(asked):
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    if asked.isdecimal() and int(asked):
         limits.append(int(asked))
-    quota = Path("/sys/fs/cgroup/cpu.max")
-    if quota.exists() and (words := quota.read_text().split())[0] != "max":
-        limits.append(math.ceil(int(words[0]) / int(words[1])))
+    with suppress(OSError, ValueError):  # There is no such file, or the quota in it is "max".
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        limits.append(math.ceil(int(quota) / int(period)))
     return int(min(limits))
 
 

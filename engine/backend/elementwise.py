@@ -37,6 +37,7 @@ def sign(value: Value) -> Value:
     return torch.sign(value)
 
 
+# The compiled form of each: given the arguments' types, the outer lambda returns the implementation.
 overload(like)(lambda value, constant: (lambda cast: lambda value, constant: cast(constant))(value))
 overload(where)(lambda condition, yes, no: lambda condition, yes, no: yes if condition else no)
 overload(sqrt)(lambda value: lambda value: np.sqrt(value))

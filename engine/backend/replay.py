@@ -31,34 +31,44 @@ def pays(device: torch.device, dtype: torch.dtype, work: float) -> bool:
 
 
 class Recording(TorchFunctionMode):
-    """Stands in for `step(x)`, where x always has one shape and the step changes only tensors, in place."""
+    """Stands in for a function of tensors, which changes only tensors. Each call overwrites the last one's result."""
 
-    def __init__(self, step: Callable[[Tensor], None]) -> None:
+    def __init__(self, step: Callable[..., Any]) -> None:
         self.obstacle = ""
         """The operation that could not be recorded, if there was one."""
         self._step = step
-        self._x: Tensor | None = None
+        self._shapes: list[torch.Size | None] | None = None
+        self._inputs: list[Any] = []
+        self._result: Any = None
         self._calls: list[Callable[[], object]] = []
         self._launches: list[bytes] = []
         self._kept: list[object] = []
         self._bytes = 0
 
-    def __call__(self, x: Tensor) -> None:
-        if self._x is None:  # A first step may set things up, so it is the second that is recorded.
-            self._x = x.clone()
-            self._step(x)
-            return
-        self._x.copy_(x)
-        if self._calls:
-            for call in self._calls:
-                call()
-            return
+    def __call__(self, *inputs: Tensor | None) -> Any:
+        shapes = [None if x is None else x.shape for x in inputs]
+        if shapes != self._shapes or self.obstacle:
+            if self._shapes is None:  # A first call may set things up, so it is the second that is recorded.
+                self._shapes = shapes
+            return self._step(*inputs)
+        if not self._calls:
+            return self._record(inputs)
+        for own, x in zip(self._inputs, inputs, strict=True):
+            if x is not None:
+                own.copy_(x)
+        for call in self._calls:
+            call()
+        return self._result
+
+    def _record(self, inputs: Sequence[Tensor | None]) -> Any:
+        self._inputs = [None if x is None else x.clone() for x in inputs]
         with self, launch.recorded_in(self._launches):
-            self._step(self._x)
+            self._result = self._step(*self._inputs)
         self._add()
         if self.obstacle:
-            self._calls = [partial(self._step, self._x)]
+            self._calls.clear()
             self._kept.clear()
+        return self._result
 
     def _add(self, *calls: Callable[[], object]) -> None:
         """The kernels launched since the last call go before these, as a single call."""

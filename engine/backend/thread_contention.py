@@ -29,8 +29,9 @@ class ContentionMonitor:
     def check(self) -> None:
         if not self._applies:
             return
-        (then, waited_then), self._last = self._last, _waited()
-        share = (self._last[1] - waited_then) / (self._last[0] - then)
+        then, waited_then = self._last
+        now, waited = self._last = _waited()
+        share = (waited - waited_then) / (now - then)
         if share < _CLEAR:
             self.close()
         elif share > _CROWDED and self._release is None:

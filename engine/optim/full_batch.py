@@ -48,9 +48,10 @@ class FullBatch(ABC):
         self.owner = parameters.owner
         self._name = f"{name}.{parameters.name}".rstrip(".")
         self.loss = self._keep("loss", 1, dtype=torch.float64)
-        self.gradient = self._keep("gradient", parameters.count)
+        self.grad = self._keep("gradient", parameters.count)
         """The loss and its gradient at the weights as they stand, without weight decay."""
-        self._steps, self._stalls = self._keep("steps", 1), self._keep("stalls", 1)
+        self._steps = self._keep("steps", 1)
+        self._stalls = self._keep("stalls", 1)
         self._weight_decay = self.owner.live("train.weight_decay")[:, 0]
         self._decays = pack({key: torch.full_like(w, not is_bias(key)) for key, w in parameters.values.items()})
 
@@ -67,14 +68,14 @@ class FullBatch(ABC):
 
     def _measure(self, gradient: Gradient) -> Work[None]:
         self.loss.copy_((yield from gradient())[:, None])
-        self.gradient.copy_(pack(self.parameters.grad))
+        self.grad.copy_(pack(self.parameters.grad))
 
     def _cost(self, w: Tensor) -> tuple[Tensor, Tensor]:
         """What is minimised, C = E + ½ decay Σ w², and its gradient."""
-        pull = self._weight_decay * self._decays * w
-        return self.loss + (pull * w).sum(1, keepdim=True, dtype=torch.float64) / 2, self.gradient + pull
+        decay_grad = self._weight_decay * self._decays * w
+        return self.loss + (decay_grad * w).sum(1, keepdim=True, dtype=torch.float64) / 2, self.grad + decay_grad
 
-    def _here(self, gradient: Gradient, *, afresh: bool = False) -> Work[tuple[Tensor, Tensor]]:
+    def _position(self, gradient: Gradient, *, afresh: bool = False) -> Work[tuple[Tensor, Tensor]]:
         """The weights and the cost's gradient. The last line search left it known, if the rows are the same."""
         if afresh or not self._steps.all():
             yield from self._measure(gradient)
@@ -106,34 +107,36 @@ class FullBatch(ABC):
                         lengths[r] = searches[r].send(point)
                     except StopIteration:
                         del searches[r]
-        least = 4 * torch.finfo(w.dtype).eps
-        stalled = [line[0].loss - line[-1].loss <= least * max(abs(line[0].loss), least) for line in lines]
+        rounding = 4 * torch.finfo(w.dtype).eps
+        stalled = [line[0].loss - line[-1].loss <= rounding * max(abs(line[0].loss), rounding) for line in lines]
         self._stalls.add_(1).mul_(w.new_tensor(stalled)[:, None])
         yield "line search"
         return lines
 
 
 class ConjugateGradient(FullBatch):
-    """Each direction spoils none of the minimising already done (Polak and Ribière's form)."""
+    """d = β d − g, where β = g · (g − last g) / |last g|² (Polak and Ribière; lecture 8)."""
 
     def __init__(self, parameters: Parameters, name: str = "optimizer") -> None:
         super().__init__(parameters, name)
-        self._direction, self._last = (self._keep(key, parameters.count) for key in ("direction", "last_gradient"))
+        self._direction = self._keep("direction", parameters.count)
+        self._last_grad = self._keep("last_gradient", parameters.count)
         self._descent = self._keep("descent", 1)
         """The last step's length times its first slope. The next search begins by assuming the same."""
 
     def step(self, gradient: Gradient, curvature: Curvature) -> Phases:
-        w, g = yield from self._here(gradient)
-        beta = ratio(dot(g, g - self._last), dot(self._last, self._last)).clamp_(min=0)
+        w, g = yield from self._position(gradient)
+        beta = ratio(dot(g, g - self._last_grad), dot(self._last_grad, self._last_grad)).clamp_(min=0)
         direction = beta * self._direction - g
+        # It starts again straight downhill if that direction climbs, or the last search gained nothing.
         onward = (dot(g, direction) < 0) & (self._stalls == 0) & (self._descent > 0)
         direction = torch.where(onward, direction, -g)
         first = torch.where(onward, ratio(self._descent, -dot(g, direction)), _first_length(g))
         yield "direction"
         lines = yield from self._search(gradient, w, direction, first, exact=True)
-        self._descent.copy_(w.new_tensor([[-line[0].grad * line[-1].length] for line in lines]))
+        self._descent.copy_(w.new_tensor([[-line[0].slope * line[-1].length] for line in lines]))
         self._direction.copy_(direction)
-        self._last.copy_(g)
+        self._last_grad.copy_(g)
 
 
 class LBFGS(FullBatch):
@@ -141,22 +144,25 @@ class LBFGS(FullBatch):
 
     def __init__(self, parameters: Parameters, name: str = "optimizer") -> None:
         super().__init__(parameters, name)
-        self._s, self._y = (self._keep(key, _PAIRS, parameters.count) for key in ("moves", "changes"))
+        self._s = self._keep("moves", _PAIRS, parameters.count)
+        self._y = self._keep("changes", _PAIRS, parameters.count)
 
     def step(self, gradient: Gradient, curvature: Curvature) -> Phases:
-        w, g = yield from self._here(gradient)
+        w, g = yield from self._position(gradient)
         newest = cast(int, self._steps[0].int().item()) % _PAIRS
-        direction = self._descend(g, torch.arange(newest, newest + _PAIRS, device=g.device) % _PAIRS)
+        direction = self._direction(g, torch.arange(newest, newest + _PAIRS, device=g.device) % _PAIRS)
         yield "direction"
         yield from self._search(gradient, w, direction, w.new_ones(len(w), 1))
         after = pack(self.parameters.values)
-        self._s[:, newest], self._y[:, newest] = after - w, self._cost(after)[1] - g
-        if self._stalls.any():
+        self._s[:, newest] = after - w
+        self._y[:, newest] = self._cost(after)[1] - g
+        if self._stalls.any():  # A replica that gained nothing forgets its pairs.
             self._s *= (self._stalls == 0)[..., None]
 
-    def _descend(self, g: Tensor, order: Tensor) -> Tensor:
+    def _direction(self, g: Tensor, order: Tensor) -> Tensor:
         """−H g, given the pairs' `order` from the oldest. Each of the two usual loops is one triangular solve."""
-        s, y, age = self._s, self._y, order.argsort()
+        s, y = self._s, self._y
+        age = order.argsort()
         sy = (s @ y.mT)[:, order][:, :, order]
         curved = sy.diagonal(0, 1, 2)[..., None] > 0  # A pair that is empty, or curves downward, is left out.
         upper = torch.where(curved & curved.mT, sy, torch.eye(_PAIRS).to(sy)).triu_()

@@ -41,45 +41,49 @@ class HessianFree(FullBatch):
         self._squares = self._keep("squares", parameters.count) if precondition else None
 
     def step(self, gradient: Gradient, curvature: Curvature) -> Phases:
-        w, g = yield from self._here(gradient, afresh=True)
-        product, diagonal = curvature(), self.damping + self._weight_decay * self._decays
+        w, g = yield from self._position(gradient, afresh=True)
+        product = curvature()
+        diagonal = self.damping + self._weight_decay * self._decays
 
         def gauss_newton(v: Tensor) -> Tensor:
             product(unpack(v, self.parameters.layout), self.damping[..., None])
             return pack(self.parameters.grad)
 
-        scales = torch.ones_like(w)
+        preconditioner = torch.ones_like(w)
         if self._squares is not None:
             # For random signs v, the mean of (G v)² is the squared length of each row of G.
             for _ in range(_PROBES):
                 signs = self.owner.random.uniform(*w.shape).sub_(0.5).sign_()
                 self._squares.lerp_(gauss_newton(signs).square_(), (0.5 / self._steps).clamp_(min=0.1))
                 yield "preconditioner"
-            scales = (self._squares.sqrt() + diagonal).pow_(0.75)
+            preconditioner = (self._squares.sqrt() + diagonal).pow_(0.75)
         steps = cast(OptimizerSettings, self.owner.all_settings[0].train).cg_steps
         direction, promised = yield from minimise_quadratic(
-            lambda v: gauss_newton(v).addcmul_(diagonal, v), g, 0.95 * self._solution, scales, steps
+            lambda v: gauss_newton(v).addcmul_(diagonal, v), g, 0.95 * self._solution, preconditioner, steps
         )
         direction = direction.nan_to_num_(0, 0, 0)
         self._solution.copy_(direction)
         lines = yield from self._search(gradient, w, direction, torch.ones_like(promised))
         # Levenberg and Marquardt's rule: trust the model more if the whole step gained most of what it promised.
         agreement = ratio(w.new_tensor([[line[0].loss - line[1].loss] for line in lines]), -promised)
-        self.damping *= torch.where(agreement > 0.75, 2 / 3, torch.where(agreement < 0.25, 3 / 2, 1.0))
+        self.damping *= torch.where(agreement > 0.75, 2 / 3, 1.0)
+        self.damping *= torch.where(agreement < 0.25, 3 / 2, 1.0)
         self.damping.clamp_(1e-10, 1e10)
 
 
 def minimise_quadratic(
-    times: Callable[[Tensor], Tensor], g: Tensor, x: Tensor, scales: Tensor, steps: int
+    times: Callable[[Tensor], Tensor], g: Tensor, x: Tensor, preconditioner: Tensor, steps: int
 ) -> Work[tuple[Tensor, Tensor]]:
     """Preconditioned conjugate gradient on q(x) = gᵀx + ½ xᵀAx, where `times` multiplies by A. Returns x and q(x)."""
     residual = -g - times(x)
     helps = dot(x, g - residual) < 0  # A starting point that is worse than none is dropped.
-    x, residual = torch.where(helps, x, 0), torch.where(helps, residual, -g)
-    direction = residual / scales
+    x = torch.where(helps, x, 0)
+    residual = torch.where(helps, residual, -g)
+    direction = residual / preconditioner
     size = dot(residual, direction)
-    negligible = torch.finfo(g.dtype).eps ** 2 * dot(g, g / scales)
-    going, values = size > negligible, [dot(x, g - residual) / 2]
+    negligible = torch.finfo(g.dtype).eps ** 2 * dot(g, g / preconditioner)
+    going = size > negligible
+    values = [dot(x, g - residual) / 2]
     for _ in range(steps):
         if not going.any():
             break
@@ -87,8 +91,9 @@ def minimise_quadratic(
         length = ratio(size, dot(direction, image)) * going
         x.addcmul_(length, direction)
         residual.addcmul_(length, image, value=-1)
-        scaled = residual / scales
-        before, size = size, dot(residual, scaled)
+        scaled = residual / preconditioner
+        before = size
+        size = dot(residual, scaled)
         direction = scaled.addcmul_(ratio(size, before) * going, direction)
         values.append(dot(x, g - residual) / 2)
         going &= size > negligible

@@ -42,6 +42,7 @@ class Optimizer:
         )
         self._factors = owner.zeros(owner.replicas, 2)
         self._is_plain = False
+        self._scheduled: object = None
         owner.schedulers.append(self.schedule)
         self.schedule(0.0)
 
@@ -67,6 +68,9 @@ class Optimizer:
         """Set the rates for this point in the stage. They are a tensor, so a replayed step reads the new ones."""
         trains = self._settings()
         rates = [(rate_at(t, progress), momentum_at(t, progress), t.weight_decay, t.l1_decay) for t in trains]
+        if (trains, rates) == self._scheduled:
+            return
+        self._scheduled = trains, rates
         self._update.rates.copy_(torch.tensor(rates, dtype=torch.float64))
         self._is_plain = all(t.optimizer == "sgd" and not (t.clip or t.max_norm or t.l1_decay) for t in trains)
         if self._is_plain:  # The change is in proportion to g + decay × w, so the rule is asked about each term.

@@ -1,4 +1,4 @@
-"""How the rate and the momentum change over a stage."""
+"""How the learning rate and the momentum change over a stage."""
 
 import math
 
@@ -10,7 +10,8 @@ _FIRST_MOMENTUM = 0.5
 def rate_at(train: GradientSettings, progress: float) -> float:
     if progress < train.warmup:
         return train.learning_rate * (0.1 + 0.9 * progress / train.warmup)
-    done, last = (progress - train.warmup) / (1 - train.warmup), train.final_rate
+    done = (progress - train.warmup) / (1 - train.warmup)
+    last = train.final_rate
     match train.schedule:
         case "constant":
             share = 1.0

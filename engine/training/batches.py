@@ -7,11 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from reverie.engine.backend import replay
 from reverie.engine.backend.cuda.graphs import Replay
 from reverie.engine.backend.random import Random
+from reverie.engine.backend.replay import Recording
 from reverie.engine.models.base import Model, Stage
 from reverie.engine.models.batch import Batch
+from reverie.engine.models.replay import can_replay
 
 _LONGEST_STRIDE = 32
 _SHUFFLE = 2
@@ -46,17 +47,15 @@ class BatchLoader:
         self.graphs = stage.capturable and model.device.type == "cuda"
         """Whether a whole stride is replayed at once."""
         self._graph: Replay | None = None
-        # A replay skips the step's Python, so on the CPU the user's own code always runs as it is written.
-        is_safe = stage.capturable and not model.config.class_
-        self._records = is_safe and replay.pays(model.device, model.dtype, model.work())
-        self._recording: replay.Recording | None = None
+        self._records = stage.capturable and can_replay(model)
+        self._recording: Recording | None = None
 
     def step(self, step: int, *, by_phase: bool) -> Iterable[str]:
-        """Take a step, and yield its phases. A replayed step has none, so one that is wanted `by_phase` is not."""
+        """Take a step, and yield its phases. A replayed step has none, so `by_phase` rules replaying out."""
         if by_phase or not self._records:
             return self._stage.step(self.batch(step))
         if self._recording is None:
-            self._recording = replay.Recording(self._burst)
+            self._recording = Recording(self._burst)
         first = step % self.steps_per_epoch
         self._recording(self._indices(step)[first : first + 1])
         return ()

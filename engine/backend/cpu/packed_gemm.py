@@ -30,28 +30,31 @@ def some(address: Pointer, at: int, count: int) -> Any:
 
 
 @subroutine
-def tile(a: Pointer, gap: int, step: int, last: int, b: Pointer, b_step: int, terms: int) -> Any:
-    """For four rows r, Σ_t a[r·gap + t·step] × (the vector at b[t·b_step]). Rows after the `last` repeat it."""
-    a1, a2, a3 = offset(a, min(1, last) * gap), offset(a, min(2, last) * gap), offset(a, min(3, last) * gap)
+def tile(a: Pointer, stride: int, step: int, last: int, b: Pointer, b_step: int, terms: int) -> Any:
+    """For four rows r, Σ_t a[r·stride + t·step] × (the vector at b[t·b_step]). Rows after the `last` repeat it."""
+    a1, a2, a3 = offset(a, min(1, last) * stride), offset(a, min(2, last) * stride), offset(a, min(3, last) * stride)
     s0 = s1 = s2 = s3 = splat(0)
     for t in range(terms):
-        line, i = load(b, t * b_step), t * step
+        line = load(b, t * b_step)
+        i = t * step
         s0, s1, s2, s3 = s0 + a[i] * line, s1 + a1[i] * line, s2 + a2[i] * line, s3 + a3[i] * line
     return s0, s1, s2, s3
 
 
 @subroutine
-def product(out: Pointer, base: Pointer, gap: int, a: Pointer, b: Pointer, rows: int, terms: int, columns: int) -> None:
-    """out [rows, columns] = base + a @ b. The rows of `base` are `gap` apart, and b is in `strips`."""
+def product(
+    out: Pointer, base: Pointer, stride: int, a: Pointer, b: Pointer, rows: int, terms: int, columns: int
+) -> None:
+    """out [rows, columns] = base + a @ b. The rows of `base` are `stride` apart, and b is in `strips`."""
     for j in range(0, columns, LANES):
-        strip, left = offset(b, j * terms), columns - j
+        strip = offset(b, j * terms)
+        left = columns - j
         for first in range(0, rows, HEIGHT):
             sums = tile(offset(a, first * terms), terms, 1, rows - 1 - first, strip, LANES, terms)
             for r in range(HEIGHT):
                 if first + r < rows:
-                    masked_store(
-                        out, (first + r) * columns + j, left, sums[r] + some(base, (first + r) * gap + j, left)
-                    )
+                    row = first + r
+                    masked_store(out, row * columns + j, left, sums[r] + some(base, row * stride + j, left))
 
 
 @subroutine

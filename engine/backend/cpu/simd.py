@@ -2,6 +2,7 @@
 
 Arithmetic works between vectors, and between a vector and a number. Memory is reached by a pointer or a plain address,
 so a kernel checks no bounds: its caller must. Every `at` and `step` counts elements.
+An operation's first parameter, the LLVM builder, is left out when a kernel calls it: `load(x, i)`.
 """
 
 import math
@@ -28,7 +29,8 @@ class _Lanes(types.Type):  # type: ignore[misc]
     pass
 
 
-_lanes, _i64 = _Lanes("Lanes"), types.int64
+_lanes = _Lanes("Lanes")
+_i64 = types.int64
 register_model(_Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
 
 
@@ -96,7 +98,7 @@ def _call(builder: Any, name: str, returns: Any, *values: Any) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}"), values)
 
 
-def _fused(builder: Any, a: Any, b: Any, c: Any) -> Any:
+def _multiply_add(builder: Any, a: Any, b: Any, c: Any) -> Any:
     return _call(builder, f"fmuladd.v{LANES}f32", _VECTOR, a, b, c)
 
 
@@ -105,6 +107,7 @@ def _place(builder: Any, address: Any, at: Any, kind: Any = _VECTOR) -> Any:
 
 
 def _first(builder: Any, count: Any) -> Any:
+    """A mask of the first `count` lanes."""
     limit = _repeated(builder, builder.trunc(count, _INT))
     return builder.icmp_signed("<", ir.Constant(_INTS, list(range(LANES))), limit)
 
@@ -128,7 +131,8 @@ def store(builder: Any, address: Any, at: Any, value: Any) -> None:
 @operation(_lanes, _i64, _i64, _i64, _lanes)
 def masked_load(builder: Any, address: Any, at: Any, count: Any, otherwise: Any) -> Any:
     """Only the first `count` lanes touch memory."""
-    place, mask = _place(builder, address, at), _first(builder, count)
+    place = _place(builder, address, at)
+    mask = _first(builder, count)
     return _call(builder, f"masked.load.v{LANES}f32.p0", _VECTOR, place, _INT(4), mask, otherwise)
 
 
@@ -155,20 +159,12 @@ def nonzero_mask(builder: Any, value: Any) -> Any:
     return builder.zext(builder.bitcast(flags, ir.IntType(LANES)), _WORD)
 
 
-def _folded(builder: Any, value: Any, combine: Callable[[Any, Any], Any]) -> Any:
-    while (half := value.type.count // 2) > 0:
-        value = combine(*(_shuffled(builder, value, value, list(range(at, at + half))) for at in (0, half)))
-    return builder.extract_element(value, _INT(0))
-
-
 @operation(types.float32, _lanes)
 def reduce_sum(builder: Any, value: Any) -> Any:
-    return _folded(builder, value, builder.fadd)
-
-
-@operation(types.float32, _lanes)
-def reduce_max(builder: Any, value: Any) -> Any:
-    return _folded(builder, value, lambda a, b: builder.select(builder.fcmp_ordered("<", a, b), b, a))
+    while value.type.count > 1:
+        half = value.type.count // 2
+        value = builder.fadd(*(_shuffled(builder, value, value, list(range(at, at + half))) for at in (0, half)))
+    return builder.extract_element(value, _INT(0))
 
 
 @operation(_lanes, _lanes, _lanes)
@@ -177,16 +173,19 @@ def exp_minus(builder: Any, z: Any, less: Any) -> Any:
     for test, limit in (("<", _VECTOR(-40.0)), (">", _VECTOR(40.0))):
         z = builder.select(builder.fcmp_ordered(test, z, limit), limit, z)
 
-    fused = partial(_fused, builder)
+    multiply_add = partial(_multiply_add, builder)
     # exp(z) = 2ⁿ exp(r). Adding 1.5 × 2²³ rounds to a whole number, and leaves it in the lowest bits.
     shift = _VECTOR(1.5 * 2**23 + 127)
-    shifted = fused(z, _VECTOR(1 / math.log(2)), shift)
-    n, power = builder.fsub(shifted, shift), builder.shl(builder.bitcast(shifted, _INTS), _INTS(23))
-    r = fused(n, _VECTOR(355 / 512 - math.log(2)), fused(n, _VECTOR(-355 / 512), z))
-    series, power = _VECTOR(1 / math.factorial(7)), builder.bitcast(power, _VECTOR)
+    shifted = multiply_add(z, _VECTOR(1 / math.log(2)), shift)
+    n = builder.fsub(shifted, shift)
+    power = builder.bitcast(builder.shl(builder.bitcast(shifted, _INTS), _INTS(23)), _VECTOR)  # 2ⁿ
+    r = multiply_add(
+        n, _VECTOR(355 / 512 - math.log(2)), multiply_add(n, _VECTOR(-355 / 512), z)
+    )  # z − n log 2, in two parts.
+    series = _VECTOR(1 / math.factorial(7))
     for order in range(6, 0, -1):
-        series = fused(series, r, _VECTOR(1 / math.factorial(order)))
-    return fused(builder.fmul(series, r), power, builder.fsub(power, less))
+        series = multiply_add(series, r, _VECTOR(1 / math.factorial(order)))
+    return multiply_add(builder.fmul(series, r), power, builder.fsub(power, less))
 
 
 @operation(_lanes, _lanes)
@@ -196,10 +195,11 @@ def log(builder: Any, x: Any) -> Any:
     n = builder.ashr(builder.sub(bits, _INTS(0x3F3504F3)), _INTS(23))  # The bits of √½.
     m = builder.bitcast(builder.sub(bits, builder.shl(n, _INTS(23))), _VECTOR)
     s = builder.fdiv(builder.fsub(m, _VECTOR(1.0)), builder.fadd(m, _VECTOR(1.0)))
-    square, series = builder.fmul(s, s), _VECTOR(2 / 9)
+    square = builder.fmul(s, s)
+    series = _VECTOR(2 / 9)
     for order in (7, 5, 3, 1):
-        series = _fused(builder, series, square, _VECTOR(2 / order))
-    return _fused(builder, builder.sitofp(n, _VECTOR), _VECTOR(math.log(2)), builder.fmul(series, s))
+        series = _multiply_add(builder, series, square, _VECTOR(2 / order))
+    return _multiply_add(builder, builder.sitofp(n, _VECTOR), _VECTOR(math.log(2)), builder.fmul(series, s))
 
 
 @operation(types.void, _i64, _i64, _i64, _i64)

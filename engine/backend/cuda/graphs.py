@@ -13,11 +13,11 @@ _ONE_CAPTURE = threading.Lock()
 @contextmanager
 def undone(state: Iterable[Tensor]) -> Iterator[None]:
     """Put these tensors back afterwards, with the whole of any buffer that they are views of."""
-    buffers = {id(whole): whole for tensor in state for whole in [tensor if tensor._base is None else tensor._base]}
-    before = [(whole, whole.clone()) for whole in buffers.values()]
+    buffers = {tensor if tensor._base is None else tensor._base for tensor in state}
+    before = [(buffer, buffer.clone()) for buffer in buffers]
     yield
-    for whole, saved in before:
-        whole.copy_(saved)
+    for buffer, saved in before:
+        buffer.copy_(saved)
 
 
 class Replay:
@@ -25,7 +25,8 @@ class Replay:
 
     def __init__(self, burst: Callable[[Tensor], None], rows: Tensor, state: Iterable[Tensor]) -> None:
         self._rows = rows.clone()
-        self._graph, side = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+        self._graph = torch.cuda.CUDAGraph()
+        side = torch.cuda.Stream()
         with undone(state):
             # Libraries allocate their workspaces on first use, which a capture cannot record.
             side.wait_stream(torch.cuda.current_stream())

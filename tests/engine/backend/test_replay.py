@@ -12,23 +12,23 @@ def test_a_recording_does_what_the_step_would(reads_back):
     def run(wrap):
         w, ran = torch.eye(5)[None].clone(), []
 
-        def step(x):
+        def step(x, nothing):
             ran.append(x)
             z = linear(x, w)
             top, where = (1 - z).max(1)
             z[:, 0] = top + where + ~(top > 0)
             w.add_(linear(z.mT.contiguous(), x).tanh(), alpha=x[0, 0, 0].item() if reads_back else 0.1)
             w[:, 1] *= 0.9
+            return z.sum()
 
         call, generator = wrap(step), torch.Generator().manual_seed(0)
-        for _ in range(6):
-            call(torch.randn(1, 3, 5, generator=generator))
-        return w, len(ran)
+        sums = [float(call(torch.randn(1, rows, 5, generator=generator), None)) for rows in (3, 3, 3, 2, 3, 3)]
+        return (w.tolist(), sums), len(ran)
 
     expected, _ = run(lambda step: step)
     found, in_python = run(replay.Recording)
-    assert torch.equal(found, expected)
-    assert in_python == (6 if reads_back else 2)
+    assert found == expected
+    assert in_python == (6 if reads_back else 3)
 
 
 @pytest.fixture
