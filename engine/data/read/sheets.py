@@ -38,9 +38,11 @@ def read_sheet(path: Path, hints: Hints) -> Table:
         load = partial(book.load_sheet, sheet.name, header_row=None)
         exact = load(skip_rows=0, dtypes="float").to_polars()
         frame = pl.DataFrame([_unrounded(*columns) for columns in zip(sheet.to_polars(), exact, strict=True)])
-        timed = [place for place, column in enumerate(frame) if _holds_durations(column, place, load, styles)]
-        if hints.format_1:
-            timed = []
+        timed = [
+            place
+            for place, column in enumerate(frame)
+            if not _is_kept_as_written(column, hints) and _holds_durations(column, place, load, styles)
+        ]
         if timed:
             spans = load(skip_rows=0, dtypes="duration").to_polars()
             frame = frame.with_columns(_seconds(frame[:, place], spans[:, place]) for place in timed)
@@ -59,6 +61,10 @@ def read_sheet(path: Path, hints: Hints) -> Table:
         column = column.str.replace(_DAY_ZERO, "")
         columns.append(column.str.strip_suffix(" 00:00:00") if column.str.ends_with(" 00:00:00").all() else column)
     return finish(path.name, heading, columns, heading.first_line + np.arange(len(body)), POINT)
+
+
+def _is_kept_as_written(column: pl.Series, hints: Hints) -> bool:
+    return hints.format_1 or not set(hints.as_text).isdisjoint(column.head(HEAD_ROWS))
 
 
 def _holds_durations(text: pl.Series, place: int, load: Callable[..., fastexcel.ExcelSheet], styles: bytes) -> bool:
