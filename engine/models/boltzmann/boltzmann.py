@@ -108,9 +108,14 @@ class Boltzmann(BoltzmannSampler[BoltzmannSettings]):
                 monitor=lambda: {name: m.mean() for name, m in self.measure(self.data["train"].spread(128)).items()},
                 objective="log_likelihood" if self.is_enumerable else "pseudo_likelihood",
                 maximize=True,
-                capturable=False,
+                capturable=not self.is_enumerable,  # Counting visits waits for the device.
             )
         ]
+
+    @property
+    def replays(self) -> bool:
+        """Units take turns, so even a replayed step is too many launches for a GPU to pay on a small net."""
+        return False
 
     def evaluate(self, parts: Mapping[str, Batch], final: bool) -> Work[dict[str, Figures]]:
         return self.likelihoods(parts, final)
