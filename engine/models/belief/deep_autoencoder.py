@@ -1,11 +1,12 @@
-"""A deep autoencoder (Hinton and Salakhutdinov 2006).
+"""A deep autoencoder (Hinton and Salakhutdinov 2006; lecture 15).
 
-A stack of RBMs is unrolled: their weights W₁, W₂, ... become the encoder, and the transposes ..., W₂ᵀ, W₁ᵀ the decoder.
-The two halves are then untied and fine-tuned by backpropagation, like any other autoencoder.
+1. A stack of RBMs learns one layer at a time, by CD-1.
+2. It is unrolled: the weights W₁, W₂, ... become the encoder, and their transposes ..., W₂ᵀ, W₁ᵀ the decoder.
+3. The two halves are untied, and fine-tuned by backpropagation like any other autoencoder.
 """
 
-import dataclasses
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import ClassVar
 
 from torch import Tensor
@@ -13,14 +14,16 @@ from torch import Tensor
 from reverie.engine.backend import regularisers
 from reverie.engine.models.autoencoders.autoencoder import Autoencoder
 from reverie.engine.models.autoencoders.settings import AutoencoderSettings
-from reverie.engine.models.base import Figures, Setup, Showing, Stage, Work
+from reverie.engine.models.base import Figures, Phases, Setup, Showing, Stage, Work
 from reverie.engine.models.batch import Batch
 from reverie.engine.models.belief import retrieval
 from reverie.engine.models.belief.documents import LENGTH, Documents, rescaled
 from reverie.engine.models.belief.settings import DeepAutoencoderSettings
-from reverie.engine.models.belief.stack import Stack
+from reverie.engine.models.belief.stack import RBMStack
+from reverie.engine.models.rbm.rbm import RBM
 from reverie.engine.models.rbm.units import Binary, Counts, Gaussian, Units
 from reverie.engine.models.showing import filters_view, histogram
+from reverie.engine.views import View
 
 _UNITS: dict[str, type[Units]] = {"linear": Gaussian, "logistic": Binary, "softmax": Counts}
 
@@ -29,33 +32,39 @@ class DeepAutoencoder(Autoencoder):
     schema: ClassVar[type[AutoencoderSettings]] = DeepAutoencoderSettings
     config: DeepAutoencoderSettings
     stackable = False
+    rbm_class = RBM
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        config, (*hidden, code) = self.config, self.config.hidden
+        config = self.config
+        *hidden, code = config.hidden
         self.documents = Documents(self) if self.coding.inputs == "counts" else None
         layers = [_UNITS[config.output](self.coding.features), *map(Binary, hidden), _UNITS[config.code](code)]
-        self.stack = Stack(self, layers, self.present, ends_in_code=True)
+        self.stack = RBMStack(self, self.rbm_class, layers, self.present, ends_in_code=True)
         self.input_dropout = self.live("model.input_dropout")
 
     def start(self, train: Batch) -> None:
         if self.documents:
             self.documents.start(train.x)
-        self.stack.start(train)
+        self.stack.start()
 
-    def stages(self) -> Sequence[Stage]:
-        (fine_tuning,) = super().stages()
-        changes = {"name": "fine-tuning", "begin": self.unroll, "monitor": self.stack.monitor, "tallies": {}}
-        return [*self.stack.stages(share=0.35), dataclasses.replace(fine_tuning, **changes)]  # type: ignore[arg-type]
+    def learn_layer(self, level: int, batch: Batch) -> Phases:
+        """The batch holds the probabilities that the frozen RBMs below give."""
+        return self.stack.learners[level].step(batch)
 
     def unroll(self) -> None:
         self.stack.copy_up(self.encoder.weights, self.encoder.biases)
         self.stack.copy_down(self.decoder.weights[::-1], self.decoder.biases[::-1])
 
+    def stages(self) -> Sequence[Stage]:
+        (stage,) = super().stages()
+        fine_tuning = replace(stage, name="fine-tuning", begin=self.unroll, monitor=self.stack.monitor, tallies={})
+        return [*self.stack.stages(self.learn_layer, share=0.35), fine_tuning]
+
     @property
-    def unrolled(self) -> bool:
+    def is_unrolled(self) -> bool:
         """Until then, the RBMs learned so far stand in for both nets."""
-        return self.stage == len(self.stack.machines)
+        return self.stage == len(self.stack.rbms)
 
     # Documents are weighted on the way in, and come out as one softmax over the words.
 
@@ -74,37 +83,40 @@ class DeepAutoencoder(Autoencoder):
     def reconstruction_loss(self, z: Tensor, x: Tensor, known: Tensor | None) -> tuple[Tensor, Tensor]:
         if not self.documents:
             return super().reconstruction_loss(z, x, known)
-        words, log_p = self.present(x), z.log_softmax(-1)
+        words = self.present(x)
+        log_p = z.log_softmax(-1)
         return -(words * log_p).sum(-1), log_p.exp_().mul_(words.sum(-1, keepdim=True)).sub_(words)
 
     def measure(self, batch: Batch) -> Figures:
-        losses, misses = self.reconstruction_loss(self._input_from(self.encode(batch.x)), batch.x[None], batch.known)
-        return {"loss": losses, "squared_error": misses.square_().sum(-1)}
+        losses, errors = self.reconstruction_loss(self._input_to_data(self.encode(batch.x)), batch.x[None], batch.known)
+        return {"loss": losses, "squared_error": errors.square_().sum(-1)}
 
     def evaluate(self, parts: Mapping[str, Batch], final: bool) -> Work[dict[str, Figures]]:
         results = yield from super().evaluate(parts, final)
         if final and self.coding.classes and "train" in parts:
-            for name, figure in (yield from retrieval.precisions(self, parts)).items():
-                results[name]["precision_at_10"] = figure
+            for name, precision in (yield from retrieval.precisions(self, parts)).items():
+                results[name]["precision_at_10"] = precision
         return results
 
     def remarks(self) -> Sequence[str]:
-        return () if self.unrolled else ["The RBMs are not yet unrolled, so the codes are those of the highest so far."]
+        return (
+            () if self.is_unrolled else ["The RBMs are not yet unrolled, so the codes are those of the highest so far."]
+        )
 
     def encode(self, x: Tensor) -> Tensor:
-        return super().encode(x) if self.unrolled else self.stack.up(x[None], self.stack.depth)[-1][0]
+        return super().encode(x) if self.is_unrolled else self.stack.up(x[None])[-1][0]
 
     def decode(self, codes: Tensor) -> Tensor:
-        return self.output(self._input_from(codes))[0]
+        return self.output(self._input_to_data(codes))[0]
 
     def activities(self, x: Tensor) -> dict[str, Tensor]:
-        if self.unrolled:
+        if self.is_unrolled:
             return super().activities(x)
-        layers = self.stack.up(x[None], min(self.stack.depth, len(self.stack.machines) - 1))[1:]
+        layers = self.stack.up(x[None])[: len(self.stack.rbms) - 1]
         return {f"encoder {number}": h[0] for number, h in enumerate(layers, 1)}
 
     def export(self) -> dict[str, Tensor]:
-        stale = ("rbm",) if self.unrolled else ("encoder", "decoder")
+        stale = ("rbm",) if self.is_unrolled else ("encoder", "decoder")
         weights = {name: value for name, value in super().export().items() if not name.startswith(stale)}
         return weights | ({"rarity": self.documents.rarity.flatten()} if self.documents else {})
 
@@ -112,19 +124,21 @@ class DeepAutoencoder(Autoencoder):
         def layers() -> dict[str, Tensor]:
             halves = {"encoder": self.encoder.weights, "decoder": self.decoder.weights}
             unrolled = {f"{name} {i}": w[0] for name, half in halves.items() for i, w in enumerate(half, 1)}
-            return unrolled if self.unrolled else self.stack.weights()
+            return unrolled if self.is_unrolled else self.stack.weights()
 
-        def first() -> Tensor:
-            return (self.encoder.weights[0] if self.unrolled else self.stack.machines[0].weights)[0]
+        def filters() -> View:
+            first, *_ = layers().values()
+            return filters_view(first, self.coding)
 
+        caption = "Each held-out case, then the training cases with the nearest codes."
         codes = [view for view in self.code_views() if not self.documents or view.name == "codes"]
         return [
             Showing("weights", lambda: histogram(layers()), "weights"),
             *codes,
-            *retrieval.views(self),
-            Showing("filters", lambda: filters_view(first(), self.coding), caption="What the first layer looks for."),
+            Showing("neighbours", lambda: retrieval.neighbours_view(self), caption=caption),
+            Showing("filters", filters, caption="What the first layer looks for."),
         ]
 
-    def _input_from(self, codes: Tensor) -> Tensor:
+    def _input_to_data(self, codes: Tensor) -> Tensor:
         """The total input to the output layer."""
-        return self.decoder(codes[None]) if self.unrolled else self.stack.input_below(codes[None])
+        return self.decoder(codes[None]) if self.is_unrolled else self.stack.input_to_data(codes[None])

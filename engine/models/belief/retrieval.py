@@ -10,14 +10,15 @@ from torch.nn.functional import normalize
 from reverie.engine.backend.distances import Points
 from reverie.engine.data.dataset import Encoding
 from reverie.engine.models.abilities import Encodes
-from reverie.engine.models.base import Model, Showing, Work
+from reverie.engine.models.base import Model, Work
 from reverie.engine.models.batch import Batch
 from reverie.engine.models.showing import rows_view
 from reverie.engine.views import Table, View
 
 Distance = Literal["hamming", "cosine", "euclidean"]
 _PIECE = 512
-_QUERIES, _SHOWN, _SHOWN_LIBRARY = 10_000, 8, 1000
+_QUERIES = 10_000
+_SHOWN = 8
 
 
 def suitable_distance(codes: Tensor, encoding: Encoding) -> Distance:
@@ -32,60 +33,61 @@ class Library:
 
     def __init__(self, codes: Tensor, distance: Distance) -> None:
         self.distance = distance
-        self._points = Points(self._placed(codes))
+        self._points = Points(self._scaled(codes))
 
     def nearest(self, codes: Tensor, count: int) -> tuple[Tensor, Tensor]:
         """The distances to the nearest rows and their numbers, each [queries, count] and nearest first."""
-        gaps, rows = self._points.nearest(self._placed(codes), count)
+        distances, rows = self._points.nearest(self._scaled(codes), count)
         if self.distance == "hamming":
-            return gaps.square().round().long(), rows
-        return gaps.square() / 2 if self.distance == "cosine" else gaps, rows
+            return distances.square().round().long(), rows
+        return distances.square() / 2 if self.distance == "cosine" else distances, rows
 
-    def _placed(self, codes: Tensor) -> Tensor:
+    def _scaled(self, codes: Tensor) -> Tensor:
         return normalize(codes) if self.distance == "cosine" else codes
 
 
-def precisions(model: Model[Any], parts: Mapping[str, Batch]) -> Work[dict[str, Tensor]]:
-    """For each held-out part: the share of a row's ten nearest labelled training rows that are of its class."""
-    encode, found = cast(Encodes, model).encode, {}
-    labelled = {name: (part.target >= 0).nonzero()[:, 0] for name, part in parts.items() if part.y is not None}
-    train, known = parts["train"], labelled.pop("train", None)
+def precisions(model: Model[Any], splits: Mapping[str, Batch]) -> Work[dict[str, Tensor]]:
+    """For each held-out split: the share of a row's ten nearest labelled training rows that are of its class."""
+    encode = cast(Encodes, model).encode
+    labelled = {name: (split.target >= 0).nonzero()[:, 0] for name, split in splits.items() if split.y is not None}
+    train = splits["train"]
+    known = labelled.pop("train", None)
     if known is None or not len(known) or not labelled:
         return {}
     pieces = []
     for rows in known.split(_PIECE):
         pieces.append(encode(train.x[rows]))
         yield "evaluating"
-    codes, classes = torch.cat(pieces), train.target[known]
+    codes = torch.cat(pieces)
+    classes = train.target[known]
+    found = {}
     library = Library(codes, suitable_distance(codes, model.coding))
     for name, queries in labelled.items():
+        if not len(queries):
+            continue
         shares = []
-        for rows in queries[:: 1 + len(queries) // _QUERIES].split(_PIECE) if len(queries) else ():
-            nearest = library.nearest(encode(parts[name].x[rows]), 10)[1]
-            shares.append((classes[nearest] == parts[name].target[rows, None]).double().mean(1))
+        for rows in queries[:: 1 + len(queries) // _QUERIES].split(_PIECE):
+            nearest = library.nearest(encode(splits[name].x[rows]), 10)[1]
+            shares.append((classes[nearest] == splits[name].target[rows, None]).double().mean(1))
             yield "evaluating"
-        if shares:
-            found[name] = torch.cat(shares).mean()
+        found[name] = torch.cat(shares).mean()
     return found
 
 
-def views(model: Model[Any]) -> list[Showing]:
-    caption = "Each held-out case, then the training cases with the nearest codes."
-    return [Showing("neighbours", lambda: _neighbours(model), caption=caption)]
-
-
-def _neighbours(model: Model[Any]) -> View:
-    encoding, encode = model.coding, cast(Encodes, model).encode
-    queries, rows = model.examples.spread(_SHOWN), model.data["train"].spread(_SHOWN_LIBRARY)
+def neighbours_view(model: Model[Any]) -> View:
+    encoding = model.coding
+    encode = cast(Encodes, model).encode
+    queries = model.examples.spread(_SHOWN)
+    rows = model.data["train"].spread(1000)
     codes = encode(rows.x)
     library = Library(codes, suitable_distance(codes, encoding))
-    gaps, nearest = library.nearest(encode(queries.x), _SHOWN - 1 if encoding.picture else 3)
+    distances, nearest = library.nearest(encode(queries.x), _SHOWN - 1 if encoding.picture else 3)
     x = torch.cat([queries.x[:, None], rows.x[nearest]], 1).flatten(0, 1)
     form = "{}" if library.distance == "hamming" else "{:.2g}"
-    marks = tuple(mark for row in gaps.tolist() for mark in ("query", *map(form.format, row)))
+    labels = tuple(label for row in distances.tolist() for label in ("query", *map(form.format, row)))
     if encoding.picture:
-        return rows_view(x, encoding, marks)
-    columns = {"distance": marks}
+        return rows_view(x, encoding, labels)
+    columns = {"distance": labels}
     if encoding.classes and queries.y is not None:
         classes = torch.cat([queries.y[:, None], rows.target[nearest]], 1).flatten().tolist()
         columns["class"] = tuple(str(encoding.classes[number]) if number >= 0 else "" for number in classes)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
@@ -26,7 +27,7 @@ def _fitted_length(data: Dataset, steps: int) -> dict[str, Any]:
     """About this many steps whatever the size of the data, and 20 to 40 validations at most."""
     rows = len(data.train)
     batch = min(100, max(16, rows // 8))
-    epochs = max(2, round(steps / -(-rows // batch)))
+    epochs = max(2, round(steps / math.ceil(rows / batch)))
     return {"train.batch_size": batch, "train.epochs": epochs, "train.validate_every": max(1, epochs // 20)}
 
 
@@ -66,15 +67,15 @@ class DirectedSettings(ModelSettings):
 @dataclass(frozen=True)
 class SigmoidBeliefNetSettings(DirectedSettings):
     kind = "sigmoid-belief-net"
-    implementation = ".gibbs:SigmoidBeliefNet"
+    implementation = ".sigmoid_belief_net:SigmoidBeliefNet"
 
     sweeps: int = setting(1, "Gibbs sweeps of a row's causes before learning from it", low=1, high=10_000, live=True)
     inference_sweeps: int = setting(12, "Gibbs sweeps to explain a row not seen before", low=2, high=100_000)
 
     def tailor(self, settings: Settings, data: Dataset) -> Mapping[str, Any]:
-        # A sweep is far dearer where the data are not bits.
-        hidden, steps = (self.hidden, 1800) if data.encoding.inputs == "bits" else ((20,), 1000)
-        return _fitted_length(data, steps) | {"model.hidden": _fitted_layers(hidden, data, 1)}
+        if data.encoding.inputs != "bits":  # A sweep is then far slower.
+            return _fitted_length(data, 1000) | {"model.hidden": _fitted_layers((20,), data, 1)}
+        return _fitted_length(data, 1800) | {"model.hidden": _fitted_layers(self.hidden, data, 1)}
 
 
 @dataclass(frozen=True)
@@ -99,14 +100,14 @@ class StackTraining(GradientSettings):
     """The settings that it inherits, but for the batch size and schedule, are those of backpropagation."""
 
     pretrain_epochs: int = setting(0, "Epochs for each RBM; 0 follows train.epochs", low=0, high=10**9, auto=True)
-    pretrain_rate: float = setting(0.6, "Step size of the RBMs", low=0, live=True)
+    pretrain_rate: float = setting(0.6, "Learning rate of the RBMs", low=0, live=True)
     pretrain_decay: float = setting(0.0002, "L2 penalty on the weights of the RBMs", low=0, live=True)
 
 
 @dataclass(frozen=True)
 class DBNTraining(StackTraining):
     up_down_epochs: int = setting(0, "Epochs of up-down; 0 follows train.epochs", low=0, high=10**9, auto=True)
-    up_down_rate: float = setting(0.1, "Step size of up-down", low=0, live=True)
+    up_down_rate: float = setting(0.1, "Learning rate of up-down", low=0, live=True)
 
 
 @dataclass(frozen=True)
@@ -123,7 +124,9 @@ class DBNSettings(ModelSettings):
     )
     persistent: bool = setting(True, "In its greedy stage, the top RBM keeps its negative chains from step to step")
     cd_steps: int = setting(3, "Gibbs steps of the top RBM in a negative phase", low=1, high=10_000, live=True)
-    dropout: float = setting(0.0, "Chance that backpropagation leaves out a hidden unit", low=0, below=1, live=True)
+    dropout: float = setting(
+        0.0, "Probability that backpropagation leaves out a hidden unit", low=0, below=1, live=True
+    )
     labels: int = setting(0, "Hide all but this many of the training labels; 0 hides none", low=0)
     control: bool = setting(False, "Also train the same net from random weights, to compare")
 
@@ -164,14 +167,15 @@ class DeepAutoencoderSettings(AutoencoderSettings):
         "linear", "linear for real values, logistic for values in [0, 1], softmax for word counts", auto=True
     )
     input_dropout: float = setting(
-        0.0, "Chance that fine-tuning hides an input, such as a word", low=0, below=1, live=True, auto=True
+        0.0, "Probability that fine-tuning hides an input, such as a word", low=0, below=1, live=True, auto=True
     )
 
     def needs(self) -> Needs:
         return Needs(inputs=("bits", "counts", "real"), pictures="unit")
 
     def tailor(self, settings: Settings, data: Dataset) -> Mapping[str, Any]:
-        documents, suggested = data.encoding.inputs == "counts", dict(super().tailor(settings, data))
+        documents = data.encoding.inputs == "counts"
+        suggested = dict(super().tailor(settings, data))
         if "model.output" not in settings.auto and documents != (self.output == "softmax"):
             raise InputError("model.output=softmax goes with word counts, and they with it. Use model.output=auto.")
         if documents:
@@ -189,10 +193,12 @@ class DeepAutoencoderSettings(AutoencoderSettings):
 @dataclass(frozen=True)
 class SemanticHashingSettings(DeepAutoencoderSettings):
     kind = "semantic-hashing"
-    implementation = ".hashing:SemanticHashing"
+    implementation = ".semantic_hashing:SemanticHashing"
 
     code: Literal["logistic"] = setting("logistic", "The neuron of the code layer")  # type: ignore[assignment]
-    noise: float = setting(4.0, "Deviation of the noise that drives the code units to 0 or 1", low=0, live=True)
+    noise: float = setting(
+        4.0, "Standard deviation of the noise that drives the code units to 0 or 1", low=0, live=True
+    )
 
     def tailor(self, settings: Settings, data: Dataset) -> Mapping[str, Any]:
         suggested = dict(super().tailor(settings, data))

@@ -22,7 +22,7 @@ def bits(count):
 @pytest.fixture
 def tiny(build):
     """3 visible units, 2 features and 2 top units, with the joint p(features, label) of its top RBM."""
-    model = build("dbn", (ROWS, LABELS), {"model.hidden": [2, 2], "model.cd_steps": 15}, spread=1.0)
+    model = build("dbn", (ROWS, LABELS), {"model.hidden": [2, 2], "model.cd_steps": 15}, std=1.0)
     model.stage = 2
     return model
 
@@ -70,14 +70,16 @@ def test_up_down_follows_its_three_objectives(tiny, labelled):
     nets = (tiny.generative, tiny.top, tiny.recognition)
     g, t, r = map(leaves, nets)
     y = torch.tensor(LABELS) if labelled else torch.full((8,), -1)
-    tiny.top_optimizer.optimizer._is_plain = False  # Plain descent would not write the gradient out.
     list(tiny.up_down(Batch(bits(3).repeat(2000, 1)[None], y.repeat(2000)[None])))
     q, down, top = log_layer(r, bits(3), bits(2)), log_layer(g, bits(2), bits(3)).T, log_top(t)
     awake, asleep = q.detach().exp() / 8, (down + top.logsumexp(1)).detach().exp()
     losses = (awake * down, awake * (top[:, y].T if labelled else top.logsumexp(1)), asleep * q)
     for net, w, loss in zip(nets, (g, t, r), losses, strict=True):
         for key, expected in zip(w, torch.autograd.grad(-loss.sum(), list(w.values())), strict=True):
-            torch.testing.assert_close(net.parameters.grad[key][0], expected, atol=0.02, rtol=0)
+            found = net.parameters.grad[key][0]
+            if net is tiny.top:  # Plain descent does not write the gradient out.
+                found = (w[key].detach() - net.parameters[key][0]) / tiny.settings.train.up_down_rate
+            torch.testing.assert_close(found, expected, atol=0.02, rtol=0)
 
 
 def test_it_learns_when_most_rows_have_no_label_and_dreams_each_class():
@@ -99,7 +101,7 @@ def test_hidden_labels_are_never_read(tmp_path):
     model = run.model
     assert model.data["train"].target[model.labelled].bincount().tolist() == [2, 2, 2]
     shown = {tuple(row) for row in model.data["train"].x[model.labelled].tolist()}
-    for rows in (model._mixed_rows(), model._repeated_labelled_rows()):
+    for rows in (stage.rows() for stage in model.stages()[-2:]):
         assert {tuple(row) for row in rows.x[rows.target >= 0].tolist()} == shown
     assert "accuracy_without_pretraining" in run.metrics["test"]
 
@@ -135,7 +137,7 @@ def test_an_early_checkpoint_says_what_it_cannot_do_yet(build):
             ask()
 
 
-def test_dreams_of_a_class_in_a_table_have_its_mean_and_spread():
+def test_dreams_of_a_class_in_a_table_have_its_mean_and_std():
     y = np.arange(300) % 2
     x = np.random.default_rng(0).normal(100 + 40 * y[:, None], 8, (300, 4))
     changes = {"model.hidden": [24, 24], "model.fine_tune": [], "train.batch_size": 30, "train.epochs": 50}
@@ -160,11 +162,12 @@ def test_each_stage_reports_the_accuracy_that_it_would_end_with_alone():
 def test_sampling_refuses_no_steps_and_survives_a_tiny_temperature(tiny):
     with pytest.raises(InputError, match="at least 1"):
         tiny.sample(1, steps=0)
-    cold = [tiny.top.dream(torch.tensor([[[1.0, 0, 0, 1]]]).double(), 5, 1e-12, hold_label=True) for _ in range(9)]
-    assert all(torch.equal(cold[0], dream) for dream in cold)
+    tiny.starts.fill_(1)
+    tiny.generative.parameters.flat.mul_(1e6)
+    assert len(tiny.sample(50, steps=5, temperature=1e-300, label=1).unique(dim=0)) == 1
 
 
-def test_targets_only_in_the_test_part_are_refused():
+def test_targets_only_in_the_test_split_are_refused():
     x, y = patterns(60)
     with pytest.raises(InputError, match="No training row has a target"):
         train("dbn", data=(x, np.where(np.arange(60) < 3, y, np.nan)), settings=SHORT | {"data.test": 0.8})

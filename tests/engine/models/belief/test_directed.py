@@ -11,7 +11,7 @@ from torch.distributions import Bernoulli
 from reverie.engine import train
 from reverie.engine.errors import InputError
 from reverie.engine.models.batch import Batch
-from reverie.engine.models.belief.posterior import explanations
+from reverie.engine.models.belief.belief_net_views import posteriors
 
 ROWS = np.array(list(itertools.product((0, 1), repeat=3)))
 SMALL = {"model.hidden": [2, 2]}
@@ -45,27 +45,28 @@ def assert_gradient(net, loss, w, tolerance=0.02):
 
 @pytest.mark.parametrize("preset", BOTH)
 def test_the_likelihood_is_the_sum_over_causes_and_sampling_estimates_it(build, preset):
-    model = build(preset, ROWS, SMALL | {"model.importance_samples": 20_000}, spread=1.0)
-    expected = log_joint(leaves(model.net)).logsumexp(1).detach()
+    model = build(preset, ROWS, SMALL | {"model.importance_samples": 20_000}, std=1.0)
+    expected = log_joint(leaves(model.generative)).logsumexp(1).detach()
     assert model.score_kind == "exact"
     torch.testing.assert_close(model.score(X[:, 0]), expected)
-    model.exact = False
+    model.is_exact = False
     torch.testing.assert_close(model.score(X[:, 0]), expected, atol=0.08, rtol=0)
 
 
 def test_dreams_follow_the_model(build):
-    model = build("wake-sleep", ROWS, SMALL, spread=1.5)
+    model = build("wake-sleep", ROWS, SMALL, std=1.5)
     numbers = (model.sample(40_000) @ torch.tensor([4.0, 2, 1]).double()).long()
-    expected = log_joint(leaves(model.net)).exp().sum(1).detach()
+    expected = log_joint(leaves(model.generative)).exp().sum(1).detach()
     torch.testing.assert_close(numbers.bincount(minlength=8).double() / 40_000, expected, atol=0.01, rtol=0)
 
 
 @pytest.mark.parametrize("preset", BOTH)
 @pytest.mark.parametrize("exact", [True, False])
 def test_a_missing_value_is_summed_over(build, preset, exact):
-    model = build(preset, ROWS, SMALL | {"model.importance_samples": 20_000}, spread=1.0)
-    model.exact, tolerance = exact, 1e-9 if exact else 0.06
-    p = log_joint(leaves(model.net)).exp().sum(1).detach().view(4, 2)
+    model = build(preset, ROWS, SMALL | {"model.importance_samples": 20_000}, std=1.0)
+    model.is_exact = exact
+    tolerance = 1e-9 if exact else 0.06
+    p = log_joint(leaves(model.generative)).exp().sum(1).detach().view(4, 2)
     x, known = X[::2, 0], torch.tensor([True, True, False]).expand(4, 3)
     torch.testing.assert_close(model.score(x, known), p.sum(1).log(), atol=tolerance, rtol=0)
     recalled = model.recall(x, known)
@@ -74,34 +75,34 @@ def test_a_missing_value_is_summed_over(build, preset, exact):
 
 
 def test_gibbs_learning_follows_the_gradient_of_the_likelihood(build):
-    model = build("sigmoid-belief-net", ROWS.repeat(1500, 0), SMALL | {"model.sweeps": 15}, spread=1.5)
-    w = leaves(model.net)
+    model = build("sigmoid-belief-net", ROWS.repeat(1500, 0), SMALL | {"model.sweeps": 15}, std=1.5)
+    w = leaves(model.generative)
     list(model.learn(model.stages()[0].rows().map(model.replicate)))
-    assert_gradient(model.net, -log_joint(w).logsumexp(1).mean(), w)
+    assert_gradient(model.generative, -log_joint(w).logsumexp(1).mean(), w)
 
 
 def test_plain_wake_and_sleep_follow_their_two_objectives(build):
-    model = build("wake-sleep", ROWS, SMALL | {"model.method": "plain"}, spread=1.0)
-    g, r, x = leaves(model.net), leaves(model.recognition), X[:, 0].repeat(2000, 1)[None]
+    model = build("wake-sleep", ROWS, SMALL | {"model.method": "plain"}, std=1.0)
+    g, r, x = leaves(model.generative), leaves(model.recognition), X[:, 0].repeat(2000, 1)[None]
     model.wake(Batch(x))
     model.sleep(x)
-    assert_gradient(model.net, -(log_q(r).detach().exp() * log_joint(g)).sum(1).mean(), g)
+    assert_gradient(model.generative, -(log_q(r).detach().exp() * log_joint(g)).sum(1).mean(), g)
     assert_gradient(model.recognition, -(log_joint(g).detach().exp() * log_q(r)).sum(), r)
 
 
 def test_with_many_samples_a_reweighted_wake_phase_follows_the_true_posterior(build):
-    model = build("wake-sleep", ROWS, SMALL | {"model.samples": 1000}, spread=1.0)
-    g, r, weight = leaves(model.net), leaves(model.recognition), torch.arange(1.0, 9).double() / 4.5
+    model = build("wake-sleep", ROWS, SMALL | {"model.samples": 1000}, std=1.0)
+    g, r, weight = leaves(model.generative), leaves(model.recognition), torch.arange(1.0, 9).double() / 4.5
     model.wake(Batch(X[:, 0].repeat(8, 1)[None], weight=weight.repeat(8)[None]))
-    assert_gradient(model.net, -(weight * log_joint(g).logsumexp(1)).mean(), g)
+    assert_gradient(model.generative, -(weight * log_joint(g).logsumexp(1)).mean(), g)
     assert_gradient(model.recognition, -(weight * (log_joint(g).detach().softmax(1) * log_q(r)).sum(1)).mean(), r)
 
 
-def test_a_table_gets_a_density_in_its_own_units_and_the_right_slopes(build):
+def test_a_table_gets_a_density_in_its_own_units_and_the_right_grads(build):
     rng = np.random.default_rng(0)
     table = {"mass": rng.normal(500, 40, 30), "kind": np.array(["a", "b", "c"] * 10)}
-    model = build("wake-sleep", table, {"model.hidden": [1]}, spread=0.5)
-    w, x = leaves(model.net), model.data["train"].x
+    model = build("wake-sleep", table, {"model.hidden": [1]}, std=0.5)
+    w, x = leaves(model.generative), model.data["train"].x
     z = torch.tensor([[0.0], [1.0]]).double() @ w["layer1.weights"] + w["layer1.bias"]
     normal = torch.distributions.Normal(z[:, :1], (w["log_variance"][0, 0].exp() + 0.01).sqrt())
     prior = Bernoulli(logits=w["prior_bias"]).log_prob(torch.tensor([[0.0], [1.0]]).double())
@@ -111,8 +112,10 @@ def test_a_table_gets_a_density_in_its_own_units_and_the_right_slopes(build):
 
     states = model.configurations(x[None, None])
     states[1] = states[1].expand(-1, -1, 30, -1)
-    model.net.learn(states, model.net.inputs(states), joint.detach().softmax(0)[None, ..., None] / 30, None)
-    assert_gradient(model.net, -joint.logsumexp(0).mean(), w, 1e-9)
+    model.generative.learn(
+        states, model.generative.inputs(states), joint.detach().softmax(0)[None, ..., None] / 30, None
+    )
+    assert_gradient(model.generative, -joint.logsumexp(0).mean(), w, 1e-9)
 
 
 @pytest.mark.parametrize("preset", BOTH)
@@ -128,9 +131,9 @@ def test_it_learns_two_clusters_of_real_values(preset):
 def test_the_explaining_away_lesson_shows_it():
     run = train("lesson/explaining-away")
     run.attach_data()
-    found = explanations(run.model)
-    assert (found.rows[0], found.causes) == ("jump", ["nothing", "truck", "earthquake", "truck + earthquake"])
-    true, independent, gibbs = (probabilities[:, 0] for probabilities in found.probabilities.values())
+    rows, explanations, methods = posteriors(run.model)
+    assert (rows[0], explanations) == ("jump", ["nothing", "truck", "earthquake", "truck + earthquake"])
+    true, independent, gibbs = (probabilities[:, 0] for probabilities in methods.values())
     assert true[1:3].min() > 0.35 and true[3] < 0.03 and independent[3] > 0.15
     torch.testing.assert_close(gibbs, true, atol=0.08, rtol=0)
 
@@ -138,10 +141,10 @@ def test_the_explaining_away_lesson_shows_it():
 def test_the_mode_averaging_lesson_shows_it():
     run = train("lesson/mode-averaging")
     run.attach_data()
-    found = explanations(run.model)
-    assert found.rows[0] == "jump"
-    assert found.probabilities["true"][1:3, 0].sum() > 0.95
-    torch.testing.assert_close(found.probabilities["recognition"][:, 0], torch.full((4,), 0.25), atol=0.06, rtol=0)
+    rows, _, methods = posteriors(run.model)
+    assert rows[0] == "jump"
+    assert methods["true"][1:3, 0].sum() > 0.95
+    torch.testing.assert_close(methods["recognition"][:, 0], torch.full((4,), 0.25), atol=0.06, rtol=0)
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,7 @@ def documents(rows=400):
 def test_unrolling_changes_neither_codes_nor_reconstructions(build, kind):
     x = documents(40)[0][1:]
     rows = {"bits": x > 0, "real": x + 0.5 * np.sin(np.arange(80)), "counts": x}[kind]
-    model = build("deep-autoencoder", rows, {"model.hidden": [7, 5, 3]}, spread=0.3)
+    model = build("deep-autoencoder", rows, {"model.hidden": [7, 5, 3]}, std=0.3)
     assert model.coding.inputs == kind
     x, model.stage = model.data["train"].x, 2
     before = model.encode(x), model.reconstruct(x)
@@ -33,7 +33,7 @@ def test_unrolling_changes_neither_codes_nor_reconstructions(build, kind):
     torch.testing.assert_close((model.encode(x), model.reconstruct(x)), before)
 
 
-def test_documents_are_weighted_by_tf_idf_and_get_the_slope_of_their_loss(build):
+def test_documents_are_weighted_by_tf_idf_and_get_the_grad_of_their_loss(build):
     counts = documents(40)[0]
     model = build("deep-autoencoder", counts)
     x = model.data["train"].x[None]
@@ -47,7 +47,7 @@ def test_documents_are_weighted_by_tf_idf_and_get_the_slope_of_their_loss(build)
     )
 
 
-def test_real_codes_retrieve_the_topic_and_the_figure_agrees_with_scikit_learn():
+def test_real_codes_retrieve_the_topic_and_the_metric_agrees_with_scikit_learn():
     x, y = documents()
     run = train("deep-autoencoder", data=(x, y), settings=SHORT)
     parts = run.attach_data()

@@ -1,4 +1,6 @@
-"""Semantic hashing (Salakhutdinov and Hinton 2009): a deep autoencoder whose code is a short string of bits.
+"""Semantic hashing (Salakhutdinov and Hinton 2009; lecture 15): a deep autoencoder whose code is a string of bits.
+
+    code = σ(z + noise) in training, and round(σ(z)) afterwards
 
 Noise is added to the input of the logistic code units. To carry anything through it, they must be firmly on or
 firmly off, and so little is lost when they are rounded. Rows that are alike get codes that differ in few bits.
