@@ -117,6 +117,10 @@ class Encoding(ABC):
         """A hash for each row that `apply` gives, equal for the same case. None if its rows are not cases."""
         return None
 
+    def group_ids(self, source: Any) -> Array | None:
+        """A hash of each row's id, or 0 if it has none. None unless the run held out the groups of such a column."""
+        return None
+
     @abstractmethod
     def restore_inputs(self, x: Array) -> Array | Mapping[str, Array]:
         """Encoded rows in the user's own labels and units: named columns for a table, otherwise an array."""

@@ -24,7 +24,7 @@ def words_of(document: str) -> list[str]:
     return _WORD.findall(document.casefold())
 
 
-@stored("vocabulary encoding")
+@stored("vocabulary", encoding="coding")
 @dataclass
 class WordEncoder(Encoder):
     """A bag of words: their counts, whether each is present, or log counts scaled to unit length."""

@@ -106,7 +106,7 @@ def _are_clocks(text: pl.Series) -> bool:
 
 def _are_dates(text: pl.Series) -> bool:
     tolerated = max(0.1 * len(text), 1) if len(text) > 4 else 0
-    return not dates.lack_years(text) and np.count_nonzero(np.isnat(dates.parse_dates(text).values)) <= tolerated
+    return not dates.lack_years(text) and int(np.isnat(dates.parse_dates(text).values).sum()) <= tolerated
 
 
 def _as_number(table: Table, name: str, missing: Sequence[str]) -> Column | None:

@@ -6,9 +6,10 @@ Each part starts at the series' first step, so that it has its past; its `weight
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -25,14 +26,19 @@ from reverie.engine.data.read.sources import Sources, load, read
 from reverie.engine.data.seen import SPLITS
 from reverie.engine.data.series.history import History, Records, Rules, from_arrays, in_order
 from reverie.engine.data.series.seasons import Adjustment, find_season, grows_in_proportion
-from reverie.engine.data.series.series_table import SeriesTable
 from reverie.engine.data.series.timeline import Timeline
 from reverie.engine.data.split.duplicates import seen_steps
 from reverie.engine.data.split.holdout import new_test_rows
 from reverie.engine.data.split.indices import split
 from reverie.engine.errors import InputError
 from reverie.engine.settings.data import DataSettings, Needs
+from reverie.engine.stored import load as load_record
 from reverie.engine.stored import stored
+
+if TYPE_CHECKING:
+    from reverie.engine.data.series.series_table import SeriesTable
+else:
+    SeriesTable = Any  # It loads Polars, which a series that is given as an array does without.
 
 FEWEST_STEPS = 8
 MOST_COLUMNS = 1000
@@ -175,15 +181,20 @@ class SeriesEncoding(Encoding):
     def restore_target(self, y: Array) -> Array:
         return np.asarray(y.astype(np.float64) + self.centre)
 
+    @classmethod
+    def restore(cls, record: Mapping[str, Any], arrays: Mapping[str, Array]) -> Self:
+        if record["table"]:
+            from reverie.engine.data.series.series_table import SeriesTable
+
+            record = {**record, "table": load_record(SeriesTable, record["table"])}
+        return super().restore(record, arrays)
+
     def _refuse_logarithm(self, place: int, column: Array, strictly: bool) -> None:
         if strictly and (column <= 0).any():
             raise InputError(
                 f"{self.names[place]!r} is modelled by its logarithm, but holds {np.nanmin(column):g}. "
                 "Train with --set data.trend=linear."
             )
-
-
-ENCODING = SeriesEncoding
 
 
 def prepare(
@@ -204,6 +215,8 @@ def prepare(
     elif isinstance(loaded.data, Arrays):
         encoding, records = _from_arrays(loaded.data, settings, dtype)
     else:
+        from reverie.engine.data.series.series_table import SeriesTable
+
         table, records = SeriesTable.fit(loaded.data, settings, loaded.target)
         timeline, missing = Timeline(table.time_name), list(settings.missing)
         encoding = SeriesEncoding(table.names, table.drivers, timeline, table, missing, dtype, targets=table.targets)

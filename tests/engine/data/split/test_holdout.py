@@ -101,7 +101,7 @@ def test_a_column_that_only_predicts_well_is_no_group(rng):
     assert prepared(cases(rng, 600).assign(age=age, target=age > 50)).split == "random"
 
 
-def test_another_name_for_the_class_is_a_giveaway_and_no_group(rng):
+def test_another_name_for_the_class_is_leakage_and_no_group(rng):
     letters = rng.integers(0, 26, 400)
     dataset = prepared(cases(rng, 400).assign(code=[f"C{n}" for n in letters], target=[f"L{n}" for n in letters]))
     assert dataset.split == "random"
@@ -268,3 +268,44 @@ def test_rounded_numbers_that_meet_by_chance_are_not_copies(rng):
         assert len(np.unique(x, axis=0)) < len(x)
         assert prepared((x, labels)).split == "random"
         assert prepared((x.repeat(3, axis=0), labels.repeat(3))).split == "group"
+
+
+@pytest.mark.parametrize(("farms", "rows"), [(12, 40), (40, 50)])
+def test_large_groups_are_held_out_only_if_their_rows_are_repeated_measures(rng, farms, rows):
+    farm = np.repeat(np.arange(farms), rows)
+    frame = cases(rng, len(farm)).assign(farm=[f"F{n}" for n in farm], target=farm % 2)
+    frame["a"] += 5 * frame.target  # It differs between farms only as it does between classes.
+    plain = prepared(frame)
+    assert plain.split == "random" and "'farm' alone" in caveats_in(plain.notes)[0]
+    frame[list("abcd")] += rng.normal(0, 3, (farms, 4))[farm]
+    assert are_apart(prepared(frame), farm)
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "expected"),
+    [
+        ("season", 1901 + STEPS, "time"),
+        ("Jahr", 1990 + STEPS // 4, "time"),
+        ("DayNo", 1 + STEPS, "time"),
+        ("trading_day", 1 + STEPS // 3, "time"),
+        ("t", 120 - STEPS, "time"),
+        ("month", 1 + STEPS % 12, "random"),
+        ("age", 20 + STEPS // 3, "random"),
+        ("time", np.cumsum(1 + (STEPS % 3 == 0)), "random"),
+        ("built", 1901 + STEPS * 49 % 120, "random"),
+    ],
+)
+def test_years_under_any_name_and_counts_of_days_order_a_table(rng, name, values, expected):
+    dataset = prepared(cases(rng, 120).assign(**{name: values}))
+    assert dataset.split == expected
+    assert (values[dataset.test.index].min() > values[dataset.train.index].max()) == (expected == "time")
+
+
+def test_a_group_has_the_same_id_in_any_file(rng):
+    frame = visits(rng, np.arange(100, 160)).rename(columns={"key": "patient_id"})
+    encoding = prepared(frame).encoding
+    ids = encoding.group_ids(frame)
+    assert len(set(ids)) == 60
+    new = frame[:3].assign(patient_id=["159", "", "7"])
+    assert encoding.group_ids(new)[:2].tolist() == [ids[-1], 0] and encoding.group_ids(new)[2] not in ids
+    assert encoding.group_ids(frame.drop(columns="patient_id")) is None

@@ -1,4 +1,4 @@
-"""Each coding that a model can ask for, and the way back."""
+"""Each encoding that a model can ask for, and the way back."""
 
 import json
 
@@ -36,7 +36,7 @@ def coded(source, inputs=("real",), dtype="float32", **settings):
         (REAL.round(3), "real", 3),
     ],
 )
-def test_the_most_fitting_coding_is_chosen_and_undone(source, chosen, features):
+def test_the_most_fitting_encoding_is_chosen_and_undone(source, chosen, features):
     part, encoding, _ = coded(source, ANY)
     assert (encoding.inputs, part.x.shape[1]) == (chosen, features)
     np.testing.assert_array_equal(encoding.apply(source).x, part.x)
@@ -140,13 +140,13 @@ def test_a_date_beside_numbers_suits_a_model_that_might_take_bits():
     assert np.isfinite(part.x).all() and part.x.shape[1] > 1
 
 
-def test_pixels_coded_as_states_are_no_longer_a_picture():
+def test_pixels_encoded_as_states_are_no_longer_a_picture():
     _, encoding, _ = coded(RNG.integers(0, 4, (40, 8, 8)), ("states",))
     assert (encoding.features, encoding.picture) == (256, None)
 
 
 @pytest.mark.parametrize("inputs", ["real", "bits"])
-def test_an_array_that_is_already_coded_is_not_copied_but_still_checked(inputs):
+def test_an_array_that_is_already_encoded_is_not_copied_but_still_checked(inputs):
     x = np.random.default_rng(0).integers(0, 2, (400, 28, 28)).astype(np.float32)
     encoding = prepare(DataSettings(), Needs(inputs=(inputs,)), source=x).encoding
     assert np.shares_memory(encoding.apply(x).x, x)

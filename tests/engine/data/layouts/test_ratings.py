@@ -55,7 +55,7 @@ def test_unclear_columns_are_refused_until_they_are_named():
     assert triples(load(text, target="e", roles={"b": "category", "c": "category"})) == ROWS
 
 
-def test_gaps_and_replaced_ratings_are_left_out_and_counted():
+def test_missing_values_and_replaced_ratings_are_left_out_and_counted():
     data = load(written("user,item,rating", "{0},{1},{2}") + "1,10,5\n2,,3\n7,10,\n")
     assert triples(data) == [*ROWS[1:], (1, 10, 5)]
     assert sum(note.endswith((": 2.", ": 1.")) for note in data.notes) == 2

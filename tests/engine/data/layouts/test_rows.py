@@ -1,4 +1,4 @@
-"""Roles, fitting on the training part, and new data at prediction."""
+"""Roles, fitting on the training rows, and new data at prediction."""
 
 import io
 import json
@@ -58,7 +58,7 @@ def test_roles_can_be_overruled(people):
         prepared(people, roles={"prot": "ignored"})
 
 
-def test_gaps_are_filled_with_the_training_mean_and_flagged(people):
+def test_missing_values_are_filled_with_the_training_mean_and_flagged(people):
     dataset = prepared(people)
     age, flag = (dataset.encoding.feature_names.index(name) for name in ("age", "age missing"))
     train, raw = dataset.train, people["age"].to_numpy()[dataset.train.index]
@@ -74,7 +74,7 @@ def test_a_model_without_a_target_sees_only_the_users_columns(people):
     assert not dataset.train.known.all()
 
 
-def test_held_out_rows_do_not_shape_the_coding(people):
+def test_held_out_rows_do_not_shape_the_encoding(people):
     first = prepared(people)
     people.loc[np.r_[first.test.index, first.validation.index], ["fare", "port"]] = [123.0, "Wick"]
     np.testing.assert_array_equal(prepared(people).train.x, first.train.x)
@@ -137,7 +137,7 @@ def test_one_new_row_is_parsed_as_in_training(tmp_path):
     )
 
 
-def test_unseen_labels_and_slips_are_fine_and_a_missing_column_is_named(people):
+def test_unseen_labels_and_typing_errors_are_fine_and_a_missing_column_is_named(people):
     encoding = prepared(people).encoding
     part = encoding.apply(people[:2].assign(port=["Wick", " hull"], fare=["7", "free"], saved=["maybe", "TRUE"]))
     start, stop = encoding.groups[0]
@@ -173,7 +173,7 @@ def test_a_kept_source_gives_the_same_dataset(people, tmp_path, monkeypatch, for
     np.testing.assert_array_equal(results[1].train.y, people["saved"][results[1].train.index])
 
 
-def test_identity_follows_the_rows_and_not_the_coding(people):
+def test_identity_follows_the_rows_and_not_the_encoding(people):
     first = prepared(people)
     assert prepared(people, Needs(("unit",), "classes"), validation=0.3).test.identity == first.test.identity
     assert prepared(people, split="random").test.identity != first.test.identity
@@ -199,3 +199,16 @@ def test_a_stranger_cannot_name_a_module(people):
     for layout in ("os", "..files", "rows.np"):
         with pytest.raises(InputError, match="Unknown data layout"):
             restore_encoding(facts | {"layout": layout}, arrays)
+
+
+def test_dates_follow_the_local_clock_of_training():
+    times = pd.date_range("2024-01-01 08:00", periods=400, freq="13h", tz="America/New_York")
+    table = pd.DataFrame({"at": times.strftime("%Y-%m-%dT%H:%M%z"), "saved": np.arange(400) % 3 == 0})
+    dataset = prepared(table)
+    on_the_wall = prepared(table.assign(at=times.strftime("%Y-%m-%d %H:%M")))
+    np.testing.assert_array_equal(dataset.train.x, on_the_wall.train.x)
+    assert not np.allclose(prepared(table, calendar="plain").train.x, on_the_wall.train.x, atol=0.1)
+    encoding = stored(dataset.encoding)
+    spellings = ["2024-07-01 08:00", "2024-07-01T08:00-04:00", "2024-07-01T12:00Z", "2024-07-01T21:00+09:00"]
+    rows = [encoding.apply({"at": [each]}).x[0] for each in [*spellings, "2024-07-01 12:00:00+00:00"]]
+    np.testing.assert_array_equal(rows[1:], rows[:-1])

@@ -1,4 +1,4 @@
-"""Wild values, labels that must survive, and new data that is unlike the training data."""
+"""Outliers, labels that must survive, and new data that is unlike the training data."""
 
 import numpy as np
 import polars as pl
@@ -46,7 +46,7 @@ def with_labels(labels, name="y"):
 
 @pytest.mark.parametrize("column", ["area", "y"])
 @pytest.mark.parametrize("split", ["train", "validation", "test"])
-def test_a_wild_cell_is_named_and_reaches_no_split(tmp_path, column, split):
+def test_an_outlier_is_named_and_reaches_no_split(tmp_path, column, split):
     table = houses()
     row = prepared(table).splits()[split].index[0]
     table[column][row] = 999999
@@ -62,18 +62,18 @@ def test_a_wild_cell_is_named_and_reaches_no_split(tmp_path, column, split):
     assert prepared(path, wild="keep").rows == ROWS
 
 
-@pytest.mark.parametrize(("levels", "codings"), [(2, ("bits", "real")), (5, ("states", "real")), (100, ("unit",))])
-def test_a_wild_cell_does_not_change_the_coding_of_an_array(levels, codings):
+@pytest.mark.parametrize(("levels", "encodings"), [(2, ("bits", "real")), (5, ("states", "real")), (100, ("unit",))])
+def test_an_outlier_does_not_change_the_encoding_of_an_array(levels, encodings):
     x = np.random.default_rng(0).integers(0, levels, (ROWS, 30))
-    clean = prepared(np.delete(x, 7, axis=0), Needs(codings))
+    clean = prepared(np.delete(x, 7, axis=0), Needs(encodings))
     x[7, 2] = 999999
-    dataset = prepared(x, Needs(codings))
-    assert dataset.encoding.inputs == codings[0]
+    dataset = prepared(x, Needs(encodings))
+    assert dataset.encoding.inputs == encodings[0]
     np.testing.assert_array_equal(dataset.train.x, clean.train.x)
     assert "row 8, column 3" in dataset.notes[0] and x[7, 2] == 999999
 
 
-def test_a_wild_date_pixel_or_rating_is_left_out():
+def test_an_outlying_date_pixel_or_rating_is_left_out():
     rng = np.random.default_rng(0)
     days = np.datetime64("2023-01-01") + rng.integers(0, 700, ROWS)
     days[3] = np.datetime64("2203-05-01")
@@ -88,7 +88,7 @@ def test_a_wild_date_pixel_or_rating_is_left_out():
     assert encoding.restore_target(np.array(encoding.ends)).round(3).tolist() == [1, 5]
 
 
-def test_heavy_tails_counts_and_rare_flags_are_not_wild():
+def test_heavy_tails_counts_and_rare_flags_are_not_outliers():
     rng = np.random.default_rng(0)
     size = (500, 20)
     amounts = rng.lognormal(size=size)
@@ -172,7 +172,7 @@ def test_ids_and_folder_names_are_never_folded(tmp_path):
 
 
 @pytest.mark.parametrize("labels", [["A", "a", "B", "B"], list("AaBbCcDdEe")])
-def test_a_coding_of_format_1_reads_case_as_it_did(labels):
+def test_an_encoding_of_format_1_reads_case_as_it_did(labels):
     table = with_labels(labels)
     dataset = prepared(table, case="merge" if len(labels) == 4 else "keep")
     facts, arrays = dump_encoding(dataset.encoding)
@@ -254,7 +254,7 @@ def test_a_new_number_is_read_as_in_training_whatever_a_stray_row_holds(tmp_path
 
 
 @pytest.mark.parametrize("classes", [2, 5])
-def test_a_wild_number_in_the_target_is_no_class(classes):
+def test_an_outlying_number_in_the_target_is_no_class(classes):
     table = with_labels(range(classes))
     table["y"][7] = 9999
     for source in (table, (table["area"], np.array(table["y"]))):
@@ -268,3 +268,10 @@ def test_a_wild_number_in_the_target_is_no_class(classes):
 
 def test_user_names_keep_their_case():
     assert prepared(with_labels(["ann", "Ann", "bob"], "username")).encoding.features == 4
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_class_that_is_spelt_as_infinity_is_no_outlier():
+    table = with_labels(["1", "inf"])
+    table["y"][0] = "2"
+    assert prepared(table, target="y", roles={"y": "category"}).rows == ROWS

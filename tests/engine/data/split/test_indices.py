@@ -12,7 +12,7 @@ CLASSES = np.repeat([0, 1, 2], [150, 40, 10])
 
 @settings(derandomize=True, max_examples=60, deadline=None, database=None)
 @given(st.lists(st.integers(0, 5), min_size=1), st.floats(0, 0.49), st.floats(0, 0.49), st.integers(0, 9))
-def test_every_row_is_in_one_part_and_every_class_trains(classes, validation, test, seed):
+def test_every_row_is_in_one_split_and_every_class_trains(classes, validation, test, seed):
     classes = np.array(classes)
     parts = split(len(classes), DataSettings(validation=validation, test=test, seed=seed), classes=classes)
     assert sorted(np.concatenate(parts)) == list(range(len(classes)))
