@@ -1,10 +1,12 @@
-"""Sums of outer products, kept as their factors until the matrix is needed.
+"""Means over the rows of a batch, and sums of outer products that are kept as their factors.
 
 The gradient of a layer's weights is such a sum. With few rows its factors are far smaller than the matrix, and plain
 descent can add their product to the weights in one pass.
 """
 
 from __future__ import annotations
+
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -13,38 +15,60 @@ from reverie.engine.backend.linear import grad_weight
 
 
 class OuterSum:
-    """The matrix [R, m, n] that is Σ xᵀ y, over blocks of rows x [R, rows, m] and y [R, rows, n]."""
+    """The matrix [R, m, n] that is Σ scale × xᵀ y, over terms with rows x [R, rows, m] and y [R, rows, n]."""
 
-    def __init__(self, xs: list[Tensor], ys: list[Tensor]) -> None:
-        self._xs = xs
-        self._ys = ys
+    def __init__(self, terms: list[tuple[float, Tensor, Tensor]]) -> None:
+        self._terms = terms
 
-    def factors(self) -> tuple[Tensor, Tensor]:
-        if len(self._xs) > 1:
-            self._xs = [torch.cat(self._xs, 1)]
-            self._ys = [torch.cat(self._ys, 1)]
-        return self._xs[0], self._ys[0]
+    def __rmul__(self, factor: float) -> OuterSum:
+        return OuterSum([(factor * scale, x, y) for scale, x, y in self._terms])
 
-    def write(self, out: Tensor, blend: Tensor | None = None) -> Tensor:
-        """Put the matrix in `out`. With a `blend` [R, 2], out = blend[0] × out + blend[1] × the matrix."""
-        return grad_weight(*self.factors(), out, blend)
+    def __sub__(self, other: OuterSum) -> OuterSum:
+        return OuterSum(self._terms + (-1 * other)._terms)
+
+    def times(self, vector: Tensor) -> Tensor:
+        """The matrix times a vector [R, 1, n], as [R, 1, m]."""
+        x, y = self._factors()
+        return torch.bmm(torch.bmm(vector, y.mT), x)
 
     @property
     def mT(self) -> OuterSum:
-        x, y = self.factors()
-        return OuterSum([y], [x])
+        x, y = self._factors()
+        return outer(y, x)
 
-    def __sub__(self, other: OuterSum) -> OuterSum:
-        return OuterSum(self._xs + other._xs, self._ys + [-y for y in other._ys])
+    def write(self, out: Tensor, blend: Tensor | None = None) -> Tensor:
+        """Put the matrix in `out`. With a `blend` [R, 2], out = blend[0] × out + blend[1] × the matrix."""
+        return grad_weight(*self._factors(), out, blend)
 
-    def __rmul__(self, factor: float) -> OuterSum:
-        return OuterSum(self._xs, [factor * y for y in self._ys])
-
-    def __rmatmul__(self, rows: Tensor) -> Tensor:
-        x, y = self.factors()
-        return torch.bmm(torch.bmm(rows, x.mT), y)
+    def _factors(self) -> tuple[Tensor, Tensor]:
+        """Join the terms into one, whose scale is 1."""
+        scales, xs, ys = zip(*self._terms, strict=True)
+        if scales != (1,):
+            column = _column(scales, tuple(y.shape[1] for y in ys), ys[0].dtype, ys[0].device)
+            self._terms = [(1, torch.cat(xs, 1), torch.cat(ys, 1).mul_(column))]
+        return self._terms[0][1:]
 
 
 def outer(x: Tensor, y: Tensor) -> OuterSum:
     """xᵀ y, the sum of the outer products of their rows."""
-    return OuterSum([x], [y])
+    return OuterSum([(1, x, y)])
+
+
+def mean_outer(x: Tensor, y: Tensor, weight: Tensor | None = None) -> OuterSum:
+    """The mean of the outer products of their rows, each times its `weight` [R, rows]."""
+    return 1 / x.shape[1] * outer(x, y if weight is None else y * weight[..., None])
+
+
+def mean(x: Tensor, weight: Tensor | None = None) -> Tensor:
+    """The mean of the rows of x [R, rows, m], each times its `weight`, as [R, 1, m]."""
+    replicas, rows, _ = x.shape
+    if weight is not None:
+        return torch.bmm(weight[:, None] / rows, x)
+    return torch.bmm(_column((1 / rows,), (rows,), x.dtype, x.device).mT.expand(replicas, -1, -1), x)
+
+
+@cache
+def _column(values: tuple[float, ...], counts: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
+    """Each value so many times, as [1, rows, 1]."""
+    runs = zip(values, counts, strict=True)
+    return torch.cat([torch.full((1, count, 1), value, dtype=dtype, device=device) for value, count in runs], 1)

@@ -146,8 +146,8 @@ class DeepBeliefNet(DBNBase):
         """The top RBM learns by CD from these features. Return the features at which its chains end."""
         top = self.top
         v = top.with_labels(features, batch.y)
-        data = States.of(v, top.up(v), batch.weight)
-        model = States.of(*top.gibbs(data.h, self.config.cd_steps), batch.weight)
+        data = States(v, top.up(v), batch.weight)
+        model = States(*top.gibbs(data.h, self.config.cd_steps), batch.weight)
         self.top_optimizer.step(top.centre(top.grad(data, model), data.h))
         return model.v[..., : top.features]
 

@@ -23,7 +23,7 @@ def expect_for_new_user(model: RatingRBM, items: Tensor, v: Tensor) -> Tensor:
     levels = model.levels
     if model.case_side == USER:  # A new machine, whose hidden units follow from its ratings. Its lean is fitted.
         h = model.up((strangers[:1], torch.zeros_like(items), items), v)
-        z = model.visible_input((strangers[:1], torch.zeros_like(every), every), h)
+        z = model.visible_input((strangers[:1], torch.zeros_like(every), every), h).T
         z += busier * model.values["popularity_bias"][0]
         effects = levels.expand(len(items), -1)[..., None]
         z += levels * _most_probable(z[items], effects, v, z.new_tensor([precisions["case_lean_bias"]]))
@@ -31,7 +31,7 @@ def expect_for_new_user(model: RatingRBM, items: Tensor, v: Tensor) -> Tensor:
 
     # A new visible unit in every machine. Its weights, biases and lean are fitted.
     h = model.codes()[:-1]
-    z = model.visible_input((every, every, strangers), h) + busier * model.values["popularity_bias"][1]
+    z = model.visible_input((every, every, strangers), h).T + busier * model.values["popularity_bias"][1]
     of_weights = torch.einsum("kr,nj->nkrj", model.shapes, h[items] - 0.5).flatten(2)
     of_biases = torch.cat([torch.eye(len(levels), device=z.device), levels[:, None]], 1).expand(len(items), -1, -1)
     sizes = {"weights": of_weights.shape[2], "visible_bias": len(levels), "unit_lean_bias": 1}

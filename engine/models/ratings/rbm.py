@@ -17,7 +17,6 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from reverie.engine.backend.linear import linear
 from reverie.engine.backend.sparse import gather_dot, gather_sum, scatter_outer, segment_sum
 from reverie.engine.data.layouts.ratings import ITEM, USER
 from reverie.engine.models.base import COUNT, Figures, Phases, Setup, Showing, Stage
@@ -83,25 +82,23 @@ class RatingRBM(RatingModel[RatingRBMSettings]):
         return torch.sigmoid(z + self.values["hidden_bias"])
 
     def visible_bias(self, cases: Tensor, units: Tensor) -> Tensor:
-        """aᵢ(k) for pairs of a case and a unit, as [pairs, levels]."""
+        """aᵢ(k) for pairs of a case and a unit, as [levels, pairs]."""
         values = self.values
         lean = values["case_lean_bias"].index_select(0, cases) + values["unit_lean_bias"].index_select(0, units)
         popularity = self.cases.popularity.index_select(0, cases), self.units.popularity.index_select(0, units)
-        features = torch.stack([lean, *popularity]).T  # [pairs, 3]
-        slopes = torch.cat([self.levels[None], values["popularity_bias"]])  # [3, levels]
-        shared = linear(features[None], slopes[None], values["shared_bias"][None, None])[0]
-        return shared.add_(values["visible_bias"].index_select(0, units))
+        slopes = torch.stack([self.levels, *values["popularity_bias"]], 1)  # [levels, 3]
+        shared = torch.addmm(values["shared_bias"][:, None], slopes, torch.stack([lean, *popularity]))
+        return shared.add_(values["visible_bias"].index_select(0, units).T)
 
     def visible_input(self, machines: Machines, h: Tensor) -> Tensor:
-        """aᵢ(k) + Σⱼ (hⱼ − ½) Wᵢⱼ(k), as [ratings, levels]."""
+        """aᵢ(k) + Σⱼ (hⱼ − ½) Wᵢⱼ(k), as [levels, ratings]."""
         cases, groups, units = machines
         by_shape = gather_dot(self.values["weights"], units, groups, h - 0.5)
-        by_level = linear(by_shape[None], self.shapes.T[None])[0]
-        return by_level.add_(self.visible_bias(cases.index_select(0, groups), units))
+        return self.visible_bias(cases.index_select(0, groups), units).addmm_(self.shapes, by_shape.T)
 
     def down(self, machines: Machines, h: Tensor) -> Tensor:
-        """p(vᵢ = k | h), the softmax of the input over the levels."""
-        return self.visible_input(machines, h).T.softmax(0).T.contiguous()  # Across so short a row, it is far slower.
+        """p(vᵢ = k | h), as [ratings, levels]."""
+        return self.visible_input(machines, h).softmax(0).T
 
     def add_grad(
         self, machines: Machines, v: Tensor, h: Tensor, v_model: Tensor, h_model: Tensor, p_model: Tensor
@@ -113,7 +110,7 @@ class RatingRBM(RatingModel[RatingRBMSettings]):
         scatter_outer(grad["weights"], units, -self.shapes.index_select(0, v), groups, h - 0.5)
         grad["hidden_bias"] += (h_model - h).sum(0)
 
-        excess = p_model.scatter_add(1, v[:, None], p_model.new_full((len(v), 1), -1))  # p_model − one_hot(v)
+        excess = p_model.new_zeros(p_model.shape).scatter_(1, v[:, None], -1).add_(p_model)  # p_model − one_hot(v)
         by_unit = segment_sum(excess, units, self.units.size)
         by_case = segment_sum(excess, groups, len(cases))
         grad["visible_bias"] += by_unit

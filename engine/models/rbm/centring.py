@@ -41,6 +41,6 @@ class CentredOptimizer:
         """The same step for the plain biases: ∇a − ∇W λ and ∇b − ∇Wᵀ μ."""
         return Grad(
             weights=grad.weights,
-            visible_bias=grad.visible_bias - self.rbm.hidden_offset @ grad.weights.mT,
-            hidden_bias=grad.hidden_bias - self.rbm.visible_offset @ grad.weights,
+            visible_bias=grad.visible_bias - grad.weights.times(self.rbm.hidden_offset),
+            hidden_bias=grad.hidden_bias - grad.weights.mT.times(self.rbm.visible_offset),
         )

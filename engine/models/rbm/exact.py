@@ -45,8 +45,10 @@ def log_partition(rbm: RBM, lengths: Tensor | None = None) -> Work[Tensor]:
 class ExactGradient(ContrastiveDivergence):
     """⟨v h⟩ model comes from every hidden state, weighed by its probability."""
 
-    def negative_phase(self, data: States, weight: Tensor | None, k: int) -> Work[States]:
+    def negative_phase(self, data: States, k: int) -> Work[States]:
         h, z, log_weights = hidden_states(self.rbm)
-        shares = log_weights.softmax(-1)[:, None] * data.shares.sum(-1, keepdim=True)
+        weight = log_weights.softmax(-1) * h.shape[1]  # Its mean is 1.
+        if data.weight is not None:
+            weight *= data.weight.mean(1, keepdim=True)
         yield "negative phase"
-        return States(self.rbm.visible.mean(z), h, shares)
+        return States(self.rbm.visible.mean(z), h, weight)

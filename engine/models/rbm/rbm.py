@@ -18,7 +18,7 @@ import torch
 from torch import Tensor
 
 from reverie.engine.backend.linear import linear
-from reverie.engine.backend.outer import OuterSum, outer
+from reverie.engine.backend.outer import OuterSum, mean, mean_outer, outer
 from reverie.engine.models.base import Work
 from reverie.engine.models.batch import Batch
 from reverie.engine.models.rbm.units import Counts, Units
@@ -37,20 +37,8 @@ class States(NamedTuple):
 
     v: Tensor
     h: Tensor
-    shares: Tensor
-    """Each row's share of an expectation, as [R, 1, rows]."""
-
-    @classmethod
-    def of(cls, v: Tensor, h: Tensor, weight: Tensor | None = None) -> States:
-        replicas, rows, _ = v.shape
-        return cls(v, h, v.new_full((replicas, 1, rows), 1 / rows) if weight is None else weight[:, None] / rows)
-
-    def mean(self, x: Tensor) -> Tensor:
-        return torch.bmm(self.shares, x)
-
-    def mean_outer(self) -> OuterSum:
-        """⟨v hᵀ⟩"""
-        return outer(self.v, self.h * self.shares.mT)
+    weight: Tensor | None = None
+    """Of each row, as [R, rows]."""
 
 
 class Grad(NamedTuple):
@@ -117,17 +105,18 @@ class RBM:
 
     def down(self, h: Tensor, temperature: float = 1.0, like: Tensor | None = None) -> Tensor:
         """The mean of v given h: σ(a + W h) for binary units. Documents are as long as those `like` them."""
-        mean = self.visible.mean(self.visible_input(h), temperature)
-        return mean if like is None else self.visible.times_length(mean, like)
+        v = self.visible.mean(self.visible_input(h), temperature)
+        return v if like is None else self.visible.times_length(v, like)
+
+    def statistics(self, v: Tensor, h: Tensor, weight: Tensor | None) -> tuple[OuterSum, Tensor, Tensor]:
+        """⟨v hᵀ⟩, ⟨v⟩ and ⟨h⟩, which are −∂E/∂W, −∂E/∂a and −∂E/∂b averaged over the rows."""
+        return mean_outer(v, h, weight), mean(v, weight), mean(self.visible.times_length(h, v), weight)
 
     def grad(self, data: States, model: States) -> Grad:
         """The gradient of −log p(data), which is the model's statistics less the data's."""
-        times_length = self.visible.times_length  # It changes nothing but for word counts.
-        return Grad(
-            weights=model.mean_outer() - data.mean_outer(),
-            visible_bias=model.mean(model.v) - data.mean(data.v),
-            hidden_bias=model.mean(times_length(model.h, model.v)) - data.mean(times_length(data.h, data.v)),
-        )
+        vh_data, v_data, h_data = self.statistics(*data)
+        vh_model, v_model, h_model = self.statistics(*model)
+        return Grad(weights=vh_model - vh_data, visible_bias=v_model - v_data, hidden_bias=h_model - h_data)
 
     def centre(self, grad: Grad, h: Tensor) -> Grad:
         """Measure each unit from its mean activity, μ or λ (Montavon and Müller 2012). λ follows the data's `h`.
@@ -135,7 +124,7 @@ class RBM:
         ⟨v hᵀ⟩ becomes ⟨(v − μ)(h − λ)ᵀ⟩. That is multiplied out here, because v is sparse and v − μ is not.
         """
         mu = self.visible_offset
-        lam = self.hidden_offset.lerp_(h.mean(1, keepdim=True), _OFFSET_RATE)
+        lam = self.hidden_offset.lerp_(mean(h), _OFFSET_RATE)
         return grad._replace(weights=grad.weights - outer(mu, grad.hidden_bias) - outer(grad.visible_bias, lam))
 
     def shift_biases(self, sign: int) -> None:
@@ -145,11 +134,11 @@ class RBM:
 
     # Gibbs sampling.
 
-    def draw_hidden(self, mean: Tensor, temperature: float = 1.0) -> Tensor:
-        return self.hidden.draw(mean, self.random, temperature)
+    def draw_hidden(self, mean_h: Tensor, temperature: float = 1.0) -> Tensor:
+        return self.hidden.draw(mean_h, self.random, temperature)
 
-    def draw_visible(self, mean: Tensor, temperature: float = 1.0) -> Tensor:
-        return self.visible.draw(mean, self.random, temperature)
+    def draw_visible(self, mean_v: Tensor, temperature: float = 1.0) -> Tensor:
+        return self.visible.draw(mean_v, self.random, temperature)
 
     def half_steps(
         self,
@@ -218,10 +207,10 @@ class ContrastiveDivergence:
         rbm = self.rbm
         v = batch.x if batch.known is None else rbm.impute(batch.x, batch.known, _IMPUTING_STEPS)
         h = rbm.up(v)
-        data = States.of(v, h, batch.weight)
+        data = States(v, h, batch.weight)
         yield self.phase("positive", "data", v, h)
 
-        model = yield from self.negative_phase(data, batch.weight, k)
+        model = yield from self.negative_phase(data, k)
 
         grad = rbm.grad(self.with_sparsity(data), model)  # ⟨v h⟩ model − ⟨v h⟩ data
         if rbm.centred:
@@ -231,7 +220,7 @@ class ContrastiveDivergence:
         yield "update"
         return data
 
-    def negative_phase(self, data: States, weight: Tensor | None, k: int) -> Work[States]:
+    def negative_phase(self, data: States, k: int) -> Work[States]:
         start = self.chains if self.persistent else data.h
         chain = self.rbm.half_steps(start, like=data.v, mean_field=self.mean_field)
         for step in range(1, k + 1):
@@ -240,7 +229,7 @@ class ContrastiveDivergence:
                 yield self.phase("negative", f"{direction} {step}", v, h)
         self.chains.copy_(h)
         # A chain weighs what its row of data does or, if it has none, what the mean row does.
-        return States.of(v, h, mean_weight(weight, v)) if self.persistent else States(v, h, data.shares)
+        return States(v, h, mean_weight(data, v) if self.persistent else data.weight)
 
     def with_sparsity(self, data: States) -> States:
         """Move h against the gradient of the cross-entropy between the target and each unit's mean activity q."""
@@ -248,7 +237,7 @@ class ContrastiveDivergence:
             return data
         target, cost = self.sparsity
         h = data.h
-        q = h.mean(1, keepdim=True)
+        q = mean(h)
         return data._replace(h=h + cost * (target - q) / (q * (1 - q) + 1e-6) * h * (1 - h))
 
     def phase(self, sign: str, name: str, v: Tensor, h: Tensor) -> str:
@@ -261,6 +250,6 @@ def dot(x: Tensor, bias: Tensor) -> Tensor:
     return torch.bmm(bias, x.mT)[:, 0]
 
 
-def mean_weight(weight: Tensor | None, v: Tensor) -> Tensor | None:
-    """The mean of a batch's weights, once for each row of v."""
-    return None if weight is None else weight.mean(1, keepdim=True).expand(v.shape[:2])
+def mean_weight(data: States, v: Tensor) -> Tensor | None:
+    """The mean weight of the data's rows, once for each row of v."""
+    return None if data.weight is None else data.weight.mean(1, keepdim=True).expand(v.shape[:2])

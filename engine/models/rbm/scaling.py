@@ -10,6 +10,7 @@ import math
 import torch
 from torch import Tensor
 
+from reverie.engine.backend.outer import mean
 from reverie.engine.models.rbm.rbm import RBM, States
 from reverie.engine.models.rbm.units import Gaussian, Spin
 from reverie.engine.optim.optimizer import Optimizer
@@ -67,7 +68,7 @@ class Scaling:
     def learn(self, data: States) -> None:
         """∂(−log p)/∂ log σ = ⟨1 − v (v − a − W h)⟩ data. The model's own mean of that is exactly 0."""
         by_row = self.rbm.visible_input(data.h).sub_(data.v).mul_(data.v).add_(1)
-        torch.mul(data.mean(by_row), self.is_gaussian, out=self.parameters.grad["log_noise"])
+        torch.mul(mean(by_row, data.weight), self.is_gaussian, out=self.parameters.grad["log_noise"])
         self.optimizer.step()
         self.log_noise.clamp_(min=self.least_log_noise)
 
@@ -76,11 +77,11 @@ class Scaling:
         weights, a, b = self.rbm.weights[0], self.rbm.visible_bias[0, 0], self.rbm.hidden_bias[0, 0]
         if not self.is_learned:
             return {"weights": weights, "visible_bias": a, "hidden_bias": b}
-        mean, sigma = self.data_mean[0, 0], self.sigma[0, 0]
+        centre, sigma = self.data_mean[0, 0], self.sigma[0, 0]
         weights = weights / sigma[:, None]
         return {
             "weights": weights,
-            "visible_bias": (a + mean / sigma) / sigma,
-            "hidden_bias": b - mean @ weights,
+            "visible_bias": (a + centre / sigma) / sigma,
+            "hidden_bias": b - centre @ weights,
             "visible_variance": torch.where(self.is_gaussian > 0, sigma.square(), math.inf),
         }

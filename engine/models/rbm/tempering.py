@@ -63,13 +63,13 @@ class ParallelTempering(ContrastiveDivergence):
         super().start(data)
         self.ladder.copy_(self.chains[:, None])
 
-    def negative_phase(self, data: States, weight: Tensor | None, k: int) -> Work[States]:
+    def negative_phase(self, data: States, k: int) -> Work[States]:
         for step in range(1, k + 1):
             v, h, swap_rate = temper(self.rbm, self.ladder)
             self.swaps.add_(swap_rate, alpha=1 / k)
             yield self.phase("negative", f"step {step}", v, h)
         self.chains.copy_(h)
-        return States.of(v, h, mean_weight(weight, v))
+        return States(v, h, mean_weight(data, v))
 
 
 def temper(rbm: RBM, ladder: Tensor) -> tuple[Tensor, Tensor, Tensor]:

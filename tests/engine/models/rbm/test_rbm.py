@@ -147,8 +147,8 @@ def test_the_gradient_is_that_of_the_likelihood(visible, hidden):
     machine, v, log_weights = solved(visible, hidden, centred=False)
     rows, weight = [0, len(v) // 2, len(v) - 1], torch.tensor([0.5, 2.0, 1.5], dtype=torch.float64)
     expected = likelihood_grad(machine, visible, hidden, rows, weight)
-    data = States.of(v[None, rows], machine.up(v[None, rows]), weight[None])
-    model = States(v[None], machine.up(v[None]), weight.mean() * log_weights.softmax(0)[None, None])
+    data = States(v[None, rows], machine.up(v[None, rows]), weight[None])
+    model = States(v[None], machine.up(v[None]), weight.mean() * len(v) * log_weights.softmax(0)[None])
     torch.testing.assert_close(learn(machine, data, model), expected, atol=1e-5, rtol=0)
 
 
@@ -187,7 +187,7 @@ def test_a_centred_step_is_a_plain_step_of_the_centred_machine():
     v, v_model = machine.random.bernoulli(torch.full((2, 1, 7, 6), 0.3, dtype=torch.float64))
     h, h_model = machine.up(v), machine.up(v_model)
     mu, lam = machine.visible_offset[0], 0.99 * machine.hidden_offset[0] + 0.01 * h.mean(1)
-    found = learn(machine, States.of(v, h), States.of(v_model, h_model))
+    found = learn(machine, States(v, h), States(v_model, h_model))
     weights = ((v_model - mu).mT @ (h_model - lam) - (v - mu).mT @ (h - lam)) / 7
     np.testing.assert_allclose(found["weights"], weights, atol=1e-12)
     np.testing.assert_allclose(found["visible_bias"][0], (v_model - v).mean(1) - lam @ weights[0].T, atol=1e-12)
@@ -199,7 +199,7 @@ def test_shifting_the_biases_takes_the_same_step_as_folding():
     for folds in (True, False):
         machine = machine_of(6, 3)
         v, v_model = machine.random.bernoulli(torch.full((2, 1, 7, 6), 0.3, dtype=torch.float64))
-        grad = machine.grad(States.of(v, machine.up(v)), States.of(v_model, machine.up(v_model)))
+        grad = machine.grad(States(v, machine.up(v)), States(v_model, machine.up(v_model)))
         optimizer = CentredOptimizer(machine)
         optimizer.folds = folds
         steps.append(descent(machine, partial(optimizer.step, grad)))
@@ -263,8 +263,8 @@ def test_word_counts_keep_their_lengths_and_follow_the_gradient():
     w, a, b = (value.clone().requires_grad_() for value in machine.parameters.values.values())
     log_probabilities = ((v * a).sum(2) + torch.nn.functional.softplus(v @ w + 4 * b).sum(2)).log_softmax(1)
     (-log_probabilities[:, 5].sum()).backward()
-    data = States.of(v[:, 5:6], machine.up(v[:, 5:6]))
-    found = learn(machine, data, States(v, machine.up(v), log_probabilities.detach().exp()[:, None]))
+    data = States(v[:, 5:6], machine.up(v[:, 5:6]))
+    found = learn(machine, data, States(v, machine.up(v), 81 * log_probabilities.detach().exp()))
     torch.testing.assert_close(list(found.values()), [w.grad, a.grad, b.grad], atol=1e-6, rtol=0)
 
 
@@ -277,7 +277,7 @@ def test_descent_in_one_pass_matches_the_update_rule(visible, hidden, rows):
             visible, hidden, dtype=torch.float32, replicas=2, size=0.1, learning_rate=0.3, weight_decay=0.2, clip=clip
         )
         v, v_model = (machine.random.bernoulli(torch.full((2, count, visible), 0.2)) for count in (rows, rows + 3))
-        steps.append(learn(machine, States.of(v, machine.up(v)), States.of(v_model, machine.up(v_model))))
+        steps.append(learn(machine, States(v, machine.up(v)), States(v_model, machine.up(v_model))))
     torch.testing.assert_close(*steps, atol=1e-4, rtol=1e-4)
 
 
