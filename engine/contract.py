@@ -27,7 +27,7 @@ from reverie.engine.models.base import EVALUATION, Model, Setup, Stage, finish
 from reverie.engine.runs import checkpoints
 from reverie.engine.runs.datasets import attach, load_data
 from reverie.engine.runs.folder import RunFolder
-from reverie.engine.runs.state import capture, revive
+from reverie.engine.runs.state import capture, restore, revive
 from reverie.engine.runs.viewer import Viewer
 from reverie.engine.settings import Settings, resolve
 from reverie.engine.training import setup
@@ -36,7 +36,7 @@ from reverie.engine.training.request import RunRequest
 from reverie.engine.training.trainer import Trainer
 from reverie.engine.views import View
 
-CHECKS = ("learns", "repeats", "resumes", "round_trips", "shows", "stays_on_device", "stacks")
+CHECKS = ("learns", "repeats", "resumes", "round_trips", "shows", "stays_on_device", "stacks", "agrees_without_kernels")
 GPU_CHECKS = ("repeats", "resumes", "shows", "stacks", "agrees", "replays", "finishes")
 _STEPS = 5
 """Of each stage."""
@@ -179,19 +179,25 @@ class Contract:
             np.testing.assert_allclose(stacked[name], alone, rtol=1e-2, atol=1e-3, err_msg=f"Stacked, {name} differs")
 
     def agrees(self) -> None:
-        """After a step, the GPU's state is the CPU's. Rounding may tip a few binary units, or a few signs."""
+        """After a step, the GPU's state is the CPU's."""
         states = []
         for settings in (self.settings.replace({"run.device": "cpu"}), self.settings):
             with self._trainer(settings) as trainer:
                 before = capture(trainer.model)
                 trainer.take_step()
                 states.append(capture(trainer.model))
-        for name, expected in states[0].items():
-            counter = name.endswith(".steps")  # A kernel for a rule that has no use for it may leave it be.
-            if expected.dtype.kind == "f" and expected.shape == before[name].shape and not counter:
-                host, gpu, was = (np.nan_to_num(state[name], posinf=0, neginf=0) for state in (*states, before))
-                apart, moved, size = map(np.linalg.norm, (host - gpu, host - was, host))
-                assert apart <= 0.1 * moved + 1e-4 * size + 1e-5, f"{name} moved by {moved}, and differs by {apart}"
+        _close(before, *states)
+
+    def agrees_without_kernels(self) -> None:
+        """From the same state, each stage's first steps go the same way with `run.kernels` off as with it on."""
+        on, off = (self.settings.replace({"run.kernels": kernels}) for kernels in (True, False))
+        with self._trainer(on) as compiled, self._trainer(off) as plain:
+            while _go_on(compiled, 2) and _go_on(plain, 2):
+                before = capture(compiled.model)
+                compiled.take_step()
+                plain.take_step()
+                _close(before, capture(compiled.model), capture(plain.model))
+                restore(plain.model, capture(compiled.model))
 
     def replays(self) -> None:
         """Steps replayed as a graph match steps taken one at a time, while the schedule moves."""
@@ -273,6 +279,16 @@ def _first(part: Split, rows: int | None) -> Split:
 def _same(expected: Mapping[str, Array], found: Mapping[str, Array], what: str) -> None:
     for name, array in expected.items():
         np.testing.assert_array_equal(found[name], array, err_msg=f"{what} differs in {name}")
+
+
+def _close(before: Mapping[str, Array], expected: Mapping[str, Array], found: Mapping[str, Array]) -> None:
+    """Two states differ by much less than a step moved them. Rounding may tip a few binary units, or a few signs."""
+    for name, array in expected.items():
+        is_counter = name.endswith(".steps")  # A kernel for a rule that has no use for it may leave it be.
+        if array.dtype.kind == "f" and array.shape == before[name].shape and not is_counter:
+            old, new, other = (np.nan_to_num(state[name], posinf=0, neginf=0) for state in (before, expected, found))
+            apart, moved, size = map(np.linalg.norm, (new - other, new - old, new))
+            assert apart <= 0.1 * moved + 1e-4 * size + 1e-5, f"{name} moved by {moved}, and differs by {apart}"
 
 
 def _leaves(value: Any) -> Iterator[Any]:

@@ -2,9 +2,14 @@
 
 import pytest
 
+from reverie.engine.backend import dispatch
+from reverie.engine.backend.activations import leaky_relu, relu
+from reverie.engine.backend.cpu import gemm
+from reverie.engine.backend.cpu.launch import Kernel
 from reverie.engine.contract import CHECKS, Contract
 from reverie.engine.optim.optimizer import Optimizer
 from reverie.engine.settings import catalogue, resolve
+from tests.engine.test_gpu import lightened
 
 PRESETS = [info.name for info in catalogue() if not info.name.startswith("paper/")]
 
@@ -17,6 +22,21 @@ def contract(request, tmp_path_factory):
 @pytest.mark.parametrize("check", CHECKS)
 def test_contract(contract, check):
     getattr(contract, check)()
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_no_kernel_is_launched_or_compiled_when_they_are_off(preset, tmp_path, monkeypatch):
+    monkeypatch.setattr(Kernel, "_record", lambda kernel, *_: pytest.fail(f"{kernel._function} was launched"))
+    contract = Contract(lightened(resolve(preset, {"run.device": "cpu", "run.kernels": False})), tmp_path, rows=128)
+    with dispatch.kernels(False):  # These checks reach the model directly, and not through a run.
+        contract.shows()
+        contract.finishes()
+
+
+def test_a_kernel_that_differs_from_its_torch_form_fails(tmp_path, monkeypatch):
+    monkeypatch.setitem(gemm.ACTIVATIONS, relu, gemm.ACTIVATIONS[leaky_relu])
+    with pytest.raises(AssertionError, match="differs by"):
+        Contract(resolve("mlp", {"run.device": "cpu"}), tmp_path, rows=256).agrees_without_kernels()
 
 
 @pytest.mark.parametrize("preset", ["mlp", "lstm", "autoencoder", "delay-net", "rbm", "gan"])

@@ -26,6 +26,13 @@ LIGHT = {
 }
 
 
+def lightened(settings):
+    for key, value in LIGHT.items():
+        with suppress(InputError):  # This preset has no such setting.
+            settings = settings.replace({key: value})
+    return settings
+
+
 @pytest.fixture(params=["pretended", pytest.param("real", marks=pytest.mark.cuda)])
 def gpu(request):
     with pretend_gpu() if request.param == "pretended" else nullcontext():
@@ -38,10 +45,7 @@ def test_every_preset(gpu, preset, tmp_path):
     if gpu == "real":
         contract, checks = Contract(settings, tmp_path), GPU_CHECKS
     else:  # Pretending is slow, and could not fail to repeat.
-        for key, value in LIGHT.items():
-            with suppress(InputError):  # This preset has no such setting.
-                settings = settings.replace({key: value})
-        contract, checks = Contract(settings, tmp_path, rows=128), ("agrees", "replays", "shows", "finishes")
+        contract, checks = Contract(lightened(settings), tmp_path, rows=128), ("agrees", "replays", "shows", "finishes")
     for check in checks:
         getattr(contract, check)()
 
