@@ -15,8 +15,8 @@ def finite(values: Array) -> Array:
 
 
 def finite_values(arrays: Iterable[Array]) -> Array:
-    values = np.concatenate([np.zeros(0), *map(np.ravel, arrays)])
-    return values[np.isfinite(values)]
+    values: Array = np.concatenate([np.zeros(0), *map(np.ravel, arrays)])
+    return np.extract(np.isfinite(values), values)
 
 
 def allows_log(values: Array) -> bool:

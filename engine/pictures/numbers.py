@@ -41,7 +41,8 @@ def columns_of(view: views.View) -> dict[str, Array]:
 def _stacked(names: Sequence[str], blocks: Sequence[Sequence[Any]]) -> dict[str, Array]:
     """Blocks of rows, one below another. A single value fills its block's column, and None is missing."""
     filled = [np.broadcast_arrays(*(np.nan if each is None else each for each in block)) for block in blocks]
-    return {name: np.concatenate([block[index] for block in filled] or [[]]) for index, name in enumerate(names)}
+    filled = filled or [(np.zeros(0),) * len(names)]
+    return {name: np.concatenate([block[index] for block in filled]) for index, name in enumerate(names)}
 
 
 def _grid(heading: str, rows: Sequence[str], columns: Sequence[str], stem: str, values: Array) -> dict[str, Array]:

@@ -50,7 +50,7 @@ def offer(heap: Pointer, k: int, square: Any, index: int) -> Any:
     place = 0
     while 2 * place + 1 < k:
         child = 2 * place + 1
-        child += np.int64(heap[min(child + 1, k - 1)] > heap[child])  # A branch here would be hard to predict.
+        child += int(heap[min(child + 1, k - 1)] > heap[child])  # A branch here would be hard to predict.
         if heap[child] <= entry:
             break
         heap[place] = heap[child]
@@ -81,7 +81,7 @@ def log_sum_exp(queries: Tensor, rows: Tensor, weight: Tensor, rate: float) -> T
     scratch = queries.new_empty(tasks, rows.shape[1], LANES)
     least, mass = queries.new_empty(2, len(queries))
     _sum_exp(tasks, len(queries), *rows.shape, queries, rows, weight, queries.new_tensor(rate), scratch, least, mass)
-    return mass.double().log().sub_(least, alpha=rate)
+    return torch.log(mass.double()).sub_(least, alpha=rate)
 
 
 @subroutine

@@ -20,7 +20,7 @@ class Cells:
     counts: Tensor
 
     def count_at(self, places: Tensor) -> Tensor:
-        """For places [features, rows]."""
+        """For places [features, rows], which it overwrites."""
         keys = _keys(places, _strides(self.bins))
         at = torch.searchsorted(self.keys, keys).clamp_(max=len(self.keys) - 1)
         return torch.where(self.keys[at] == keys, self.counts[at], 0)
@@ -40,7 +40,8 @@ def count_cells(rows: Batch, bins: Tensor, bin_of: Callable[[Tensor, Tensor], Te
 
 
 def _keys(places: Tensor, strides: Tensor) -> Tensor:
-    return (places + 1).mul_(strides[:, None]).sum(0)
+    """Σ (place + 1) × stride. It overwrites `places`."""
+    return places.mul_(strides[:, None]).sum(0).add_(strides.sum())
 
 
 def _strides(bins: Tensor) -> Tensor:

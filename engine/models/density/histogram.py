@@ -45,9 +45,9 @@ class HistogramDensity(Smoother[HistogramSettings]):
         share = x.T.to(torch.float64, copy=True, memory_format=torch.contiguous_format)
         share.sub_(self.low[:, None]).div_(self.span[:, None])
         least, greatest = share.aminmax()
-        if least < 0 or greatest > 1:
-            share.masked_fill_((share < 0) | (share > 1), -1)
-        return share.mul_(bins[:, None]).clamp_(max=bins[:, None] - 1).long().clamp_(min=-1)
+        outside = (share < 0) | (share > 1) if least < 0 or greatest > 1 else None
+        places = share.mul_(bins[:, None]).clamp_(max=bins[:, None] - 1).long()
+        return places if outside is None else places.masked_fill_(outside, -1)
 
     def log_density(self, x: Tensor, cells: Cells, left_out: Tensor | float = 0.0) -> Tensor:
         """`left_out` is the weight that each row of x added to its own cell."""

@@ -33,8 +33,8 @@ def test_em_takes_the_same_steps_as_scikit_learn(fit, blobs, covariance):
         train__dtype="float64",
     )
     first, last = run.reopened(at=0).export(), run.export()
-    spread = first["covariances"]
-    precisions = np.linalg.inv(spread) if spread.ndim == 3 else 1 / spread
+    sigma = first["covariances"]
+    precisions = np.linalg.inv(sigma) if sigma.ndim == 3 else 1 / sigma
     precisions = {"tied": precisions[0], "spherical": precisions[:, 0]}.get(covariance, precisions)
     peer = GaussianMixture(
         3,
@@ -80,24 +80,24 @@ def test_weights_count_as_repeats(fit, blobs, preset):
 
 
 @pytest.mark.parametrize("covariance", ["full", "diagonal"])
-def test_gaps_are_summed_out(fit, blobs, covariance):
+def test_missing_values_are_summed_out(fit, blobs, covariance):
     x = blobs[0] / blobs[0].std(0)
     x[np.random.default_rng(1).random(x.shape) < 0.2] = np.nan
     x = x[~np.isnan(x).all(1)]
     run = fit("gmm", x, components=2, covariance=covariance, restarts=1, data__normalize="none", train__dtype="float64")
     found, scores, filled = run.export(), run.score(x), run.recall(x)
-    spreads = [c if c.ndim == 2 else np.diag(c) for c in found["covariances"]]
+    covariances = [c if c.ndim == 2 else np.diag(c) for c in found["covariances"]]
     for row, score, completed in zip(x[:40], scores, filled, strict=False):
         o, terms, means = ~np.isnan(row), [], []
-        for weight, mean, spread in zip(found["weights"], found["means"], spreads, strict=True):
-            terms.append(np.log(weight) + multivariate_normal(mean[o], spread[o][:, o]).logpdf(row[o]))
-            means.append(mean + spread[:, o] @ np.linalg.solve(spread[o][:, o], row[o] - mean[o]))
+        for weight, mean, sigma in zip(found["weights"], found["means"], covariances, strict=True):
+            terms.append(np.log(weight) + multivariate_normal(mean[o], sigma[o][:, o]).logpdf(row[o]))
+            means.append(mean + sigma[:, o] @ np.linalg.solve(sigma[o][:, o], row[o] - mean[o]))
         assert score == pytest.approx(logsumexp(terms))
         np.testing.assert_allclose(completed[~o], (np.exp(terms - logsumexp(terms)) @ means)[~o], rtol=1e-6)
     assert never_falls(run)
 
 
-def test_gaps_bias_neither_the_variance_nor_the_units(fit):
+def test_missing_values_bias_neither_the_variance_nor_the_units(fit):
     x = np.random.default_rng(0).normal(size=(600, 2)) * [1, 100]
     x[::2, 1] = np.nan
     run = fit("gmm", x, most_components=3, restarts=1)
@@ -106,6 +106,27 @@ def test_gaps_bias_neither_the_variance_nor_the_units(fit):
     assert run.score(x)[0] == pytest.approx(
         multivariate_normal(x[:, 0].mean(), x[:, 0].var()).logpdf(x[0, 0]), abs=1e-3
     )
+
+
+def test_weights_count_in_rows_with_missing_values(fit):
+    a = np.arange(400.0) % 2
+    table = {"a": a, "b": np.where(a, np.nan, np.arange(400.0)), "w": 1 + 2 * a}
+    run = fit("gmm", table, components=1, covariance="diagonal", data__weight="w")
+    assert run.export()["unscaled_means"][0, 0] == pytest.approx(0.75)
+
+
+def test_no_gaussian_is_narrower_than_the_rounding(fit):
+    x = np.arange(300.0)[:, None] % 3 * 2
+    found = fit("gmm", x, components=3, data__normalize="none").export()
+    np.testing.assert_allclose(found["covariances"].ravel(), 2**2 / 12)
+
+
+def test_kmeans_plus_plus_starts_a_centre_in_each_small_far_cluster(fit):
+    x = np.random.default_rng(0).normal(size=(600, 2))
+    x[:20, 0] += 60
+    x[20:40, 1] += 60
+    first = fit("kmeans", x, components=3, restarts=1, data__normalize="none").reopened(at=0).export()["means"]
+    assert (first.max(0) > 50).all()
 
 
 def awkward(name):

@@ -44,6 +44,7 @@ def test_neither_copies_nor_a_stray_row_lead_the_bandwidth_astray(fit):
         fit("kde", rows, data__normalize="none").export()["bandwidth"][0]
         for rows in (x, x.repeat(2, 0), np.r_[x, [[300, 0]]])
     )
+    assert 0.2 < plain < 0.8
     assert doubled == pytest.approx(plain, rel=0.15)
     assert strayed == pytest.approx(plain, rel=0.15)
 
@@ -73,6 +74,20 @@ def test_knn_matches_scikit_learn(fit, scaled):
     np.testing.assert_allclose(run.score(x[400:]), np.log(6 / (400 * 4 / 3 * np.pi * radius**3)), atol=1e-4)
 
 
+def test_neighbours_vote_by_their_weights(fit):
+    table = {"x": [0.5, 1.5, 2.5, 50.5] * 3, "y": list("abbb") * 3, "w": [6, 1, 1, 1] * 3}
+    run = fit("knn", table, neighbours=9, data__target="y", data__weight="w")
+    assert run.predict_columns({"x": [1.5]})["p_a"] == pytest.approx(0.75)
+
+
+def test_the_search_keeps_the_k_with_the_least_error(fit):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-3, 3, (300, 1))
+    run = fit("knn", (x, np.sin(x[:, 0]) + rng.normal(0, 0.5, 300)))
+    assert run.metrics["train"]["rmse"] == pytest.approx(np.nanmin(run.view("search").lines[0].y))
+    assert 5 < run.export()["neighbours"][0] < 100
+
+
 def test_knn_regresses_in_the_users_units(fit, blobs, scaled):
     x, target = scaled[0], blobs[0][:, 1]
     run = fit("knn", (x[:400], target[:400]), neighbours=3, data__normalize="none")
@@ -82,7 +97,7 @@ def test_knn_regresses_in_the_users_units(fit, blobs, scaled):
     assert run.evaluate((x[400:], target[400:])).metrics["test"]["rmse"] == pytest.approx(rmse, rel=1e-4)
 
 
-def test_the_training_figure_leaves_each_row_out(fit, scaled):
+def test_the_training_metric_leaves_each_row_out(fit, scaled):
     x, y = scaled[0][:60], scaled[1][:60]
     expected = cross_val_score(KNeighborsClassifier(1), x, y, cv=LeaveOneOut()).mean()
     run = fit("knn", (x, y), neighbours=1, data__normalize="none")
@@ -98,7 +113,7 @@ def test_knn_with_no_target_says_why_it_cannot_predict(fit, scaled):
 
 
 @pytest.mark.parametrize("preset", ["kde", "knn", "kmeans", "gmm", "pca"])
-def test_recall_fills_a_gap_from_the_other_columns(fit, preset):
+def test_recall_fills_a_missing_value_from_the_other_columns(fit, preset):
     rng = np.random.default_rng(0)
     x = rng.normal(size=(400, 1)) * [1, 2, -30] + rng.normal(0, 0.05, (400, 3))
     damaged = x[:50].copy()
@@ -108,7 +123,7 @@ def test_recall_fills_a_gap_from_the_other_columns(fit, preset):
     assert np.std(filled[:, 2] - x[:50, 2]) < 0.25 * 30
 
 
-def test_knn_fills_a_gap_from_rows_that_have_the_value(fit):
+def test_knn_fills_a_missing_value_from_rows_that_have_the_value(fit):
     x = np.random.default_rng(0).normal(size=300)
     run = fit("knn", table := {"a": x, "b": np.where(np.arange(300) % 10, 2 * x, np.nan)}, neighbours=9)
     assert np.std(run.recall(table)[::10, 1] - 2 * x[::10]) < 0.6
