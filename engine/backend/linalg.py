@@ -15,43 +15,43 @@ _POWERS = 240
 _SUBSPACE = 40
 
 
-def add_gram(total: Tensor, x: Tensor) -> None:
-    """total += xᵀx on and below the diagonal, which is half the work. Above it, `total` is left unfinished."""
+def add_gram(total: Tensor, x: Tensor, y: Tensor | None = None) -> None:
+    """total += [x y]ᵀ[x y] on and below the diagonal, which is half the work. Above it, `total` is left unfinished."""
     size = x.shape[1]
-    if _are_windows(x):
-        total += _gram_of_windows(x)
+    y = x[:, :0] if y is None else y
+    _add_product(total[size:, size:], y, y)
+    if len(x) > 1 and x.stride(1) == 1 and 0 < x.stride(0) < size and size % x.stride(0) == 0:
+        _add_windows(total, x, y)
         return
     height = _BLOCK * (1 + size // 1500)
     for start in range(0, size, height):
         stop = min(start + height, size)
-        add_product(total[start:stop, :stop], x[:, start:stop], x[:, :stop])
+        _add_product(total[start:stop, :stop], x[:, start:stop], x[:, :stop])
+    _add_product(total[size:, :size], y, x)
 
 
-def add_product(total: Tensor, a: Tensor, b: Tensor) -> None:
+def _add_product(total: Tensor, a: Tensor, b: Tensor) -> None:
     """total += aᵀb, where `total` may have more precision than they do."""
-    if _are_windows(b):  # One product with rows that overlap would first copy them all.
-        total += torch.cat([a.T @ columns for columns in b.split(b.stride(0), 1)], 1)
-    elif a.dtype is total.dtype:
+    if a.dtype is total.dtype:
         total.addmm_(a.T, b)
     else:
         total += grad_weight(a[None], b[None], a.new_empty(1, *total.shape))[0]
 
 
-def _are_windows(x: Tensor) -> bool:
-    """Whether each row is a view of the one before, moved on by a few values, as on a line of delay taps."""
-    return len(x) > 1 and x.stride(1) == 1 and 0 < x.stride(0) < x.shape[1] and x.shape[1] % x.stride(0) == 0
-
-
-def _gram_of_windows(x: Tensor) -> Tensor:
-    """Each row of xᵀx is an earlier one moved on too, but for a term of x's first row and one of its last."""
+def _add_windows(total: Tensor, x: Tensor, y: Tensor) -> None:
+    """Each row of x is a view of the one before, moved on by a tap. So is each row of xᵀx, but for two of its terms."""
     size, shift = x.shape[1], x.stride(0)
-    gram = x.new_zeros(size, size, dtype=torch.float64)
-    add_product(gram[:, :shift].T, x[:, :shift], x)
+    taps = x.split(shift, 1)
+    leading = torch.cat([taps[0].T, y.T])
+    products = torch.cat([leading @ tap for tap in taps], 1)
+    total[size:, :size] += products[shift:]
     first, last = x[0, :-shift].double(), x[-1, shift:].double()
+    gram = total.new_zeros(size, size)
+    gram[:, :shift] = products[:shift].T
     gram[shift:, shift:] = last.outer(last) - first.outer(first)
     for row in range(shift, size, shift):
         gram[row : row + shift, shift:] += gram[row - shift : row, :-shift]
-    return gram
+    total[:size, :size] += gram
 
 
 def leading_eigenvectors(matrix: Tensor, count: int) -> Generator[str, None, tuple[Tensor, Tensor]]:

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from reverie.engine.backend.linalg import add_gram, add_product
+from reverie.engine.backend.linalg import add_gram
 from reverie.engine.backend.recurrence import last_features
 from reverie.engine.data.memory import require_memory
 from reverie.engine.errors import InputError
@@ -75,12 +75,10 @@ class RidgeModel(SequenceModel[S]):
         rows = slice(None) if scored.all() else scored.flatten()
         x = x.flatten(0, 1)[rows]
         y = torch.cat([chunk.targets, scored], -1).flatten(0, 1)[rows]
-        size = self.width
         if not self.moments.numel():
-            self.moments.resize_(size + y.shape[1], size + y.shape[1]).zero_()
-        add_gram(self.moments[:size, :size], x)
-        add_product(self.moments[size:, :size], y, x)
-        add_product(self.moments[size:, size:], y, y)
+            size = x.shape[1] + y.shape[1]
+            self.moments.resize_(size, size).zero_()
+        add_gram(self.moments, x, y)
         self.chunks_done += 1
         yield "gather"
 

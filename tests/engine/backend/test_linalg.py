@@ -16,6 +16,7 @@ def test_the_spectral_radius_is_the_largest_eigenvalue(units):
 @pytest.mark.parametrize(("size", "shift"), [(300, 300), (12, 1), (12, 3)])  # Rows overlap, as those of taps do.
 def test_the_gram_matrix_is_whole_below_the_diagonal(size, shift, dtype):
     x = torch.tensor(np.random.default_rng(0).normal(size=size + 8 * shift), dtype=dtype).unfold(0, size, shift)
-    total = torch.ones(size, size, dtype=torch.float64)
-    linalg.add_gram(total, x)
-    torch.testing.assert_close(total.tril().to(dtype), (1 + x.T @ x).tril())
+    y = torch.linspace(-1, 1, 18, dtype=dtype).view(9, 2)
+    total, both = torch.ones(size + 2, size + 2, dtype=torch.float64), torch.cat([x, y], 1)
+    linalg.add_gram(total, x, y)
+    torch.testing.assert_close(total.tril().to(dtype), (1 + both.T @ both).tril())
