@@ -31,7 +31,7 @@ def logistic_cross_entropy(z: Tensor, t: Tensor) -> tuple[Tensor, Tensor]:
 def softmax_cross_entropy(z: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
     """E = −log y of each row's class, with y = softmax(z). Then ∂E/∂z = y − t, where t is 1 for that class."""
     classes = classes.expand(z.shape[:-1])
-    if suits_kernel(z) and z.shape[-1] <= cpu.MOST_CLASSES:
+    if _suits_softmax_kernel(z):
         return cpu.softmax_losses(z, classes)
     log_y = z.log_softmax(-1)
     losses = -log_y.gather(-1, classes[..., None])[..., 0]
@@ -41,7 +41,7 @@ def softmax_cross_entropy(z: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
 
 def logsumexp(z: Tensor) -> tuple[Tensor, Tensor]:
     """log Σ exp z, and its gradient, which is softmax(z)."""
-    if suits_kernel(z) and z.shape[-1] <= cpu.MOST_CLASSES:
+    if _suits_softmax_kernel(z):
         return cpu.softmax_losses(z, None)
     return z.logsumexp(-1), z.softmax(-1)
 
@@ -60,3 +60,7 @@ def mean_loss(losses: Tensor, grad: Tensor, weight: Tensor | None, total: Tensor
         grad = grad * weight[..., None]
     total += torch.sum(losses, 1, dtype=total.dtype) / count
     return grad / count
+
+
+def _suits_softmax_kernel(z: Tensor) -> bool:
+    return suits_kernel(z) and z.dim() > 1 and z.numel() > 0 and z.shape[-1] <= cpu.MOST_CLASSES

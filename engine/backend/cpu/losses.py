@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from reverie.engine.backend.cpu.launch import Floats, Longs, Maybe, Reals, kernel, tasks_for
+from reverie.engine.backend.cpu.launch import Floats, Longs, Maybe, Reals, Strided, kernel, tasks_for
 from reverie.engine.backend.cpu.simd import (
     LANES,
     Pointer,
@@ -12,6 +12,7 @@ from reverie.engine.backend.cpu.simd import (
     if_less,
     load,
     log,
+    longs,
     masked_load,
     masked_store,
     no_unroll,
@@ -25,6 +26,7 @@ from reverie.engine.backend.cpu.simd import (
 
 MOST_CLASSES = 512
 _BLOCK_BYTES = 4 * LANES * MOST_CLASSES
+_LABEL_BYTES = 8 * LANES
 _WORK = 30
 """Multiply-adds that take as long as one unit's loss."""
 
@@ -39,8 +41,10 @@ def unit_losses(z: Tensor, t: Tensor, logistic: bool) -> tuple[Tensor, Tensor]:
 def softmax_losses(z: Tensor, classes: Tensor | None) -> tuple[Tensor, Tensor]:
     """With no classes, no unit's target is 1, which leaves log Σ exp z and softmax(z)."""
     losses, grad = z.new_empty(z.shape[:-1]), z.new_empty(z.shape)
-    classes = None if classes is None else classes.contiguous()
-    _softmax_losses(tasks_for(_WORK * z.numel()), losses, grad, z.contiguous(), classes, losses.numel(), z.shape[-1])
+    z = z.reshape(-1, *z.shape[-2:])
+    classes = None if classes is None else classes.reshape(z.shape[:2])
+    strides = *z.stride(), *((0, 0) if classes is None else classes.stride())
+    _softmax_losses(tasks_for(_WORK * z.numel()), losses, grad, z, classes, losses.numel(), *z.shape[1:], *strides)
     return losses, grad
 
 
@@ -86,18 +90,28 @@ def _unit_losses(
 
 @kernel
 def _softmax_losses(
-    task: int, tasks: int, losses: Floats, grad: Floats, z: Floats, classes: Maybe[Longs], rows: int, units: int
-) -> None:
-    """A few classes would not fill a vector, so the rows are transposed into a block, one to a lane."""
+    task: int, tasks: int, losses: Floats, grad: Floats, z: Strided[Floats], classes: Maybe[Strided[Longs]],
+    rows: int, group_rows: int, units: int, z_group: int, z_row: int, z_unit: int, class_group: int, class_row: int,
+) -> None:  # fmt: skip
+    """z is [groups, group_rows, units]. A few units would not fill a vector, so each lane of a block takes a row."""
     block = floats(stack_buffer(_BLOCK_BYTES))
-    last = rows * (task + 1) // tasks
-    for first in range(rows * task // tasks, last, LANES):
+    labels = longs(stack_buffer(_LABEL_BYTES))
+    start, last = rows * task // tasks, rows * (task + 1) // tasks
+    group, row = start // group_rows, start % group_rows
+    for first in range(start, last, LANES):
         count = min(LANES, last - first)
-        for lane in range(LANES):
-            row = offset(z, (first + min(lane, count - 1)) * units)
+        for unit in range(units):
+            no_unroll()
+            store(block, unit * LANES, 0)
+        for lane in range(count):
+            own = offset(z, group * z_group + row * z_row)
             for unit in range(units):
                 no_unroll()
-                block[unit * LANES + lane] = row[unit]
+                block[unit * LANES + lane] = own[unit * z_unit]
+            label = classes[group * class_group + row * class_row] if given(classes) else -1
+            labels[lane] = label if label < units else -1
+            losses[first + lane] = own[label * z_unit] if labels[lane] >= 0 else 0
+            group, row = (group, row + 1) if row + 1 < group_rows else (group + 1, 0)
         top = load(block, 0)
         for at in range(0, units * LANES, LANES):
             no_unroll()
@@ -110,15 +124,14 @@ def _softmax_losses(
         for at in range(0, units * LANES, LANES):
             no_unroll()
             store(block, at, load(block, at) * (1 / mass))
-        masked_store(losses, first, count, top + log(mass))
+        masked_store(losses, first, count, top - masked_load(losses, first, count, 0) + log(mass))
         for lane in range(count):
-            start = (first + lane) * units
+            own = offset(grad, (first + lane) * units)
             for unit in range(units):
                 no_unroll()
-                grad[start + unit] = block[unit * LANES + lane]
-            if given(classes) and 0 <= classes[first + lane] < units:
-                losses[first + lane] -= z[start + classes[first + lane]]
-                grad[start + classes[first + lane]] -= 1
+                own[unit] = block[unit * LANES + lane]
+            if labels[lane] >= 0:
+                own[labels[lane]] -= 1
 
 
 @kernel

@@ -43,20 +43,24 @@ def compiled(rule: Rule) -> Kernel:
                 z = _total_input(offset(w, unit * (features + 1)), x, features)
                 if z > most:
                     answer, most = unit, z
-            seen, one = counts[SEEN], like(most, 1)
+            seen = counts[SEEN]
+            counts[SEEN] += 1
+            if answer == classes[row]:
+                counts[STREAK] += 1
+                continue
+            counts[STREAK] = 0
+            one = like(most, 1)
             size = weight[row] if given(weight) else one
             for unit in range(units):
                 label = 1 if units == 1 else unit
                 t, y = like(one, label == classes[row]), like(one, label == answer)
                 if t != y:
-                    first = unit * (features + 1)
+                    own_w, own_lag = offset(w, unit * (features + 1)), offset(lag, unit * (features + 1))
                     for i in range(features):
                         change = rule(x[i], t, y) * size
-                        w[first + i] += change
-                        lag[first + i] += change * seen
-                    w[first + features] += rule(one, t, y) * size
-                    lag[first + features] += rule(one, t, y) * size * seen
-            counts[STREAK] = counts[STREAK] + 1 if answer == classes[row] else 0
-            counts[SEEN] += 1
+                        own_w[i] += change
+                        own_lag[i] += change * seen
+                    own_w[features] += rule(one, t, y) * size
+                    own_lag[features] += rule(one, t, y) * size * seen
 
     return kernel(learn_from_mistakes)

@@ -20,6 +20,7 @@ from reverie.engine.models.abilities import Prediction
 from reverie.engine.models.base import PIECE, Figures, Phases, Setup, Showing, Stage, Work
 from reverie.engine.models.batch import Batch
 from reverie.engine.models.dense import DenseNet, ending_in_linear
+from reverie.engine.models.replay import replayed
 from reverie.engine.models.supervised import net_views
 from reverie.engine.models.supervised.base import SupervisedModel
 from reverie.engine.models.supervised.flat_nets import FlatNets
@@ -99,16 +100,21 @@ class Boosting(SupervisedModel[BoostingSettings]):
         self.optimizer.forget()
         cumulative = self.case_weights.cumsum(0)
         loss_sum = self.zeros(1)
+
+        def learn(x: Tensor, target: Tensor) -> None:
+            activities = self.learner.forward(x)
+            losses, grad = self.output.loss(activities.output, target)
+            self.learner.backward(activities, mean_loss(losses, grad, None, loss_sum))
+            self.optimizer.step()
+
+        quick_learn = replayed(self, learn)
         for step in range(0, self.config.steps, _BATCHES_DRAWN):
             self.optimizer.schedule(step / self.config.steps)
             uniform = self.random.uniform(_BATCHES_DRAWN, 1, self.batch_size).double()
             drawn = cases[torch.searchsorted(cumulative, uniform).clamp_(max=self.rows - 1)[: self.config.steps - step]]
             yield "train member"
             for x, target in zip(drawn.x, drawn.target, strict=True):
-                activities = self.learner.forward(x)
-                losses, grad = self.output.loss(activities.output, target)
-                self.learner.backward(activities, mean_loss(losses, grad, None, loss_sum))
-                self.optimizer.step()
+                quick_learn(x, target)
 
     def stages(self) -> Sequence[Stage]:
         def monitor() -> Figures:

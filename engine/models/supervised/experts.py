@@ -92,8 +92,8 @@ class MixtureOfExperts(MLP[ExpertsSettings]):
         expert_losses, expert_grads = self.expert_loss(z_experts, target)
         log_normaliser, p = logsumexp(z_gate)
         log_joint, h = logsumexp(z_gate - expert_losses)
-        grad = torch.cat([p - h, expert_grads.mul_(h[..., None]).flatten(-2)], -1)
-        return log_normaliser - log_joint, grad
+        grad = torch.cat([p.sub_(h), expert_grads.mul_(h[..., None]).flatten(-2)], -1)
+        return log_normaliser.sub_(log_joint), grad
 
     def backward(self, activities: ExpertsPass, grad: Tensor) -> None:  # type: ignore[override]
         grads = grad.split_with_sizes(self._widths, -1)

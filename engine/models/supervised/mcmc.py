@@ -9,7 +9,8 @@ for each weight. Sampling then leaves it fixed.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -17,6 +18,7 @@ from torch import Tensor
 from reverie.engine.backend.losses import mean_loss
 from reverie.engine.models.base import COUNT, Figures, Phases, Setup, Showing, Stage, Work
 from reverie.engine.models.batch import Batch
+from reverie.engine.models.replay import replayed
 from reverie.engine.models.supervised import bayes_views, diagnostics
 from reverie.engine.models.supervised.bayes import NOISE_RATE, NOISE_SHAPE, BayesianNet, Posterior
 from reverie.engine.models.supervised.settings import MCMCSettings
@@ -55,6 +57,7 @@ class BayesMCMC(BayesianNet[MCMCSettings]):
         self.tallies = {name: self.keep(name, self.zeros(1)) for name in names}
         self.prior_precision = self.prior_std**-2
         self._trial, self._trial_grad = self.zeros(2, chains, count)
+        self._trial_error = self.zeros(chains, dtype=torch.float64)
         self._trial_nets = self.nets.layers(self._trial, unpack(self._trial_grad, self.nets.layout))
         self._rows_at_a_time = max(128, (1 << 19) // (chains * self.nets.widest))
         self._progress = 0.0
@@ -67,20 +70,17 @@ class BayesMCMC(BayesianNet[MCMCSettings]):
 
     # Equations.
 
-    def error_and_grad(self, w: Tensor, batch: Batch) -> Work[tuple[Tensor, Tensor]]:
-        """E [chains, 1] and ∂E/∂w over all the training cases, as this batch estimates them."""
-        chains, rows = len(w), batch.x.shape[1]
+    def error_and_grad(self, w: Tensor, pieces: Sequence[Batch]) -> Work[tuple[Tensor, Tensor]]:
+        """E [chains, 1] and ∂E/∂w over all the training cases, as a batch's pieces estimate them."""
+        scale = self.rows / sum(map(len, pieces))
         self._trial.copy_(w)
-        error = self.zeros(chains, dtype=torch.float64)
+        self._trial_error.zero_()
         grad = torch.zeros_like(w)
-        for piece in batch[0].pieces(self._rows_at_a_time):
-            cases = piece.map(lambda tensor: tensor.expand(chains, *tensor.shape))
-            activities = self._trial_nets.forward(cases.x)
-            losses, grad_z = self.loss(activities.output, cases.target)
-            self._trial_nets.backward(activities, mean_loss(losses, grad_z, cases.weight, error, count=1))
-            grad.add_(self._trial_grad, alpha=self.rows / rows)
+        for cases in pieces:
+            self._quick_backprop(cases.x, cases.target, cases.weight)
+            grad.add_(self._trial_grad, alpha=scale)
             yield "gradient"
-        return error[:, None] * (self.rows / rows), grad
+        return self._trial_error[:, None] * scale, grad
 
     def energy(self, w: Tensor, p: Tensor, error: Tensor) -> Tensor:
         """H = β E + ½ Σ w² / σ² + ½ Σ p²"""
@@ -93,6 +93,7 @@ class BayesMCMC(BayesianNet[MCMCSettings]):
 
     def hamiltonian(self, batch: Batch, leaps: int) -> Work[Tensor]:
         """Returns each chain's probability of accepting. With one leap, this is Langevin's method made exact."""
+        pieces = self._pieces(batch)
         w = self.w.clone()
         p = self.random.normal(*w.shape)
         jitter, uniform = self.random.uniform(2, len(w), 1)
@@ -103,7 +104,7 @@ class BayesMCMC(BayesianNet[MCMCSettings]):
         p.addcmul_(step, self.cost_grad(w, self.grad), value=-0.5)  # p −= ½ ε ∂U/∂w
         for leap in range(1, leaps + 1):
             w.addcmul_(step, p)  # w += ε p
-            error, grad = yield from self.error_and_grad(w, batch)
+            error, grad = yield from self.error_and_grad(w, pieces)
             p.addcmul_(step, self.cost_grad(w, grad), value=-1 if leap < leaps else -0.5)
         # A trajectory that blew up has no energy, and must never be accepted.
         log_ratio = (before - self.energy(w, p, error)).nan_to_num_(-math.inf)
@@ -118,7 +119,7 @@ class BayesMCMC(BayesianNet[MCMCSettings]):
         step = self.scale * self.step_size
         drift = self.cost_grad(self.w, self.grad).mul_(step).mul_(-0.5)
         self.w.addcmul_(step, self.random.around(drift))
-        error, grad = yield from self.error_and_grad(self.w, batch)
+        error, grad = yield from self.error_and_grad(self.w, self._pieces(batch))
         self.grad.copy_(grad)
         self.error.lerp_(error, max(batch.x.shape[1] / self.rows, 0.02))  # One batch alone would misjudge the noise.
 
@@ -152,7 +153,7 @@ class BayesMCMC(BayesianNet[MCMCSettings]):
         self.steps += 1
         steps = int(self.steps)
         if steps == 1:
-            error, grad = yield from self.error_and_grad(self.w, batch)
+            error, grad = yield from self.error_and_grad(self.w, self._pieces(batch))
             self.error.copy_(error)
             self.grad.copy_(grad)
         if steps == 1 or self._progress < _SCALES_UNTIL:
@@ -179,6 +180,19 @@ class BayesMCMC(BayesianNet[MCMCSettings]):
 
     def work(self) -> float:
         return self.w.numel() * (self.batch_size or self.rows)
+
+    def _backprop(self, x: Tensor, target: Tensor, weight: Tensor | None) -> None:
+        chains = self.config.chains
+        activities = self._trial_nets.forward(x.expand(chains, *x.shape))
+        losses, grad = self.loss(activities.output, target.expand(chains, *target.shape))
+        self._trial_nets.backward(activities, mean_loss(losses, grad, weight, self._trial_error, count=1))
+
+    @cached_property
+    def _quick_backprop(self) -> Callable[..., None]:
+        return replayed(self, self._backprop)
+
+    def _pieces(self, batch: Batch) -> list[Batch]:
+        return list(batch[0].pieces(self._rows_at_a_time))
 
     # Answers.
 

@@ -54,3 +54,12 @@ def test_cross_entropy_stays_exact_at_extreme_logits():
     for losses, grad in (softmax_cross_entropy(z, classes), logistic_cross_entropy(z, torch.eye(3)[classes])):
         assert losses.tolist() == [0, 2e4]
         torch.testing.assert_close(grad, torch.tensor([[0.0, 0, 0], [1, -1, 0]]))
+
+
+def test_softmax_losses_read_views_and_shared_classes_where_they_lie():
+    z = torch.randn(2, 700, 11, 14, generator=torch.Generator().manual_seed(0))[:, :, 2:, ::2]
+    classes = (torch.arange(700) % 7)[None, :, None]
+    losses, grad = softmax_cross_entropy(z, classes)
+    t = F.one_hot(classes)
+    torch.testing.assert_close(losses, -(t * z.log_softmax(-1)).sum(-1))
+    torch.testing.assert_close(grad, z.softmax(-1) - t)
