@@ -1,6 +1,7 @@
 """Activation functions y = f(z), each with its step of backpropagation.
 
-`linear` and `grad_input` apply these very objects inside their kernel. Any other `Activation` runs as it is written.
+`linear` and `grad_input` have compiled forms of the first five, which they know by identity (see cpu/gemm.py).
+Any other `Activation` runs as it is written, so make a new one to try another function or derivative.
 """
 
 from collections.abc import Callable

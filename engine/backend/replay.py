@@ -20,6 +20,7 @@ from reverie.engine.backend.dispatch import has_kernels
 _QUERIES = {"__get__", "__len__", "data_ptr", "dim", "is_contiguous", "numel", "size", "stride"}
 _IN_PLACE = re.compile(r".*[^_]_|__setitem__|__i(add|sub|mul|truediv|floordiv|mod|pow|and|or|xor|[lr]shift|matmul)__")
 _ALLOCATIONS = {"empty", "empty_like", "new_empty"}
+_TAKES_OUT = {"add", "sub", "mul", "div", "neg", "exp", "bmm", "cat"}
 _MOST_WORK = 2e8
 _MOST_BYTES = 1 << 26
 """If a step allocates more, memory is better used again than kept."""
@@ -99,6 +100,8 @@ class Recording(TorchFunctionMode):
             self._bytes += sum(tensor.nbytes for tensor in fresh)
             if not outputs or self._bytes > _MOST_BYTES:
                 self.obstacle = name
+            elif name in _TAKES_OUT:
+                self._add(partial(getattr(torch, name), *args, **kwargs, out=result))
             elif fresh and name not in _ALLOCATIONS:  # A view needs no call.
                 self._add(partial(_compute_into, result, call))
         return result

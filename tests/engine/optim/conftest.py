@@ -15,12 +15,11 @@ class Bare(Model):
 def parameters_of():
     """Parameters of these shapes, with a replica for each table of [train] settings."""
 
-    models = []
-
     def make(shapes, *replicas):
         tables = [{"model.kind": "mlp"} | {f"train.{key}": value for key, value in each.items()} for each in replicas]
         model = Bare(Setup([Settings.build(table) for table in tables], None, 1, torch.device("cpu")))
-        models.append(model)
+        make.models.append(model)
         return Parameters(model, "", shapes)
 
+    make.models = []  # Parameters hold their model only weakly.
     return make

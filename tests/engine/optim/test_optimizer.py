@@ -1,3 +1,4 @@
+import weakref
 from functools import partial
 
 import pytest
@@ -6,6 +7,7 @@ from torch import optim
 
 from reverie.engine.backend import dispatch
 from reverie.engine.optim.optimizer import Optimizer
+from reverie.engine.optim.rules import RULES
 from reverie.engine.optim.schedules import momentum_at, rate_at
 from reverie.engine.settings import GradientSettings
 
@@ -101,3 +103,32 @@ def test_schedules_warm_up_and_then_fall(schedule, midway, last):
     train = GradientSettings(learning_rate=1.0, schedule=schedule, warmup=0.2)
     assert [rate_at(train, at) for at in (0, 0.2, 0.6, 1)] == pytest.approx([0.1, 1, midway, last])
     assert [momentum_at(train, at) for at in (0, 0.1, 0.2, 1)] == pytest.approx([0.5, 0.7, 0.9, 0.9])
+
+
+@both_forms
+def test_a_changed_rule_is_the_one_that_runs(parameters_of, monkeypatch):
+    monkeypatch.setitem(RULES, "sgd", (lambda g, a, b, rate, momentum, t: (t * g, a, b), 0))
+    parameters = parameters_of({"weights": (1,)}, {"optimizer": "sgd"})
+    optimizer = Optimizer(parameters)
+    parameters.grad["weights"].fill_(1)
+    optimizer.step()
+    optimizer.step()
+    optimizer.forget()
+    optimizer.step()
+    assert parameters["weights"].item() == 1 + 2 + 1
+
+
+def test_a_step_follows_the_schedule(parameters_of):
+    parameters = parameters_of({"weights": (1,)}, {"optimizer": "sgd", "learning_rate": 1.0, "final_rate": 0.2})
+    parameters.grad["weights"].fill_(1)
+    optimizer = Optimizer(parameters)
+    for progress in (0, 0.5, 0.5):
+        optimizer.schedule(progress)
+        optimizer.step()
+    assert parameters["weights"].item() == pytest.approx(-1 - 0.6 - 0.6)
+
+
+def test_an_optimiser_does_not_keep_its_model_alive(parameters_of):
+    optimizer = Optimizer(parameters_of(SHAPES, {}))
+    model = weakref.ref(parameters_of.models.pop())
+    assert optimizer.parameters.count and model() is None
