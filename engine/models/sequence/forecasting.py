@@ -94,7 +94,7 @@ class Forecasting(LongSequenceTask):
         seen = split.x[: int(origins.max()), : self.fed_back].abs().cummax(0).values[origins - 1]
         feedback = Clamped((2 * seen).clamp_(min=4))
         path = z.new_empty(steps, len(origins), len(self.targets))
-        for span in self.spans(steps, len(origins)):
+        for span in self.spans(steps, len(origins), longest=8192):
             drivers = self._drivers(split, steps_until(origins + span.stop, len(span)))
             x = torch.nn.functional.pad(drivers, (self.fed_back, 0))
             z, state = run_freely(model, x, z, state, feedback)

@@ -35,7 +35,7 @@ class Labelling(Task):
         return torch.arange(self.model.rows, device=self.model.device)
 
     def batch(self, indices: Tensor) -> Sequences:
-        return self._sequences(self.model.data["train"][indices])
+        return self._sequences(self.model.data["train"].map(lambda tensor: tensor.index_select(0, indices)))
 
     def chunks(self) -> int:
         return -(-self.model.rows // self._rows_at_a_time)

@@ -70,7 +70,7 @@ class NextCharacter(LongSequenceTask):
             z, state = model.run(one_hot(some[:, None], self.inputs, model.dtype), 1, state)
         z, state = z.repeat(1, count, 1), state.repeat(count, 1)
         written = prompt.new_empty(steps, count)
-        for span in self.spans(steps, count):
+        for span in self.spans(steps, count, longest=1024):
             x = z.new_empty(len(span), count, self.inputs)
             feedback = Sampled(model.random.uniform(len(span), count), max(temperature, 1e-20))
             z, state = run_freely(model, x, z, state, feedback)

@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 
 _MOST_ACTIVITIES = 1 << 21
 """Held at a time, so that memory does not grow with the length of the data."""
-_MOST_FREE_STEPS = 1024
 _MEASURED_WHILE_TRAINING = 8192
 _MEASURED_OF_TRAINING_SPLIT = 65_536
 
@@ -191,9 +190,9 @@ class LongSequenceTask(Task):
             return _MEASURED_WHILE_TRAINING
         return _MEASURED_OF_TRAINING_SPLIT if split is self.model.data.get("train") else 0
 
-    def spans(self, steps: int, rows: int) -> Iterator[range]:
+    def spans(self, steps: int, rows: int, longest: int) -> Iterator[range]:
         """The steps of a free run, as many at a time as there is room for."""
-        length = max(1, min(self.capacity // rows, _MOST_FREE_STEPS))
+        length = max(1, min(self.capacity // rows, longest))
         return (range(start, min(start + length, steps)) for start in range(0, steps, length))
 
 
