@@ -257,19 +257,37 @@ class Run(BaseRun):
     def recognise(self, data: Any) -> tuple[Split, Array]:
         """The data, encoded, and for each row whether it trained this run, validated it, or is new."""
         encoding = self.model.coding
-        stored = self.checkpoint.facts.get("seen")
         with rereadable(data) as source:
             given = encoding.apply(source)
             hashes = encoding.row_hashes(source, self.settings.model.needs())
-        all_new = np.full(len(given), NEW)
+            groups = encoding.group_ids(source)
+        origins = np.full(len(given), NEW)
         if hashes is None:
-            return given, all_new
+            return given, origins
+        notes = []
+        stored = self.checkpoint.facts.get("seen")
         try:
             seen = SeenRows.restore(stored) if stored else self._load_data().seen
         except InputError as error:
-            unsure = Caveat(f"Any rows that were trained on go uncounted. {error}")
-            return replace(given, notes=(*given.notes, unsure)), all_new
-        return given, seen.splits_of(hashes) if seen else all_new
+            notes.append(Caveat(f"Any rows that were trained on go uncounted. {error}"))
+        else:
+            origins = seen.splits_of(hashes) if seen else origins
+        if groups is not None:
+            notes += self._about_trained_groups(groups[origins == NEW])
+        return replace(given, notes=(*given.notes, *notes)), origins
+
+    def _about_trained_groups(self, groups: Array) -> list[Caveat]:
+        """`groups` are the ids of new rows, with 0 for none. Only the run's data says which ids it trained on."""
+        train = self.training_rows()
+        own = self.model.coding.group_ids(self._fitted_with.data.source) if train else None
+        if train is None or own is None:
+            return []
+        count = np.count_nonzero(np.isin(groups, own[train.index]) & (groups != 0))
+        remark = (
+            f"Of the {len(groups):,} new rows, {count:,} belong to groups that were trained on (data.group). "
+            "The result may be better than it would be on new groups."
+        )
+        return [Caveat(remark)] if count else []
 
     @_answering
     def export(self, out: str | Path | None = None) -> dict[str, Array]:

@@ -138,6 +138,21 @@ def test_the_rows_of_a_new_group_count_as_one_case(id_column):
     assert run.evaluate(new.rename(columns=str.upper)).report["interval"] == pytest.approx(one_visit_each, abs=0.01)
 
 
+def test_new_rows_of_groups_that_were_trained_on_are_counted():
+    def visits(patients, seed):
+        return table(len(patients), seed).assign(patient=patients)
+
+    old = visits([f"P{number // 4}" for number in range(200)], 0)
+    run = train("mlp", old, target="label", settings=SMALL | {"data.group": "patient"})
+    data = run.attach_data()
+    trained, tested = (list(old.patient.iloc[split.index[:7]]) for split in (data.train, data.test))
+    mixed = pd.concat([old.iloc[data.train.index[:5]], visits([*trained, *tested, "Q1", None], 1)])
+    assert any("Of the 16 new rows, 7 belong to groups" in remark for remark in run.evaluate(mixed).remarks)
+    assert any("7 belong to groups" in remark for remark in compare(run, run, mixed)["remarks"])
+    for clean in (old, visits([*tested, "Q1"], 2)):
+        assert not any("groups" in remark for remark in run.evaluate(clean).remarks)
+
+
 def test_intervals_on_new_rows_allow_for_the_large_errors_of_the_training_rows():
     def fares(rows, seed):
         rng = np.random.default_rng(seed)

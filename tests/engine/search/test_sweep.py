@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from reverie.engine import InputError, compare, ensemble, load, sweep, train
+from reverie.engine import InputError, compare, ensemble, load, resume, sweep, train
 from reverie.engine.runs import checkpoints
 from reverie.engine.runs.folder import RunFolder
 from reverie.engine.search import tasks
@@ -65,6 +65,15 @@ def test_each_replica_stops_early_by_itself():
     base = SMALL | {"train.epochs": 60, "train.patience": 2, "train.schedule": "constant", "train.validate_every": 1}
     board = sweep("mlp", {"train.learning_rate": [0.0, 0.01]}, settings=base)
     assert board.trials[0].summary.epochs == 3 < board.trials[1].summary.epochs
+    assert resume(board.trials[0].path).summary.epochs == 3  # Its own checkpoint says that it has ended.
+
+
+def test_the_objective_breaks_a_tie():
+    x = np.random.default_rng(0).choice([-1.0, 1.0], (200, 1)) + np.linspace(0, 0.1, 200)[:, None]
+    settings = {key: value for key, value in SMALL.items() if key != "data.source"} | {"train.epochs": 20}
+    board = sweep("mlp", {"train.learning_rate": [0.05, 0.2, 0.1]}, (x, x[:, 0] > 0), settings=settings)
+    assert [candidate.mean for candidate in board.candidates] == [1, 1, 1]
+    assert [candidate.choice["train.learning_rate"] for candidate in board.candidates] == [0.2, 0.1, 0.05]
 
 
 def test_ranking_uses_validation_means_and_skips_what_diverged(reverie):
@@ -281,7 +290,7 @@ def test_finishing_a_strangers_sweep_runs_none_of_its_code():
     assert not Path("ran").exists()
 
 
-def test_a_ranking_figure_needs_a_known_direction():
+def test_a_ranking_metric_needs_a_known_direction():
     grid = {"train.learning_rate": [0.001, 0.1]}
     assert sweep("mlp", grid, settings=SMALL, rank="loss", out="s").best.name == "trial-001"
     assert sweep("mlp", grid, settings=SMALL, rank="loss:max", out="s").best.name == "trial-000"

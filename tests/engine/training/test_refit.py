@@ -100,6 +100,16 @@ def test_the_refit_is_as_long_as_the_best_of_the_backtest():
     assert run.folder.refit.summary().epochs == best_epoch
 
 
+def test_the_backtest_stops_at_half_of_the_budget(sales):
+    settings = resolve("delay-net", NET | {"data.source": sales, "train.epochs": 0, "train.max_seconds": 1000})
+    trainer = setup.new_run(RunRequest(settings))
+    trainer.position.count(steps=100, seconds=100)
+    assert trainer.plan.budgeted_last_step() is None  # The first look only starts to measure the speed.
+    trainer.position.count(steps=100, seconds=100)
+    assert trainer.plan.budgeted_last_step() == 500
+    trainer.unlock()
+
+
 def test_a_time_budget_is_shared(sales):
     run = train("delay-net", sales, max_seconds=0.4)
     assert run.folder.refit.settings().train.max_seconds == 0.2
