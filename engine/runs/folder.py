@@ -16,8 +16,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from reverie.engine.errors import InputError
-from reverie.engine.files import followed, is_there
-from reverie.engine.runs.files import replace_file, strict_json
+from reverie.engine.files import followed, is_there, replace_file, strict_json
 from reverie.engine.runs.migrations import FORMAT_1_SETTINGS
 from reverie.engine.runs.summary import Summary
 from reverie.engine.settings import Settings, resolve

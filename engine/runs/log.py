@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from reverie.engine.runs.files import strict_json
+from reverie.engine.files import strict_json
 from reverie.engine.settings.settings import LENGTH_KEYS
 from reverie.engine.views import Curve, Line
 

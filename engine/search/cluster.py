@@ -14,7 +14,7 @@ import tomli_w
 
 from reverie.engine.data.dataset import Dataset
 from reverie.engine.errors import InputError
-from reverie.engine.runs.files import replace_file
+from reverie.engine.files import replace_file
 from reverie.engine.runs.folder import RunFolder
 from reverie.engine.search.tasks import DataCache, SweepTask, data_key, perform, record_failure
 from reverie.engine.settings import Settings, trust

@@ -17,13 +17,13 @@ from reverie.engine.data.outcome import Outcome, averaged
 from reverie.engine.data.read.sources import rereadable
 from reverie.engine.data.seen import SPLITS
 from reverie.engine.errors import InputError
+from reverie.engine.files import replace_file
 from reverie.engine.models.base import Model
 from reverie.engine.results.baselines import with_verdict
 from reverie.engine.results.evaluation import Evaluation
 from reverie.engine.results.report import report
 from reverie.engine.run import BaseRun, Run
 from reverie.engine.runs import checkpoints
-from reverie.engine.runs.files import replace_file
 from reverie.engine.runs.folder import MEMBERS, RunFolder
 from reverie.engine.runs.summary import Summary
 from reverie.engine.search.leaderboard import is_sweep, read_leaderboard

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from reverie.engine.errors import InputError
+from reverie.engine.files import replace_file, strict_json
 from reverie.engine.metrics import higher_is_better, main_metric
-from reverie.engine.runs.files import replace_file, strict_json
 from reverie.engine.runs.folder import FORMAT, SWEEP, RunFolder, require_format
 from reverie.engine.runs.summary import Summary
 from reverie.engine.search.space import Trial

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from reverie.engine.runs.files import strict_json
+from reverie.engine.files import strict_json
 
 if TYPE_CHECKING:
     from rich.console import Console
