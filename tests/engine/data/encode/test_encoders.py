@@ -167,3 +167,29 @@ def test_centred_pictures_are_shown_in_their_own_shades():
     coded = encoding.apply(shades).x
     assert coded.min() < 0
     np.testing.assert_allclose(encoding.pictures(coded), shades / 255, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "column"), [("bits", [1, 0, 1, 1]), ("states", [2, 0, 1, 2]), ("states", ["c", "a", "b", "c"])]
+)
+def test_a_missing_value_is_imputed_as_the_most_common(inputs, column):
+    part = coded({"v": [*column, None], "w": [0, 1, 0, 1, 0]}, (inputs,))[0]
+    np.testing.assert_array_equal(part.x[4], part.x[0])
+    assert not part.known[4, 0]
+
+
+def test_a_date_gives_its_phase_in_the_week():
+    days = np.datetime64("1970-01-01") + np.arange(30)
+    dataset = prepare(DataSettings(), Needs(target="required"), source={"day": days, "y": REAL[:30, 0]})
+    assert dataset.encoding.feature_names == ("day", "day sin of week", "day cos of week")
+    angles = 2 * np.pi * dataset.train.index / 7
+    np.testing.assert_allclose(dataset.train.x[:, 1:].T, [np.sin(angles), np.cos(angles)], atol=1e-5)
+
+
+def test_words_as_real_inputs_are_log_counts_of_unit_length():
+    part = coded([f"cat cat cat dog number{n}" for n in range(10)], vocabulary=2)[0]
+    np.testing.assert_allclose(part.x[0], np.array([2, 1]) / np.sqrt(5), rtol=1e-6)
+
+
+def test_the_density_of_pictures_is_over_their_own_shades():
+    assert coded(RNG.integers(0, 256, (9, 2, 4), np.uint8))[1].log_jacobian == pytest.approx(-8 * np.log(255))

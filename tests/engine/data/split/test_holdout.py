@@ -309,3 +309,8 @@ def test_a_group_has_the_same_id_in_any_file(rng):
     new = frame[:3].assign(patient_id=["159", "", "7"])
     assert encoding.group_ids(new)[:2].tolist() == [ids[-1], 0] and encoding.group_ids(new)[2] not in ids
     assert encoding.group_ids(frame.drop(columns="patient_id")) is None
+
+
+def test_rows_without_a_time_are_trained_on(rng):
+    dataset = prepared(cases(rng, 200).assign(date=DAYS.where(np.arange(200) != 198)))
+    assert dataset.split == "time" and 198 in dataset.train.index
