@@ -16,7 +16,7 @@ from reverie.engine.models.density.clustering import Clustering
 from reverie.engine.models.density.columns import log_jacobians, resolution
 from reverie.engine.models.density.missing import Completion
 from reverie.engine.models.density.mixture import Mixture
-from reverie.engine.models.density.seeds import Seeds, assign, draw_by_weight, spread_at, weights_of
+from reverie.engine.models.density.seeds import Seeds, assign, draw_by_weight, noise_std, weights_of
 from reverie.engine.models.density.settings import GMMSettings
 from reverie.engine.models.density.views import mixture_views
 
@@ -137,7 +137,7 @@ class MixtureModel(Clustering[GMMSettings]):
 
     def sample(self, count: int, temperature: float = 1.0) -> Tensor:
         """`temperature` scales each Gaussian's variance."""
-        scale = self.varies * self.floor.new_tensor(spread_at(temperature))
+        scale = self.varies * self.floor.new_tensor(noise_std(temperature))
         chosen = draw_by_weight(self.random, self.weights, count)
         noise = self.random.around(torch.zeros(count, self.coding.features, dtype=self.dtype, device=self.device))
         return self.best.draw(chosen, noise, scale)

@@ -79,7 +79,7 @@ def draw_by_weight(random: Random, weights: Tensor, count: int) -> Tensor:
     return torch.searchsorted(totals[:-1], random.uniform(count).double() * totals[-1])
 
 
-def spread_at(temperature: float) -> float:
+def noise_std(temperature: float) -> float:
     """The factor on Gaussian noise that scales its variance by `temperature`."""
     if not 0 <= temperature < 1e6:
         raise InputError(f"The temperature must be at least 0 and below a million; got {temperature:g}.")

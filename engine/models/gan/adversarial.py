@@ -18,7 +18,7 @@ from torch.nn.functional import pad
 from reverie.engine.backend.losses import logistic_cross_entropy, mean_loss
 from reverie.engine.models.base import Phases, Setup, Stage
 from reverie.engine.models.batch import Batch
-from reverie.engine.models.density.seeds import spread_at
+from reverie.engine.models.density.seeds import noise_std
 from reverie.engine.models.gan.implicit import ImplicitModel
 from reverie.engine.models.gan.settings import AdversarialSettings
 from reverie.engine.optim.optimizer import Optimizer
@@ -87,7 +87,7 @@ class Adversarial(ImplicitModel[S]):
 
     def sample(self, count: int, temperature: float = 1.0) -> Tensor:
         """`temperature` scales the variance of the generator's noise."""
-        return self.generate(self.random.normal(count, self.config.latent) * spread_at(temperature))
+        return self.generate(self.random.normal(count, self.config.latent) * noise_std(temperature))
 
     def export(self) -> dict[str, Tensor]:
         averaged = {f"generator.{key}": v[0].flatten() if "bias" in key else v[0] for key, v in self.average.items()}
