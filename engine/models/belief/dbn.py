@@ -47,8 +47,8 @@ class AssociativeMemory(RBM):
         self.classes = len(model.coding.classes)
         visible = Mixed(Binary(features), Softmax(self.classes)) if self.classes else Binary(features)
         super().__init__(model, name, visible, Binary(hidden))
-        self.feature_weights, self.label_weights = self.weights.split([features, self.classes], 1)
-        self.feature_bias, self.label_bias = self.visible_bias.split([features, self.classes], 2)
+        self.feature_weights, self.label_weights = self.weights.tensor_split([features], 1)
+        self.feature_bias, self.label_bias = self.visible_bias.tensor_split([features], 2)
 
     def label_scores(self, h: Tensor) -> Tensor:
         """-F(h, y) = a_y + Σ_j log(1 + exp(z_j + w_yj)), less a term that all labels share."""

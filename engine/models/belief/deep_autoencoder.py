@@ -99,9 +99,9 @@ class DeepAutoencoder(Autoencoder):
         return results
 
     def remarks(self) -> Sequence[str]:
-        return (
-            () if self.is_unrolled else ["The RBMs are not yet unrolled, so the codes are those of the highest so far."]
-        )
+        if self.is_unrolled:
+            return ()
+        return ["The RBMs are not yet unrolled, so the codes are those of the highest so far."]
 
     def encode(self, x: Tensor) -> Tensor:
         return super().encode(x) if self.is_unrolled else self.stack.up(x[None])[-1][0]

@@ -171,3 +171,10 @@ def test_targets_only_in_the_test_split_are_refused():
     x, y = patterns(60)
     with pytest.raises(InputError, match="No training row has a target"):
         train("dbn", data=(x, np.where(np.arange(60) < 3, y, np.nan)), settings=SHORT | {"data.test": 0.8})
+
+
+def test_the_classifier_starts_as_one_pass_up_and_one_down_to_the_labels(tiny):
+    tiny.copy_to_classifier()
+    top = tiny.top
+    v = torch.cat([tiny.encode(bits(3)), torch.full((8, 2), 0.5)], 1)[None]
+    torch.testing.assert_close(tiny.classify(tiny.classifiers[0], bits(3)), top.down(top.up(v))[0, :, 2:])

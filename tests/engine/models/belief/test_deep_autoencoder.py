@@ -76,3 +76,8 @@ def test_a_softmax_output_needs_counts(build):
 def test_one_layer_is_enough_for_pictures(build):
     pictures = np.random.default_rng(0).random((20, 6, 6))
     assert build("deep-autoencoder", pictures, {"model.hidden": [3]}).stack.weights()["RBM 1"].shape == (36, 3)
+
+
+def test_the_code_of_semantic_hashing_gets_the_noise_that_was_set(build):
+    model = build("semantic-hashing", documents(40)[0], {"model.noise": 3})
+    assert float(model.perturb_code(torch.zeros(1, 500, 8).double()).std()) == pytest.approx(3, rel=0.05)

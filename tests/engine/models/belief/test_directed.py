@@ -170,3 +170,16 @@ def test_the_units_of_a_missing_value_do_not_matter(preset):
     assert change == pytest.approx([0, -np.log(1000)], abs=0.01)
     leads = [run.summary.report["value"] - run.summary.baseline for run in (metres, millimetres)]
     assert leads[0] == pytest.approx(leads[1], abs=0.01)
+
+
+def test_a_missing_value_teaches_nothing(build):
+    model = build("wake-sleep", ROWS, SMALL, std=1.0)
+    model.wake(Batch(X[None, :, 0], known=torch.tensor([True, True, False]).expand(1, 8, 3)))
+    assert model.generative.parameters.grad["layer1.bias"].flatten().ne(0).tolist() == [True, True, False]
+
+
+def test_reweighted_recognition_weights_learn_half_awake_and_half_asleep(build):
+    model = build("wake-sleep", ROWS, SMALL | {"model.samples": 50, "train.learning_rate": 1e-9}, std=1.0)
+    log_p, r = log_joint(leaves(model.generative)).detach(), leaves(model.recognition)
+    list(model.learn(Batch(X[:, 0].repeat(500, 1)[None])))
+    assert_gradient(model.recognition, -((log_p.softmax(1) / 8 + log_p.exp()) * log_q(r)).sum() / 2, r)

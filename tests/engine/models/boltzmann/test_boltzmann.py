@@ -116,3 +116,23 @@ def test_the_coldest_samples_are_the_likeliest_state():
     assert (run.sample(20, temperature=1e-300) == likeliest.numpy()).all()
     with pytest.raises(InputError, match="at least 1"):
         run.sample(2, steps=-1)
+
+
+@pytest.mark.parametrize("phases", ["exact", "gibbs"])
+def test_a_row_counts_by_its_weight(phases):
+    model = shaken(**{"model.phases": phases}).model
+    rows, weight = torch.tensor(DATA).float(), torch.arange(1.0, 6)
+    found = model.clamped_phase(Batch(rows, weight=weight))
+    torch.testing.assert_close(found.pairs[:3, :3], rows.T @ (rows * weight[:, None]) / 15)
+
+
+def test_centring_gives_the_step_of_the_machine_whose_units_are_measured_from_their_means():
+    model = shaken().model
+    rows, mean = torch.tensor(DATA).float(), model.mean
+    grad_w, grad_b = model.centre(*model.grad(model.clamped_phase(Batch(rows)), model.free_phase()))
+    upper = model.net.weights.triu(1).requires_grad_()
+    weights = upper + upper.T
+    centred_bias = (model.net.bias + model.net.weights @ mean).requires_grad_()
+    enumerated(weights, centred_bias - weights @ mean, 0, rows).mean().neg().backward()
+    expected = upper.grad.fill_diagonal_(0)
+    torch.testing.assert_close((grad_w, grad_b), (expected, centred_bias.grad - expected @ mean))

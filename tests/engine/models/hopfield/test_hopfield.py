@@ -103,3 +103,12 @@ def test_units_of_zero_and_one_are_the_same_net():
     spins, binary = (train("hopfield", bits, settings={"model.states": s}).export() for s in ("plus-minus", "zero-one"))
     inputs = spins["patterns"] @ spins["weights"] + spins["bias"]
     np.testing.assert_allclose(bits @ binary["weights"] + binary["bias"], 2 * inputs, atol=1e-5)
+
+
+@pytest.mark.parametrize("updates", ["asynchronous", "synchronous"])
+def test_known_values_are_clamped_even_where_they_are_wrong(updates):
+    bits = np.random.default_rng(1).integers(0, 2, (2, 60))
+    model = train("hopfield", bits, settings={"model.updates": updates}).model
+    expected = torch.tensor(bits ^ (np.arange(60) == 0)).float()
+    known = (torch.arange(60) < 40).expand(2, 60)
+    assert torch.equal(model.recall(expected.where(known, 0.5), known), expected)
