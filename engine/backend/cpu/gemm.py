@@ -62,7 +62,7 @@ def beats_blas(a: Tensor, rows: int, terms: int, columns: int) -> bool:
     if rows * terms * columns <= _LARGE or columns <= 2 * LANES or rows <= _FEW_ROWS:
         return True
     sample = a.numpy()[0, :: rows // 16 | 1, :: terms // 24 | 1]
-    return np.count_nonzero(sample) <= 0.7 * sample.size
+    return int(np.count_nonzero(sample)) <= 0.7 * sample.size
 
 
 def multiply(

@@ -9,7 +9,7 @@ import math
 import operator
 from collections.abc import Callable
 from functools import cache, partial
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 from llvmlite import ir
 from numba import types
@@ -34,11 +34,13 @@ _i64 = types.int64
 register_model(_Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
 
 
-@cache
+_register = cache(register_jitable(error_model="numpy", fastmath={"contract"}, no_cfunc_wrapper=True, no_rewrites=True))
+
+
 def subroutine(function: F) -> F:
-    """A function that only kernels call. It has no wrapper for Python, which halves its compiling."""
-    options = {"no_cfunc_wrapper": True, "no_rewrites": True}
-    return cast(F, register_jitable(error_model="numpy", fastmath={"contract"}, **options)(function))
+    """Let kernels call this function. It has no wrapper for Python, which halves its compiling."""
+    _register(function)
+    return function
 
 
 def _shuffled(builder: Any, a: Any, b: Any, order: list[int]) -> Any:

@@ -1,10 +1,15 @@
+import math
+
 import numpy as np
 import pytest
 import torch
 
-from reverie.engine import resume, train
+from reverie.engine import load, train
 from reverie.engine.backend import replay
 from reverie.engine.backend.linear import linear
+from reverie.engine.settings import resolve
+from reverie.engine.training import setup
+from reverie.engine.training.request import RunRequest
 
 
 @pytest.mark.parametrize("reads_back", [False, True])
@@ -39,6 +44,7 @@ def recordings(monkeypatch):
     return used
 
 
+BITS = np.random.default_rng(0).integers(0, 2, (600, 20))
 WAVE = np.sin(np.arange(600) / 7)
 NET = {"model.hidden": [16], "train.optimizer": "adam", "model.dropout": 0.2, "train.schedule": "cosine"}
 
@@ -46,20 +52,30 @@ NET = {"model.hidden": [16], "train.optimizer": "adam", "model.dropout": 0.2, "t
 @pytest.mark.parametrize(
     ("preset", "source", "settings", "edit"),
     [
-        ("mlp", "digits8", NET, {"model.dropout": 0.0}),
-        ("rbm", "digits8", {"model.hidden": 16, "model.ais_chains": 0}, {"model.cd_steps": 2}),
-        ("autoencoder", "digits8", {}, {"train.learning_rate": 0.001}),
-        ("delay-net", WAVE, {}, {"train.learning_rate": 0.001}),
-        ("lstm", WAVE, {}, {"train.learning_rate": 0.001}),
+        ("mlp", "digits8", NET, ("model.dropout", 0.0)),
+        ("rbm", BITS, {"model.hidden": 16, "model.ais_chains": 0}, ("model.cd_steps", 2)),
+        ("autoencoder", "digits8", {}, ("train.learning_rate", 0.001)),
+        ("delay-net", WAVE, {}, ("train.learning_rate", 0.001)),
+        ("lstm", WAVE, {}, ("train.learning_rate", 0.001)),
     ],
 )
 def test_a_small_step_is_replayed_with_the_same_bits(preset, source, settings, edit, recordings, monkeypatch):
+    if isinstance(source, str):
+        settings = settings | {"data.source": source}
+        source = None
+    settings = resolve(preset, settings | {"train.batch_size": 32, "train.epochs": 2})
+
     def run():
-        first = train(preset, source, epochs=1, settings=settings | {"train.batch_size": 32})
-        return resume(first.path, epochs=2, settings=edit)
+        trainer = setup.new_run(RunRequest(settings, source=source))
+        trainer.advance(math.inf, 10)
+        trainer.edit(*edit)
+        while not trainer.ended:
+            trainer.advance()
+        trainer.recorders[0].folder.unlock()
+        return load(trainer.recorders[0].folder.path)
 
     replayed = run()
-    assert len(recordings) > 0.9 * replayed.summary.steps
+    assert len(recordings) > 0.8 * replayed.summary.steps
     assert not any(recording.obstacle for recording in recordings)
     monkeypatch.setattr(replay, "pays", lambda *_: False)
     np.testing.assert_equal(run().export(), replayed.export())

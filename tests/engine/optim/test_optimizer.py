@@ -89,10 +89,14 @@ def test_clipping_matches_torch(parameters_of, replicas, limit):
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_max_norm_shortens_only_the_long_units(parameters_of, dtype):
-    parameters = parameters_of({"weights": (2, 2)}, {"optimizer": "sgd", "max_norm": 1.0, "dtype": dtype})
+    parameters = parameters_of(
+        {"weights": (2, 2), "bias": (1, 2)}, {"optimizer": "sgd", "max_norm": 1.0, "dtype": dtype}
+    )
+    parameters["bias"].fill_(-7)
     parameters["weights"].copy_(torch.tensor([[3.0, 0.3], [4.0, 0.4]]))
     Optimizer(parameters).step()
     torch.testing.assert_close(parameters["weights"][0].float(), torch.tensor([[0.6, 0.3], [0.8, 0.4]]))
+    assert parameters.largest(slice(1)).item() == 7
 
 
 @pytest.mark.parametrize(
@@ -103,11 +107,12 @@ def test_schedules_warm_up_and_then_fall(schedule, midway, last):
     train = GradientSettings(learning_rate=1.0, schedule=schedule, warmup=0.2)
     assert [rate_at(train, at) for at in (0, 0.2, 0.6, 1)] == pytest.approx([0.1, 1, midway, last])
     assert [momentum_at(train, at) for at in (0, 0.1, 0.2, 1)] == pytest.approx([0.5, 0.7, 0.9, 0.9])
+    assert momentum_at(GradientSettings(optimizer="adam", warmup=0.2), 0) == 0.9
 
 
 @both_forms
 def test_a_changed_rule_is_the_one_that_runs(parameters_of, monkeypatch):
-    monkeypatch.setitem(RULES, "sgd", (lambda g, a, b, rate, momentum, t: (t * g, a, b), 0))
+    monkeypatch.setitem(RULES, "sgd", (lambda g, a, b, rate, momentum, t: (t * g + a, a + g, b), 1))
     parameters = parameters_of({"weights": (1,)}, {"optimizer": "sgd"})
     optimizer = Optimizer(parameters)
     parameters.grad["weights"].fill_(1)
@@ -115,7 +120,7 @@ def test_a_changed_rule_is_the_one_that_runs(parameters_of, monkeypatch):
     optimizer.step()
     optimizer.forget()
     optimizer.step()
-    assert parameters["weights"].item() == 1 + 2 + 1
+    assert parameters["weights"].item() == 1 + 3 + 1
 
 
 def test_a_step_follows_the_schedule(parameters_of):
