@@ -1,1 +1,1 @@
-"""Fault drills: what a run promises, tried against real kills, full disks and spoilt files. `python -m drills`."""
+"""Fault tests: what a run promises, tried against real kills, full disks and spoilt files. `python -m drills`."""

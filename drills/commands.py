@@ -114,7 +114,7 @@ def run_command(preset: str, changes: Mapping[str, Any] = {}, data: Path = Path(
 
 
 def result_of(path: str | Path) -> dict[str, Any]:
-    """All of a finished run that must not depend on what befell it: weights, figures and log, but no times."""
+    """All of a finished run that must not depend on what happened to it: weights, metrics and log, but no times."""
     folder = RunFolder(path)
     summary = folder.summary().as_dict()
     assert summary["status"] == "finished", f"{path} is {summary['status']}"

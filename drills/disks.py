@@ -21,7 +21,7 @@ _CAPABILITIES_VERSION = 0x20080522
 
 
 class Unavailable(Exception):
-    """This machine does not allow the drill."""
+    """This machine does not allow the test."""
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""What can befall a run's files between two commands. Each drill is given an unbroken run to compare with."""
+"""What can happen to a run's files between two commands. Each test is given an unbroken run to compare with."""
 
 import json
 import math

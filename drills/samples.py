@@ -1,4 +1,4 @@
-"""Tiny data files, and settings that make any preset quick on them. The drills and the tests share these."""
+"""Tiny data files, and settings that make any preset quick on them. The fault tests and the test suite share these."""
 
 from pathlib import Path
 from typing import Any

@@ -23,7 +23,7 @@ from reverie.tui.drawing.look import look_for
 from reverie.tui.link import HANG_UP, Link
 from reverie.tui.screens.form import Draft
 from reverie.tui.themes import theme_for
-from reverie.tui.worker import Conductor, Session
+from reverie.tui.worker import Session, Worker
 
 
 class Reverie(App[None]):
@@ -35,9 +35,12 @@ class Reverie(App[None]):
     def __init__(self, request: RunRequest | None = None, *, paused: bool = False, link: Link | None = None) -> None:
         self.link = link or Link()
         super().__init__(ansi_color=True if "NO_COLOR" in os.environ else None)  # Or it would send greys.
-        self.conductor, self.detaching = Conductor(), False
-        self._first, self._paused = request, paused
-        self._draft, self._shown = Draft(), False
+        self.worker = Worker()
+        self.detaching = False
+        self._first = request
+        self._paused = paused
+        self._draft = Draft()
+        self._shown = False
         self._wear(light=False)
 
     def get_driver_class(self) -> type[Driver]:
@@ -65,11 +68,11 @@ class Reverie(App[None]):
     def on_ready(self) -> None:
         """Loading torch any sooner would hold up the first frame."""
         self._shown = True
-        if self.conductor.current:
+        if self.worker.current:
             self.set_timer(0.05, self.employ)
 
     def on_unmount(self) -> None:
-        self.conductor.close(once_begun=self.detaching or self.link.lost)
+        self.worker.close(once_begun=self.detaching or self.link.lost)
 
     def start(
         self,
@@ -87,7 +90,7 @@ class Reverie(App[None]):
             return self.push_screen(Sweep(request.run, request.trusted))
         from reverie.tui.screens.training import Training
 
-        screen = Training(self.conductor.start(request, paused=paused), ghosts)
+        screen = Training(self.worker.start(request, paused=paused), ghosts)
         with self.batch_update():
             while len(self.screen_stack) > 1 and self.screen is not over:
                 self.pop_screen()
@@ -100,7 +103,7 @@ class Reverie(App[None]):
 
     def employ(self) -> None:
         if not self.workers:
-            self.run_worker(self.conductor.work, thread=True)
+            self.run_worker(self.worker.work, thread=True)
 
     def pick(self, preset: str) -> Awaitable[object]:
         from reverie.tui.screens.picker import Picker
@@ -147,9 +150,10 @@ def launch(request: RunRequest | None, *, paused: bool = False, ascii: bool = Fa
         try:
             app.run()
         finally:
-            app.conductor.close(once_begun=app.detaching or link.lost)
-        status, farewell = app.return_code or 0, ""
-        if session := app.conductor.current:
+            app.worker.close(once_begun=app.detaching or link.lost)
+        status = app.return_code or 0
+        farewell = ""
+        if session := app.worker.current:
             ended = any(number != HANG_UP for number in caught)
             status, farewell = _wind_up(app, session, carry=not ended and (app.detaching or link.lost))
         if farewell and not link.lost and not link.behind:
@@ -160,8 +164,8 @@ def launch(request: RunRequest | None, *, paused: bool = False, ascii: bool = Fa
 def _wind_up(app: Reverie, session: Session, *, carry: bool) -> tuple[int, str]:
     """Wait for the run to be saved, and hand it to the background if it is to go on."""
     control = session.control
-    carry = carry and app.conductor.cut_short and (app.detaching or not control.paused)
-    app.conductor.finish()
+    carry = carry and app.worker.cut_short and (app.detaching or not control.paused)
+    app.worker.finish()
     last = control.snapshot
     if last.error or (last.status in ("failed", "diverged") and not session.request.read_only):
         return last.error.exit_status if last.error else 1, f"Error: {printable(last.message)}"

@@ -50,7 +50,8 @@ class Cadence:
     def __init__(self, link: Link) -> None:
         self.link = link
         self._began = 0.0
-        self._cpu, self._bytes = time.thread_time(), link.queued
+        self._cpu = time.thread_time()
+        self._bytes = link.queued
 
     def interval(self, busy: bool) -> float:
         """From the last frame to the next, in seconds."""
@@ -67,4 +68,6 @@ class Cadence:
         return left if left > interval / 8 else 0.1 if self.link.behind else 0.0
 
     def begin(self) -> None:
-        self._began, self._cpu, self._bytes = time.monotonic(), time.thread_time(), self.link.queued
+        self._began = time.monotonic()
+        self._cpu = time.thread_time()
+        self._bytes = self.link.queued

@@ -18,7 +18,9 @@ def theme_for(look: Look) -> Theme:
         return Color.from_ansi(number).get_truecolor().hex
 
     dark = look.bright != 16
-    ground, raised, text = css(look.ground), css(look.raised), css(look.text)
+    ground = css(look.ground)
+    raised = css(look.raised)
+    text = css(look.text)
     plain = "none" if look.colours else "reverse"
     return Theme(
         name="dark" if dark else "light",

@@ -20,12 +20,13 @@ class Session:
     control: Control
 
 
-class Conductor:
+class Worker:
     def __init__(self) -> None:
         self.current: Session | None = None
         self.cut_short = False
         """Whether closing stopped a run that was under way."""
-        self._working, self._done = threading.Lock(), False
+        self._working = threading.Lock()
+        self._done = False
         self._waiting: SimpleQueue[Session | Callable[[], None] | None] = SimpleQueue()
 
     def start(self, request: RunRequest, *, paused: bool = False) -> Session:
@@ -53,7 +54,8 @@ class Conductor:
     def close(self, *, once_begun: bool = False) -> None:
         """Take no more requests. With `once_begun`, one that is still loading first gets as far as a checkpoint."""
         if self.current and not self.current.control.stopping:
-            control, patient = self.current.control, once_begun and not self.current.request.read_only
+            control = self.current.control
+            patient = once_begun and not self.current.request.read_only
 
             def stop_if_begun(snapshot: Snapshot) -> None:
                 if not patient or snapshot.status != "loading":

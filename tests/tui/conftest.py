@@ -22,7 +22,7 @@ class User:
 
     @property
     def snapshot(self):
-        return self.app.conductor.current.control.snapshot
+        return self.app.worker.current.control.snapshot
 
     async def press(self, *keys):
         await self.pilot.press(*keys)

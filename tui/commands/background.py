@@ -33,7 +33,8 @@ def in_background(
             signal.signal(number, signal.SIG_DFL)  # A second one ends the process at once.
 
     with signals_caught(react) as caught, ThreadPoolExecutor(1) as worker:
-        outcome, done = worker.submit(work), False
+        outcome = worker.submit(work)
+        done = False
         while not done:
             done = bool(wait([outcome], _REFRESH_SECONDS).done)
             with suppress(OSError):  # The terminal may have gone; the work must not go with it.

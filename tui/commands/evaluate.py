@@ -17,7 +17,7 @@ def evaluate(
     as_json: o.Json = False,
     trust: o.Trust = False,
 ) -> None:
-    """Measure a run on its own parts, or on new data."""
+    """Measure a run on its own splits, or on new data."""
     run = o.open_predictor(path, at, trust, device, answers=False)
     found = run.evaluate(data)
     step = getattr(run, "step", 0)

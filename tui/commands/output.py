@@ -69,7 +69,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], *, numb
 
 
 def print_metrics(metrics: Mapping[str, Mapping[str, float | None]]) -> None:
-    names = dict.fromkeys(name for figures in metrics.values() for name in figures)
-    rows = [[name, *(number(part[name]) if name in part else "" for part in metrics.values())] for name in names]
+    names = dict.fromkeys(name for values in metrics.values() for name in values)
+    rows = [[name, *(number(split[name]) if name in split else "" for split in metrics.values())] for name in names]
     if rows:
         print_table(["", *metrics], rows, numbers_from=1)

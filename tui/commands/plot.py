@@ -39,7 +39,8 @@ def plot(
     kind = format_of(out, _KINDS) if out else ""
     folder = RunFolder.open(run)
     folder.protect(out)
-    curves, objective = curves_of(folder.path), folder.summary().objective
+    curves = curves_of(folder.path)
+    objective = folder.summary().objective
     if name is None and kind != ".gif":
         name = objective if objective in curves else next(iter(curves), None)
     view: View
@@ -54,7 +55,8 @@ def plot(
             return
         if (name := name or next(iter(names), "")) not in names:
             raise unknown("view", name, names)
-        view, others = opened.view(name), f"Views: {', '.join(names)}."
+        view = opened.view(name)
+        others = f"Views: {', '.join(names)}."
     view = _scaled(view, log)
     if not out:
         _print(view, name, ascii)
@@ -88,7 +90,8 @@ def _print(view: View, name: str, ascii: bool) -> None:
     from reverie.tui.drawing.look import look_for
     from reverie.tui.drawing.views import draw
 
-    terminal, size = console(), shutil.get_terminal_size((100, 30))
+    terminal = console()
+    size = shutil.get_terminal_size((100, 30))
     look = look_for(None if terminal.no_color else terminal.color_system, ascii=ascii or wants_ascii())
     canvas = Canvas(size.columns, max(min(size.lines - 3, 33), 8), look)
     canvas.box(0, canvas.height, look.frame, name)

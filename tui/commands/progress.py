@@ -36,7 +36,8 @@ class Progress:
 
     def show(self, snapshot: Snapshot) -> None:
         if snapshot.settings and not self._introduced:
-            self._introduced, run = True, snapshot.settings.run
+            self._introduced = True
+            run = snapshot.settings.run
             for note in snapshot.notes:
                 say(note)
             say(f"Training {snapshot.settings.preset.name} on {run.device} (threads: {run.threads}) in {snapshot.path}")
@@ -57,10 +58,8 @@ class Progress:
             line = f"{place}  {detail}".strip()
             if line != self._last_line:
                 say(line)
-            self._last_line, self._next_line = (
-                line,
-                time.monotonic() + max(_LINE_SECONDS, snapshot.seconds / 50),
-            )
+            self._last_line = line
+            self._next_line = time.monotonic() + max(_LINE_SECONDS, snapshot.seconds / 50)
 
 
 def _describe(snapshot: Snapshot) -> tuple[str, str]:
@@ -73,12 +72,12 @@ def _describe(snapshot: Snapshot) -> tuple[str, str]:
         (
             info.name
             for info in snapshot.catalogue
-            if info.pane == "curve" and any(info.name in part for part in snapshot.metrics.values())
+            if info.pane == "curve" and any(info.name in split for split in snapshot.metrics.values())
         ),
         "",
     )
-    figures = [f"{part} {number(values[name])}" for part, values in snapshot.metrics.items() if name in values]
-    details = [f"{name}: {', '.join(figures)}"] if figures else []
+    latest = [f"{split} {number(values[name])}" for split, values in snapshot.metrics.items() if name in values]
+    details = [f"{name}: {', '.join(latest)}"] if latest else []
     if snapshot.step > 1 and snapshot.seconds >= 1:  # The first moments say little of the speed.
         details.append(f"{snapshot.samples_per_second:,.0f} rows/s")
         details += [] if snapshot.eta is None else [f"ETA {clock(snapshot.eta)}"]

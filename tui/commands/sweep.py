@@ -33,7 +33,7 @@ def sweep(
     seeds: Annotated[int, o.option("N", "Repeat each choice over N seeds", min=1)] = 1,
     folds: Annotated[int, o.option("K", "K-fold cross-validation", min=0)] = 0,
     bags: Annotated[int, o.option("N", "Train on N resamples, and average the best choice's", min=0)] = 0,
-    rank: Annotated[str, o.option("METRIC", "The validation figure to rank by, with :max or :min if need be")] = "",
+    rank: Annotated[str, o.option("METRIC", "The validation metric to rank by, with :max or :min if need be")] = "",
     gpus: Annotated[int | None, o.option("N", "GPUs to use; by default one, if it pays", min=0)] = None,
     cluster: Annotated[str, o.option("ADDRESS", "A Dask scheduler, as tcp://HOST:PORT")] = "",
     data: o.Data = None,
@@ -62,7 +62,8 @@ def sweep(
     if detach:
         _detach((out or unused_folder(RUNS, f"sweep-{base.preset.name}")).expanduser().resolve(), as_json)
         return
-    control, progress = Control(), _Progress(count)
+    control = Control()
+    progress = _Progress(count)
 
     def work() -> Leaderboard | None:
         from reverie.engine.search.sweep import SweepRequest, run_sweep
@@ -108,11 +109,14 @@ def _detach(out: Path, as_json: bool) -> None:
 
 class _Progress:
     def __init__(self, trials: int) -> None:
-        self._trials, self._next, self._last = trials, 0.0, ""
+        self._trials = trials
+        self._next = 0.0
+        self._last = ""
         self._folder: Path | None = None
 
     def begun(self, folder: Path) -> None:
-        self._folder, self._next = folder, time.monotonic() + _LINE_SECONDS
+        self._folder = folder
+        self._next = time.monotonic() + _LINE_SECONDS
         say(
             f"{_BEGUN} {self._trials:,} trials in {folder}"
             + ("; `reverie open` follows it" if sys.stderr.isatty() else "")
@@ -126,20 +130,22 @@ class _Progress:
             line = ", ".join(f"{count:,} {status}" for status, count in sorted(states.items()))
             if line != self._last:
                 say(line)
-            self._last, self._next = line, began + max(_LINE_SECONDS, 100 * (time.monotonic() - began))
+            self._last = line
+            self._next = began + max(_LINE_SECONDS, 100 * (time.monotonic() - began))
 
 
 def _print_board(board: Leaderboard) -> None:
     from reverie.engine.search.leaderboard import BAGGED
 
-    keys, repeated = list(board.candidates[0].choice), len(board.candidates[0].entries) > 1
+    keys = list(board.candidates[0].choice)
+    repeated = len(board.candidates[0].entries) > 1
     rows = []
     for candidate in board.candidates[:_SHOWN]:
         states = Counter(entry.status for entry in candidate.entries)
-        figure = "" if math.isnan(candidate.mean) else number(candidate.mean)
-        spread = f" ± {candidate.std:.2g}" if figure and repeated else ""
+        mean = "" if math.isnan(candidate.mean) else number(candidate.mean)
+        std = f" ± {candidate.std:.2g}" if mean and repeated else ""
         state = ", ".join(f"{count} {status}" if repeated else status for status, count in states.items())
-        rows.append([candidate.entries[0].path.name, *candidate.choice.values(), figure + spread, state])
+        rows.append([candidate.entries[0].path.name, *candidate.choice.values(), mean + std, state])
     print_table(["first trial" if repeated else "trial", *keys, f"validation {board.metric}".strip(), "status"], rows)
     lines = [f"... and {len(board.candidates) - _SHOWN:,} more."] if len(board.candidates) > _SHOWN else []
     faults = [entry for entry in board.trials if entry.status in ("failed", "diverged")]
@@ -150,7 +156,7 @@ def _print_board(board: Leaderboard) -> None:
     elif done := [entry.summary for entry in board.trials if entry.summary and entry.status == "finished"]:
         names = ", ".join(done[0].metrics.get("validation", ()))
         if not names:
-            lines.append("These runs have no validation figures, so they are not ranked. See data.validation.")
+            lines.append("These runs have no validation metrics, so they are not ranked. See data.validation.")
         elif board.metric not in done[0].metrics["validation"]:
             lines.append(f"Nothing is ranked. Repeat with this --out, and a --rank among: {names}.")
     if (board.path / BAGGED).exists():

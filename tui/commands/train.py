@@ -53,7 +53,8 @@ def resume(
     trust: o.Trust = False,
 ) -> None:
     """Continue a run from its latest checkpoint. With --at or --out, continue a copy of it."""
-    edits, branch = parse_overrides(assignments or ()), at is not None or out is not None
+    edits = parse_overrides(assignments or ())
+    branch = at is not None or out is not None
     request = RunRequest(
         run=path,
         out=out,
@@ -91,7 +92,8 @@ def _train(request: RunRequest, detach: bool, as_json: bool) -> None:
     from reverie.engine.training.background import has_set_end, resume_in_background
 
     # To detach or after a hang-up, a run that is still loading must get as far as a checkpoint. Pausing does that.
-    control, progress = Control(paused=detach), Progress()
+    control = Control(paused=detach)
+    progress = Progress()
     control.on_snapshot = lambda snapshot: control.stop() if snapshot.status == "paused" else None
 
     def work() -> Snapshot:

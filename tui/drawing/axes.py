@@ -9,13 +9,14 @@ from reverie.tui.drawing.letters import shorten
 from reverie.tui.drawing.scaling import Axis
 
 _READING = 6
-"""Cells kept for a figure, so that a legend does not jump between rows as the figure changes."""
+"""Cells kept for a number, so that a legend does not jump between rows as the number changes."""
 _NAME = 16
 
 
 def frame(canvas: Canvas, across: Axis, up: Axis, top: int, x_label: str = "") -> tuple[int, Canvas]:
     """Label both axes below row `top`. Returns the plot's first column, and a blank canvas of its size."""
-    look, height = canvas.look, max(canvas.height - top - 1, 1)
+    look = canvas.look
+    height = max(canvas.height - top - 1, 1)
     ticks = up.ticks(min(height // 3 + 2, 7))
     left = min(max((len(label) for _, label in ticks), default=0) + 1, canvas.width // 3 + 1)
     plot = Canvas(max(canvas.width - left, 1), height, look)
@@ -37,7 +38,8 @@ def frame(canvas: Canvas, across: Axis, up: Axis, top: int, x_label: str = "") -
 def legend(canvas: Canvas, entries: Sequence[tuple[str, int, str, str]], start: int = 0) -> int:
     """Swatches, inks, names and readings along the top, on more rows if need be. Returns the rows taken."""
     rows: list[list[tuple[str, int, str]]] = []
-    room, most = 0, min(max(canvas.height // 5, 1), 3)
+    room = 0
+    most = min(max(canvas.height // 5, 1), 3)
     gap = 1 if len(entries) > 6 else 2  # Ten digits then fit one row.
     for swatch, ink, name, reading in entries:
         kept = max(len(reading), _READING) + 1 if reading else 0

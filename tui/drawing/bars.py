@@ -47,7 +47,9 @@ def _spread(bins: Bins, edges: Array) -> Array:
 
 
 def _layer(canvas: Canvas, bins: Bins) -> None:
-    look, width, foot = canvas.look, canvas.width, canvas.height - 1
+    look = canvas.look
+    width = canvas.width
+    foot = canvas.height - 1
     axis = Axis.over(bins.low, bins.high)
     edges = np.linspace(axis.low, axis.high, width + 1)
     counts = _spread(bins, edges)
@@ -73,7 +75,8 @@ def draw_history(canvas: Canvas, history: Sequence[tuple[float, Histogram]]) -> 
     for name, (x, y, panel) in zip(names, panels(canvas, len(names), 6) if names else [], strict=False):
         past = [(step, bins) for step, histogram in history for bins in histogram.layers if bins.name == name]
         steps = np.array([step for step, _ in past])
-        across, up = axis_over([steps]), axis_over(np.array([b.low, b.high]) for _, b in past)
+        across = axis_over([steps])
+        up = axis_over(np.array([b.low, b.high]) for _, b in past)
         panel.text(0, 0, name)
         left, plot = axes.frame(panel, across, up, 1, "step")
         edges = np.linspace(up.low, up.high, plot.height * 2 + 1)
@@ -93,27 +96,30 @@ def draw_bars(canvas: Canvas, bars: Bars, beside: bool = False) -> None:
 
 def _lying(canvas: Canvas, bars: Bars, beside: bool) -> None:
     look = canvas.look
-    figures = [number(float(value)) for value in bars.values]
+    texts = [number(float(value)) for value in bars.values]
     left = min(max(map(cell_len, bars.labels), default=0), max(canvas.width // 2, canvas.width - 24)) + 1
-    room = max(canvas.width - left - max(map(len, figures)) - 1, 1)
+    room = max(canvas.width - left - max(map(len, texts)) - 1, 1)
     zero, ends = bar_ends(bars)
-    pitch = 2 if 2 * len(figures) - 1 <= canvas.height else 1
-    top = 0 if beside else (canvas.height - (len(figures) - 1) * pitch - 1) // 2
-    for place, (figure, end) in enumerate(zip(figures, ends.tolist(), strict=True)):
-        y, length = top + place * pitch, abs(end - zero) * room
+    pitch = 2 if 2 * len(texts) - 1 <= canvas.height else 1
+    top = 0 if beside else (canvas.height - (len(texts) - 1) * pitch - 1) // 2
+    for place, (text, end) in enumerate(zip(texts, ends.tolist(), strict=True)):
+        y = top + place * pitch
+        length = abs(end - zero) * room
         if place < len(bars.labels):
             canvas.right(left - 1, y, shorten(bars.labels[place], left - 1))
         bar = ("█" if pitch == 2 else "▇") * int(length) + " ▏▎▍▌▋▊▉"[int(length % 1 * 8) * (end > zero)]
         x = left + round(zero * room) - (0 if end >= zero else int(length))
         canvas.text(x, y, bar, look.of_sign(end - zero))
-        canvas.right(canvas.width, y, figure, look.dim)
+        canvas.right(canvas.width, y, text, look.dim)
 
 
 def _standing(canvas: Canvas, bars: Bars) -> None:
-    look, values = canvas.look, finite(bars.values)
+    look = canvas.look
+    values = finite(bars.values)
     top, bottom = number(float(values.max())), number(float(values.min() if bars.log else min(values.min(), 0)))
     left = max(len(top), len(bottom)) + 1
-    room, height = max(canvas.width - left, 1), max(canvas.height - 1, 1)
+    room = max(canvas.width - left, 1)
+    height = max(canvas.height - 1, 1)
     canvas.right(left - 1, 0, top, look.dim)
     canvas.right(left - 1, height - 1, bottom, look.dim)
     zero, ends = bar_ends(bars)

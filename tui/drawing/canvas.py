@@ -28,11 +28,14 @@ class Canvas:
     """Whatever falls outside it is clipped."""
 
     def __init__(self, width: int, height: int, look: Look) -> None:
-        self.width, self.height, self.look = max(width, 0), max(height, 0), look
+        self.width = max(width, 0)
+        self.height = max(height, 0)
+        self.look = look
         self.rows = [[SPACE | look.ground] * self.width for _ in range(self.height)]
 
     def paste(self, x: int, y: int, rows: Iterable[Sequence[int]]) -> None:
-        skip, room = max(-x, 0), max(self.width - x, 0)
+        skip = max(-x, 0)
+        room = max(self.width - x, 0)
         for place, row in enumerate(rows, y):
             if 0 <= place < self.height:
                 row = row[skip:room]
@@ -101,20 +104,28 @@ def _codes(first: int) -> list[str]:
     return named + [f"{first + 8};5;{n}" for n in range(16, 256)]
 
 
-_INKS, _GROUNDS = _codes(30), _codes(40)
+_INKS = _codes(30)
+_GROUNDS = _codes(40)
 _FLAG_CODES = {0: "0", BOLD: "0;1", REVERSE: "0;7", _FLAGS: "0;1;7"}
 
 
 def escape_codes(row: Iterable[int], coloured: bool) -> str:
     """A row as the terminal takes it. Sending only what changes from cell to cell saves most of the bytes."""
     out = []
-    last, glyph, flags, ink, ground = -1, "", 0, -1, -1
+    last = -1
+    glyph = ""
+    flags = 0
+    ink = -1
+    ground = -1
     for cell in row:
         if cell != last:
-            last, code = cell, cell >> GLYPH
+            last = cell
+            code = cell >> GLYPH
             glyph = chr(code) if code else ""
             if cell & _FLAGS != flags:
-                flags, ink, ground = cell & _FLAGS, -1, -1
+                flags = cell & _FLAGS
+                ink = -1
+                ground = -1
                 out.append(f"\x1b[{_FLAG_CODES[flags]}m")
             if coloured:
                 wanted = ink if code == 32 and not flags else cell >> INK & 0xFF

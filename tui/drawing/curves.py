@@ -34,12 +34,13 @@ def draw(canvas: Canvas, curve: Curve, lens: Lens) -> int:
     across = window(whole, lens)
     lines = [_within(smoothed(line) if lens.smooth else line, across) for line in given]
     if not any(len(line.x) for line in given):
-        canvas.centre(canvas.height // 2, "no figures yet", look.dim)
+        canvas.centre(canvas.height // 2, "no metrics yet", look.dim)
         return 0
     log = prefers_log(curve) if lens.log is None else lens.log
     up = axis_over((array for line in lines for array in heights(line)), log=log)
     inks = [look.of_group(place or line.name == "validation") for place, line in enumerate(curve.lines)]
-    runs, spare = [*dict.fromkeys(ghost.name for ghost in lens.ghosts)], (look.dim, *look.series[2:])
+    runs = [*dict.fromkeys(ghost.name for ghost in lens.ghosts)]
+    spare = (look.dim, *look.series[2:])
     inks += [spare[runs.index(ghost.name) % len(spare)] for ghost in lens.ghosts]
     markers = [_PLAIN_MARKERS[0 if look.colours else place % 5] for place in range(len(lines))]
 
@@ -92,7 +93,8 @@ def reading(line: Line, cursor: float | None) -> str:
 
 def smoothed(line: Line) -> Line:
     """A centred running mean over a twentieth of the points. It narrows at the ends, and so does not lag."""
-    count, finite = len(line.y), np.isfinite(line.y)
+    count = len(line.y)
+    finite = np.isfinite(line.y)
     places = np.arange(count)
     reach = np.minimum(np.minimum(places, places[::-1]), max(count // 40, 1))
     sums, counts = (np.cumsum(np.append(0.0, a)) for a in (np.where(finite, line.y, 0.0), finite))
@@ -132,14 +134,17 @@ def _upright(plot: Canvas, column: int, glyph: str, ink: int) -> None:
 
 def _label_marks(plot: Canvas, marks: list[tuple[int, str]]) -> None:
     """The latest first, each along whichever edge the lines leave clearer."""
-    end, blank = plot.width, SPACE | plot.look.ground
+    end = plot.width
+    blank = SPACE | plot.look.ground
     for column, label in marks[::-1]:
         if end == plot.width and end - column <= len(label) < column:  # There is no room yet to its right.
             start = column - len(label)
         elif end - column > 4:
-            start, label = column + 1, shorten(label, end - column - 1)
+            start = column + 1
+            label = shorten(label, end - column - 1)
         else:
-            start, label = column, ""
+            start = column
+            label = ""
         row = max(0, plot.height - 1, key=lambda y: plot.rows[y][start : start + len(label)].count(blank))
         plot.text(start, row, label, plot.look.dim)
         end = min(start, column, end)
@@ -149,7 +154,8 @@ def _band(plot: Canvas, line: Line, across: Axis, up: Axis, tint: int) -> None:
     if line.lower is None or line.upper is None or not len(line.x):
         return
     order = np.argsort(line.x)
-    x, centres = along(across, line.x[order]), (np.arange(plot.width) + 0.5) / plot.width
+    x = along(across, line.x[order])
+    centres = (np.arange(plot.width) + 0.5) / plot.width
     low, high = (np.interp(centres, x, along(up, e[order]), np.nan, np.nan) for e in (line.lower, line.upper))
     rows = 1 - (np.arange(plot.height)[:, None] + 0.5) / plot.height
     inside = (rows >= low) & (rows <= high)
@@ -170,7 +176,8 @@ def _lines(plot: Canvas, lines: list[tuple[Line, int, str]], across: Axis, up: A
     plotext.yticks([])
     plotext.xlim(0, 1)
     plotext.ylim(0, 1)
-    lone, lost = [], []
+    lone = []
+    lost = []
     for line, ink, marker in lines:
         x, y = along(across, line.x).clip(0, 1), along(up, line.y)
         finite = np.isfinite(y)
@@ -184,7 +191,8 @@ def _lines(plot: Canvas, lines: list[tuple[Line, int, str]], across: Axis, up: A
             x, y = thin(x, y, plot.width * 2)
             plotext.plot(x.tolist(), y.tolist(), color=ink, marker=marker)
     for row, text in enumerate(plotext.build().splitlines()):
-        column, ink = 0, plot.look.text
+        column = 0
+        ink = plot.look.text
         for colour, spaces, glyphs in _PIECE.findall(text):
             ink = int(colour) if colour else ink
             for place, glyph in enumerate(glyphs, column):

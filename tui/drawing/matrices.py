@@ -20,7 +20,7 @@ _NARROWEST = 16
 
 @dataclass(frozen=True, eq=False)
 class Ranked(Matrix):
-    """Figures that are shaded by their order, the best brightest, since they may differ only slightly."""
+    """Values that are shaded by their order, the best brightest, since they may differ only slightly."""
 
     maximize: bool = True
 
@@ -43,7 +43,8 @@ def draw(canvas: Canvas, matrix: Matrix, beside: bool = False) -> None:
     left = min(max(map(cell_len, matrix.rows)), canvas.width // 4) + 1 if matrix.rows else 0
     top = 1 if matrix.columns else 0
     width, height = max(canvas.width - left, 1), max(canvas.height - top, 1)
-    wide, tall = width // columns, height // rows
+    wide = width // columns
+    tall = height // rows
     if matrix.style == "counts" and tall and wide > max(len(number(float(v))) for v in matrix.values.flat):
         body = _counts(canvas, np.atleast_2d(matrix.values), scaled, min(wide, 11), min(tall, 3))
     elif matrix.style == "hinton" and min(wide, 2 * tall) >= 4:

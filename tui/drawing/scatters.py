@@ -15,7 +15,8 @@ _PLAIN_MARKERS = "ox+*#@%&=$"
 
 def draw(canvas: Canvas, scatter: Scatter) -> tuple[int, int, Canvas]:
     """Returns the plot's corner and its canvas, for whoever must turn a cell back into a point."""
-    look, (across, up) = canvas.look, plane(scatter)
+    look = canvas.look
+    (across, up) = plane(scatter)
     markers = "•" if look.colours else _PLAIN_MARKERS
     named = [(markers[i % len(markers)], look.of_group(i), name, "") for i, name in enumerate(scatter.names) if name]
     top = axes.legend(canvas, named)
@@ -23,7 +24,9 @@ def draw(canvas: Canvas, scatter: Scatter) -> tuple[int, int, Canvas]:
     if scatter.field is not None and scatter.field.size:
         plot.paste(0, 0, _field(plot, finite(scatter.field)[::-1], bool(scatter.paths)).tolist())
     points = np.reshape(scatter.points, (-1, 2))
-    x, y, groups = along(across, points[:, 0]), along(up, points[:, 1]), point_groups(scatter)
+    x = along(across, points[:, 0])
+    y = along(up, points[:, 1])
+    groups = point_groups(scatter)
     inks = np.where(groups < 0, look.dim, np.array(look.series).take(groups, mode="wrap"))
     if scatter.groups is None:
         inks[:] = look.bright if scatter.field is not None else look.series[0]
@@ -68,7 +71,8 @@ def _field(plot: Canvas, field: Array, quiet: bool) -> Array:
     look = plot.look
     field = _stretch(_stretch(field, plot.height * (1 if look.lettered else 2), 0), plot.width, 1)
     if field.ndim == 2:
-        groups, strength = np.zeros(field.shape, np.intp), field
+        groups = np.zeros(field.shape, np.intp)
+        strength = field
         tints = np.array([look.glow[:7] if quiet else look.glow])  # Thin paths would be lost on its brighter end.
     else:
         groups, strength = winners(field)

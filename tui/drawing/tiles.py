@@ -46,7 +46,8 @@ def arrange(shape: tuple[int, ...], label: int, width: int, height: int, zoom: i
     # Uneven pixels would spoil a small picture, but hardly show in a large one.
     scales = sorted([*_SCALES, *_BETWEEN]) if min(tall, wide) >= 32 else _SCALES
     for scale in scales:
-        h, w = max(int(tall * scale + 1e-9), 1), max(int(wide * scale + 1e-9), 1)
+        h = max(int(tall * scale + 1e-9), 1)
+        w = max(int(wide * scale + 1e-9), 1)
         # A label needs a row of cells to itself, and some width.
         pitch, spare = (h + h % 2 + 2, 0) if label else (h + 1, 1)
         stride = max(w, min(label, 8)) + 1

@@ -13,7 +13,8 @@ _NARROWEST = 14
 
 
 def draw(view: views.View, width: int, height: int, look: Look, lens: Lens | None = None) -> Canvas:
-    canvas, lens = Canvas(width, height, look), lens or Lens()
+    canvas = Canvas(width, height, look)
+    lens = lens or Lens()
     if width < 4 or height < 2:
         return canvas
     match view:

@@ -56,7 +56,9 @@ class Status(Line):
         self.pace = 0.0
 
     def paint(self, canvas: Canvas) -> None:
-        look, now, settings = canvas.look, self.snapshot, self.settings
+        look = canvas.look
+        now = self.snapshot
+        settings = self.settings
         x = _brand(canvas)
         if settings:
             x = canvas.text(x, 0, shorten(settings.preset.name, 30), look.bright, flags=BOLD)
@@ -75,7 +77,8 @@ class Status(Line):
 
     def _facts(self) -> list[tuple[int, str]]:
         """Each with a rank: the highest is the first to go from a narrow window."""
-        now, moving = self.snapshot, self.state == "running"
+        now = self.snapshot
+        moving = self.state == "running"
         epoch = f"{now.epoch:.1f}" if now.epoch < 100 and now.epoch % 1 else f"{now.epoch:.0f}"
         epoch += f"/{now.epochs}" if now.epochs and self.state != "finished" else ""  # It may have ended early.
         speed = f"{number(self.pace)} steps/s" if self.pace else f"{number(now.samples_per_second)} samples/s"
@@ -108,7 +111,8 @@ class Caption(Line):
         if rows != self._rows:
             self.styles.height = self._rows = rows
         if (text, tone) != (self.text, self.tone):
-            self.text, self.tone = text, tone
+            self.text = text
+            self.tone = tone
             self.repaint()
 
     def paint(self, canvas: Canvas) -> None:
@@ -128,14 +132,17 @@ class Keys(Line):
 
     def show(self, hints: Sequence[tuple[str, str]], chosen: str = "") -> None:
         if (hints, chosen) != (self.hints, self.chosen):
-            self.hints, self.chosen = hints, chosen
+            self.hints = hints
+            self.chosen = chosen
             self.repaint()
 
     def paint(self, canvas: Canvas) -> None:
-        look, hints = canvas.look, list(self.hints)
+        look = canvas.look
+        hints = list(self.hints)
         while len(hints) > 3 and sum(len(key) + len(words) + 3 for key, words in hints) > canvas.width:
             del hints[-3]
-        x, self._ends = 0, []
+        x = 0
+        self._ends = []
         for key, words in hints:
             if key == self.chosen:
                 x = canvas.text(x, 0, f" {key} {words} ", look.accent, flags=BOLD | REVERSE)

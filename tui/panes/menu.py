@@ -44,7 +44,8 @@ class Scroller(Surface, can_focus=True):
 
     def frame(self, canvas: Canvas, count: int) -> range:
         """Draw the frame and a scroll bar, and return which of `count` rows are in sight."""
-        look, room = canvas.look, max(canvas.height - 2, 1)
+        look = canvas.look
+        room = max(canvas.height - 2, 1)
         self.first = max(min(self.first, count - room), 0)
         canvas.box(0, canvas.height, look.accent if self.has_focus else look.frame, self.heading)
         if count > room:
@@ -105,12 +106,14 @@ class Menu(Scroller):
             self.action_choose() if place == self._place else self._go(place)
 
     def paint(self, canvas: Canvas) -> None:
-        look, room = canvas.look, canvas.width - 5
+        look = canvas.look
+        room = canvas.width - 5
         # The row above the cursor stays in sight, since it may be a heading.
         self.first = max(min(self.first, self._place - 1), self._place - canvas.height + 3)
         widths: list[int] = []
         for y, place in enumerate(self.frame(canvas, len(self.items)), 1):
-            item, here = self.items[place], place == self._place
+            item = self.items[place]
+            here = place == self._place
             if item.value is None:
                 canvas.text(2, y, shorten(item.cells[0], room), look.accent, flags=BOLD)
                 continue
@@ -166,7 +169,9 @@ class Page(Scroller):
         self.paragraphs = paragraphs
 
     def write(self, title: str, paragraphs: Sequence[Paragraph]) -> None:
-        self.heading, self.paragraphs, self.first = title, paragraphs, 0
+        self.heading = title
+        self.paragraphs = paragraphs
+        self.first = 0
         self.repaint()
 
     def lines(self, width: int) -> list[tuple[str, int, str, Tone]]:

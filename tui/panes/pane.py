@@ -32,7 +32,8 @@ class Pane(Surface, can_focus=True):
 
     def __init__(self, title: str, id: str | None = None, *, overview: bool = False) -> None:
         super().__init__(id)
-        self.heading, self.overview = title, overview
+        self.heading = title
+        self.overview = overview
         self.notice = ""
         """Shown while there is nothing to draw."""
         self.tabs: Sequence[ViewInfo] = ()
@@ -62,7 +63,8 @@ class Pane(Surface, can_focus=True):
         tabs = [ALL, *infos] if self.overview and len(infos) > 1 else list(infos)
         if tabs != self.tabs:
             kept = [tab for tab in tabs if self.tab and tab.name == self.tab.name and len(self.tabs) > 1]
-            self.tabs, self.tab = tabs, next(iter(kept or tabs), None)
+            self.tabs = tabs
+            self.tab = next(iter(kept or tabs), None)
             self.repaint()
 
     def wanted(self) -> list[str]:
@@ -73,7 +75,9 @@ class Pane(Surface, can_focus=True):
 
         Returns whether one is waiting.
         """
-        now, changed, waiting = time.monotonic(), False, False
+        now = time.monotonic()
+        changed = False
+        waiting = False
         for name in self.wanted():
             view = latest.get(name)
             if view is None or view is self.views.get(name):
@@ -129,13 +133,15 @@ class Pane(Surface, can_focus=True):
             self.adjust(replace(self.lens, cursor=cursor))
 
     def paint(self, canvas: Canvas) -> None:
-        look, columns = canvas.look, self._columns()
+        look = canvas.look
+        columns = self._columns()
         # A first tab with the pane's own name stands in for the heading.
         heading = "" if len(self.tabs) > 1 and self.tabs[0].name == self.heading.lower() else self.heading
         canvas.box(0, canvas.height, look.accent if self.has_focus else look.frame, heading)
         self._paint_tabs(canvas, cell_len(heading) + 5 if heading else 2)
         width, height = self._room()
-        x, named = 2, canvas.height - 1 if self._low else 1
+        x = 2
+        named = canvas.height - 1 if self._low else 1
         top = 2 if len(columns) > 1 and not self._low else 1
         for name, room in columns:
             if len(columns) > 1:
@@ -173,16 +179,19 @@ class Pane(Surface, can_focus=True):
         return max(self.size.width - 4, 0), max(self.size.height - 2, 0)
 
     def _paint_tabs(self, canvas: Canvas, x: int) -> None:
-        look, self._spans = canvas.look, []
+        look = canvas.look
+        self._spans = []
         if not self.tab or (len(self.tabs) == 1 and self.tab.name == self.heading.lower()):
             return
-        tabs, end = list(self.tabs), canvas.width - 3
+        tabs = list(self.tabs)
+        end = canvas.width - 3
         while sum(cell_len(tab.name) + 2 for tab in tabs[: tabs.index(self.tab) + 1]) > end - x and tabs[0] != self.tab:
             del tabs[0]
         if len(tabs) < len(self.tabs):
             canvas.text(x - 1, 0, "◀", look.dim)
         for tab in tabs:
-            here, label = tab == self.tab, f" {tab.name} "
+            here = tab == self.tab
+            label = f" {tab.name} "
             if x + cell_len(label) > end and not here:
                 canvas.text(x, 0, "▶", look.dim)
                 break
@@ -211,7 +220,9 @@ class Pane(Surface, can_focus=True):
         from reverie.tui.drawing import bars
         from reverie.tui.drawing.views import draw
 
-        view, lens, look = self.views[name], self._lens_for(name, beside), self.look
+        view = self.views[name]
+        lens = self._lens_for(name, beside)
+        look = self.look
         key = (view, width, height, lens, look, self.over_time)
         if name not in self._drawn or self._drawn[name][0] != key:
             began = time.thread_time()

@@ -1,4 +1,4 @@
-"""The column beside the panes: presets, settings and the latest figures."""
+"""The column beside the panes: presets, settings and the latest metrics."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -47,11 +47,13 @@ class Side(Surface, can_focus=True):
             return
         if not self.settings:
             self.set_timer(0.1, self._list_presets)  # The first frame does not wait for every preset to be read.
-        values, live = settings.values(), live_keys(settings)
+        values = settings.values()
+        live = live_keys(settings)
         fixed = [key for key in values if key.startswith("model.") and key not in ("model.kind", "model.class")]
         keys = dict.fromkeys([*live, *fixed, *(key for key in _NOTABLE if key in values)])
         self._rows = [(key, _brief(values[key]), key in live) for key in keys]
-        self.settings, self.chosen = settings, self.chosen or next(iter(live), "")
+        self.settings = settings
+        self.chosen = self.chosen or next(iter(live), "")
 
     def _list_presets(self) -> None:
         assert self.settings
@@ -63,19 +65,20 @@ class Side(Surface, can_focus=True):
             self.post_message(Side.Picked(target.key, target.preset))
 
     def paint(self, canvas: Canvas) -> None:
-        figures = self._figures()
+        metric_rows = self._metric_rows()
         self._targets = {}
-        lower = min(len(figures) + len(self.machine) + 2, max(canvas.height * 2 // 3, 3))
+        lower = min(len(metric_rows) + len(self.machine) + 2, max(canvas.height * 2 // 3, 3))
         middle = min(len(self._rows) + 2, canvas.height - lower)
         upper = min(len(self._presets) + 2, canvas.height - lower - middle)
         upper = upper if upper >= 4 else 0
         if upper:
             self._paint_presets(canvas, upper)
         self._paint_settings(canvas, upper, middle)
-        self._paint_figures(canvas, upper + middle, figures)
+        self._paint_metric_rows(canvas, upper + middle, metric_rows)
 
     def _paint_presets(self, canvas: Canvas, height: int) -> None:
-        look, current = canvas.look, self.settings.preset.name if self.settings else ""
+        look = canvas.look
+        current = self.settings.preset.name if self.settings else ""
         canvas.box(0, height, look.frame, "Presets")
         canvas.right(canvas.width - 2, height - 1, " p search ", look.dim)
         place = self._presets.index(current) if current in self._presets else 0
@@ -100,26 +103,31 @@ class Side(Surface, can_focus=True):
             if live:
                 self._targets[y] = Side.Picked(key=key)
 
-    def _figures(self) -> list[tuple[str, list[tuple[str, int]]]]:
-        """Rows of a name and its values by part. A long name has a row to itself."""
-        parts = [(place, part) for place, part in enumerate(("train", "validation", "test")) if self.metrics.get(part)]
-        rows = [("", [(part[:5], place) for place, part in parts])] if parts else []
-        for name in dict.fromkeys(name for _, part in parts for name in self.metrics[part]):
-            values = [(self.metrics[part].get(name), place) for place, part in parts]
+    def _metric_rows(self) -> list[tuple[str, list[tuple[str, int]]]]:
+        """Rows of a name and its values by split. A long name has a row to itself."""
+        splits = [
+            (place, split) for place, split in enumerate(("train", "validation", "test")) if self.metrics.get(split)
+        ]
+        rows = [("", [(split[:5], place) for place, split in splits])] if splits else []
+        for name in dict.fromkeys(name for _, split in splits for name in self.metrics[split]):
+            values = [(self.metrics[split].get(name), place) for place, split in splits]
             shown = [("" if value is None else _figure(value), place) for value, place in values]
             filled = len(shown) - next((place for place, (text, _) in enumerate(shown) if text), 0)
             name = name.replace("_", " ")
             rows += [(name, shown)] if len(name) + 8 * filled <= self.size.width - 4 else [(name, []), ("", shown)]
         return rows
 
-    def _paint_figures(self, canvas: Canvas, top: int, figures: list[tuple[str, list[tuple[str, int]]]]) -> None:
-        look, height = canvas.look, canvas.height - top
-        canvas.box(top, height, look.frame, "Figures")
-        for y, (name, values) in enumerate(figures[: max(height - 2, 0)], top + 1):
+    def _paint_metric_rows(
+        self, canvas: Canvas, top: int, metric_rows: list[tuple[str, list[tuple[str, int]]]]
+    ) -> None:
+        look = canvas.look
+        height = canvas.height - top
+        canvas.box(top, height, look.frame, "Metrics")
+        for y, (name, values) in enumerate(metric_rows[: max(height - 2, 0)], top + 1):
             canvas.text(2, y, shorten(name, canvas.width - 4))
-            for column, (text, part) in enumerate(reversed(values)):
-                canvas.right(canvas.width - 2 - 8 * column, y, text, look.series[part])
-        if len(figures) + len(self.machine) <= height - 2:
+            for column, (text, split) in enumerate(reversed(values)):
+                canvas.right(canvas.width - 2 - 8 * column, y, text, look.series[split])
+        if len(metric_rows) + len(self.machine) <= height - 2:
             for y, (name, value) in enumerate(self.machine.items(), canvas.height - 1 - len(self.machine)):
                 canvas.text(2, y, name, look.dim)
                 canvas.right(canvas.width - 2, y, value, look.dim)

@@ -21,7 +21,8 @@ class Row(Strip):
 
     def __init__(self, cells: Sequence[int], coloured: bool) -> None:
         super().__init__(map(segment, cells, repeat(coloured)), len(cells))
-        self.cells, self.coloured = cells, coloured
+        self.cells = cells
+        self.coloured = coloured
 
     def render(self, console: Console) -> str:
         return escape_codes(self.cells, self.coloured)

@@ -53,8 +53,10 @@ class Prompt(Dialog):
 
     def __init__(self, title: str, help: str, value: str, accept: Callable[[str], object]) -> None:
         super().__init__()
-        self.help, self.accept = Paragraph(help), accept
-        self.page, self.box = Page(title, [self.help]), Box("", value)
+        self.help = Paragraph(help)
+        self.accept = accept
+        self.page = Page(title, [self.help])
+        self.box = Box("", value)
         self.page.can_focus = False
 
     def compose(self) -> ComposeResult:
@@ -94,7 +96,10 @@ class Choice(Dialog):
 
     def __init__(self, title: str, items: Sequence[Item], at: Any = None, *, search: bool = False) -> None:
         super().__init__()
-        self.menu, self.items, self.at, self.search = Menu(title), items, at, search
+        self.menu = Menu(title)
+        self.items = items
+        self.at = at
+        self.search = search
 
     def compose(self) -> ComposeResult:
         self.menu.styles.height = max(min(len(self.items) + 2, self.app.size.height - 1 - 3 * self.search), 3)

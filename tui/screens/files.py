@@ -52,12 +52,15 @@ class Files(Base):
     def __init__(self, settings: Settings, accept: Callable[[dict[str, Any]], None]) -> None:
         """`accept` is given the chosen data's settings, by key."""
         super().__init__()
-        self.settings, self.accept = settings, accept
+        self.settings = settings
+        self.accept = accept
         self.data = DataSettings(source="")
         self.found: Description | None = None
         self.path = Box("File", placeholder="type a path, or choose below")
-        self.entries, self.columns = Menu("Files", empty="nothing matches"), Menu("Columns", empty="")
-        self.preview, self.caption = Pane("First rows"), Caption()
+        self.entries = Menu("Files", empty="nothing matches")
+        self.columns = Menu("Columns", empty="")
+        self.preview = Pane("First rows")
+        self.caption = Caption()
         self.entries.can_focus = self.preview.can_focus = False
         self._reading = threading.Lock()
 
@@ -77,7 +80,8 @@ class Files(Base):
     def on_input_changed(self) -> None:
         """List the folder that is typed so far, with the names that hold what follows it."""
         head, slash, tail = self.path.value.strip().rpartition("/")
-        folder, items = head + slash, []
+        folder = head + slash
+        items = []
         try:
             paths = sorted(Path(folder).expanduser().iterdir(), key=lambda path: (not path.is_dir(), path.name.lower()))
             paths = [path for path in paths if tail.casefold() in path.name.casefold() and path.exists()]
@@ -133,7 +137,8 @@ class Files(Base):
 
     def action_role(self) -> None:
         if self.found and self.columns.value != _USE:
-            place, column = self.columns.value, self.found.columns[self.columns.value]
+            place = self.columns.value
+            column = self.found.columns[self.columns.value]
 
             def overrule(role: Role | None) -> None:
                 if role == "target":
@@ -190,7 +195,8 @@ class Files(Base):
         threading.Thread(target=read, daemon=True).start()  # Unlike a worker, it does not hold up quitting.
 
     def _show(self, found: Description | None) -> None:
-        self.found, items = found, []
+        self.found = found
+        items = []
         if found:
             items = [Item(("▶ Use this data", "", f"{found.rows:,} rows"), _USE)]
             for place, column in enumerate(found.columns):

@@ -24,7 +24,9 @@ class Draft:
 
 def form_items(settings: Settings, keys: Iterable[str], changed: Collection[str] = ()) -> list[Item]:
     """A row for each key, under its section's heading."""
-    fields, values, section = settings.fields(), settings.values(), ""
+    fields = settings.fields()
+    values = settings.values()
+    section = ""
     items = []
     for key in keys:
         if section != (section := key.partition(".")[0]):

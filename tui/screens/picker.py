@@ -49,12 +49,15 @@ class Picker(Base):
 
     def __init__(self, start: str, draft: Draft) -> None:
         super().__init__()
-        self.start, self.in_course_order = start, False
+        self.start = start
+        self.in_course_order = False
         self.infos = {info.name: info for info in catalogue()}
-        self.changes, self.data = draft.changes, draft.data
+        self.changes = draft.changes
+        self.data = draft.data
         self.search = Search("Search", placeholder="type a name or a few words")
         self.presets = Menu("Presets", empty="no preset matches")
-        self.about, self.form = Page("About"), Menu("Settings", empty="")
+        self.about = Page("About")
+        self.form = Menu("Settings", empty="")
         self.presets.can_focus = self.about.can_focus = False
 
     def compose(self) -> ComposeResult:
@@ -135,7 +138,8 @@ class Picker(Base):
 
     def _explain(self) -> None:
         """The setting under the cursor, whose row has room for only a few words; or else the preset."""
-        name, key = self.presets.value, self.form.value
+        name = self.presets.value
+        key = self.form.value
         if not name:
             self.about.write("About", [])
         elif self.form.has_focus and key != _TRAIN:
@@ -179,7 +183,8 @@ class Picker(Base):
         self._fill_form()
 
     def _fill_form(self) -> None:
-        settings, items = self._settings(), []
+        settings = self._settings()
+        items = []
         if settings:
             keys = [key for key in settings.fields() if not key.startswith("preset.") and key != "model.class"]
             changed = [key for key, value in self.data.items() if value and value != "auto"]

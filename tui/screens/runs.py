@@ -45,8 +45,9 @@ class Runs(Base):
         """Runs, and each sweep in place of its trials."""
         self.marked: list[Path] = []
         self.menu = Menu("Runs", empty="There are no runs under ./runs yet.")
-        self.curves, self.figures = Pane("Curves"), Pane("Figures")
-        self.curves.can_focus = self.figures.can_focus = False
+        self.curves = Pane("Curves")
+        self.metrics = Pane("Metrics")
+        self.curves.can_focus = self.metrics.can_focus = False
         self._curves_of = lru_cache(32)(curves_of)
         self.caption = Caption()
 
@@ -54,7 +55,7 @@ class Runs(Base):
         yield Title("runs")
         self.menu.styles.height = max(min(len(self.entries) + 2, self.app.size.height // 3), 3)
         yield self.menu
-        yield Horizontal(self.curves, self.figures)
+        yield Horizontal(self.curves, self.metrics)
         yield self.caption
         hints = [
             ("enter", "open"),
@@ -80,14 +81,14 @@ class Runs(Base):
                 own = curve.lines if len(chosen) == 1 else [replace(curve.lines[-1], name=label)]
                 lines.setdefault(name, []).extend(own)
         self.curves.present({name: Curve(tuple(found), "epoch") for name, found in lines.items() if found})
-        self.figures.present({"figures": comparison([self.runs[path] for path in chosen], labels)} if chosen else {})
+        self.metrics.present({"metrics": comparison([self.runs[path] for path in chosen], labels)} if chosen else {})
 
     def on_menu_chosen(self) -> None:
         self.action_open()
 
     def action_open(self) -> None:
         if path := self.menu.value:
-            session = self.reverie.conductor.current
+            session = self.reverie.worker.current
             if session and session.control.snapshot.path == path and isinstance(self.app.screen_stack[-2], Training):
                 self.dismiss()  # Opening it anew would stop it.
             else:
@@ -138,14 +139,15 @@ class Runs(Base):
             self.caption.say("Mark one run with space, and move to another.", "warning")
             return
         self.caption.say("Testing, row by row…", "dim")
-        self.reverie.conductor.run_errand(test)
+        self.reverie.worker.run_errand(test)
         self.reverie.employ()
 
     def _chosen(self) -> list[Path]:
         return [path for path in dict.fromkeys([*self.marked, self.menu.value]) if path in self.runs]
 
     def _list(self) -> None:
-        letters, rows = dict(zip(self.marked, _LETTERS, strict=False)), []
+        letters = dict(zip(self.marked, _LETTERS, strict=False))
+        rows = []
         for path in self.entries:
             if path in self.runs:
                 rows.append(Item(_cells(self.runs[path], letters.get(path, " ")), path, path in letters))

@@ -45,11 +45,15 @@ class Sweep(Base):
 
     def __init__(self, path: Path, trusted: bool = False) -> None:
         super().__init__()
-        self.path, self.trusted = path, trusted
+        self.path = path
+        self.trusted = trusted
         self.board: Leaderboard | None = None
-        self.column, self.reversed = 0, False
-        self.banner, self.menu = Title(), Menu("")
-        self.curves, self.heat = Pane("Curves"), Pane("Heat map")
+        self.column = 0
+        self.reversed = False
+        self.banner = Title()
+        self.menu = Menu("")
+        self.curves = Pane("Curves")
+        self.heat = Pane("Heat map")
         self.curves.can_focus = self.heat.can_focus = False
         self._ranked: list[tuple[Candidate, float]] = []
         self._logs: dict[Path, MetricLog] = {}
@@ -63,7 +67,8 @@ class Sweep(Base):
         self._poll()
 
     def _poll(self) -> None:
-        began, live = time.monotonic(), RunFolder(self.path).is_live()
+        began = time.monotonic()
+        live = RunFolder(self.path).is_live()
         if self.is_active or not live or not self.board:
             try:
                 self._show(read_leaderboard(self.path), live)
@@ -74,7 +79,8 @@ class Sweep(Base):
             self.set_timer(max(1.0, 30 * (time.monotonic() - began)), self._poll)
 
     def _show(self, board: Leaderboard, live: bool) -> None:
-        self.board, sign = board, -1 if board.maximize else 1
+        self.board = board
+        sign = -1 if board.maximize else 1
         scored = [(candidate, self._score(candidate, board.metric)) for candidate in board.candidates]
         self._ranked = sorted(scored, key=lambda pair: math.inf if math.isnan(pair[1]) else sign * pair[1])
         done = sum(entry.status in ("finished", "diverged", "failed") for entry in board.trials)
@@ -94,15 +100,15 @@ class Sweep(Base):
         return log
 
     def _score(self, candidate: Candidate, metric: str) -> float:
-        """The mean over the repeats that have a figure so far, and none if any has gone wrong."""
-        figures = [
+        """The mean over the repeats that have a value so far, and none if any has gone wrong."""
+        scores = [
             self._log(entry).latest.get("validation", {}).get(metric, math.nan)
             if entry.status == "running"
             else entry.metric(metric)
             for entry in candidate.entries
         ]
         spoilt = any(entry.status in ("diverged", "failed") for entry in candidate.entries)
-        known = [figure for figure in figures if math.isfinite(figure)]
+        known = [score for score in scores if math.isfinite(score)]
         return statistics.fmean(known) if known and not spoilt else math.nan
 
     def _list(self) -> None:
@@ -116,9 +122,9 @@ class Sweep(Base):
             status = next((e.status for e in candidate.entries if e.status != "finished"), "finished")
             spent = max((run.epochs for run in begun), default=0), sum(run.train_seconds for run in begun)
             values = [rank, *(candidate.choice.get(key, "") for key in keys), status, *spent]
-            figure = "" if math.isnan(score) else number(score, 4)
-            figure += "" if math.isnan(candidate.std) else f" ± {number(candidate.std, 2)}"
-            cells = (str(rank), figure, *map(format_value, values[1:-2]), *map(number, spent))
+            shown = "" if math.isnan(score) else number(score, 4)
+            shown += "" if math.isnan(candidate.std) else f" ± {number(candidate.std, 2)}"
+            cells = (str(rank), shown, *map(format_value, values[1:-2]), *map(number, spent))
             rows.append((values, Item(cells, candidate.entries[0].path)))
         self.column %= len(names)
         rows.sort(key=lambda row: _orderly(row[0][self.column]), reverse=self.reversed)
@@ -156,7 +162,8 @@ class Sweep(Base):
             show(begun[0].path)
 
     def action_sort(self) -> None:
-        self.column, self.reversed = self.column + 1, False
+        self.column = self.column + 1
+        self.reversed = False
         self._list()
 
     def action_reverse(self) -> None:
@@ -181,7 +188,7 @@ def _orderly(value: Any) -> tuple[str, list[float]]:
 
 
 def _heat_maps(scored: list[tuple[Any, float]], maximize: bool) -> dict[str, View]:
-    """For each two keys that vary, the best figure at each pair of their values."""
+    """For each two keys that vary, the best value at each pair of their values."""
     axes = {
         key: [*dict.fromkeys(map(format_value, sorted((choice.get(key, "") for choice, _ in scored), key=_orderly)))]
         for key in scored[0][0]

@@ -58,9 +58,14 @@ class Touch(Base):
 
     def __init__(self, control: Control) -> None:
         super().__init__()
-        self.control, self.scene = control, Scene("")
-        self.board, self.results = Board(), Pane("The model", overview=True)
-        self.tools, self.choices, self.caption, self.keys = Keys(), Keys(), Caption(), Keys()
+        self.control = control
+        self.scene = Scene("")
+        self.board = Board()
+        self.results = Pane("The model", overview=True)
+        self.tools = Keys()
+        self.choices = Keys()
+        self.caption = Caption()
+        self.keys = Keys()
         self.results.can_focus = False
         self.results.notice = "thinking"
         self._toolbox: Toolbox | None = None
@@ -103,9 +108,11 @@ class Touch(Base):
             fresh = replace(settings, events=()).replace({key: fields[key].default for key in OF_ONE_SOURCE})
             self.reverie.start(RunRequest(fresh, source=scene.data))
             return
-        self.board.view, self.board.display = scene.board, scene.board is not None
+        self.board.view = scene.board
+        self.board.display = scene.board is not None
         self.board.styles.width = "3fr" if isinstance(scene.board, Tiles) else "5fr"
-        self.results.display, self.results.notice = bool(scene.results or not scene.board), ""
+        self.results.display = bool(scene.results or not scene.board)
+        self.results.notice = ""
         self._film = deque([*scene.film, scene.results])
         self._project()
         self._projector.resume()

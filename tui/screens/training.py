@@ -95,7 +95,8 @@ class Training(Watching):
             for name, curve in curves_of(path).items():
                 lines = (dataclasses.replace(line, name=label) for line in curve.lines)
                 ghosts[name] = (*ghosts.get(name, ()), *lines)
-        self.curve.ghosts, self.curve.canvas = ghosts, None
+        self.curve.ghosts = ghosts
+        self.curve.canvas = None
 
     def _steerable(self) -> bool:
         if self.request.read_only:
@@ -157,7 +158,8 @@ class Training(Watching):
                     request, paused=True, ghosts=[("before", path)], news="Change a setting with e, then press space."
                 )
 
-        steps, last = checkpoints.steps(RunFolder(path))[::-1], max(self.snapshot.step, 1)
+        steps = checkpoints.steps(RunFolder(path))[::-1]
+        last = max(self.snapshot.step, 1)
         items = [Item((f"step {step:,}", f"{step / last:.0%} of the way to here"), step) for step in steps]
         self.app.push_screen(Choice("Rewind to, and branch as a new run", items), branch)
 
@@ -207,7 +209,8 @@ class Training(Watching):
     def action_nudge(self, by: int) -> None:
         if settings := self._live_settings():
             key = self.side.chosen
-            field, value = settings.fields()[key], self._asked.get(key, settings.values()[key])
+            field = settings.fields()[key]
+            value = self._asked.get(key, settings.values()[key])
             try:
                 self._set(key, nudged(field, value, by))
             except InputError as error:
@@ -281,7 +284,8 @@ class Training(Watching):
             self.app.push_screen(ask_for_file("Save as a preset", help, _file_name("my", settings, ".toml"), write))
 
     def action_write(self) -> None:
-        pane, settings = self.current, self.snapshot.settings
+        pane = self.current
+        settings = self.snapshot.settings
         if not settings or not isinstance(pane, Pane) or not (view := pane.view):
             self.tell("Go to a pane that shows something first.")
             return

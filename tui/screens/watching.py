@@ -56,10 +56,15 @@ class Watching(Base):
 
     def __init__(self, session: Session) -> None:
         super().__init__()
-        self.request, self.control = session.request, session.control
-        self.status, self.side, self.caption = Status(), Side(), Caption()
-        self.tabs, self.keys = Keys(), Keys()
-        self.curve, self.weights = Pane("Curves", "curve"), Pane("Weights", "weights")
+        self.request = session.request
+        self.control = session.control
+        self.status = Status()
+        self.side = Side()
+        self.caption = Caption()
+        self.tabs = Keys()
+        self.keys = Keys()
+        self.curve = Pane("Curves", "curve")
+        self.weights = Pane("Weights", "weights")
         self.states = Pane("States", "states", overview=True)
         self.panes = (self.curve, self.weights, self.states)
         self.current: Surface = self.states
@@ -110,7 +115,8 @@ class Watching(Base):
     def _summon(self, snapshot: Snapshot | None = None) -> None:
         """Called in the loop's thread too. One message is on its way at most, and one for each change of state."""
         if snapshot and snapshot.status != self._heard:
-            self._heard, self._summoned = snapshot.status, False
+            self._heard = snapshot.status
+            self._summoned = False
         if not self._summoned:
             self._summoned = True
             self.post_message(self.Fresh())
@@ -120,7 +126,8 @@ class Watching(Base):
             self._timer.cancel()
         if self._busy and not self._under_way:
             # There is no curve yet, so the panes would be laid out and drawn twice, on training's time.
-            self._eager, self._examined = False, (monotonic() + _CHECKUP_SECONDS, -1)
+            self._eager = False
+            self._examined = (monotonic() + _CHECKUP_SECONDS, -1)
             self._cadence.begin()
         self._under_way = self.snapshot.status != "loading"
         wait = 0.0 if self._eager and not self.reverie.link.behind else self._cadence.wait(self._busy)
@@ -172,18 +179,24 @@ class Watching(Base):
         self.draw()
 
     def _describe(self, now: Snapshot) -> None:
-        status, side, settings = self.status, self.side, now.settings or self.request.settings
+        status = self.status
+        side = self.side
+        settings = now.settings or self.request.settings
         state: str = now.status
         if state in ("running", "paused", "evaluating"):
             unpaused = "running" if state == "paused" else state
             state = "following" if self.request.read_only else "paused" if self.control.paused else unpaused
-        status.snapshot, status.settings, status.state, status.pace = now, settings, state, self.pace
+        status.snapshot = now
+        status.settings = settings
+        status.state = state
+        status.pace = self.pace
         status.repaint()
         if settings:
             side.describe(settings)
             texts = settings.preset.captions or [settings.preset.watch]
             self.caption.least = max(len(wrap(text, self.app.size.width - 2)) for text in texts) or 1
-        side.metrics, side.machine = now.metrics, self.checkup.machine if self.checkup else {}
+        side.metrics = now.metrics
+        side.machine = self.checkup.machine if self.checkup else {}
         if side.display:
             side.repaint()
         notice = now.message or ("loading" if now.status == "loading" else "")
@@ -216,7 +229,8 @@ class Watching(Base):
         due, step = self._examined
         if not now.path or now.message or step == now.step or (monotonic() < due and now.status not in ENDED):
             return
-        self._examined, path = (float("inf"), now.step), now.path
+        self._examined = (float("inf"), now.step)
+        path = now.path
 
         def examine(subject: Subject) -> None:
             from reverie.engine.interactive.diagnostics import Diagnostics
@@ -243,7 +257,8 @@ class Watching(Base):
         return [*panes, self.side] if self.snapshot.settings or self.request.settings else panes
 
     def _arrange(self) -> None:
-        offered, tabbed = self._offered(), self._tabbed
+        offered = self._offered()
+        tabbed = self._tabbed
         if self.current not in offered or (not self._moved and self.states in offered):
             self.current = self.states if self.states in offered else offered[0]
         arrangement = (offered, tabbed and self.current, self.app.size.height)
@@ -268,7 +283,8 @@ class Watching(Base):
 
     def action_go(self, place: int) -> None:
         if place < len(offered := self._offered()):
-            self.current, self._moved = offered[place], True
+            self.current = offered[place]
+            self._moved = True
             self.draw()
 
     def action_cycle(self, by: int) -> None:
@@ -289,7 +305,7 @@ class Watching(Base):
         elif self.zoomed:
             self.action_zoom()
         elif len(self.app.screen_stack) > 2:  # A sweep's trial, which is only being shown.
-            self.reverie.conductor.release()
+            self.reverie.worker.release()
             self.dismiss()
 
     def action_magnify(self, by: int) -> None:

@@ -43,7 +43,7 @@ def test_search_course_order_palette_and_looks(use):
         await user.press("escape", "ctrl+p")
         await user.enter("light dark")
         await user.until(lambda: user.app.look.ground != ground)
-        assert user.app.conductor.current is None
+        assert user.app.worker.current is None
 
     use(script, size=(80, 24))
 

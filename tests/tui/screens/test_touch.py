@@ -29,7 +29,7 @@ def test_placed_points_become_the_data_of_a_new_run(use, tiny):
         await user.press("c", "r")
         await user.until("Add more points")
         await user.press("space", "space", "right_square_bracket", "shift+right", "space", "r")
-        await user.until(lambda: user.app.conductor.current.request.source is not None)
+        await user.until(lambda: user.app.worker.current.request.source is not None)
         await user.until("✓ finished")
         assert user.snapshot.summary.data["rows"] == 24
 

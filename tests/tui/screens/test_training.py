@@ -99,7 +99,7 @@ def test_a_run_stopped_from_outside_is_still_shown_and_can_be_taken_back(use, ti
     async def script(user):
         await user.until(lambda: user.snapshot.status == "paused")
         Path("run/stop").touch()
-        await user.until(lambda: user.app.conductor.current.request.read_only and "■ stopped" in user.text)
+        await user.until(lambda: user.app.worker.current.request.read_only and "■ stopped" in user.text)
         await user.press("space")
         await user.until("only being shown")
         await user.press("a")
