@@ -259,6 +259,7 @@ class Own(RBMModel):
 """
 HALVED_WEIGHTS = "result._replace(weights=0.5 * result.weights)"
 EQUATIONS = dict.fromkeys(["hidden_input", "visible_input", "up", "down", "draw_hidden", "draw_visible"], "result / 2")
+EQUATIONS |= {"statistics": "(0.5 * result[0], *result[1:])"}
 EQUATIONS |= {"grad": HALVED_WEIGHTS, "centre": HALVED_WEIGHTS, "energy": "-result", "free_energy": "result / 2"}
 
 
