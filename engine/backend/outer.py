@@ -64,7 +64,12 @@ def mean(x: Tensor, weight: Tensor | None = None) -> Tensor:
     replicas, rows, _ = x.shape
     if weight is not None:
         return torch.bmm(weight[:, None] / rows, x)
-    return torch.bmm(_column((1 / rows,), (rows,), x.dtype, x.device).mT.expand(replicas, -1, -1), x)
+    return torch.bmm(_shares(replicas, rows, x.dtype, x.device), x)
+
+
+@cache
+def _shares(replicas: int, rows: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    return torch.full((replicas, 1, rows), 1 / rows, dtype=dtype, device=device)
 
 
 @cache

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from reverie.engine.arrays import Array
-from reverie.engine.backend.cpu.random import HASH_ROUNDS, MODULI, MULTIPLIERS, draw, to_normal
+from reverie.engine.backend.cpu.random import HASH_ROUNDS, MODULI, MULTIPLIERS, draw, pick, to_normal
 from reverie.engine.backend.dispatch import has_kernels, suits_kernel
 
 _WORD = 0xFFFFFFFF
@@ -107,8 +107,12 @@ class Random:
 
     def categorical(self, probabilities: Tensor) -> Tensor:
         """An index into the last axis, in proportion to `probabilities`."""
+        uniform = self.uniform(*probabilities.shape[:-1], 1)
+        if probabilities.dim() == 2 and probabilities.stride(0) == 1 and suits_kernel(probabilities, uniform):
+            pick(1, uniform, probabilities.T.contiguous(), *probabilities.shape)
+            return uniform[:, 0].long()
         totals = probabilities.cumsum(-1)
-        return (totals[..., :-1] < self.uniform(*probabilities.shape[:-1], 1) * totals[..., -1:]).sum(-1)
+        return (totals[..., :-1] < uniform * totals[..., -1:]).sum(-1)
 
     def integers(self, high: int, *shape: int) -> Tensor:
         """Whole numbers from 0 up to, but not including, `high`."""

@@ -19,7 +19,7 @@ def gather_sum(table: Tensor, rows: Tensor, amounts: Tensor, groups: Tensor, cou
     _, k, width = table.shape
     if suits_kernel(table, amounts):
         out = table.new_zeros(count, width)
-        kernels.accumulate(1, out, groups, 1, table, rows, k, amounts, len(rows), k, width)
+        kernels.gather(1, out, table, rows, amounts, groups, len(rows), k, width)
         return out
     places = rows[:, None] * k + torch.arange(k, device=rows.device)
     starts = torch.searchsorted(groups, torch.arange(count, device=rows.device)) * k
@@ -32,7 +32,7 @@ def scatter_outer(table: Tensor, rows: Tensor, amounts: Tensor, groups: Tensor, 
     """table[rows[n], k] += amounts[n, k] x[groups[n]]"""
     _, k, width = table.shape
     if suits_kernel(table, amounts, x):
-        kernels.accumulate(1, table, rows, k, x, groups, 1, amounts, len(rows), k, width)
+        kernels.scatter(1, table, rows, amounts, groups, x, len(rows), k, width)
     else:
         table.index_put_((rows,), amounts[:, :, None] * x[groups, None], accumulate=True)
 
@@ -53,6 +53,6 @@ def segment_sum(values: Tensor, groups: Tensor, count: int) -> Tensor:
     """out[groups[n]] = Σₙ values[n], for `count` groups in any order."""
     out = values.new_zeros(count, values.shape[1])
     if suits_kernel(values):
-        kernels.accumulate(1, out, groups, 1, values, None, 1, None, len(groups), 1, values.shape[1])
+        kernels.scatter(1, out, groups, None, None, values, len(groups), 1, values.shape[1])
         return out
     return out.index_put_((groups,), values, accumulate=True)

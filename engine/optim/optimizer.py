@@ -41,6 +41,7 @@ class Optimizer:
             blocks=parameters.blocks(),
         )
         self._factors = owner.zeros(owner.replicas, 2)
+        self._kept, self._gained = self._factors[..., None, None].unbind(1)
         self._is_plain = False
         self._scheduled: object = None
         owner.schedulers.append(self.schedule)
@@ -82,15 +83,14 @@ class Optimizer:
 
     def _descend(self, grad: Mapping[str, Tensor | OuterSum]) -> None:
         """Plain descent needs no gradient in memory, so a sum of outer products goes straight into its weights."""
-        kept, gained = self._factors[..., None, None].unbind(1)
         for key, value in grad.items():
             parameter = self.parameters[key]
             if isinstance(value, OuterSum):
                 value.write(parameter, self._factors)
             elif is_bias(key):
-                parameter.addcmul_(gained, value)
+                parameter.addcmul_(self._gained, value)
             else:
-                parameter.mul_(kept).addcmul_(gained, value)
+                parameter.mul_(self._kept).addcmul_(self._gained, value)
 
     def forget(self) -> None:
         """Start afresh, as for new weights."""

@@ -8,7 +8,7 @@ from numba import int32
 from torch import Tensor
 
 from reverie.engine.backend.cpu.launch import Floats, Longs, Maybe, kernel
-from reverie.engine.backend.cpu.simd import LANES, given, log, masked_load, masked_store, operation, splat
+from reverie.engine.backend.cpu.simd import LANES, given, if_less, log, masked_load, masked_store, operation, splat
 
 # Two multiplicative generators with different prime moduli: together, a period near 2^61.
 MULTIPLIERS = (40014, 40692)
@@ -99,3 +99,17 @@ def _drop_out(
         for i in range(r * count + count * task // tasks, r * count + count * (task + 1) // tasks):
             mask[i] = np.float32(0) if mask[i] < p else scale
             out[i] = mask[i] * x[i]
+
+
+@kernel
+def pick(task: int, tasks: int, uniform: Floats, probabilities: Floats, count: int, states: int) -> None:
+    """Turn each uniform number into a state, drawn from its column of `probabilities` [states, count]."""
+    for i in range(0, count, LANES):
+        total = running = state = splat(0)
+        for k in range(states):
+            total += masked_load(probabilities, k * count + i, count - i, 0)
+        threshold = masked_load(uniform, i, count - i, 0) * total
+        for k in range(states - 1):
+            running += masked_load(probabilities, k * count + i, count - i, 0)
+            state += if_less(running, threshold, 1, 0)
+        masked_store(uniform, i, count - i, state)

@@ -49,9 +49,9 @@ class RatingIndex:
 
     def find(self, owners: Tensor) -> tuple[Tensor, Tensor]:
         """For each rating of these owners, the place of its owner among them, and its own place in the index."""
-        counts = self.counts[owners]
+        counts = self.counts.take(owners)
         groups = torch.repeat_interleave(counts)
-        shifts = self.starts[owners] - (counts.cumsum(0) - counts)
+        shifts = self.starts.take(owners) - (counts.cumsum(0) - counts)
         return groups, shifts.index_select(0, groups) + torch.arange(len(groups), device=groups.device)
 
     def busiest(self, count: int) -> Tensor:

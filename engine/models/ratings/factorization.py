@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from reverie.engine.backend.linear import linear
 from reverie.engine.backend.regression import moments_size, pack_moments, regress, unpack_moments
 from reverie.engine.data.layouts.ratings import ITEM, ROLES, USER
 from reverie.engine.models.base import COUNT, Figures, Phases, Setup, Showing, Stage
@@ -45,6 +46,8 @@ class Factorization(RatingModel[FactorizationSettings]):
             for index in self.sides
         ]
         """For each side, the inputs [2, owners] of the prior's line: 1 and popularity, or zeros if nothing is rated."""
+        grams = [(design @ design.T).double() for design in self._designs]
+        self._grams = [(gram, (gram + torch.eye(2, device=self.device)).inverse()) for gram in grams]
 
     def start(self, train: Batch) -> None:
         self.variances.fill_(_FIRST_VARIANCE)
@@ -76,9 +79,9 @@ class Factorization(RatingModel[FactorizationSettings]):
     def fit_prior(self, side: int) -> None:
         """The line is a ridge regression of ⟨z⟩ on popularity, and the variance is the mean of ⟨(z − line)²⟩."""
         design = self._designs[side]
-        gram = (design @ design.T).double()
-        sum_z, sum_zz = unpack_moments((design @ self.posteriors[side]).double(), self.width)
-        trend = torch.linalg.solve(gram + torch.eye(2, device=self.device), sum_z)
+        gram, inverse = self._grams[side]
+        sum_z, sum_zz = unpack_moments(linear(design[None], self.posteriors[side][None])[0].double(), self.width)
+        trend = inverse @ sum_z
         squares = sum_zz[0].diagonal() + (trend * (gram @ trend - 2 * sum_z)).sum(0)
         self.trends[side] = trend
         self.variances[side] = (squares / gram[0, 0]).clamp(min=1e-6)

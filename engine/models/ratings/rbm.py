@@ -79,7 +79,7 @@ class RatingRBM(RatingModel[RatingRBMSettings]):
         """p(hⱼ = 1 | v) = σ(bⱼ + Σᵢ Wᵢⱼ(kᵢ))"""
         cases, groups, units = machines
         z = gather_sum(self.values["weights"], units, self.shapes.index_select(0, v), groups, len(cases))
-        return torch.sigmoid(z + self.values["hidden_bias"])
+        return z.add_(self.values["hidden_bias"]).sigmoid_()
 
     def visible_bias(self, cases: Tensor, units: Tensor) -> Tensor:
         """aᵢ(k) for pairs of a case and a unit, as [levels, pairs]."""
@@ -116,9 +116,9 @@ class RatingRBM(RatingModel[RatingRBMSettings]):
         grad["visible_bias"] += by_unit
         grad["shared_bias"] += by_case.sum(0)
         grad["unit_lean_bias"].addmv_(by_unit, self.levels)
-        grad["case_lean_bias"][cases] += by_case @ self.levels
+        grad["case_lean_bias"].index_add_(0, cases, by_case @ self.levels)
         grad["popularity_bias"] += torch.stack(
-            [self.cases.popularity[cases] @ by_case, self.units.popularity @ by_unit]
+            [self.cases.popularity.take(cases) @ by_case, self.units.popularity @ by_unit]
         )
 
     def learn(self, batch: Batch) -> Phases:

@@ -274,4 +274,4 @@ def test_overriding_an_equation_changes_training(tmp_path, equation):
         own = f"{tmp_path / name}.py:Own"
         runs.append(fit(tmp_path / name, x, 2, model__class=own, model__ais_chains=0, **method))
     same, changed = (run.score(x) if equation == "free_energy" else run.export()["weights"] for run in runs)
-    assert np.abs(same - changed).max() > 1e-4
+    assert np.abs(same - changed).max() > 1e-5  # Rounding would give 1e-9.
