@@ -106,3 +106,27 @@ def test_diagnostics_on_chains_with_a_known_correlation():
     assert diagnostics.r_hat(draws).tolist() == pytest.approx([1, 1], abs=0.01)
     draws[:, :4, 0] += 2  # Half of the chains sit elsewhere, which adds 16/15 to the variance.
     assert float(diagnostics.r_hat(draws)[0]) == pytest.approx((1 + 16 / 15) ** 0.5, abs=0.02)
+
+
+@pytest.mark.parametrize("copies", [1, 10], ids=["exact", "approximate"])
+def test_the_noises_precision_is_drawn_from_its_gamma_distribution(build, copies):
+    model = build("bayes-mcmc", (np.tile(X, (copies, 1)), np.tile(Y, copies)), LINEAR | {"model.chains": 2000})
+    model.error.fill_(5)
+    expected = stats.gamma(1 + 12 * copies, scale=1 / 5.01)
+    assert stats.kstest(model.draw_beta()[:, 0], expected.cdf).statistic < 0.04
+
+
+def test_a_case_of_weight_two_counts_twice(build):
+    model = build("bayes-mcmc", (X, Y), LINEAR)
+    cases = model.data["train"]
+    error, grad = finish(model.error_and_grad(model.w, [cases]))
+    cases.weight = torch.full((24,), 2.0)
+    torch.testing.assert_close(finish(model.error_and_grad(model.w, [cases])), (2 * error, 2 * grad))
+
+
+def test_coverage_is_the_share_of_targets_inside_their_intervals():
+    run = train("bayes-grid", (X, Y), settings=LINEAR | {"model.values": 9, "model.noise": 0.3})
+    columns = run.predict_columns(X)
+    inside = (columns["lower"] <= Y) & (columns["upper"] >= Y)
+    assert 0.3 < inside.mean() < 1
+    assert run.metrics["train"]["coverage"] == pytest.approx(inside.mean())

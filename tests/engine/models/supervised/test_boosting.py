@@ -1,4 +1,5 @@
 import pytest
+import torch
 
 from reverie.engine import train
 from reverie.engine.models.base import finish
@@ -18,3 +19,11 @@ def test_a_committee_beats_its_first_member(data, metric, gain):
     settings = {"model.hidden": [1 if metric == "accuracy" else 2], "model.steps": 60}
     one, many = (train("boosting", data, settings=settings, epochs=n).metrics["train"][metric] for n in (1, 20))
     assert (many - one) / gain > 1
+
+
+def test_one_strong_vote_outweighs_two_weak_ones(build):
+    model = build("boosting", "circles", {"model.hidden": []})
+    biases = torch.tensor([[1.0, 0], [0, 1], [0, 1]])
+    model.members = torch.cat([torch.zeros(3, 4), biases], 1)
+    model.alphas = torch.tensor([3.0, 1, 1])
+    torch.testing.assert_close(model.predict(torch.zeros(1, 2)).value[0], torch.tensor([3.0, 2]).softmax(0))

@@ -189,3 +189,23 @@ def test_the_mixture_of_experts(build, target):
         columns.append(pack(parameters.grad))
     torch.testing.assert_close(torch.cat(columns), torch.cat(columns).T)
     assert torch.linalg.eigvalsh(torch.cat(columns)).min() > -1e-9
+
+
+def test_dropout_in_a_cnn_passes_no_gradient_to_the_maps_that_it_drops(build):
+    settings = EXACT | {"model.dropout": 0.999999, "model.hidden": [], "model.neuron": "tanh"}
+    model, _, batch = randomised(build("cnn", (PICTURES, np.arange(6) % 3), settings))
+    finish(model.gradient(batch, model.zeros(1)))
+    assert model.params.grad["layer1.bias"].any()
+    assert not model.params.grad["conv1.weights"].any()
+
+
+def test_class_weights_multiply_row_weights_and_enter_the_measured_loss(build):
+    settings = EXACT | {"model.hidden": [5], "model.class_weights.0": 4}
+    model, cases, batch = randomised(build("mlp", (X, TARGETS["three"]), settings))
+    batch.weight = torch.linspace(0.2, 2, 12, dtype=torch.float64)[None]
+
+    def losses(w):
+        return loss_of(dense(w, cases.x, "rectified"), cases.y) * torch.tensor([2, 0.5, 0.5])[cases.y]
+
+    torch.testing.assert_close(model.measure(cases)["loss"][0], losses(model.params.values))
+    assert_gradient(model, batch, lambda w: (losses(w) * batch.weight[0]).mean())
