@@ -54,9 +54,12 @@ def test_the_autoencoders_gradient_matches_autograd(code, output):
     z = ((h.sigmoid() if code == "logistic" else h) @ w[2] + b[2]).tanh() @ w[3] + b[3]
     cross_entropy = torch.nn.functional.binary_cross_entropy_with_logits(z, rows, reduction="none")
     losses = cross_entropy if output == "logistic" else (z - rows).square() / 2
-    expected = torch.autograd.grad(((losses * known).sum(2) * weight).mean(), w)
+    loss = ((losses * known).sum(2) * weight).mean()
+    expected = torch.autograd.grad(loss, w)
+    model.loss.zero_()
     list(model.learn(Batch(rows, None, weight, known)))
     torch.testing.assert_close([g for net in nets for g in net.weight_gradients], list(expected))
+    torch.testing.assert_close(model.loss[0], loss.detach())
 
 
 def test_the_denoiser_restores_the_blanked_half_of_a_picture():

@@ -45,13 +45,16 @@ def test_each_player_follows_the_gradient_of_its_loss(preset, loss):
     weight = torch.linspace(0.5, 1.5, 12)[None]
     with model.random.aside(1):
         z = model.random.normal(12, model.config.latent)
+    for total in model.losses.values():
+        total.zero_()
     with model.random.aside(1):
         list(model.learn(Batch(x, None, weight)))
     g, d = ({k: v.clone().requires_grad_() for k, v in p.values.items()} for p in (model.g, model.d))
     fake = net(g, model.with_category(z))[0] if dense else painted(g, z)
     real, made = ((net(d, pad(rows, (0, 1))) if dense else criticised(d, rows))[0, :, 0] for rows in (x[0], fake))
     value = (logsigmoid(real) * weight).mean() + logsigmoid(-made).mean()
-    generators = value if loss == "minimax" else -logsigmoid(made).mean()
+    generators = logsigmoid(-made).mean() if loss == "minimax" else -logsigmoid(made).mean()
+    torch.testing.assert_close(torch.cat(list(model.losses.values())), torch.stack([-value, generators]).detach())
     for objective, leaves, player in ((-value, d, model.d), (generators, g, model.g)):
         expected = torch.autograd.grad(objective, list(leaves.values()), retain_graph=True)
         torch.testing.assert_close(list(player.grad.values()), list(expected))

@@ -98,6 +98,27 @@ def test_the_lstm_is_torchs(dtype, monkeypatch):
     torch.testing.assert_close(model.run(x, len(x))[0], expected)
 
 
+def test_the_reservoir_follows_its_equation():
+    model = started("esn", np.column_stack([WAVE, WAVE**2]), units=9, leak=0.7)
+    x, w = torch.tensor(X), torch.eye(9).double() @ model.w
+    h = model.initial_state(x)
+    for inputs, found in zip(x, model.forward(x, h), strict=True):
+        h = 0.3 * h + 0.7 * torch.tanh(inputs @ model.u + h @ w + model.b)
+        torch.testing.assert_close(found, h)
+
+
+def test_an_lstm_starts_with_memories_of_every_length():
+    write, keep, _, _ = started("lstm", WAVE, hidden=200, window=50).b.chunk(4)
+    assert 1 <= keep.exp().min() < 3 and 47 < keep.exp().max() <= 50
+    torch.testing.assert_close(write.sigmoid(), 1 - keep.sigmoid())
+
+
+def test_the_backtests_persistence_repeats_the_last_value():
+    settings = {"model.horizon": 3, "data.trend": "none"}
+    metrics = train("autoregressive", np.arange(200.0), settings=settings).metrics["test"]
+    assert metrics["persistence_rmse"] == pytest.approx(np.sqrt((1 + 4 + 9) / 3))
+
+
 EQUATIONS = {
     "rnn": ["step", "forward", "output"],
     "lstm": ["gates", "step", "forward", "features", "output"],
