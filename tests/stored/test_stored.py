@@ -1,4 +1,7 @@
-"""Runs made by earlier releases open whole: they answer as they did, show their curves, and train on."""
+"""Runs made by earlier releases open whole: they answer as they did, show their curves, and train on.
+
+Those in format-1-files were trained on files that are now read, encoded or split in another way.
+"""
 
 import json
 import re
@@ -28,7 +31,7 @@ def near(values):
     return pytest.approx(values, rel=1e-3, abs=1e-4)
 
 
-def assert_same_figures(found, stored):
+def assert_same_metrics(found, stored):
     assert stored
     for part, figures in stored.items():
         assert {name: found[part][name] for name in figures} == near(figures)
@@ -40,7 +43,7 @@ def test_it_answers_as_it_did(copy, version, name):
     found = answers(run)
     assert run.summary.status == "finished" and not run.warnings
     recorded = dict(RECORDED[version][name])
-    if name in ("gmm", "autoencoder"):  # Their recall used to rewrite known values.
+    if version == "format-1" and name in ("gmm", "autoencoder"):  # Their recall used to rewrite known values.
         recorded["recall"] = np.loadtxt(copy / "data/table.csv", delimiter=",", skiprows=1, usecols=(0, 1))[-3:].ravel()
     for question, values in recorded.items():
         assert found[question] == (values if isinstance(values[0], str) else near(values)), question
@@ -59,7 +62,7 @@ def test_it_shows_its_curves_and_views(copy, name):
 def test_it_resumes_from_its_last_checkpoint_and_from_its_first(copy, name):
     stored = load(copy / name).summary
     run = resume(copy / name)
-    assert_same_figures(run.metrics, stored.metrics)
+    assert_same_metrics(run.metrics, stored.metrics)
     for step in run.checkpoints[1:]:
         checkpoints.path_of(run.folder, step).unlink()
     again = resume(copy / name)
@@ -67,13 +70,13 @@ def test_it_resumes_from_its_last_checkpoint_and_from_its_first(copy, name):
     assert all(np.isfinite(value) for figures in again.metrics.values() for value in figures.values())
 
 
-@pytest.mark.parametrize("version", RECORDED)
+@pytest.mark.parametrize("version", [version for version, name in STORED if name == ENSEMBLE])
 def test_the_sweep_ranks_its_trials_and_its_ensemble_measures_as_it_did(copy):
     board = read_leaderboard(copy / "sweep")
     assert [entry.summary.status for entry in board.trials] == ["finished"] * 2
     assert load(board.best).summary.preset == "mlp"
     ensemble = load(copy / ENSEMBLE)
-    assert_same_figures(ensemble.evaluate().metrics, ensemble.metrics)
+    assert_same_metrics(ensemble.evaluate().metrics, ensemble.metrics)
 
 
 def test_they_are_small_and_name_no_machines_paths():
