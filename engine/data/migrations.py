@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from reverie.engine.data.labels import case_variants
-from reverie.engine.data.series.timeline import WEEKDAYS
+from reverie.engine.data.series.frequency import WEEKDAYS
 
 
 def upgraded(layout: str, record: Mapping[str, Any]) -> Mapping[str, Any]:

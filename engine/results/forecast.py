@@ -11,7 +11,7 @@ from torch import Tensor
 from reverie.engine.arrays import Array
 from reverie.engine.caveats import Caveat
 from reverie.engine.data.dataset import Dataset
-from reverie.engine.data.layouts.series import SeriesEncoding, Stretch
+from reverie.engine.data.layouts.series import SeriesEncoding, SeriesSplit
 from reverie.engine.data.outcome import Outcome
 from reverie.engine.data.wording import listed
 from reverie.engine.errors import InputError
@@ -46,30 +46,30 @@ def forecast(
         held = len(given) - len(dataset.train) if given.weight is not None else 0
     else:
         given = encoding.apply(data)
-    assert isinstance(given, Stretch)
-    end = given.history.end
-    history = given.history.until(end + steps)
-    batch = task.on_device(encoding.encode(history))
+    assert isinstance(given, SeriesSplit)
+    end = given.series.end
+    series = given.series.until(end + steps)
+    batch = task.on_device(encoding.encode(series))
     departures, at = finish(task.free_run_errors(batch, torch.tensor([end], device=batch.x.device), steps))
     prediction = encoding.restore_target(to_array(task.levels(batch, at, departures)[:, 0]))
     found = Outcome(prediction)
     how = ""
     if backtest:
         tested = _series(backtest)
-        past = tested.on_device(tested.encoding.encode(history))[:end]
+        past = tested.on_device(tested.encoding.encode(series))[:end]
         if held < 8:
             held = max(end // 5, min(30, end // 2))
         margin, how = _margins(tested, past, held, steps)
         found = _with_interval(prediction, to_array(margin), tested)
 
-    last = history.timeline.spell(history.ticks[end - 1 : end])[0]
+    last = series.frequency.spell(series.ordinals[end - 1 : end])[0]
     notes = [*given.notes, f"{listed(list(map(repr, encoding.target_names)), 20)}, on from {last}. {how}"]
     if end < min(task.model.context, 20):
         notes.append(
             Caveat(f"The model looks back over {task.model.context:,} steps, and this series has only {end:,}.")
         )
-    notes += _about_inputs(encoding, history.values[end:])
-    keys = {history.timeline.name: history.timeline.times(history.ticks[end:])}
+    notes += _about_inputs(encoding, series.values[end:])
+    keys = {series.frequency.name: series.frequency.times(series.ordinals[end:])}
     return predicted(replace(found, keys=keys, notes=tuple(notes)))
 
 
@@ -77,7 +77,7 @@ def _about_inputs(encoding: SeriesEncoding, future: Array) -> list[str]:
     """What the forecast assumes of the inputs at its steps, and what it cannot use."""
     notes: list[str] = []
     given = ~np.isnan(future)
-    fed_back = encoding.features - encoding.drivers
+    fed_back = encoding.features - encoding.exogenous
     if unplanned := np.count_nonzero(~given[:, fed_back:].all(1)):
         assumed = "usual or last" if encoding.table else "last"
         remedy = "add rows with an empty target" if encoding.table else "carry x on with NaN in y"
@@ -100,11 +100,11 @@ def _series(model: Model[Any]) -> Forecasting:
 
 
 def _with_interval(prediction: Array, margin: Array, task: Forecasting) -> Outcome:
-    of_logarithm = [each.log for each in task.adjustments]
+    of_logarithm = [each.log for each in task.transforms]
     below, above = (
         np.where(of_logarithm, np.abs(prediction) * np.expm1(side.clip(max=100)), side) for side in (-margin, margin)
     )
-    lower = (prediction + below).clip(min=np.where(task.encoding.positive, 0, -np.inf))
+    lower = (prediction + below).clip(min=np.where(task.encoding.non_negative, 0, -np.inf))
     return Outcome(prediction, lower=lower, upper=prediction + above)
 
 

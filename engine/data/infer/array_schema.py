@@ -82,12 +82,14 @@ class ArraySchema(Schema):
     def read(self, source: Any) -> ParsedRows:
         width = math.prod(self.shape)
         name = self.targets[0] if self.targets else "y"
-        hints = Hints(picture=self.picture, worded=int(self.letters), width=width, first_index=self.first_index)
+        hints = Hints(
+            picture=self.picture, headerless_width=int(self.letters), width=width, first_index=self.first_index
+        )
         data = read(source, hints)
         if not isinstance(data, Arrays):
-            from reverie.engine.data.read.frames import to_arrays
+            from reverie.engine.data.infer.as_arrays import to_arrays
 
-            data = to_arrays(data, width, name, letters=self.letters, worded=self.target_is_text)
+            data = to_arrays(data, width, name, letters=self.letters, target_is_text=self.target_is_text)
         x = blank_inputs(self._flatten(data), self.missing)
         if x.dtype.kind == "f" and any(np.isinf(x[block]).any() for block in blocks(*x.shape)):
             row, column = np.argwhere(np.isinf(x))[0] + 1

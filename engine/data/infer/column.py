@@ -86,19 +86,19 @@ class Column:
 
     def _read_numbers(self, table: Table, name: str) -> tuple[Array, Array]:
         parsed = numbers.parse(table, name, self.spellings)
-        if self.unit and len(parsed.strays):
+        if self.unit and len(parsed.invalid):
             parsed = numbers.parse(table, name, self.spellings, self.unit)
         mark = self.style or parsed.mark
-        if parsed.unsure is not None and not mark:
+        if parsed.ambiguous is not None and not mark:
             raise InputError(
-                f"{_cell(table, parsed.unsure, name)} could be a decimal or a number of thousands. "
+                f"{_cell(table, parsed.ambiguous, name)} could be a decimal or a number of thousands. "
                 "Name the decimal mark with --set data.decimal=point or --set data.decimal=comma."
             )
         if parsed.unit and self.unit and fold(parsed.unit) != fold(self.unit):
             raise InputError(
                 f"{table.name}, column {name!r} is in {parsed.unit}, but in training it was in {self.unit}."
             )
-        return parsed.values(mark, self.spellings), parsed.strays
+        return parsed.values(mark, self.spellings), parsed.invalid
 
     def _read_dates(self, table: Table, name: str) -> tuple[Array, Array]:
         text = table.present(name, self.spellings)
@@ -106,9 +106,9 @@ class Column:
             values = dates.parse_clock(text, self.local)
         else:
             found = dates_in(table, name, self.spellings, self.style)
-            if found.unsure is not None:
+            if found.ambiguous is not None:
                 raise InputError(
-                    f"{_cell(table, found.unsure, name)} could be day-first or month-first. Write dates as "
+                    f"{_cell(table, found.ambiguous, name)} could be day-first or month-first. Write dates as "
                     "2024-01-31, or train with --set data.dates=day-first or --set data.dates=month-first."
                 )
             values = self._on_its_clock(found, text)
@@ -201,8 +201,8 @@ def hints_for(columns: Sequence[Column]) -> Hints:
     verbatim = [column.name for column in columns if column.key or column.kind in ("category", "text")]
     comma = any(column.style == numbers.COMMA for column in columns)
     kinds = [column.kind for column in columns if column.kind and column.role in ("number", "category", "text")]
-    worded = 0 if set(kinds) <= {"number"} else len(kinds)
-    return Hints([column.name for column in columns], verbatim, comma=comma, worded=worded)
+    headerless_width = 0 if set(kinds) <= {"number"} else len(kinds)
+    return Hints([column.name for column in columns], verbatim, comma=comma, headerless_width=headerless_width)
 
 
 def check_missing_codes(table: Table, columns: Sequence[Column], missing: Sequence[str] = ()) -> None:

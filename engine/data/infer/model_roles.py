@@ -10,7 +10,7 @@ from reverie.engine.data.infer.column import Column
 from reverie.engine.data.infer.roles import CONSTANT, FREE_TEXT, ROW_NUMBER, named_targets
 from reverie.engine.data.infer.schema import MOST_STATES, are_classes
 from reverie.engine.data.read import numbers
-from reverie.engine.data.read.frames import PAIRED
+from reverie.engine.data.read.frames import Y_COLUMN
 from reverie.engine.data.read.missing import NO_NUMBER
 from reverie.engine.data.read.table import Table
 from reverie.engine.errors import InputError
@@ -31,7 +31,7 @@ def find_targets(
     """Those that the user names, or else a likely one among the `free` columns, to which the user gave no role."""
     if named := named_targets(table, settings):
         return named
-    likely = [usual, PAIRED] if usual else [PAIRED]
+    likely = [usual, Y_COLUMN] if usual else [Y_COLUMN]
     if needs.target != "unused" or len(table.cells) == _MNIST_PIXELS + 1:
         likely += _USUAL_TARGETS
     for name in map(table.find, likely):
@@ -47,7 +47,7 @@ def find_targets(
 def make_target(table: Table, column: Column, given: Role | None, needs: Needs, alone: bool) -> None:
     """Decide whether it holds classes or real values. It is `alone` if there is no other target."""
     worded = column.kind == "category" and any(map(_WORD.match, table.labels(column.name, column.spellings).names))
-    has_text = worded or len(_parsed(table, column).strays)
+    has_text = worded or len(_parsed(table, column).invalid)
     if column.kind == "date" and has_text:
         raise InputError(f"The target {column.name!r} holds dates, which cannot be predicted.")
     real = column.kind == "number" or (given != "category" and not has_text)
@@ -73,7 +73,7 @@ def keep_constant_units(
     inputs = inputs_among(columns)
     if any(column.kind != "number" for column in inputs):
         return picture
-    constants = [column for column in free if column.reason == CONSTANT and not len(_parsed(table, column).strays)]
+    constants = [column for column in free if column.reason == CONSTANT and not len(_parsed(table, column).invalid)]
     units = inputs + constants
     if len(units) == _MNIST_PIXELS and not picture and _are_within(table, units, -1, 255):
         picture = [28, 28]

@@ -89,13 +89,13 @@ def _infer(table: Table, name: str, missing: Sequence[str], case: Case) -> Colum
         return Column(name, "date", "a time of day", "date", dates.CLOCK, key=True)
     parsed = numbers.parse(few_rows, name, missing)
     numeric = np.count_nonzero(~np.isnan(parsed.point))
-    if (numeric or not len(parsed.strays)) and (column := _as_number(table, name, missing)):
+    if (numeric or not len(parsed.invalid)) and (column := _as_number(table, name, missing)):
         return column
     if dates.DATE_LIKE.search(lines) and _are_dates(sample):
         return Column(name, "date", kind="date", key=True)
     column = _as_text(table, name, missing, sample, case)
-    if not column.key and 0 < len(parsed.strays) < numeric:
-        column.reason += f", mixing numbers with text such as {few_rows.text(name)[int(parsed.strays[0])][:20]!r}"
+    if not column.key and 0 < len(parsed.invalid) < numeric:
+        column.reason += f", mixing numbers with text such as {few_rows.text(name)[int(parsed.invalid[0])][:20]!r}"
     return column
 
 
@@ -116,7 +116,7 @@ def _as_number(table: Table, name: str, missing: Sequence[str]) -> Column | None
     low, high = extremes(values)
     if parsed.point is parsed.comma:  # No later choice of a decimal mark can change them.
         table.parsed["ends", name] = low, high
-    if len(parsed.strays) and not _mostly_numbers(table.text(name).gather(parsed.strays), values):
+    if len(parsed.invalid) and not _mostly_numbers(table.text(name).gather(parsed.invalid), values):
         return None
     if np.isnan(low) or (low >= 2**53 and table.text(name).str.contains(r"^\d+$").all()):
         return None  # Whole numbers too long for float64 are codes.

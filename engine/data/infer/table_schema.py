@@ -14,7 +14,7 @@ from reverie.engine.data.infer.roles import given_roles, infer_columns
 from reverie.engine.data.infer.schema import ALL_COLUMNS, ParsedRows, Schema
 from reverie.engine.data.read import numbers
 from reverie.engine.data.read.base import Arrays
-from reverie.engine.data.read.frames import PAIRED, from_arrays
+from reverie.engine.data.read.frames import Y_COLUMN, from_arrays
 from reverie.engine.data.read.sources import read
 from reverie.engine.data.read.table import Table
 from reverie.engine.data.wording import listed
@@ -123,8 +123,8 @@ class TableSchema(Schema):
     def _with_training_names(self, data: Arrays | Table) -> Table:
         """Columns without names are in the training order: all, all but the target, or the inputs alone."""
         table = from_arrays(data, one_row=len(self.inputs) > 1) if isinstance(data, Arrays) else data
-        if PAIRED in table.cells and len(self.targets) == 1:
-            cells = {self.targets[0] if name == PAIRED else name: each for name, each in table.cells.items()}
+        if Y_COLUMN in table.cells and len(self.targets) == 1:
+            cells = {self.targets[0] if name == Y_COLUMN else name: each for name, each in table.cells.items()}
             table = table.renamed(cells)
         names = [column.name for column in self.columns]
         if table.headed and (self.headed or table.find(names[0])):

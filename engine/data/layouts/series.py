@@ -24,9 +24,9 @@ from reverie.engine.data.memory import require_memory
 from reverie.engine.data.read.base import Arrays
 from reverie.engine.data.read.sources import Sources, load, read
 from reverie.engine.data.seen import SPLITS
-from reverie.engine.data.series.history import History, Records, Rules, from_arrays, in_order
-from reverie.engine.data.series.seasons import Adjustment, find_season, grows_in_proportion
-from reverie.engine.data.series.timeline import Timeline
+from reverie.engine.data.series.frequency import Frequency
+from reverie.engine.data.series.resampling import Observations, Rules, TimeSeries, from_arrays, in_order
+from reverie.engine.data.series.stationarity import StationaryTransform, find_season, is_multiplicative
 from reverie.engine.data.split.duplicates import seen_steps
 from reverie.engine.data.split.holdout import new_test_rows
 from reverie.engine.data.split.indices import split
@@ -45,10 +45,10 @@ MOST_COLUMNS = 1000
 
 
 @dataclass(frozen=True, kw_only=True)
-class Stretch(Split):
-    """`y` [steps(, targets)] is in the user's units less `centre`, with gaps filled. `known` is never None."""
+class SeriesSplit(Split):
+    """`y` [steps(, targets)] is in the user's units less `mean`, with gaps filled. `known` is never None."""
 
-    history: History
+    series: TimeSeries
 
     def by_split(self, splits: Array) -> dict[str, Split]:
         """Each split is a stretch that ends at its last step, so that no step is new if a later one was seen."""
@@ -57,35 +57,40 @@ class Stretch(Split):
         return {name: part for name, part in zip(SPLITS, parts, strict=True) if part is not None}
 
     def for_source_rows(self, values: Array) -> Array:
-        places = self.history.places
+        places = self.series.row_steps
         found: Array = values[places[places < len(self)]]
         return found
 
 
 @stored(
-    "names drivers timeline table missing dtype column adjustments season centre positive first_tick targets",
-    "rules low high",
+    "names table missing dtype column season targets rules low high",
+    exogenous="drivers",
+    frequency="timeline",
+    transforms="adjustments",
+    mean="centre",
+    non_negative="positive",
+    first_ordinal="first_tick",
 )
 @dataclass
 class SeriesEncoding(Encoding):
     layout = "series"
 
     names: list[str]
-    drivers: int
+    exogenous: int
     """How many of the last columns are inputs, known ahead and not forecast."""
-    timeline: Timeline
+    frequency: Frequency
     table: SeriesTable | None
     missing: list[str]
     dtype: str
     column: int = 0
     """The target's place in an array."""
-    adjustments: list[Adjustment] = field(default_factory=list)
+    transforms: list[StationaryTransform] = field(default_factory=list)
     season: int = 0
     """In steps; 0 for none."""
-    centre: list[float] = field(default_factory=list)
-    positive: list[bool] = field(default_factory=list)
+    mean: list[float] = field(default_factory=list)
+    non_negative: list[bool] = field(default_factory=list)
     """For each target, that it was never below zero, so no forecast is."""
-    first_tick: float = 0.0
+    first_ordinal: float = 0.0
     targets: list[int] = field(default_factory=lambda: [0])
     """The columns that are answered for."""
     rules: Rules = field(default_factory=Rules)
@@ -98,88 +103,90 @@ class SeriesEncoding(Encoding):
         self.feature_names, self.target_names = tuple(self.names), tuple(self.names[at] for at in self.targets)
         self.columns = self.table.roles() if self.table else {}
 
-    def fit(self, history: History, steps: int, settings: DataSettings) -> None:
+    def fit(self, series: TimeSeries, steps: int, settings: DataSettings) -> None:
         """On the first `steps` of the history."""
-        for place, column in enumerate(history.values.T):
-            is_driver = place >= self.features - self.drivers
+        for place, column in enumerate(series.values.T):
+            is_driver = place >= self.features - self.exogenous
             trend, past = "none" if is_driver else settings.trend, column[:steps]
-            if trend == "auto" and not (column <= 0).any() and grows_in_proportion(past):
+            if trend == "auto" and not (column <= 0).any() and is_multiplicative(past):
                 trend = "exponential"
             if trend == "exponential" and (column <= 0).any():
                 self._refuse_logarithm(place, column, strictly=place in self.targets)
                 trend = "linear"
-            fitted = Adjustment.fit(
-                past, history.ticks[:steps], self.timeline, trend, settings.season != 1, self.drivers > 0
+            fitted = StationaryTransform.fit(
+                past, series.ordinals[:steps], self.frequency, trend, settings.season != 1, self.exogenous > 0
             )
             if is_driver and self.table:
-                fitted = fitted.lapsing(past, history.ticks[:steps], self.timeline)
-            self.adjustments.append(fitted)
+                fitted = fitted.lapsing(past, series.ordinals[:steps], self.frequency)
+            self.transforms.append(fitted)
         for place in self.targets:
-            target, fitted = history.values[:steps, place], self.adjustments[place]
+            target, fitted = series.values[:steps, place], self.transforms[place]
             lowest = np.nanmin(target)
-            self.centre.append(0.0 if fitted.log else float(np.nanmean(target)))
-            self.positive.append(bool(lowest == 0 or (lowest > 0 and not fitted.differenced)))
-        self.low, self.high = value_range(history.values, np.arange(steps))
-        self.first_tick = float(history.ticks[0])
-        season = settings.season or next((each for each in self.timeline.seasons if 2 * each <= steps), 0)
-        season = season or find_season(self.encode(history.until(steps)).x[:, 0])
+            self.mean.append(0.0 if fitted.log else float(np.nanmean(target)))
+            self.non_negative.append(bool(lowest == 0 or (lowest > 0 and not fitted.differenced)))
+        self.low, self.high = value_range(series.values, np.arange(steps))
+        self.first_ordinal = float(series.ordinals[0])
+        season = settings.season or next((each for each in self.frequency.seasons if 2 * each <= steps), 0)
+        season = season or find_season(self.encode(series.until(steps)).x[:, 0])
         self.season = season if season > 1 else 0
 
-    def encode(self, history: History) -> Stretch:
-        require_memory(history.values.nbytes * 3, f"A series of {len(history):,} steps")
-        x = np.empty(history.values.shape, self.dtype)
-        levels = np.empty((len(history), len(self.targets)))
-        for place, (column, adjustment) in enumerate(zip(history.values.T, self.adjustments, strict=True)):
-            self._refuse_logarithm(place, column, strictly=adjustment.log)
-            x[:, place], filled = adjustment.apply(column, history.ticks, history.timeline)
+    def encode(self, series: TimeSeries) -> SeriesSplit:
+        require_memory(series.values.nbytes * 3, f"A series of {len(series):,} steps")
+        x = np.empty(series.values.shape, self.dtype)
+        levels = np.empty((len(series), len(self.targets)))
+        for place, (column, transform) in enumerate(zip(series.values.T, self.transforms, strict=True)):
+            self._refuse_logarithm(place, column, strictly=transform.log)
+            x[:, place], filled = transform.apply(column, series.ordinals, series.frequency)
             if place in self.targets:
                 levels[:, self.targets.index(place)] = filled
-        levels = np.nan_to_num(levels - self.centre)
-        known = ~np.isnan(history.values[:, : self.features - self.drivers])
-        return Stretch(x, levels if len(self.targets) > 1 else levels[:, 0], known=known, history=history)
+        levels = np.nan_to_num(levels - self.mean)
+        known = ~np.isnan(series.values[:, : self.features - self.exogenous])
+        return SeriesSplit(x, levels if len(self.targets) > 1 else levels[:, 0], known=known, series=series)
 
-    def read(self, source: Any) -> Records:
+    def read(self, source: Any) -> Observations:
         if self.table:
             return self.table.read(source)
         data = read(source)
         if not isinstance(data, Arrays):
-            from reverie.engine.data.read.frames import to_arrays
+            from reverie.engine.data.infer.as_arrays import to_arrays
 
-            data = to_arrays(data, self.features - bool(self.drivers), "y")
-        records = from_arrays(data, self.column, self.missing)
-        if records.values.shape[1] != self.features:
-            parts = " as x and y" if self.drivers else ""
+            data = to_arrays(data, self.features - bool(self.exogenous), "y")
+        observations = from_arrays(data, self.column, self.missing)
+        if observations.values.shape[1] != self.features:
+            parts = " as x and y" if self.exogenous else ""
             raise InputError(
                 f"The model was trained on {self.features:,} columns{parts}, "
-                f"and {data.name} has {records.values.shape[1]:,}."
+                f"and {data.name} has {observations.values.shape[1]:,}."
             )
-        return records
+        return observations
 
-    def apply(self, source: Any) -> Stretch:
-        """On even steps in time order. `history.places` leads back to the source's rows."""
-        records = self.read(source)
-        history = self.ordered(records)
-        notes = (*records.notes, *self._check(records, history))
-        return replace(self.encode(history), keys=records.keys, notes=notes)
+    def apply(self, source: Any) -> SeriesSplit:
+        """On even steps in time order. `history.row_steps` leads back to the source's rows."""
+        observations = self.read(source)
+        series = self.ordered(observations)
+        notes = (*observations.notes, *self._check(observations, series))
+        return replace(self.encode(series), keys=observations.keys, notes=notes)
 
-    def _check(self, records: Records, history: History) -> list[str]:
+    def _check(self, observations: Observations, series: TimeSeries) -> list[str]:
         """How the values are unlike training's. A planned row is meant to be empty in the columns that are forecast."""
-        empty = np.isnan(records.values) & (history.places >= 0)[:, None]
-        empty[history.places >= history.end, : self.features - self.drivers] = False
-        far = far_numbers(self.names, records.values, self.low, self.high)
-        return novelty_notes([*records.unseen, *novelties(EMPTY, self.names, empty), *far], len(empty))
+        empty = np.isnan(observations.values) & (series.row_steps >= 0)[:, None]
+        empty[series.row_steps >= series.end, : self.features - self.exogenous] = False
+        far = far_numbers(self.names, observations.values, self.low, self.high)
+        return novelty_notes([*observations.unseen, *novelties(EMPTY, self.names, empty), *far], len(empty))
 
     def row_hashes(self, source: Any, needs: Needs) -> Array:
         return window_hashes(self.ordered(self.read(source)).values[:, 0], FEWEST_STEPS)
 
-    def ordered(self, records: Records) -> History:
-        return _with_target(in_order(records, self.timeline.name, self.rules, self.timeline), records, self.names[0])
+    def ordered(self, observations: Observations) -> TimeSeries:
+        return _with_target(
+            in_order(observations, self.frequency.name, self.rules, self.frequency), observations, self.names[0]
+        )
 
     def restore_inputs(self, x: Array) -> Array:
         raise InputError("A series' values depend on its past. Use forecast or predict.")
 
     def restore_target(self, y: Array) -> Array:
-        return np.asarray(y.astype(np.float64) + self.centre)
+        return np.asarray(y.astype(np.float64) + self.mean)
 
     @classmethod
     def restore(cls, record: Mapping[str, Any], arrays: Mapping[str, Array]) -> Self:
@@ -211,45 +218,49 @@ def prepare(
     if isinstance(loaded.data, Arrays) and loaded.data.x.ndim == 3 and loaded.data.y is not None:
         return cases.from_loaded(loaded, settings, dtype, stored if isinstance(stored, cases.CaseEncoding) else None)
     if isinstance(stored, SeriesEncoding):
-        encoding, records = stored, stored.read(loaded.data)
+        encoding, observations = stored, stored.read(loaded.data)
     elif isinstance(loaded.data, Arrays):
-        encoding, records = _from_arrays(loaded.data, settings, dtype)
+        encoding, observations = _from_arrays(loaded.data, settings, dtype)
     else:
         from reverie.engine.data.series.series_table import SeriesTable
 
-        table, records = SeriesTable.fit(loaded.data, settings, loaded.target)
-        timeline, missing = Timeline(table.time_name), list(settings.missing)
-        encoding = SeriesEncoding(table.names, table.drivers, timeline, table, missing, dtype, targets=table.targets)
+        table, observations = SeriesTable.fit(loaded.data, settings, loaded.target)
+        frequency, missing = Frequency(table.time_name), list(settings.missing)
+        encoding = SeriesEncoding(table.names, table.exogenous, frequency, table, missing, dtype, targets=table.targets)
     if encoding.features > MOST_COLUMNS:
-        raise InputError(f"A series can have {MOST_COLUMNS:,} columns, and {records.name} has {encoding.features:,}.")
+        raise InputError(
+            f"A series can have {MOST_COLUMNS:,} columns, and {observations.name} has {encoding.features:,}."
+        )
     if encoding is stored:
-        history = encoding.ordered(records)
+        series = encoding.ordered(observations)
     else:
         encoding.rules = Rules(settings.calendar, settings.absent, settings.wild)
-        history = _with_target(in_order(records, encoding.timeline.name, encoding.rules), records, encoding.names[0])
-        encoding.timeline = history.timeline
-    history = history.since(int(np.isnan(history.values[:, 0]).argmin()))
+        series = _with_target(
+            in_order(observations, encoding.frequency.name, encoding.rules), observations, encoding.names[0]
+        )
+        encoding.frequency = series.frequency
+    series = series.since(int(np.isnan(series.values[:, 0]).argmin()))
     separate = loaded.test
     if separate is not None and not settings.hold_out:
-        history, separate = _joined(encoding, history, encoding.ordered(encoding.read(separate))) or history, None
-    rows = history.end
+        series, separate = _joined(encoding, series, encoding.ordered(encoding.read(separate))) or series, None
+    rows = series.end
     parts = split(rows, settings, own_test=separate is not None, in_order=True)
     if (
-        count := np.count_nonzero(~np.isnan(history.values[parts[0]][:, encoding.targets]), axis=0).min()
+        count := np.count_nonzero(~np.isnan(series.values[parts[0]][:, encoding.targets]), axis=0).min()
     ) < FEWEST_STEPS:
-        raise InputError(f"A series needs {FEWEST_STEPS} values to train on, and {records.name} leaves {count}.")
+        raise InputError(f"A series needs {FEWEST_STEPS} values to train on, and {observations.name} leaves {count}.")
     if encoding is not stored:
-        encoding.fit(history, len(parts[0]), settings)
-    notes = [*records.notes, *_summary(encoding, history)]
+        encoding.fit(series, len(parts[0]), settings)
+    notes = [*observations.notes, *_summary(encoding, series)]
 
-    whole = encoding.encode(history)
+    whole = encoding.encode(series)
     train, validation, latest = (_part(whole, steps[0], steps[-1] + 1) if len(steps) else None for steps in parts)
-    seen = seen_steps(history.values[:, 0], FEWEST_STEPS, parts[0], parts[1])
+    seen = seen_steps(series.values[:, 0], FEWEST_STEPS, parts[0], parts[1])
     test: Split | None = latest
     if separate is not None:
-        test = given = _separate_test(encoding, history, encoding.apply(separate), notes)
+        test = given = _separate_test(encoding, series, encoding.apply(separate), notes)
         if given.weight is None:  # It stands alone, so it may overlap the rest.
-            hashes = window_hashes(given.history.values[:, 0], FEWEST_STEPS)
+            hashes = window_hashes(given.series.values[:, 0], FEWEST_STEPS)
             test, overlap = new_test_rows(given, hashes, seen, settings)
             notes += overlap
     assert train is not None
@@ -257,74 +268,76 @@ def prepare(
     return Dataset(train, validation, test, encoding, rows, identity, tuple(notes), "time", seen)
 
 
-def _from_arrays(data: Arrays, settings: DataSettings, dtype: str) -> tuple[SeriesEncoding, Records]:
+def _from_arrays(data: Arrays, settings: DataSettings, dtype: str) -> tuple[SeriesEncoding, Observations]:
     for key in ("roles", "known_ahead"):
         if set(getattr(settings, key)) - {"none"}:
             raise InputError(f"{data.name} has no named columns, so data.{key} does not apply.")
     missing = list(settings.missing)
     width = from_arrays(data, 0, missing).values.shape[1]
-    drivers = 0 if data.y is None else data.x[0].size
-    names = _numbered("y" if drivers else "column", width - drivers) + _numbered("x", drivers)
-    choices = {str(place + 1): place for place in range(width - drivers)} | {"": 0, "y": 0}
+    exogenous = 0 if data.y is None else data.x[0].size
+    names = _numbered("y" if exogenous else "column", width - exogenous) + _numbered("x", exogenous)
+    choices = {str(place + 1): place for place in range(width - exogenous)} | {"": 0, "y": 0}
     if settings.target not in choices:
-        raise InputError(f"The columns of {data.name} are numbered: --target must be from 1 to {width - drivers}.")
+        raise InputError(f"The columns of {data.name} are numbered: --target must be from 1 to {width - exogenous}.")
     column = choices[settings.target]
-    records = from_arrays(data, column, missing)
+    observations = from_arrays(data, column, missing)
     names.insert(0, names.pop(column))
-    refuse_evident_code(dict(zip(names[:256], records.values.T, strict=False)), missing, data.name)
-    if drivers:
-        records.notes.append("y is one series, driven by x. Separate sequences need x as [cases, steps, inputs].")
-    targets = list(range(width - drivers)) if drivers and settings.target in ("", "y") else [0]
-    return SeriesEncoding(names, drivers, Timeline(), None, missing, dtype, column, targets=targets), records
+    refuse_evident_code(dict(zip(names[:256], observations.values.T, strict=False)), missing, data.name)
+    if exogenous:
+        observations.notes.append("y is one series, driven by x. Separate sequences need x as [cases, steps, inputs].")
+    targets = list(range(width - exogenous)) if exogenous and settings.target in ("", "y") else [0]
+    return SeriesEncoding(names, exogenous, Frequency(), None, missing, dtype, column, targets=targets), observations
 
 
 def _numbered(name: str, count: int) -> list[str]:
     return [name.replace("column", "value")] if count == 1 else [f"{name}_{n}" for n in range(1, count + 1)]
 
 
-def _with_target(history: History, records: Records, name: str) -> History:
-    if not history.end:
-        raise InputError(f"{records.name} has no value for {name!r}.")
-    return history
+def _with_target(series: TimeSeries, observations: Observations, name: str) -> TimeSeries:
+    if not series.end:
+        raise InputError(f"{observations.name} has no value for {name!r}.")
+    return series
 
 
-def _part(whole: Stretch, start: int, stop: int) -> Stretch | None:
+def _part(whole: SeriesSplit, start: int, stop: int) -> SeriesSplit | None:
     """The steps up to `stop`, with the whole history, at whose end a forecast starts."""
     assert whole.y is not None and whole.known is not None
     if not whole.known[start:stop, 0].any():
         return None
     weight = (np.arange(stop) >= start).astype(whole.x.dtype) if start else None
-    identity = fingerprint([whole.history.values[start:stop, 0], whole.history.ticks[start:stop]]) if start else ""
-    return Stretch(whole.x[:stop], whole.y[:stop], weight, whole.known[:stop], identity=identity, history=whole.history)
+    identity = fingerprint([whole.series.values[start:stop, 0], whole.series.ordinals[start:stop]]) if start else ""
+    return SeriesSplit(
+        whole.x[:stop], whole.y[:stop], weight, whole.known[:stop], identity=identity, series=whole.series
+    )
 
 
-def _separate_test(encoding: SeriesEncoding, history: History, test: Stretch, notes: list[str]) -> Stretch:
+def _separate_test(encoding: SeriesEncoding, series: TimeSeries, test: SeriesSplit, notes: list[str]) -> SeriesSplit:
     """Test data whose times carry straight on from the rest has that as its past. Otherwise it stands alone."""
     notes += test.notes
-    later = test.history
-    if joined := _joined(encoding, history, later):
-        return _part(encoding.encode(joined), history.end, joined.end) or test
-    return replace(test, identity=fingerprint([later.values[:, 0], later.ticks]))
+    later = test.series
+    if joined := _joined(encoding, series, later):
+        return _part(encoding.encode(joined), series.end, joined.end) or test
+    return replace(test, identity=fingerprint([later.values[:, 0], later.ordinals]))
 
 
-def _joined(encoding: SeriesEncoding, history: History, later: History) -> History | None:
+def _joined(encoding: SeriesEncoding, series: TimeSeries, later: TimeSeries) -> TimeSeries | None:
     """The two as one series, if the later one's times carry straight on."""
-    past = history.until(history.end)
-    late = later.ticks[0] - encoding.timeline.after(past.ticks[-1], 1)[0]
-    if not (encoding.table and encoding.table.time and -1 < late / encoding.timeline.step < 0.5):
+    past = series.until(series.end)
+    late = later.ordinals[0] - encoding.frequency.after(past.ordinals[-1], 1)[0]
+    if not (encoding.table and encoding.table.time and -1 < late / encoding.frequency.step < 0.5):
         return None
-    values, ticks = np.vstack([past.values, later.values]), np.append(past.ticks, later.ticks)
-    return replace(past, values=values, ticks=ticks, written=len(past) + later.written)
+    values, ordinals = np.vstack([past.values, later.values]), np.append(past.ordinals, later.ordinals)
+    return replace(past, values=values, ordinals=ordinals, written=len(past) + later.written)
 
 
-def _summary(encoding: SeriesEncoding, history: History) -> list[str]:
-    timeline, name, end = encoding.timeline, encoding.names[0], history.end
-    first, last = timeline.spell(history.ticks[[0, end - 1]])
-    dated = f", {timeline.spacing} apart, from {first} to {last}" if encoding.table and encoding.table.time else ""
+def _summary(encoding: SeriesEncoding, series: TimeSeries) -> list[str]:
+    frequency, name, end = encoding.frequency, encoding.names[0], series.end
+    first, last = frequency.spell(series.ordinals[[0, end - 1]])
+    dated = f", {frequency.spacing} apart, from {first} to {last}" if encoding.table and encoding.table.time else ""
     season = f", with a season of {encoding.season:,} (data.season)" if encoding.season else ""
-    notes = [f"A series of {end:,} steps{dated}{season}.", *timeline.summary()]
-    if gaps := np.count_nonzero(np.isnan(history.values[:end])):
+    notes = [f"A series of {end:,} steps{dated}{season}.", *frequency.summary()]
+    if gaps := np.count_nonzero(np.isnan(series.values[:end])):
         notes.append(f"Gaps, filled from the last value before each and never scored: {gaps:,}.")
-    if how := encoding.adjustments[0].summary():
+    if how := encoding.transforms[0].summary():
         notes.append(f"{name!r} is modelled {how} (data.trend, data.season).")
     return notes

@@ -21,7 +21,7 @@ class Arrays:
     extra: Mapping[str, Array] = field(default_factory=dict)
     """An archive's other arrays, which `data.target` and `data.weight` can name."""
     notes: tuple[str, ...] = ()
-    tested: int = 0
+    test_rows: int = 0
     """How many of the last rows the source itself sets aside for testing."""
     first_index: int | None = None
     """The index of the first feature, 0 or 1, if the file gives features by index."""
@@ -49,7 +49,7 @@ class Hints:
     """The shape that pictures are brought to."""
     comma: bool = False
     """Whether the decimal mark is expected to be a comma, so that 1.234 may be thousands."""
-    worded: int = 0
+    headerless_width: int = 0
     """How many cells a row of results has, if some are words: nothing in a .txt shows that they are no header."""
     width: int = 0
     """How many values a row of an array had in training."""

@@ -19,7 +19,7 @@ from reverie.engine.arrays import Array
 from reverie.engine.data.blockwise import workers
 from reverie.engine.data.labels import fold
 from reverie.engine.data.memory import require_memory, returnable
-from reverie.engine.data.read.header import Heading, finish
+from reverie.engine.data.read.header import Header, finish
 from reverie.engine.data.read.numbers import COMMA, POINT
 from reverie.engine.data.read.table import Cells, Table, as_text
 
@@ -49,33 +49,33 @@ def read_bulk(
     file: IO[bytes],
     size: int,
     source: str,
-    heading: Heading,
+    header: Header,
     separator: str,
     sample: Sequence[list[str]],
     verbatim: Sequence[str],
     decimal: str,
 ) -> Table | None:
     """The table, or None if the file is not regular. Columns that `sample` shows to be plain numbers skip text."""
-    width = len(heading.names)
+    width = len(header.names)
     if width == 1 or separator == " " or not sample or any(len(row) != width for row in sample):
         return None
-    if any(b"\r" in file.readline().rstrip(b"\r\n") for _ in range(heading.first_line - 1)):
+    if any(b"\r" in file.readline().rstrip(b"\r\n") for _ in range(header.first_line - 1)):
         return None
     spelt, kept = ["\n".join(cells) + "\n" for cells in zip(*sample, strict=True)], {fold(name) for name in verbatim}
     comma = separator != "," and any(re.search(r"(?m)^-?\d+,\d+$", cells) for cells in spelt if "," in cells)
     layout = Layout(separator, "," if comma else ".", ())
     kinds = [
         TEXT if fold(name) in kept else _kind(cells, layout, sure=decimal == POINT and not comma)
-        for name, cells in zip(heading.names, spelt, strict=True)
+        for name, cells in zip(header.names, spelt, strict=True)
     ]
     numeric = [cells for kind, cells in zip(kinds, spelt, strict=True) if kind]
     layout = Layout(separator, layout.mark, tuple(kinds), any(layout.mark not in cells for cells in numeric))
     store = _Store(source, layout, size * len(sample) // sum(map(len, spelt)))
     if not store.fill(file):
         return None
-    table = finish(source, heading, store.columns(), heading.first_line + np.arange(store.rows), decimal)
+    table = finish(source, header, store.columns(), header.first_line + np.arange(store.rows), decimal)
     if any(_shows(layout.mark, cells) for cells in numeric):
-        table.shown = COMMA if comma else POINT
+        table.detected_mark = COMMA if comma else POINT
     return table
 
 

@@ -63,7 +63,7 @@ class Dates:
     """datetime64[ms], in UTC where an offset was written, with NaT for what is missing or unreadable."""
     order: str = ""
     """Day-first or month-first, if the dates show or were given one."""
-    unsure: int | None = None
+    ambiguous: int | None = None
     """The first row, such as 01/02/2024, that could be read either way."""
     offsets: Array | None = None
     """Each row's offset from UTC in milliseconds, if any was written."""
@@ -100,7 +100,7 @@ def parse_dates(text: pl.Series, order: str = "") -> Dates:
     tidy = tidy.str.replace(r"^(\d\d?-\d\d?|(?:\d\d?-)?[a-z]{3})-([4-9]\d)$", "${1}-19${2}")  # 55 is not 2055.
     readings = {name: _read_days(tidy, (*_PLAIN, *formats)) for name, formats in _ORDERED.items()}
     first, second = readings.values()
-    unsure = None
+    ambiguous = None
     either = first.fill_null(second)
     fewer, more = sorted(either.count() - each.count() for each in (first, second))
     if order and either.count() - readings[order].count() < _FEWEST_TO_OVERRULE:
@@ -113,10 +113,10 @@ def parse_dates(text: pl.Series, order: str = "") -> Dates:
         if doubtful.str.contains(".", literal=True).all():
             order = DAY_FIRST  # Nobody writes the month first with dots.
         else:
-            unsure = days.is_in(doubtful.implode()).arg_true()[0]
+            ambiguous = days.is_in(doubtful.implode()).arg_true()[0]
     start = days.replace_strict(distinct, readings[order or DAY_FIRST].dt.epoch("ms"), default=None)
     values, offsets = _as_dates(start.cast(pl.Float64).to_numpy() + _since_midnight(stamps, 0)), _offsets(stamps)
-    return Dates(values, order, unsure, offsets if offsets[~np.isnat(values)].any() else None)
+    return Dates(values, order, ambiguous, offsets if offsets[~np.isnat(values)].any() else None)
 
 
 def uniform_dates(text: pl.Series, order: str = "") -> Dates | None:

@@ -18,7 +18,7 @@ from reverie.engine.data.memory import require_memory
 from reverie.engine.data.read.arrays import open_bytes
 from reverie.engine.data.read.base import Arrays, Hints
 from reverie.engine.data.read.bulk import read_bulk
-from reverie.engine.data.read.header import HEAD_ROWS, NUMERIC, Heading, Row, find_heading, finish, is_word
+from reverie.engine.data.read.header import HEAD_ROWS, NUMERIC, Header, Row, find_header, finish, is_word
 from reverie.engine.data.read.numbers import POINT
 from reverie.engine.data.read.table import Table
 from reverie.engine.data.read.text import decode, read_text, refuse_structure
@@ -53,23 +53,23 @@ def read_delimited(path: Path, hints: Hints) -> Table | Arrays:
             return Arrays(bits.astype(np.uint8), None, path.name)
     separator = _separator(lines, tabular=bool({".csv", ".tsv"} & set(map(str.lower, path.suffixes))))
     if path.suffix.lower() == ".txt" and separator in (None, " ", _NONE) and (spaced := _results(lines, hints)):
-        heading = Heading([""] * hints.worded, 1, headed=False)
-        return _collect(_rows(whole(), spaced, path.name, strict=True), heading, path.name, spaced, POINT)
+        header = Header([""] * hints.headerless_width, 1, headed=False)
+        return _collect(_rows(whole(), spaced, path.name, strict=True), header, path.name, spaced, POINT)
     if separator is None:
         documents = pl.Series(list(_lines(whole()))).str.strip_chars()
         numbers = np.flatnonzero((documents != "").to_numpy())
         return Table(path.name, {"text": documents.gather(numbers)}, numbers + 1)
     head = list(islice(_rows(text, separator, path.name, strict=False), HEAD_ROWS))
-    heading = find_heading(head, path.name, hints)
+    header = find_header(head, path.name, hints)
     # Semicolons come from places that write a decimal comma, so there 1.234 is not taken on trust.
     commas = r'"-?[\d.]+,(\d{1,2}|\d{4,})"' if separator == "," else r"\d,\d"
     decimal = "" if separator == ";" or re.search(commas, "".join(lines)) else POINT
-    sample = [cells for line, cells in head[: HEAD_ROWS - 1] if line >= heading.first_line]
+    sample = [cells for line, cells in head[: HEAD_ROWS - 1] if line >= header.first_line]
 
     def bulk(file: IO[bytes], size: int) -> Table | None:
         with file:
             mark = "" if hints.comma else decimal
-            table = read_bulk(file, size, path.name, heading, separator, sample, hints.as_text, mark)
+            table = read_bulk(file, size, path.name, header, separator, sample, hints.as_text, mark)
         return table and replace(table, decimal=decimal)
 
     if partial and (table := bulk(open_bytes(path), path.stat().st_size)):
@@ -77,16 +77,18 @@ def read_delimited(path: Path, hints: Hints) -> Table | Arrays:
     text = whole()
     if table := bulk(io.BytesIO(text.encode()), len(text)):
         return table
-    rows = (row for row in _rows(text, separator, path.name, strict=True) if row[0] >= heading.first_line)
-    require_memory(16 * len(heading.names) * text.count("\n"), f"Reading {path.name}")
-    return _collect(rows, heading, path.name, separator, decimal)
+    rows = (row for row in _rows(text, separator, path.name, strict=True) if row[0] >= header.first_line)
+    require_memory(16 * len(header.names) * text.count("\n"), f"Reading {path.name}")
+    return _collect(rows, header, path.name, separator, decimal)
 
 
 def _results(lines: Sequence[str], hints: Hints) -> str:
     """The separator of these lines if they are rows of results with no header, as `--out` writes them."""
-    separator = _NONE if hints.worded == 1 else " "
+    separator = _NONE if hints.headerless_width == 1 else " "
     text = "".join(lines)
-    if not hints.worded or {len(cells) for _, cells in _rows(text, separator, "", strict=False)} != {hints.worded}:
+    if not hints.headerless_width or {len(cells) for _, cells in _rows(text, separator, "", strict=False)} != {
+        hints.headerless_width
+    }:
         return ""
     first, last = lines[0].split(), lines[-1].split()
     named = set(map(fold, [lines[0], *first])) & set(map(fold, hints.names))
@@ -165,8 +167,8 @@ def _rows(text: str, separator: str, source: str, strict: bool) -> Iterator[Row]
         raise InputError(f"{source}, line {line}: a quote is not closed, or has text right after it.") from None
 
 
-def _collect(rows: Iterable[Row], heading: Heading, source: str, separator: str, decimal: str) -> Table:
-    width, needed = len(heading.names), heading.needed
+def _collect(rows: Iterable[Row], header: Header, source: str, separator: str, decimal: str) -> Table:
+    width, needed = len(header.names), header.needed
     lines: list[int] = []
     cells: list[str] = []
     batches = []
@@ -179,26 +181,26 @@ def _collect(rows: Iterable[Row], heading: Heading, source: str, separator: str,
                 remark = remark or (line, row)  # A footnote, unless more data follows.
                 continue
             if len(row) < needed or "".join(row[width:]).strip():
-                raise _ragged((line, row), heading, source, separator)
+                raise _ragged((line, row), header, source, separator)
             row = (row + [""] * width)[:width]
         if remark and "".join(row).strip():
-            raise _ragged(remark, heading, source, separator)
+            raise _ragged(remark, header, source, separator)
         lines.append(line)
         cells += row
         if len(cells) > _BATCH_CELLS:
             batches.append(pl.Series(cells, dtype=pl.String))
             cells = []
     if remark:
-        heading.notes.append(f"Skipped line {remark[0]} and what follows it, taken for a footnote.")
+        header.notes.append(f"Skipped line {remark[0]} and what follows it, taken for a footnote.")
     flat = pl.concat([*batches, pl.Series(cells, dtype=pl.String)], rechunk=True).replace("", None)
     columns = [flat.gather_every(width, place) for place in range(width)]
-    return finish(source, heading, columns, np.array(lines, np.int64), decimal)
+    return finish(source, header, columns, np.array(lines, np.int64), decimal)
 
 
-def _ragged(row: Row, heading: Heading, source: str, separator: str) -> InputError:
+def _ragged(row: Row, header: Header, source: str, separator: str) -> InputError:
     line, cells = row
-    expected = f"{'the header has' if heading.headed else 'other lines have'} {len(heading.names)}"
+    expected = f"{'the header has' if header.headed else 'other lines have'} {len(header.names)}"
     advice = ""
-    if separator == "," and len(cells) > len(heading.names):
+    if separator == "," and len(cells) > len(header.names):
         advice = " If commas are also its decimal marks or are inside text, save it with semicolons or quotes."
     return InputError(f"{source}, line {line}: there are {len(cells)} cells, but {expected}.{advice}")

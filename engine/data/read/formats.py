@@ -143,11 +143,11 @@ def _read_as(kind: str, path: Path, hints: Hints) -> Arrays | Table:
 
             return read_matlab(path, hints)
         case "json":
-            from reverie.engine.data.read.records import read_json
+            from reverie.engine.data.read.json_tables import read_json
 
             return read_json(path, hints)
         case "arff":
-            from reverie.engine.data.read.weka import read_arff
+            from reverie.engine.data.read.arff import read_arff
 
             return read_arff(path)
         case "libsvm":

@@ -8,16 +8,14 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from reverie.engine.arrays import Array
-from reverie.engine.data.infer.column import Column, resolve_decimal_marks
 from reverie.engine.data.memory import require_memory
 from reverie.engine.data.read.arrays import open_bytes, read_bytes, to_array
 from reverie.engine.data.read.base import Arrays
-from reverie.engine.data.read.numbers import POINT, parse
+from reverie.engine.data.read.numbers import POINT
 from reverie.engine.data.read.table import Cells, Table, column_names
 from reverie.engine.errors import InputError
 
-PAIRED = "target (y)"
+Y_COLUMN = "target (y)"
 """The column that holds the y of an (x, y) pair."""
 _EXACT = 2**53
 
@@ -44,7 +42,7 @@ def to_polars(source: Any) -> pl.DataFrame:
                 f"Beside a frame, y must be one column of {len(frame):,} values. For several targets, "
                 "put them in the frame and give each the role of target in data.roles."
             )
-        return frame.with_columns(_series(PAIRED, y))
+        return frame.with_columns(_series(Y_COLUMN, y))
     if isinstance(source, list):
         source = {"column_1": source}
     if isinstance(source, pl.LazyFrame):
@@ -92,7 +90,7 @@ def from_frame(frame: pl.DataFrame, name: str) -> Table:
     if not cells:
         raise InputError(f"No column of {name} holds plain values.")
     notes = [f"Skipped the column {key!r}, which holds lists or objects." for key in nested]
-    headed = any(key not in (f"column_{place}", PAIRED) for place, key in enumerate(cells, 1))
+    headed = any(key not in (f"column_{place}", Y_COLUMN) for place, key in enumerate(cells, 1))
     return Table(name, cells, notes=notes, headed=headed, decimal=POINT)
 
 
@@ -125,41 +123,5 @@ def from_arrays(data: Arrays, one_row: bool = False) -> Table:
     x = data.x[None] if data.x.ndim == 1 and one_row else data.x.reshape(len(data), -1)
     columns: dict[str, Any] = {f"column_{place}": column for place, column in enumerate(x.T, 1)}
     if data.y is not None:
-        columns[PAIRED] = data.y
+        columns[Y_COLUMN] = data.y
     return from_frame(to_polars(columns), data.name)
-
-
-def to_arrays(table: Table, width: int, target: str, *, letters: bool = False, worded: bool = False) -> Arrays:
-    """A table for a model that was trained on an array, with the target if it has one more column.
-
-    The array held numbers, or else `letters`. With `worded`, its target was text.
-    """
-    extra = (
-        next(filter(None, map(table.find, (target, PAIRED, "target", "label"))), None)
-        if len(table.cells) > width
-        else None
-    )
-    names, notes = [name for name in table.cells if name != extra], list(table.notes)
-    x = _letters(table, names) if letters else _numbers(table, names, notes)
-    y = None
-    if extra is not None:
-        parsed = parse(table, extra)
-        y = table.written(extra).astype(str) if worded or len(parsed.strays) else parsed.values(parsed.mark)
-    return Arrays(x, y, table.name, notes=tuple(notes))
-
-
-def _numbers(table: Table, names: list[str], notes: list[str]) -> Array:
-    cells = {name: table.cells[name] for name in names}
-    for name, column in cells.items():
-        if isinstance(column, pl.Series):
-            cells[name] = column.replace({"True": "1", "False": "0"})
-    table = table.renamed(cells)
-    columns = [Column(name, "number", kind="number") for name in names]
-    resolve_decimal_marks(table, columns, usual=POINT)
-    return np.column_stack([column.read(table, notes) for column in columns])
-
-
-def _letters(table: Table, names: list[str]) -> Array:
-    """From a column for each letter, or one column of whole sequences."""
-    cells = np.column_stack([table.written(name) for name in names]).astype(str)
-    return cells.view("U1") if len(names) == 1 else cells

@@ -29,7 +29,7 @@ _TOTAL = re.compile(r"(grand |sub)?(totals?|sum|summe|gesamt|average|mean)\W*", 
 
 
 @dataclass
-class Heading:
+class Header:
     names: list[str]
     """As written, so some may be empty. Every row has this many cells."""
     first_line: int
@@ -48,7 +48,7 @@ def is_word(cell: str) -> bool:
     return not (cell.lower() in SPELLINGS or NUMERIC.fullmatch(cell) or _BLANK.fullmatch(cell))
 
 
-def find_heading(head: Sequence[Row], source: str, hints: Hints) -> Heading:
+def find_header(head: Sequence[Row], source: str, hints: Hints) -> Header:
     """From the first rows of a table."""
     expected = hints.names
     rows = [(line, cells) for line, row in head if any(cells := list(map(str.strip, row)))]
@@ -117,11 +117,11 @@ def find_heading(head: Sequence[Row], source: str, hints: Hints) -> Heading:
     below = [cells for _, cells in rows[place + 1 :]]
     if len(names) == width - 1 and _row_names(below):
         names = ["", *names]
-    heading = Heading(names, line + 1, True, _skipped(rows, place), numeric)
+    header = Header(names, line + 1, True, _skipped(rows, place), numeric)
     if len(below) > 1 and _is_units(below[0], below[1:], numeric):
-        heading.first_line = rows[place + 1][0] + 1
-        heading.notes.append(f"Skipped line {rows[place + 1][0]}, taken for a row of units.")
-    return heading
+        header.first_line = rows[place + 1][0] + 1
+        header.notes.append(f"Skipped line {rows[place + 1][0]}, taken for a row of units.")
+    return header
 
 
 def _likeness(cells: list[str], below: Sequence[list[str]]) -> int:
@@ -210,22 +210,22 @@ def _is_units(cells: list[str], below: Sequence[list[str]], numeric: set[int]) -
     )
 
 
-def _headless(rows: Sequence[Row], start: int, width: int, numeric: set[int]) -> Heading:
+def _headless(rows: Sequence[Row], start: int, width: int, numeric: set[int]) -> Header:
     notes = [*_skipped(rows, start), "There is no header, so the columns are column_1, column_2 and so on."]
-    return Heading([""] * width, rows[start][0], False, notes, numeric)
+    return Header([""] * width, rows[start][0], False, notes, numeric)
 
 
 def _skipped(rows: Sequence[Row], count: int) -> list[str]:
     return [f"Skipped what is above line {rows[count][0]}, taken for a title."] if count else []
 
 
-def finish(source: str, heading: Heading, columns: Sequence[Cells], lines: Array, decimal: str) -> Table:
+def finish(source: str, header: Header, columns: Sequence[Cells], lines: Array, decimal: str) -> Table:
     """The table without its empty rows, repeated headers, totals, footnotes and unnamed empty columns."""
-    notes = list(heading.notes)
-    empty, repeated = np.full(len(lines), len(columns) > 1), np.full(len(lines), heading.headed and len(columns) > 1)
+    notes = list(header.notes)
+    empty, repeated = np.full(len(lines), len(columns) > 1), np.full(len(lines), header.headed and len(columns) > 1)
     # A column of numbers settles both questions soonest.
     for name, column in sorted(
-        zip(heading.names, columns, strict=True), key=lambda each: isinstance(each[1], pl.Series)
+        zip(header.names, columns, strict=True), key=lambda each: isinstance(each[1], pl.Series)
     ):
         if empty.any():
             empty &= _empty(column)
@@ -236,7 +236,7 @@ def finish(source: str, heading: Heading, columns: Sequence[Cells], lines: Array
         if mask.any():
             notes.append(f"Skipped {what}: {np.count_nonzero(mask):,}.")
     for row in np.flatnonzero(keep)[:0:-1][:20].tolist():
-        what = _footer(row, heading, columns)
+        what = _footer(row, header, columns)
         if not what:
             break
         keep[row] = False
@@ -245,12 +245,12 @@ def finish(source: str, heading: Heading, columns: Sequence[Cells], lines: Array
         raise InputError(f"{source} has a header but no rows of data.")
     cells = {}
     last = max(
-        (place for place, column in enumerate(columns) if heading.names[place] or not _empty(column).all()), default=0
+        (place for place, column in enumerate(columns) if header.names[place] or not _empty(column).all()), default=0
     )
-    for place, (name, column) in enumerate(zip(column_names(heading.names), columns, strict=True)):
-        if place <= last and (heading.names[place] or not heading.headed or not _empty(column).all()):
+    for place, (name, column) in enumerate(zip(column_names(header.names), columns, strict=True)):
+        if place <= last and (header.names[place] or not header.headed or not _empty(column).all()):
             cells[name] = _rows(column, keep)
-    return Table(source, cells, lines[keep], notes, heading.headed, decimal)
+    return Table(source, cells, lines[keep], notes, header.headed, decimal)
 
 
 def _rows(column: Cells, keep: Array) -> Cells:
@@ -272,7 +272,7 @@ def _empty(column: Cells) -> Array:
     return blank
 
 
-def _footer(row: int, heading: Heading, columns: Sequence[Cells]) -> str:
+def _footer(row: int, header: Header, columns: Sequence[Cells]) -> str:
     cells = [column[row] for column in columns]
     filled = [place for place, cell in enumerate(cells) if str(cell).strip() not in ("", "None", "nan")]
     if not filled or len(columns) == 1:
@@ -284,7 +284,7 @@ def _footer(row: int, heading: Heading, columns: Sequence[Cells]) -> str:
         # "Average" is a label too, beside "Good" and "Poor".
         label = re.match("(?i)average|mean", first) and not any(_is_mean(columns[place], row) for place in filled[1:])
         return "" if label else "a row of totals"
-    remark = 0 in heading.numeric or re.match(r"(?i)(source|notes?)\b|[*#©`]", first)
+    remark = 0 in header.numeric or re.match(r"(?i)(source|notes?)\b|[*#©`]", first)
     return "a footnote" if filled == [0] and remark else ""
 
 

@@ -27,15 +27,15 @@ class Parsed:
 
     point: Array
     comma: Array
-    strays: Array
+    invalid: Array
     """Rows whose cell is neither a number nor missing."""
     mark: str = ""
     """The decimal mark that the column itself shows, if it does."""
-    unsure: int | None = None
+    ambiguous: int | None = None
     """The first row, such as 1,234, that depends on the mark."""
     unit: str = ""
     """What follows the numbers, such as kg."""
-    witnesses: int = 0
+    evidence: int = 0
     """How many cells can be read with `mark` alone."""
 
     def values(self, mark: str, missing: Sequence[str] = ()) -> Array:
@@ -48,49 +48,53 @@ def parse(table: Table, name: str, missing: Sequence[str] = (), unit: str = "") 
     key = ("numbers", name, unit, *missing)
     if key not in table.parsed:
         cells = table.cells[name]
-        table.parsed[key] = _plain(cells) if isinstance(cells, np.ndarray) else _spelt(table, name, missing, unit)
+        table.parsed[key] = (
+            _from_floats(cells) if isinstance(cells, np.ndarray) else _from_text(table, name, missing, unit)
+        )
     parsed: Parsed = table.parsed[key]
     return parsed
 
 
 def shown_mark(table: Table, columns: Sequence[Parsed], fewest: int = 0) -> str:
     """The decimal mark that these columns show, if none disagrees and at least `fewest` cells bear it out."""
-    marks = {table.shown, *(parsed.mark for parsed in columns)} - {""}
-    sure = table.shown or sum(parsed.witnesses for parsed in columns) >= fewest
+    marks = {table.detected_mark, *(parsed.mark for parsed in columns)} - {""}
+    sure = table.detected_mark or sum(parsed.evidence for parsed in columns) >= fewest
     return marks.pop() if len(marks) == 1 and sure else ""
 
 
-def _plain(values: Array, points: int = 0) -> Parsed:
+def _from_floats(values: Array, points: int = 0) -> Parsed:
     infinite = np.flatnonzero(np.isinf(values))
     if len(infinite):
         values = np.where(np.isinf(values), np.nan, values)
-    return Parsed(values, values, infinite, POINT if points else "", witnesses=points)
+    return Parsed(values, values, infinite, POINT if points else "", evidence=points)
 
 
-def _spelt(table: Table, name: str, missing: Sequence[str], unit: str) -> Parsed:
+def _from_text(table: Table, name: str, missing: Sequence[str], unit: str) -> Parsed:
     written = table.text(name)
     quick = written.cast(pl.Float64, strict=False)
     if quick.null_count() == written.null_count() and not quick.is_nan().any():
         dotted = written.filter(written.str.contains(".", literal=True))
         if not len(dotted) or not dotted.head(200).str.contains(_EITHER).all():
-            return _plain(quick.to_numpy(), len(dotted))
+            return _from_floats(quick.to_numpy(), len(dotted))
 
     present = table.present(name, missing)
-    text, unit = _tidy(present.str.replace(rf"(?i)(\d)\s*{pl.escape_regex(unit)}$", "${1}") if unit else present)
+    text, unit = _strip_symbols(
+        present.str.replace(rf"(?i)(\d)\s*{pl.escape_regex(unit)}$", "${1}") if unit else present
+    )
     point, comma = _with_mark(text, POINT), _with_mark(text, COMMA)
     only_point, only_comma = np.isnan(comma) & ~np.isnan(point), np.isnan(point) & ~np.isnan(comma)
     point, comma = np.where(only_comma, comma, point), np.where(only_point, point, comma)
-    unsure = np.flatnonzero((point != comma) & ~np.isnan(point))
+    ambiguous = np.flatnonzero((point != comma) & ~np.isnan(point))
     mark = COMMA if only_comma.sum() > only_point.sum() else POINT if only_point.any() else ""
-    if not mark and len(unsure) >= 3 and not table.decimal:
+    if not mark and len(ambiguous) >= 3 and not table.decimal:
         # 955 beside 1.046 and 1.174, and never another number of decimals: those are thousands.
-        sure, small = np.abs(point[point == comma]), np.minimum(np.abs(point), np.abs(comma))[unsure]
+        sure, small = np.abs(point[point == comma]), np.minimum(np.abs(point), np.abs(comma))[ambiguous]
         if np.count_nonzero(sure >= 100) > len(sure) / 2 and np.median(small) < 10:
-            mark = COMMA if "." in text[int(unsure[0])] else POINT
+            mark = COMMA if "." in text[int(ambiguous[0])] else POINT
     blank = present.str.contains(f"(?i)^({NO_NUMBER})$").fill_null(True).to_numpy()
-    strays = np.flatnonzero(np.isnan(point) & ~blank)
-    witnesses = int(max(only_point.sum(), only_comma.sum()))
-    return Parsed(point, comma, strays, mark, unsure[0] if len(unsure) else None, unit, witnesses)
+    invalid = np.flatnonzero(np.isnan(point) & ~blank)
+    evidence = int(max(only_point.sum(), only_comma.sum()))
+    return Parsed(point, comma, invalid, mark, ambiguous[0] if len(ambiguous) else None, unit, evidence)
 
 
 def _with_mark(text: pl.Series, mark: str) -> Array:
@@ -100,7 +104,7 @@ def _with_mark(text: pl.Series, mark: str) -> Array:
     return np.where(text.str.contains(_FORMS[mark]).fill_null(False).to_numpy() & np.isfinite(values), values, np.nan)
 
 
-def _tidy(text: pl.Series) -> tuple[pl.Series, str]:
+def _strip_symbols(text: pl.Series) -> tuple[pl.Series, str]:
     """Everything but the digits, the sign and the two marks taken off, and the unit if that was one."""
     if not text.str.contains(r"[^0-9.,-]|.-").any():
         return text, ""

@@ -85,7 +85,7 @@ def read_pictures(path: Path, hints: Hints) -> Arrays:
     ]
     y = np.repeat(labels, page_counts) if any(labels) else None
     tested = count - starts[len(files) - tested]
-    return Arrays(x, y, path.name, {"file": np.array(names)}, notes=tuple(notes), tested=tested)
+    return Arrays(x, y, path.name, {"file": np.array(names)}, notes=tuple(notes), test_rows=tested)
 
 
 def _pages(picture: Image.Image, hints: Hints) -> Iterator[Image.Image]:

@@ -13,7 +13,7 @@ import polars as pl
 from reverie.engine.data.memory import require_memory
 from reverie.engine.data.read.arrays import read_bytes
 from reverie.engine.data.read.base import Hints
-from reverie.engine.data.read.header import HEAD_ROWS, find_heading, finish
+from reverie.engine.data.read.header import HEAD_ROWS, find_header, finish
 from reverie.engine.data.read.numbers import POINT
 from reverie.engine.data.read.table import Table, column_names
 from reverie.engine.data.wording import listed
@@ -49,18 +49,18 @@ def read_sheet(path: Path, hints: Hints) -> Table:
     except fastexcel.FastExcelError as error:
         raise InputError(f"Cannot read {path.name} as a spreadsheet: {str(error).splitlines()[0]}") from None
     head = [(line, [cell or "" for cell in row]) for line, row in enumerate(frame.head(HEAD_ROWS).rows(), 1)]
-    heading = find_heading(head, path.name, hints)
+    header = find_header(head, path.name, hints)
     if len(sheets) > 1:
-        heading.notes.append(f"Read the sheet {sheet.name!r}, the fullest of {len(sheets)}.")
+        header.notes.append(f"Read the sheet {sheet.name!r}, the fullest of {len(sheets)}.")
     if timed:
-        names = column_names(heading.names)
-        heading.notes.append(f"Durations are read in seconds: {listed([names[place] for place in timed], 10)}.")
-    body = frame[heading.first_line - 1 :]
+        names = column_names(header.names)
+        header.notes.append(f"Durations are read in seconds: {listed([names[place] for place in timed], 10)}.")
+    body = frame[header.first_line - 1 :]
     columns = []
     for column in body:
         column = column.str.replace(_DAY_ZERO, "")
         columns.append(column.str.strip_suffix(" 00:00:00") if column.str.ends_with(" 00:00:00").all() else column)
-    return finish(path.name, heading, columns, heading.first_line + np.arange(len(body)), POINT)
+    return finish(path.name, header, columns, header.first_line + np.arange(len(body)), POINT)
 
 
 def _is_kept_as_written(column: pl.Series, hints: Hints) -> bool:

@@ -45,8 +45,8 @@ class Loaded:
             extra = {name.lower(): array for name, array in data.extra.items()}
             if "x_test" in extra:
                 return cls(data, arrays.checked(extra["x_test"], extra.get("y_test"), data.name))
-            if data.tested:
-                train, test = data[: -data.tested], data[-data.tested :]
+            if data.test_rows:
+                train, test = data[: -data.test_rows], data[-data.test_rows :]
                 unlabelled = test.y is not None and not any(test.y)
                 fate = "have no classes, and are left out" if unlabelled else "are the test part"
                 note = f"The pictures of the held-out folder, such as {test.keys['file'][0]}, {fate}: {len(test):,}."
@@ -98,7 +98,7 @@ def load(settings: DataSettings, sources: Sources) -> Loaded:
         picture = settings.picture or loaded.data.x.shape[1:] if "file" in loaded.data.keys else ()
         hints = Hints(picture=picture, width=loaded.data.x[0].size, first_index=loaded.data.first_index)
     else:
-        hints = Hints(list(loaded.data.cells), verbatim, comma=hints.comma or loaded.data.shown == "comma")
+        hints = Hints(list(loaded.data.cells), verbatim, comma=hints.comma or loaded.data.detected_mark == "comma")
     test = _load(sources.test, replace(hints, format_1=format_1), settings.seed, sources.progress)
     return Loaded(loaded.data, test.test or test.data, loaded.target)
 

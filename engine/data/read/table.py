@@ -34,7 +34,7 @@ class Table:
     """False if the columns had no names, and are called column_1, column_2 and so on."""
     decimal: str = ""
     """The decimal mark that the kind of file suggests, where its numbers do not show one."""
-    shown: str = ""
+    detected_mark: str = ""
     """The decimal mark in the columns that the reader has already made into numbers."""
     parsed: dict[Any, Any] = field(default_factory=dict, repr=False)
     """Spares parsing a column once to learn its role and again to use it."""

@@ -15,7 +15,7 @@ from reverie.engine.data.infer.roles import CONSTANT, ROW_NUMBER, given_roles, i
 from reverie.engine.data.infer.time_columns import as_time, dates_from_parts, find_time, month_number, read_times
 from reverie.engine.data.read.sources import read
 from reverie.engine.data.read.table import Table
-from reverie.engine.data.series.history import Records
+from reverie.engine.data.series.resampling import Observations
 from reverie.engine.data.wording import listed
 from reverie.engine.errors import InputError
 from reverie.engine.settings.data import DataSettings, Role
@@ -43,7 +43,7 @@ class SeriesTable:
     """Of each category among those. Each label is a column of 0 and 1."""
 
     @classmethod
-    def fit(cls, table: Table, settings: DataSettings, usual: str) -> tuple[SeriesTable, Records]:
+    def fit(cls, table: Table, settings: DataSettings, usual: str) -> tuple[SeriesTable, Observations]:
         columns = {column.name: column for column in infer_columns(table, settings)}
         given, named = given_roles(table, settings), named_targets(table, settings)
         free = {name: each for name, each in columns.items() if name not in named and given.get(name) in (None, "date")}
@@ -82,17 +82,17 @@ class SeriesTable:
         found = cls(list(columns.values()), values, time, by_month, places, ahead, labels)
         resolve_decimal_marks(table, found.columns, settings.decimal)
         check_missing_codes(table, [columns[name] for name in values])
-        records = found._records(table, columns)
-        _refuse_several_series(table, records, [c for c in columns.values() if c.role == "ignored"])
-        records.notes += found._summary(chosen=not named and len(values) - len(ahead) > 1 and not by_month)
-        return found, records
+        observations = found._records(table, columns)
+        _refuse_several_series(table, observations, [c for c in columns.values() if c.role == "ignored"])
+        observations.notes += found._summary(chosen=not named and len(values) - len(ahead) > 1 and not by_month)
+        return found, observations
 
     @property
     def names(self) -> list[str]:
         return ["value"] if self.by_month else [each for name in self.values for each in self._coded_names(name)]
 
     @property
-    def drivers(self) -> int:
+    def exogenous(self) -> int:
         return sum(len(self._coded_names(name)) for name in self.known_ahead)
 
     def _coded_names(self, name: str) -> list[str]:
@@ -105,7 +105,7 @@ class SeriesTable:
     def roles(self) -> dict[str, Role]:
         return {column.name: column.role for column in self.columns}
 
-    def read(self, source: Any) -> Records:
+    def read(self, source: Any) -> Observations:
         names = [column.name for column in self.columns]
         table = read(source, hints_for(self.columns))
         if not isinstance(table, Table):
@@ -118,7 +118,7 @@ class SeriesTable:
         resolve_decimal_marks(table, columns)
         return self._records(table, {column.name: column for column in columns})
 
-    def _records(self, table: Table, columns: Mapping[str, Column]) -> Records:
+    def _records(self, table: Table, columns: Mapping[str, Column]) -> Observations:
         notes = list(table.notes)
         unseen: list[Novelty] = []
         values = np.column_stack([self._read_values(table, columns[name], notes, unseen) for name in self.values])
@@ -139,10 +139,10 @@ class SeriesTable:
             times = dates_from_parts(
                 {"year": years.astype(np.float64).repeat(12), "month": np.tile(np.arange(1, 13), len(table))}
             )
-            return Records(table.name, values.reshape(-1, 1), cell, times, {"date": times}, notes)
+            return Observations(table.name, values.reshape(-1, 1), cell, times, {"date": times}, notes)
         keys = {name: table.written(name) for c in columns.values() if c.key and (name := table.find(c.name))}
         row_times = read_times(table, columns, self.time, notes) if self.time else None
-        return Records(table.name, values, cell, row_times, keys, notes, self.targets, unseen)
+        return Observations(table.name, values, cell, row_times, keys, notes, self.targets, unseen)
 
     def _read_values(self, table: Table, column: Column, notes: list[str], unseen: list[Novelty]) -> Array:
         if column.name not in self.labels:
@@ -218,11 +218,11 @@ def _is_given(table: Table, column: Column) -> Array:
     return np.asarray(cells.codes >= 0 if column.kind == "category" else ~np.isnan(cells))
 
 
-def _refuse_several_series(table: Table, records: Records, labels: list[Column]) -> None:
+def _refuse_several_series(table: Table, observations: Observations, labels: list[Column]) -> None:
     """Name the column that tells apart the rows of each time, if there is one."""
-    if records.times is None or len(records.times) != len(table):
+    if observations.times is None or len(observations.times) != len(table):
         return
-    distinct, which = np.unique(records.times, return_inverse=True)
+    distinct, which = np.unique(observations.times, return_inverse=True)
     for column in labels if 3 * len(distinct) < 2 * len(table) else ():
         groups = table.labels(column.name)
         apart = len(np.unique(which * (len(groups.names) + 1) + groups.codes)) > 0.95 * len(table)

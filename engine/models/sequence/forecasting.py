@@ -17,7 +17,7 @@ from reverie.engine.backend.feedback import Clamped
 from reverie.engine.backend.recurrence import run_freely
 from reverie.engine.caveats import Verdict
 from reverie.engine.data.dataset import Split
-from reverie.engine.data.layouts.series import SeriesEncoding, Stretch
+from reverie.engine.data.layouts.series import SeriesEncoding, SeriesSplit
 from reverie.engine.data.outcome import TRAINING_MEAN, Outcome
 from reverie.engine.errors import InputError
 from reverie.engine.models.base import Figures, Showing, Work, finish
@@ -41,9 +41,9 @@ class Forecasting(LongSequenceTask):
         super().__init__(model)
         self.encoding = encoding
         self.targets = encoding.targets
-        self.adjustments = [encoding.adjustments[place] for place in encoding.targets]
+        self.transforms = [encoding.transforms[place] for place in encoding.targets]
         self.inputs = encoding.features
-        self.outputs = self.fed_back = encoding.features - encoding.drivers
+        self.outputs = self.fed_back = encoding.features - encoding.exogenous
         # The other columns are forecast only to be fed back, so together they count as much as a target.
         others = self.outputs - len(self.targets)
         importance = [1.0 if place in self.targets else 1 / others for place in range(self.outputs)]
@@ -52,16 +52,16 @@ class Forecasting(LongSequenceTask):
         def for_each_target(values: Sequence[float], dtype: torch.dtype = torch.float64) -> Tensor:
             return torch.tensor(values, dtype=dtype, device=model.device)
 
-        self.scales = for_each_target([each.scale for each in self.adjustments])
-        self.differenced = for_each_target([each.differenced for each in self.adjustments], torch.bool)
-        self._logged = for_each_target([each.log for each in self.adjustments], torch.bool)
-        self._floors = for_each_target(np.where(encoding.positive, np.negative(encoding.centre), -np.inf).tolist())
+        self.scales = for_each_target([each.scale for each in self.transforms])
+        self.differenced = for_each_target([each.differenced for each in self.transforms], torch.bool)
+        self._logged = for_each_target([each.log for each in self.transforms], torch.bool)
+        self._floors = for_each_target(np.where(encoding.non_negative, np.negative(encoding.mean), -np.inf).tolist())
 
     def window(self, split: Batch, ends: Tensor, length: int, last: int) -> Sequences:
         assert split.known is not None
         steps = steps_until(ends, length)
         past = split.x[(steps - 1).clamp(min=0), : self.fed_back] * (steps > 0)[..., None]
-        inputs = torch.cat([past, self._drivers(split, steps)], -1)
+        inputs = torch.cat([past, self._exogenous(split, steps)], -1)
         scored = steps[length - last :]
         weights = (split.known[scored.clamp(min=0)] & (scored > 0)[..., None]) * self._importance
         return Sequences(inputs, split.x[scored.clamp(min=0), : self.fed_back], weights)
@@ -95,8 +95,8 @@ class Forecasting(LongSequenceTask):
         feedback = Clamped((2 * seen).clamp_(min=4))
         path = z.new_empty(steps, len(origins), len(self.targets))
         for span in self.spans(steps, len(origins), longest=8192):
-            drivers = self._drivers(split, steps_until(origins + span.stop, len(span)))
-            x = torch.nn.functional.pad(drivers, (self.fed_back, 0))
+            exogenous = self._exogenous(split, steps_until(origins + span.stop, len(span)))
+            x = torch.nn.functional.pad(exogenous, (self.fed_back, 0))
             z, state = run_freely(model, x, z, state, feedback)
             path[span.start : span.stop] = x[..., self.targets]
             yield "evaluating"
@@ -127,13 +127,13 @@ class Forecasting(LongSequenceTask):
 
     def outcome(self, given: Split) -> Outcome:
         """Each row's prediction from the rows before it in time. The first value has none."""
-        assert isinstance(given, Stretch)
+        assert isinstance(given, SeriesSplit)
         split = self.on_device(given)
-        places = given.history.places
+        places = given.series.row_steps
         rows = places[places < len(given)] if given.weight is None else np.flatnonzero(given.weight)
         # A row with no time has the place -1, which is the spare one at the end.
         found = np.full((len(given) + 1, len(self.targets)), np.nan)
-        truth = np.vstack([given.history.values[:, self.targets], found[-1:]])
+        truth = np.vstack([given.series.values[:, self.targets], found[-1:]])
         first = int(np.isnan(truth[:, 0]).argmin()) + 1 if given.weight is None else self.first_scored(split)
         if first < len(split):
             for z, _, steps in self.one_step_ahead(split, first):
@@ -148,7 +148,7 @@ class Forecasting(LongSequenceTask):
         steps = np.arange(len(truth))[:, None]
         latest = np.maximum.accumulate(np.where(np.isnan(truth), 0, steps))
         filled = np.take_along_axis(truth, latest, 0)
-        mean = np.broadcast_to(self.encoding.centre, truth.shape)
+        mean = np.broadcast_to(self.encoding.mean, truth.shape)
         filled = np.where(np.isnan(filled), mean, filled)
         forecasts = {_BASELINES["persistence"]: np.roll(filled, 1, 0)}
         if 0 < self.encoding.season <= first:
@@ -230,7 +230,7 @@ class Forecasting(LongSequenceTask):
             Showing("backtest", self._backtest_view, caption="The error by steps ahead, from many origins."),
         ]
 
-    def _drivers(self, split: Batch, steps: Tensor) -> Tensor:
+    def _exogenous(self, split: Batch, steps: Tensor) -> Tensor:
         return split.x[steps.clamp(0, len(split) - 1), self.fed_back :] * (steps >= 0)[..., None]
 
     def _horizon(self, split: Batch) -> int:
@@ -253,10 +253,10 @@ class Forecasting(LongSequenceTask):
         truth[~to_array(split.known[shown, 0])] = np.nan
         x = np.arange(shown.start, shown.stop) + 1.0
         label = "step"
-        line = encoding.timeline
+        line = encoding.frequency
         is_even = line.unit in ("number", "month") and not line.closures
         if is_even and not (split is self.model.data.get("test") and split.weight is None):
-            x = line.years(encoding.first_tick + (x - 1) * line.step)
+            x = line.years(encoding.first_ordinal + (x - 1) * line.step)
             label = line.name
         free = encoding.restore_target(to_array(self.levels(split, at, errors)[:, 0]))[:, 0]
         lines = (Line(encoding.names[0], x, truth), Line("forecast", x[-steps:], free))

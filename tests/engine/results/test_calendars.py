@@ -85,8 +85,8 @@ def test_a_time_that_wobbles_is_still_one_step():
 
 def test_a_frames_time_zone_is_kept():
     frame = pd.DataFrame({"v": noise(96)}, MONTHS.tz_localize("Asia/Tokyo"))
-    history = series(frame).train.history
-    assert history.timeline.spell(history.ticks[:1]) == ["2015-01-01"]
+    history = series(frame).train.series
+    assert history.frequency.spell(history.ordinals[:1]) == ["2015-01-01"]
 
 
 def test_a_rare_opening_is_left_out_and_named():
@@ -113,11 +113,11 @@ def test_days_with_no_sale_stop_until_a_setting_settles_them(rate):
     with pytest.raises(InputError, match=r"steps of 1 day have no row.*data\.absent=zero"):
         series(sold)
     data = series(sold, absent="zero")
-    np.testing.assert_array_equal(data.train.history.values[:, 0], sales)
+    np.testing.assert_array_equal(data.train.series.values[:, 0], sales)
     np.testing.assert_array_equal(
-        restore_encoding(*dump_encoding(data.encoding)).apply(sold).history.values[:, 0], sales
+        restore_encoding(*dump_encoding(data.encoding)).apply(sold).series.values[:, 0], sales
     )
-    assert np.nanmin(series(sold, absent="gap").train.history.values) == 1
+    assert np.nanmin(series(sold, absent="gap").train.series.values) == 1
 
 
 def test_holidays_and_outages_are_not_days_with_no_sale():
@@ -144,9 +144,9 @@ PARTS = {"year": TWO_WEEKS.year, "month": TWO_WEEKS.month, "day": TWO_WEEKS.day}
     ],
 )
 def test_a_time_may_be_spread_over_columns(columns, following):
-    history = series({**columns, "riders": noise(336)}).train.history
+    history = series({**columns, "riders": noise(336)}).train.series
     np.testing.assert_allclose(history.values, noise(336)[:, None])
-    assert history.timeline.spell(history.until(337).ticks[-1:]) == [following]
+    assert history.frequency.spell(history.until(337).ordinals[-1:]) == [following]
 
 
 @pytest.mark.parametrize("spelling", [(0, 1), ("no", "yes"), (None, "sale")])
@@ -162,7 +162,7 @@ def test_planned_rows_drive_the_forecast(spelling):
 
 def test_a_target_that_often_has_gaps_has_no_plan_at_its_end():
     sales = np.where(np.arange(210) % 30 == 29, np.nan, noise(210))
-    assert series({"date": DAYS, "sales": sales, "heat": noise(210, 1)}).encoding.drivers == 0
+    assert series({"date": DAYS, "sales": sales, "heat": noise(210, 1)}).encoding.exogenous == 0
 
 
 def test_a_plan_may_come_after_training():
@@ -206,7 +206,7 @@ REAL = {
 
 @pytest.mark.parametrize("name", REAL)
 def test_real_spikes_shifts_and_growth_are_kept(name):
-    np.testing.assert_array_equal(series(REAL[name]).train.history.values[:, 0], REAL[name])
+    np.testing.assert_array_equal(series(REAL[name]).train.series.values[:, 0], REAL[name])
 
 
 @pytest.mark.parametrize("preset", SMALL)
@@ -247,7 +247,7 @@ def test_new_data_is_checked_by_column():
 def test_a_code_is_missing_in_one_column_of_an_array():
     values = np.column_stack([np.arange(100.0), 50 + noise(100)])
     values[7, 1] = 49
-    assert np.argwhere(np.isnan(series(values, missing=("2:49",)).train.history.values)).tolist() == [[7, 1]]
+    assert np.argwhere(np.isnan(series(values, missing=("2:49",)).train.series.values)).tolist() == [[7, 1]]
 
 
 def test_separate_sequences_lose_their_wild_values_and_check_new_ones():

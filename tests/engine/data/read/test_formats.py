@@ -310,7 +310,7 @@ def test_every_page_of_a_tiff_is_a_picture(tmp_path):
         pages[0].save(tmp_path / folder / "1.TIF", save_all=True, append_images=pages[1:count])
     assert read(saved((tmp_path / "train/a/1.TIF").read_bytes())).x[:, 0, 0].tolist() == [0, 100, 200]
     data = read(tmp_path)
-    assert (data.y.tolist(), data.tested) == (list("aaabaa"), 2)
+    assert (data.y.tolist(), data.test_rows) == (list("aaabaa"), 2)
     assert data.keys["file"][2:4].tolist() == ["train/a/1.TIF, page 3", "train/b/1.TIF"]
 
 

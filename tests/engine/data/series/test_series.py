@@ -29,12 +29,12 @@ def csv(tmp_path):
 
 
 def history(data):
-    return data.train.history
+    return data.train.series
 
 
 def next_times(data, count=2):
     longer = history(data).until(len(history(data)) + count)
-    return longer.timeline.spell(longer.ticks[-count:])
+    return longer.frequency.spell(longer.ordinals[-count:])
 
 
 PAIRS = list(zip(MONTHS, VALUES, strict=True))
@@ -108,7 +108,7 @@ def test_parts_follow_each_other_in_time():
 
 def test_trends_and_seasons_are_found_only_where_they_are():
     def fitted(values):
-        found = series({"date": MONTHS, "v": values}).encoding.adjustments[0]
+        found = series({"date": MONTHS, "v": values}).encoding.transforms[0]
         return found.differenced, found.log, list(found.profiles)
 
     t = np.arange(120)

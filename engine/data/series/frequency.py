@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 from reverie.engine.arrays import Array
-from reverie.engine.data.series.opening_hours import DAY, WEEK, YEAR, day_of_year, weekly_slots, yearly_closures
+from reverie.engine.data.series.business_hours import DAY, WEEK, YEAR, day_of_year, weekly_slots, yearly_closures
 from reverie.engine.data.times import CYCLES
 from reverie.engine.errors import InputError
 from reverie.engine.stored import stored
@@ -27,8 +27,8 @@ _STEPS_PER_ROW, _STEPS_PER_COUNT = 5, 100
 
 @stored("name unit step day roll weekmask later_days slots closures")
 @dataclass(frozen=True)
-class Timeline:
-    """Times are counted as ticks of a `unit` since 1970, and rows are `step` ticks apart. It is plain JSON."""
+class Frequency:
+    """Times are counted as ordinals of a `unit` since 1970, and rows are `step` ordinals apart. It is plain JSON."""
 
     name: str = "step"
     unit: Literal["number", "month", "slot", "millisecond"] = "number"
@@ -40,14 +40,14 @@ class Timeline:
     weekmask: str = _WORKING_DAYS
     """The days of the week that it may move to."""
     later_days: list[int] = field(default_factory=list)
-    """The other days of each month that have rows, as the 15th may after the 1st. A step is then part of a tick."""
+    """The other days of each month that have rows, as the 15th may after the 1st. A step is then part of a ordinal."""
     slots: list[int] = field(default_factory=list)
-    """The times of the week that have rows, in milliseconds from Thursday. Each is one tick."""
+    """The times of the week that have rows, in milliseconds from Thursday. Each is one ordinal."""
     closures: list[list[int]] = field(default_factory=list)
-    """Stretches of the year whose ticks are not steps, as `yearly_closures` gives them."""
+    """Stretches of the year whose ordinals are not steps, as `yearly_closures` gives them."""
 
     @classmethod
-    def plain(cls, name: str, times: Array) -> Timeline:
+    def plain(cls, name: str, times: Array) -> Frequency:
         """Even steps that skip nothing but weekends. `times` are distinct and in order: numbers or datetime64[ms]."""
         if times.dtype.kind != "M":
             return cls(name, "number", _usual_gap(times))
@@ -63,7 +63,7 @@ class Timeline:
         return cls(name, "millisecond", gap)
 
     @classmethod
-    def fit(cls, name: str, times: Array, sparse: bool = False) -> Timeline:
+    def fit(cls, name: str, times: Array, sparse: bool = False) -> Frequency:
         """The calendar that the times keep. If `sparse`, most steps may have no row."""
         line = cls.plain(name, times)
         if line.unit == "month":
@@ -72,25 +72,25 @@ class Timeline:
             return cls(name, "month", 1 / len(days), days[0], later_days=days[1:])
         elif line.unit != "number" and (slots := weekly_slots(times.astype(np.int64))):
             weekly = cls(name, "slot", slots=slots)
-            line = weekly if finest_gap(weekly.distinct_ticks(times), sparse) < 1.5 else line
-        ticks = line.distinct_ticks(times)
+            line = weekly if finest_gap(weekly.distinct_ordinals(times), sparse) < 1.5 else line
+        ordinals = line.distinct_ordinals(times)
         if line.unit != "slot":
-            line = replace(line, step=finest_gap(ticks, sparse))
-        if line.unit == "number" or not np.ptp(np.diff(ticks)):
+            line = replace(line, step=finest_gap(ordinals, sparse))
+        if line.unit == "number" or not np.ptp(np.diff(ordinals)):
             return line
-        return replace(line, closures=yearly_closures(line.times(ticks), ticks, line.step))
+        return replace(line, closures=yearly_closures(line.times(ordinals), ordinals, line.step))
 
-    def _on_usual_day(self, times: Array) -> Timeline:
+    def _on_usual_day(self, times: Array) -> Frequency:
         """The rule, such as the last weekday of the month, that gives the most of these dates."""
-        ticks, days = self.ticks(times), times.astype("M8[D]")
-        if np.mean(self.times(ticks) == days) > 0.9:
+        ordinals, days = self.ordinals(times), times.astype("M8[D]")
+        if np.mean(self.times(ordinals) == days) > 0.9:
             return self
         rules = [replace(self, day=day) for day in range(1, 32)]
         for weekmask, roll, day in product([_WORKING_DAYS, *_WORKING_DAYS.split(), "Sat", "Sun"], _ROLLS, range(1, 32)):
             rules.append(replace(self, day=day, roll=roll, weekmask=weekmask))
-        return max([self, *rules], key=lambda rule: max(np.mean(rule.times(ticks) == days), 0.8))
+        return max([self, *rules], key=lambda rule: max(np.mean(rule.times(ordinals) == days), 0.8))
 
-    def ticks(self, times: Array) -> Array:
+    def ordinals(self, times: Array) -> Array:
         """NaN for a time that falls in none of the slots."""
         if self.later_days:
             months = times.astype("M8[M]")
@@ -106,15 +106,15 @@ class Timeline:
         slot = np.searchsorted(starts, into, "right") - 1
         return np.where(into - starts[slot] < self._interval, weeks * len(starts) + slot, np.nan)
 
-    def distinct_ticks(self, times: Array) -> Array:
-        ticks = np.unique(self.ticks(times))
-        return np.asarray(ticks[~np.isnan(ticks)])
+    def distinct_ordinals(self, times: Array) -> Array:
+        ordinals = np.unique(self.ordinals(times))
+        return np.asarray(ordinals[~np.isnan(ordinals)])
 
-    def times(self, ticks: Array) -> Array:
+    def times(self, ordinals: Array) -> Array:
         """Ticks as dates, or as the numbers that the user wrote."""
-        whole: Array = np.rint(ticks).astype(np.int64)
+        whole: Array = np.rint(ordinals).astype(np.int64)
         if self.unit == "number":
-            return whole if (whole == ticks).all() else ticks.round(9)
+            return whole if (whole == ordinals).all() else ordinals.round(9)
         if self.unit == "millisecond":
             return whole.astype("M8[ms]")
         if self.unit == "slot":
@@ -122,55 +122,55 @@ class Timeline:
             dates: Array = (whole // len(slots) * WEEK + slots[whole % len(slots)]).astype("M8[ms]")
             return dates if (slots % DAY).any() else dates.astype("M8[D]")
         days = np.array([self.day, *self.later_days])
-        months, part = np.divmod(np.rint(ticks * len(days)).astype(np.int64), len(days))
+        months, part = np.divmod(np.rint(ordinals * len(days)).astype(np.int64), len(days))
         dates = _on_day(months.astype("M8[M]"), days[part])
         return np.asarray(np.busday_offset(dates, 0, self.roll, self.weekmask)) if self.roll else dates
 
-    def steps(self, ticks: Array, source: str, sparse: bool = False) -> tuple[Array, Array]:
-        """The tick of every step that these distinct, ordered ticks span, and the step of each of them."""
-        gaps = np.maximum(np.rint(np.diff(ticks) / self.step), 1)
-        if gaps.sum() * self._open_share > (_STEPS_PER_COUNT if sparse else _STEPS_PER_ROW) * len(ticks) + 20:
-            before, after = self.spell(ticks[gaps.argmax() :][:2])
+    def steps(self, ordinals: Array, source: str, sparse: bool = False) -> tuple[Array, Array]:
+        """The ordinal of every step that these distinct, ordered ordinals span, and the step of each of them."""
+        gaps = np.maximum(np.rint(np.diff(ordinals) / self.step), 1)
+        if gaps.sum() * self._open_share > (_STEPS_PER_COUNT if sparse else _STEPS_PER_ROW) * len(ordinals) + 20:
+            before, after = self.spell(ordinals[gaps.argmax() :][:2])
             raise InputError(
                 f"The rows of {source} are usually {self.spacing} apart, but most such steps have no row: the longest "
                 f"gap is from {before} to {after}. Correct that time, or keep one evenly spaced stretch."
             )
         places = np.concatenate([[0], gaps.cumsum()]).astype(np.int64)
-        every = np.interp(np.arange(places[-1] + 1), places, ticks)
+        every = np.interp(np.arange(places[-1] + 1), places, ordinals)
         kept = self._is_open(every)
         kept[places] = True
         return every[kept], kept.cumsum()[places] - 1
 
-    def after(self, tick: float, count: int) -> Array:
-        """The ticks of the next steps."""
+    def after(self, ordinal: float, count: int) -> Array:
+        """The ordinals of the next steps."""
         reach = count
         while True:
-            ticks: Array = tick + np.arange(1, reach + 1) * self.step
-            ticks = ticks[self._is_open(ticks)]
-            if len(ticks) >= count:
-                return ticks[:count]
+            ordinals: Array = ordinal + np.arange(1, reach + 1) * self.step
+            ordinals = ordinals[self._is_open(ordinals)]
+            if len(ordinals) >= count:
+                return ordinals[:count]
             reach *= 2
 
-    def _is_open(self, ticks: Array) -> Array:
-        is_open = np.ones(len(ticks), bool)
+    def _is_open(self, ordinals: Array) -> Array:
+        is_open = np.ones(len(ordinals), bool)
         for start, length in self.closures:
-            into = (day_of_year(replace(self, roll="").times(ticks)) - start) % YEAR
+            into = (day_of_year(replace(self, roll="").times(ordinals)) - start) % YEAR
             is_open &= (into == 0) | (into >= length)
         return is_open
 
-    def spell(self, ticks: Array) -> list[str]:
-        times = self.times(ticks)
+    def spell(self, ordinals: Array) -> list[str]:
+        times = self.times(ordinals)
         if times.dtype.kind == "M":
             times = np.datetime_as_string(times, "auto")
         return [str(time).replace("T", " ") for time in times]
 
-    def years(self, ticks: Array) -> Array:
+    def years(self, ordinals: Array) -> Array:
         """For a plot's axis: dates as years with a fraction, and numbers as they are."""
-        return ticks if self.unit == "number" else 1970 + ticks / self._periods["year"]
+        return ordinals if self.unit == "number" else 1970 + ordinals / self._periods["year"]
 
     @property
     def cycles(self) -> dict[str, float]:
-        """The ticks in each cycle of the calendar that spans several rows, shortest first."""
+        """The ordinals in each cycle of the calendar that spans several rows, shortest first."""
         return {name: period for name, period in self._periods.items() if period > 1.9 * self.step}
 
     @property
@@ -238,9 +238,9 @@ def _days_of_every_month(times: Array) -> list[int]:
     return days.tolist() if 2 <= len(days) <= 4 and len(times) > 0.7 * len(days) * spanned else []
 
 
-def finest_gap(ticks: Array, sparse: bool = False) -> float:
+def finest_gap(ordinals: Array, sparse: bool = False) -> float:
     """The usual gap; or if absent rows make the gaps all sorts of multiples of the shortest, that one."""
-    gaps, usual = np.diff(ticks), _usual_gap(ticks)
+    gaps, usual = np.diff(ordinals), _usual_gap(ordinals)
     shortest = float(gaps.min())
     if not shortest or np.mean(np.isclose(gaps, usual, rtol=0.2)) > 0.5:
         return usual
@@ -251,9 +251,9 @@ def finest_gap(ticks: Array, sparse: bool = False) -> float:
     return shortest if on_grid and dense and np.mean(multiples < 1.5) > 0.3 / multiples.mean() else usual
 
 
-def _usual_gap(ticks: Array) -> float:
+def _usual_gap(ordinals: Array) -> float:
     """The median gap, or where rounding or jitter blurs it, the mean of the gaps near that."""
-    gaps = np.sort(np.diff(ticks))
+    gaps = np.sort(np.diff(ordinals))
     median = gaps[(len(gaps) - 1) // 2]
     near = gaps[(gaps == median) | (np.abs(gaps - median) < 0.2 * median)]
     return float(median if (near == median).mean() > 0.9 else near.mean())

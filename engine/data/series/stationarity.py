@@ -8,8 +8,8 @@ import numpy as np
 
 from reverie.engine.arrays import Array
 from reverie.engine.data.encode.scaling import moments
-from reverie.engine.data.series.shifts import jumps, recent_shift
-from reverie.engine.data.series.timeline import Timeline
+from reverie.engine.data.series.frequency import Frequency
+from reverie.engine.data.series.level_shifts import find_level_shifts, recent_level_shift
 from reverie.engine.stored import stored
 
 _BLOCKS = 6
@@ -21,7 +21,7 @@ _LONGEST_SEASON = 2000
 
 @stored("log differenced profiles shifts offset scale usual")
 @dataclass
-class Adjustment:
+class StationaryTransform:
     """Fitted on the training rows alone. A row's coded value depends on no later row. It is plain JSON."""
 
     log: bool = False
@@ -29,7 +29,7 @@ class Adjustment:
     profiles: dict[str, list[float]] = field(default_factory=dict)
     """For each cycle of the calendar, what each part of it adds."""
     shifts: list[list[float]] = field(default_factory=list)
-    """The tick, the new value and the size of each abrupt level shift. It is left out of the changes."""
+    """The ordinal, the new value and the size of each abrupt level shift. It is left out of the changes."""
     offset: float = 0.0
     scale: float = 1.0
     usual: float | None = None
@@ -37,8 +37,8 @@ class Adjustment:
 
     @classmethod
     def fit(
-        cls, values: Array, ticks: Array, timeline: Timeline, trend: str, seasonal: bool, driven: bool = False
-    ) -> Adjustment:
+        cls, values: Array, ordinals: Array, frequency: Frequency, trend: str, seasonal: bool, driven: bool = False
+    ) -> StationaryTransform:
         """`values` has NaN for gaps, and `trend` is a value of `data.trend`.
 
         The jumps of a column that is `driven` by inputs are kept, as the inputs may explain them.
@@ -49,12 +49,12 @@ class Adjustment:
         moments(values[:, None], np.flatnonzero(known))  # Refuses numbers too large to square.
         fitted = cls(log=trend == "exponential")
         levels = np.log(values) if fitted.log else values
-        rest = fitted._fit_seasons(levels, ticks, timeline) if seasonal else levels
+        rest = fitted._fit_seasons(levels, ordinals, frequency) if seasonal else levels
         fitted.differenced = _wanders(rest[known]) if trend == "auto" else trend != "none"
-        if fitted.differenced and not driven and (found := jumps(rest[known])):
-            fitted.shifts = [[ticks[known][at], values[known][at], size] for at, size in found.items()]
-            levels = levels - fitted._shifted(values, ticks)
-            rest = fitted._fit_seasons(levels, ticks, timeline) if seasonal else levels
+        if fitted.differenced and not driven and (found := find_level_shifts(rest[known])):
+            fitted.shifts = [[ordinals[known][at], values[known][at], size] for at, size in found.items()]
+            levels = levels - fitted._shifted(values, ordinals)
+            rest = fitted._fit_seasons(levels, ordinals, frequency) if seasonal else levels
         steady = np.diff(rest) if fitted.differenced else rest
         if len(steady := steady[~np.isnan(steady)]):
             # Rounding is all that varies in a straight line's changes, and must not be blown up.
@@ -62,11 +62,11 @@ class Adjustment:
             fitted.offset, fitted.scale = float(steady.mean()), float(steady.std()) if varies else 1.0
         return fitted
 
-    def apply(self, values: Array, ticks: Array, timeline: Timeline) -> tuple[Array, Array]:
+    def apply(self, values: Array, ordinals: Array, frequency: Frequency) -> tuple[Array, Array]:
         """The coded column, and the column in its own units with each gap filled from the last value before it."""
-        season = self._shifted(values, ticks)
+        season = self._shifted(values, ordinals)
         for name, profile in self.profiles.items():
-            season += np.array(profile)[_bins(ticks, timeline.cycles[name], len(profile)) % len(profile)]
+            season += np.array(profile)[_bins(ordinals, frequency.cycles[name], len(profile)) % len(profile)]
         rest = (np.log(values) if self.log else values) - season
         if self.usual is not None:
             rest = np.nan_to_num(rest, nan=self.usual)
@@ -75,29 +75,29 @@ class Adjustment:
         coded = np.nan_to_num((steady - self.offset) / self.scale)
         return coded, np.exp(rest + season) if self.log else rest + season
 
-    def lapsing(self, values: Array, ticks: Array, timeline: Timeline) -> Adjustment:
+    def lapsing(self, values: Array, ordinals: Array, frequency: Frequency) -> StationaryTransform:
         """For an input such as a promotion, which seldom lasts: where it is not given, it is at its median."""
-        coded = self.apply(values, ticks, timeline)[0][~np.isnan(values)]
+        coded = self.apply(values, ordinals, frequency)[0][~np.isnan(values)]
         if len(coded) < 3:
             return self
         is_flag = len(np.unique(values[~np.isnan(values)])) <= 2
         lasts = coded[1:] @ coded[:-1] > (0.95 if is_flag else 0.5) * (coded @ coded)
         return self if lasts else replace(self, usual=float(np.median(coded)) * self.scale + self.offset)
 
-    def _fit_seasons(self, rest: Array, ticks: Array, timeline: Timeline) -> Array:
+    def _fit_seasons(self, rest: Array, ordinals: Array, frequency: Frequency) -> Array:
         """Find the profiles, and give what is left without them."""
         self.profiles = {}
-        for name, period in timeline.cycles.items():
-            if (profile := _profile(*_all_year(rest, ticks, timeline), period, timeline.step)).any():
+        for name, period in frequency.cycles.items():
+            if (profile := _profile(*_all_year(rest, ordinals, frequency), period, frequency.step)).any():
                 self.profiles[name] = profile.tolist()
-                rest = rest - profile[_bins(ticks, period, len(profile)) % len(profile)]
+                rest = rest - profile[_bins(ordinals, period, len(profile)) % len(profile)]
         return rest
 
-    def _shifted(self, values: Array, ticks: Array) -> Array:
+    def _shifted(self, values: Array, ordinals: Array) -> Array:
         """What the level shifts so far add to each step. A series with other values there has none."""
-        added = np.zeros(len(ticks))
-        for tick, value, size in self.shifts:
-            added[(ticks == tick) & (values == value)] = size
+        added = np.zeros(len(ordinals))
+        for ordinal, value, size in self.shifts:
+            added[(ordinals == ordinal) & (values == value)] = size
         return added.cumsum()
 
     def summary(self) -> str:
@@ -108,13 +108,13 @@ class Adjustment:
         return ", ".join([f"by {changes}"] * self.differenced + parts)
 
 
-def grows_in_proportion(values: Array) -> bool:
+def is_multiplicative(values: Array) -> bool:
     """Whether a positive series has a trend, and moves by more where it is higher."""
     values = values[~np.isnan(values)]
     if len(values) < 4 * _BLOCKS or not _wanders(np.log(values)):
         return False
     blocks = np.array_split(values, _BLOCKS)
-    if recent := recent_shift(np.log(values)):
+    if recent := recent_level_shift(np.log(values)):
         blocks = [values[: -2 * recent], values[-max(recent // 2, 3) :]]
     # The greatest move in each is left out, as it may be a level shift.
     level, movement = np.array([(block.mean(), np.sort(np.abs(np.diff(block)))[:-1].mean()) for block in blocks]).T
@@ -144,33 +144,33 @@ def _wanders(values: Array) -> bool:
         return False
     means = np.array([block.mean() for block in np.array_split(values, _BLOCKS)])
     share, one_way = means.var() / values.var(), abs(np.sign(np.diff(means)).sum()) == _BLOCKS - 1
-    return bool(share > 0.25 + 10 / len(values) or (one_way and share > 0.02) or recent_shift(values))
+    return bool(share > 0.25 + 10 / len(values) or (one_way and share > 0.02) or recent_level_shift(values))
 
 
-def _all_year(values: Array, ticks: Array, timeline: Timeline) -> tuple[Array, Array]:
-    """The values and their ticks, with a gap at each step of a yearly closure."""
-    if not timeline.closures:
-        return values, ticks
-    places = np.concatenate([[0], np.rint(np.diff(ticks) / timeline.step).clip(1).cumsum()]).astype(np.int64)
+def _all_year(values: Array, ordinals: Array, frequency: Frequency) -> tuple[Array, Array]:
+    """The values and their ordinals, with a gap at each step of a yearly closure."""
+    if not frequency.closures:
+        return values, ordinals
+    places = np.concatenate([[0], np.rint(np.diff(ordinals) / frequency.step).clip(1).cumsum()]).astype(np.int64)
     spread = np.full(places[-1] + 1, np.nan)
     spread[places] = values
-    return spread, np.interp(np.arange(len(spread)), places, ticks)
+    return spread, np.interp(np.arange(len(spread)), places, ordinals)
 
 
-def _bins(ticks: Array, period: float, count: int) -> Array:
-    return np.floor(ticks / period * count + 1e-4).astype(np.int64)
+def _bins(ordinals: Array, period: float, count: int) -> Array:
+    return np.floor(ordinals / period * count + 1e-4).astype(np.int64)
 
 
-def _profile(values: Array, ticks: Array, period: float, step: float) -> Array:
+def _profile(values: Array, ordinals: Array, period: float, step: float) -> Array:
     """The mean cycle about a moving average, keeping only the harmonics that recur from one cycle to the next."""
     width, known = round(period / step), ~np.isnan(values)
     count = min(width, _MOST_BINS)
     if len(values) < 3 * width:
         return np.zeros(count)
-    totals = np.cumsum(np.interp(ticks, ticks[known], values[known] - values[known].mean()))
+    totals = np.cumsum(np.interp(ordinals, ordinals[known], values[known] - values[known].mean()))
     inner = slice(width // 2 + 1, len(values) - (width - 1) // 2)
     about = values[inner] - (totals[width:] - totals[:-width]) / width
-    bins = _bins(ticks[inner], period, count)
+    bins = _bins(ordinals[inner], period, count)
     cycles = int(bins[-1] - bins[0] + 1) // count
     used = ~np.isnan(about) & (bins - bins[0] < cycles * count)
     if cycles < 2 or not used.any():

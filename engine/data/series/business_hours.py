@@ -69,9 +69,9 @@ def day_of_year(times: Array) -> Array:
     return days
 
 
-def yearly_closures(times: Array, ticks: Array, step: float) -> list[list[int]]:
+def yearly_closures(times: Array, ordinals: Array, step: float) -> list[list[int]]:
     """Stretches with no row in any year, each as the last `day_of_year` before it and the days until the next row."""
-    days, lost = day_of_year(times), np.rint(np.diff(ticks) / step) - 1
+    days, lost = day_of_year(times), np.rint(np.diff(ordinals) / step) - 1
     gaps = np.diff(times.astype("M8[Y]").astype(np.int64) * YEAR + days)
     seen = np.unique(days)
     found = []

@@ -14,7 +14,7 @@ _MOST_JUMPS = 4
 """More than this are how the series behaves, and are left for the model to learn."""
 
 
-def recent_shift(values: Array) -> int:
+def recent_level_shift(values: Array) -> int:
     """About how many of the last values lie at a level far from any before; 0 if none do."""
     last = values[-_SHORTEST:]
     found, length = 0, _SHORTEST
@@ -28,7 +28,7 @@ def recent_shift(values: Array) -> int:
     return found
 
 
-def jumps(values: Array) -> dict[int, float]:
+def find_level_shifts(values: Array) -> dict[int, float]:
     """The size of each abrupt level shift, by the place of the first value at the new level."""
     if len(values) < 2 * _WINDOW:
         return {}

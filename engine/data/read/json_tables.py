@@ -14,7 +14,7 @@ from reverie.engine.data.memory import require_memory
 from reverie.engine.data.read.arrays import checked
 from reverie.engine.data.read.base import Arrays, Hints
 from reverie.engine.data.read.frames import from_frame
-from reverie.engine.data.read.header import HEAD_ROWS, find_heading
+from reverie.engine.data.read.header import HEAD_ROWS, find_header
 from reverie.engine.data.read.table import Table, column_names
 from reverie.engine.data.read.text import read_text
 from reverie.engine.data.wording import listed, spell
@@ -123,7 +123,7 @@ def _from_grid(rows: Sequence[Any], source: str, hints: Hints) -> list[dict[str,
     names = [""] * len(rows[0])
     if all(isinstance(cell, str) for cell in rows[0]):
         head = [(line, [_text(cell) or "" for cell in row]) for line, row in enumerate(rows[:HEAD_ROWS], 1)]
-        if find_heading(head, source, hints).headed:
+        if find_header(head, source, hints).headed:
             names, *rows = rows
     names = column_names(names)
     return [dict(zip(names, row, strict=True)) for row in rows]

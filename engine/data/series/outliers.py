@@ -4,7 +4,7 @@ import numpy as np
 
 from reverie.engine.arrays import Array
 from reverie.engine.data.infer.outliers import find_outliers
-from reverie.engine.data.series.opening_hours import DAY
+from reverie.engine.data.series.business_hours import DAY
 
 _FEWEST_VALUES = 12
 _BEYOND_DOUBT = 100
