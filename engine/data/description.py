@@ -20,7 +20,7 @@ from reverie.engine.errors import InputError
 from reverie.engine.settings.data import DataSettings, Needs, Role
 
 if TYPE_CHECKING:
-    from reverie.engine.data.read.table import Table
+    from reverie.engine.data.read.table import RawTable
 
 PREVIEW_ROWS = 8
 _ANY_MODEL = Needs(target="optional")
@@ -71,7 +71,7 @@ def _of_arrays(data: Arrays, settings: DataSettings) -> Description:
     return Description(data.name, len(data), tuple(columns), notes=tuple(rows.notes))
 
 
-def _of_table(table: Table, settings: DataSettings, usual: str) -> Description:
+def _of_table(table: RawTable, settings: DataSettings, usual: str) -> Description:
     from reverie.engine.data.infer.column import check_missing_codes
     from reverie.engine.data.infer.table_schema import TableSchema
 

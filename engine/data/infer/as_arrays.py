@@ -8,10 +8,12 @@ from reverie.engine.data.infer.column import Column, resolve_decimal_marks
 from reverie.engine.data.read.base import Arrays
 from reverie.engine.data.read.frames import Y_COLUMN
 from reverie.engine.data.read.numbers import POINT, parse
-from reverie.engine.data.read.table import Table
+from reverie.engine.data.read.table import RawTable
 
 
-def to_arrays(table: Table, width: int, target: str, *, letters: bool = False, target_is_text: bool = False) -> Arrays:
+def to_arrays(
+    table: RawTable, width: int, target: str, *, letters: bool = False, target_is_text: bool = False
+) -> Arrays:
     """The array had `width` numbers a row, or `letters`. A table with more columns may also hold the target."""
     y, y_name = None, None
     if len(table.cells) > width:
@@ -25,7 +27,7 @@ def to_arrays(table: Table, width: int, target: str, *, letters: bool = False, t
     return Arrays(x, y, table.name, notes=tuple(notes))
 
 
-def _numbers(table: Table, names: list[str], notes: list[str]) -> Array:
+def _numbers(table: RawTable, names: list[str], notes: list[str]) -> Array:
     cells = {name: table.cells[name] for name in names}
     for name, column in cells.items():
         if isinstance(column, pl.Series):
@@ -36,7 +38,7 @@ def _numbers(table: Table, names: list[str], notes: list[str]) -> Array:
     return np.column_stack([column.read(table, notes) for column in columns])
 
 
-def _letters(table: Table, names: list[str]) -> Array:
+def _letters(table: RawTable, names: list[str]) -> Array:
     """From a column for each letter, or one column of whole sequences."""
     cells = np.column_stack([table.written(name) for name in names]).astype(str)
     return cells.view("U1") if len(names) == 1 else cells

@@ -18,7 +18,7 @@ from reverie.engine.data.labels import fold
 from reverie.engine.data.read import dates, numbers
 from reverie.engine.data.read.base import Hints
 from reverie.engine.data.read.missing import NOT, na_as_label
-from reverie.engine.data.read.table import Table
+from reverie.engine.data.read.table import RawTable
 from reverie.engine.errors import InputError
 from reverie.engine.settings.data import Case, Role
 from reverie.engine.stored import stored
@@ -63,7 +63,7 @@ class Column:
         self.kind = ""
         self.reason = reason
 
-    def read(self, table: Table, notes: list[str] | None = None) -> Any:
+    def read(self, table: RawTable, notes: list[str] | None = None) -> Any:
         """float64 [rows], `Labels`, datetime64[ms] [rows] or `Texts`, by kind, from any table with this column.
 
         A cell that cannot be parsed is missing, and a line in `notes` says where it is.
@@ -84,7 +84,7 @@ class Column:
             notes.append(Caveat(f"{fault}, and is taken as missing.{more}"))
         return values
 
-    def _read_numbers(self, table: Table, name: str) -> tuple[Array, Array]:
+    def _read_numbers(self, table: RawTable, name: str) -> tuple[Array, Array]:
         parsed = numbers.parse(table, name, self.spellings)
         if self.unit and len(parsed.invalid):
             parsed = numbers.parse(table, name, self.spellings, self.unit)
@@ -100,7 +100,7 @@ class Column:
             )
         return parsed.values(mark, self.spellings), parsed.invalid
 
-    def _read_dates(self, table: Table, name: str) -> tuple[Array, Array]:
+    def _read_dates(self, table: RawTable, name: str) -> tuple[Array, Array]:
         text = table.present(name, self.spellings)
         if self.style == dates.CLOCK:
             values = dates.parse_clock(text, self.local)
@@ -130,7 +130,7 @@ class Column:
         times: Array = found.values + np.where(says_utc | in_another_zone, self.utc_offset, offsets).astype("m8[ms]")
         return times
 
-    def fit_time_zone(self, table: Table) -> None:
+    def fit_time_zone(self, table: RawTable) -> None:
         """Have its times read as the file writes them, since habits such as a rush hour follow the local clock."""
         self.local = True
         if self.style != dates.CLOCK:
@@ -138,13 +138,13 @@ class Column:
             if found.offsets is not None:
                 self.utc_offset = int(np.quantile(found.offsets[~np.isnat(found.values)], 0.5, method="lower"))
 
-    def fit_labels(self, table: Table, case: Case) -> None:
+    def fit_labels(self, table: RawTable, case: Case) -> None:
         """Decide whether NA is a label, and whether letter case counts. `case` is `data.case`."""
         if isinstance(table.cells[self.name], pl.Series):
             self.spellings = [*self.spellings, *na_as_label(table.distinct(self.name).to_list(), self.spellings)]
             self.case = case_of(table, self.name, case)
 
-    def label_notes(self, table: Table) -> list[str]:
+    def label_notes(self, table: RawTable) -> list[str]:
         """What was decided about spellings that might have been meant otherwise."""
         if self.kind != "category":
             return []
@@ -156,15 +156,15 @@ class Column:
         return notes
 
 
-def _cell(table: Table, row: int, name: str) -> str:
+def _cell(table: RawTable, row: int, name: str) -> str:
     return f"{table.where(row, name)}: {table.text(name)[int(row)][:40]!r}"
 
 
-def case_of(table: Table, name: str, given: Case) -> Case:
+def case_of(table: RawTable, name: str, given: Case) -> Case:
     return "keep" if is_identifier(name) else choose_case(table.distinct(name).to_list(), given)
 
 
-def dates_in(table: Table, name: str, missing: Sequence[str], order: str) -> dates.Dates:
+def dates_in(table: RawTable, name: str, missing: Sequence[str], order: str) -> dates.Dates:
     """A column as dates. If most of it is numbers that spell no date, they are years, day numbers or Unix times."""
     key = ("dates", name, *missing)
     found: dates.Dates | None = table.parsed.get((*key, order))
@@ -180,7 +180,7 @@ def dates_in(table: Table, name: str, missing: Sequence[str], order: str) -> dat
     return found
 
 
-def resolve_decimal_marks(table: Table, columns: Sequence[Column], given: str = "", usual: str = "") -> None:
+def resolve_decimal_marks(table: RawTable, columns: Sequence[Column], given: str = "", usual: str = "") -> None:
     """A column that does not show its own decimal mark takes its neighbours'. `given` is `data.decimal`.
 
     One that has a mark from training keeps it, unless the whole file is plainly written with the other.
@@ -205,7 +205,7 @@ def hints_for(columns: Sequence[Column]) -> Hints:
     return Hints([column.name for column in columns], verbatim, comma=comma, headerless_width=headerless_width)
 
 
-def check_missing_codes(table: Table, columns: Sequence[Column], missing: Sequence[str] = ()) -> None:
+def check_missing_codes(table: RawTable, columns: Sequence[Column], missing: Sequence[str] = ()) -> None:
     """Refuse an evident missing-value code among the columns of numbers. `missing` is `data.missing`."""
     doubtful = (each for each in columns if each.kind == "number" and NO_CODE not in map(str.lower, each.spellings))
     numeric = {column.name: column.read(table) for column in doubtful}

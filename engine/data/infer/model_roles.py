@@ -12,7 +12,7 @@ from reverie.engine.data.infer.schema import MOST_STATES, are_classes
 from reverie.engine.data.read import numbers
 from reverie.engine.data.read.frames import Y_COLUMN
 from reverie.engine.data.read.missing import NO_NUMBER
-from reverie.engine.data.read.table import Table
+from reverie.engine.data.read.table import RawTable
 from reverie.engine.errors import InputError
 from reverie.engine.settings.data import DataSettings, Needs, Role
 
@@ -26,7 +26,7 @@ def inputs_among(columns: Sequence[Column]) -> list[Column]:
 
 
 def find_targets(
-    table: Table, free: Mapping[str, Column], settings: DataSettings, needs: Needs, usual: str
+    table: RawTable, free: Mapping[str, Column], settings: DataSettings, needs: Needs, usual: str
 ) -> list[str]:
     """Those that the user names, or else a likely one among the `free` columns, to which the user gave no role."""
     if named := named_targets(table, settings):
@@ -44,7 +44,7 @@ def find_targets(
     return []
 
 
-def make_target(table: Table, column: Column, given: Role | None, needs: Needs, alone: bool) -> None:
+def make_target(table: RawTable, column: Column, given: Role | None, needs: Needs, alone: bool) -> None:
     """Decide whether it holds classes or real values. It is `alone` if there is no other target."""
     worded = column.kind == "category" and any(map(_WORD.match, table.labels(column.name, column.spellings).names))
     has_text = worded or len(_parsed(table, column).invalid)
@@ -67,7 +67,7 @@ def make_target(table: Table, column: Column, given: Role | None, needs: Needs, 
 
 
 def keep_constant_units(
-    table: Table, columns: Sequence[Column], free: Sequence[Column], needs: Needs, picture: list[int]
+    table: RawTable, columns: Sequence[Column], free: Sequence[Column], needs: Needs, picture: list[int]
 ) -> list[int]:
     """A pixel or a unit that never changes is still part of each pattern. Gives the shape of a picture, if any."""
     inputs = inputs_among(columns)
@@ -112,14 +112,14 @@ def ignore_group_id(group: Column, columns: Sequence[Column]) -> None:
         group.key = True
 
 
-def are_whole(table: Table, columns: Sequence[Column]) -> bool:
+def are_whole(table: RawTable, columns: Sequence[Column]) -> bool:
     return not any((_parsed(table, each).point[:2000] % 1 > 0).any() for each in columns if each.kind != "text")
 
 
-def _are_within(table: Table, columns: Sequence[Column], low: float, high: float) -> bool:
+def _are_within(table: RawTable, columns: Sequence[Column], low: float, high: float) -> bool:
     values = (_parsed(table, each).values(each.style, each.spellings) for each in columns)
     return not any(((column < low) | (column > high)).any() for column in values)
 
 
-def _parsed(table: Table, column: Column) -> numbers.Parsed:
+def _parsed(table: RawTable, column: Column) -> numbers.Parsed:
     return numbers.parse(table, column.name, column.spellings)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from reverie.engine.data.infer.roles import given_roles
-from reverie.engine.data.read.table import Table
+from reverie.engine.data.read.table import RawTable
 from reverie.engine.errors import InputError
 from reverie.engine.settings.data import DataSettings
 
@@ -27,7 +27,7 @@ def by_usual_names(headings: Sequence[str]) -> list[str | None]:
     ]
 
 
-def find_rating_columns(table: Table, settings: DataSettings) -> list[str]:
+def find_rating_columns(table: RawTable, settings: DataSettings) -> list[str]:
     """What the settings say, then the usual names, and then the order of the columns if that leaves no doubt."""
     roles = given_roles(table, settings)
     if settings.target:

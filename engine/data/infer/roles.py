@@ -13,7 +13,7 @@ from reverie.engine.data.infer.column import Column, case_of, dates_in, resolve_
 from reverie.engine.data.infer.schema import MOST_CATEGORIES
 from reverie.engine.data.read import dates, numbers
 from reverie.engine.data.read.missing import NO_NUMBER, spellings_for
-from reverie.engine.data.read.table import Table
+from reverie.engine.data.read.table import RawTable
 from reverie.engine.settings.data import Case, DataSettings, Role
 
 FREE_TEXT, CONSTANT, ROW_NUMBER = "free text", "constant", "counts the rows"
@@ -23,17 +23,17 @@ _NUMBER_LIKE = re.compile(rf"(?im)^([^\w\n]*\d|({NO_NUMBER})$)")
 _CLOCK_LIKE = re.compile(r"(?m)^\d\d?(:\d\d|\.\d\d\.\d\d$)")
 
 
-def given_roles(table: Table, settings: DataSettings) -> dict[str, Role]:
+def given_roles(table: RawTable, settings: DataSettings) -> dict[str, Role]:
     return {table.require(name, "data.roles"): role for name, role in settings.roles.items()}
 
 
-def named_targets(table: Table, settings: DataSettings) -> list[str]:
+def named_targets(table: RawTable, settings: DataSettings) -> list[str]:
     first = [table.require(settings.target, "--target")] if settings.target else []
     others = [name for name, role in given_roles(table, settings).items() if role == "target"]
     return list(dict.fromkeys(first + others))
 
 
-def infer_columns(table: Table, settings: DataSettings) -> list[Column]:
+def infer_columns(table: RawTable, settings: DataSettings) -> list[Column]:
     """Every column's role, as inferred or as `data.roles` says. The target is not singled out yet."""
     given = given_roles(table, settings)
 
@@ -54,7 +54,7 @@ def infer_columns(table: Table, settings: DataSettings) -> list[Column]:
     return columns
 
 
-def _resolve_dates(table: Table, columns: Sequence[Column], order: str) -> None:
+def _resolve_dates(table: RawTable, columns: Sequence[Column], order: str) -> None:
     """Give each date its order of day and month, and join each time of day to the nearest date that has none."""
     days = [column for column in columns if column.kind == "date" and column.style != dates.CLOCK]
     if not days:
@@ -72,13 +72,13 @@ def _resolve_dates(table: Table, columns: Sequence[Column], order: str) -> None:
                 clock.reason = f"the time of {day.name!r}"
 
 
-def _infer(table: Table, name: str, missing: Sequence[str], case: Case) -> Column:
+def _infer(table: RawTable, name: str, missing: Sequence[str], case: Case) -> Column:
     """A sample of the cells rules out the roles that would be slow to try on them all."""
     cells = table.cells[name]
     if isinstance(cells, np.ndarray):
         return _as_number(table, name, missing) or _as_text(table, name, missing)
     step = len(cells) // _SAMPLE
-    few_rows = Table(table.name, {name: cells.gather_every(step)}) if step > 1 else table
+    few_rows = RawTable(table.name, {name: cells.gather_every(step)}) if step > 1 else table
     sample = few_rows.present(name, missing).drop_nulls()
     if dates.uniform_dates(sample):
         return Column(name, "date", kind="date", key=True)
@@ -109,7 +109,7 @@ def _are_dates(text: pl.Series) -> bool:
     return not dates.lack_years(text) and int(np.isnat(dates.parse_dates(text).values).sum()) <= tolerated
 
 
-def _as_number(table: Table, name: str, missing: Sequence[str]) -> Column | None:
+def _as_number(table: RawTable, name: str, missing: Sequence[str]) -> Column | None:
     """The role of a column that is written in numbers. None if it is not."""
     parsed = numbers.parse(table, name, missing)
     values = parsed.values(parsed.mark, missing)
@@ -134,7 +134,7 @@ def _as_number(table: Table, name: str, missing: Sequence[str]) -> Column | None
     return Column(name, "number", kind="number")
 
 
-def _counts_rows(table: Table, name: str, values: Array) -> bool:
+def _counts_rows(table: RawTable, name: str, values: Array) -> bool:
     """Whether whole numbers do no more than number the rows. A time is no counter, though it may go up in ones."""
     if len(values) < 20 or len(np.unique(values[:_SAMPLE])) < len(values[:_SAMPLE]):
         return False
@@ -166,7 +166,7 @@ def _mostly_numbers(strays: pl.Series, values: Array) -> bool:
     return few and len(strays) <= max(2 * strays.n_unique(), 0.01 * len(values))
 
 
-def _numbers_are_dates(table: Table, name: str, missing: Sequence[str], low: float, high: float) -> bool:
+def _numbers_are_dates(table: RawTable, name: str, missing: Sequence[str], low: float, high: float) -> bool:
     if names.is_date(name) and 20_000 < low <= high < 70_000:  # A spreadsheet's day numbers.
         return True
     named = bool(dates.NAMED_AS_DATE.search(name))
@@ -181,7 +181,7 @@ def _numbers_are_dates(table: Table, name: str, missing: Sequence[str], low: flo
 
 
 def _as_text(
-    table: Table, name: str, missing: Sequence[str], sample: pl.Series | None = None, case: Case = "auto"
+    table: RawTable, name: str, missing: Sequence[str], sample: pl.Series | None = None, case: Case = "auto"
 ) -> Column:
     """A category, unless it is empty, constant, free text or an id. There is no `sample` of codes in digits."""
     if sample is not None and sample.n_unique() > 4 * MOST_CATEGORIES:  # Too many to be worth merging spellings.

@@ -16,7 +16,7 @@ from reverie.engine.stored import stored
 
 if TYPE_CHECKING:
     from reverie.engine.data.infer.column import Column
-    from reverie.engine.data.read.table import Table
+    from reverie.engine.data.read.table import RawTable
 
 ALL_COLUMNS = ""
 """The name under which an array's columns are held, all together."""
@@ -50,7 +50,7 @@ class ParsedRows:
     keys: dict[str, Array] = field(default_factory=dict)
     """As in `Split`."""
     notes: list[str] = field(default_factory=list)
-    table: Table | None = None
+    table: RawTable | None = None
     columns: Sequence[Column] = ()
     """If the rows are a table's, its cells and how they were parsed."""
 

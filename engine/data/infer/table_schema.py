@@ -16,7 +16,7 @@ from reverie.engine.data.read import numbers
 from reverie.engine.data.read.base import Arrays
 from reverie.engine.data.read.frames import Y_COLUMN, from_arrays
 from reverie.engine.data.read.sources import read
-from reverie.engine.data.read.table import Table
+from reverie.engine.data.read.table import RawTable
 from reverie.engine.data.wording import listed
 from reverie.engine.errors import InputError
 from reverie.engine.settings.data import DataSettings, Needs, Role
@@ -32,7 +32,7 @@ class TableSchema(Schema):
     headed: bool
 
     @classmethod
-    def infer(cls, table: Table, settings: DataSettings, needs: Needs, usual: str = "") -> TableSchema:
+    def infer(cls, table: RawTable, settings: DataSettings, needs: Needs, usual: str = "") -> TableSchema:
         """Every column's role for this model. `usual` is the target if the user names none."""
         columns = infer_columns(table, settings)
         by_name = {column.name: column for column in columns}
@@ -69,7 +69,7 @@ class TableSchema(Schema):
         return cls(picture, targets, classify, weight, list(settings.missing), columns, table.headed)
 
     @classmethod
-    def fit(cls, table: Table, settings: DataSettings, needs: Needs, usual: str) -> tuple[TableSchema, ParsedRows]:
+    def fit(cls, table: RawTable, settings: DataSettings, needs: Needs, usual: str) -> tuple[TableSchema, ParsedRows]:
         schema = cls.infer(table, settings, needs, usual)
         if not schema.targets and needs.supervised:
             names = listed([repr(name) for name in table.cells], 40)
@@ -120,7 +120,7 @@ class TableSchema(Schema):
         rows.keys = {name: table.written(name) for name in keys if name}
         return rows
 
-    def _with_training_names(self, data: Arrays | Table) -> Table:
+    def _with_training_names(self, data: Arrays | RawTable) -> RawTable:
         """Columns without names are in the training order: all, all but the target, or the inputs alone."""
         table = from_arrays(data, one_row=len(self.inputs) > 1) if isinstance(data, Arrays) else data
         if Y_COLUMN in table.cells and len(self.targets) == 1:
@@ -139,7 +139,7 @@ class TableSchema(Schema):
             f"where the training data had {len(names):,}."
         )
 
-    def parse(self, table: Table, columns: Sequence[Column]) -> ParsedRows:
+    def parse(self, table: RawTable, columns: Sequence[Column]) -> ParsedRows:
         notes = list(table.notes)
         found = {
             column.name: column.read(table, notes) for column in columns if column.kind and table.find(column.name)

@@ -11,7 +11,7 @@ from reverie.engine.data.infer.column import Column
 from reverie.engine.data.infer.roles import ROW_NUMBER
 from reverie.engine.data.labels import fold
 from reverie.engine.data.read.dates import CLOCK, DAY_FIRST, MONTH_FIRST
-from reverie.engine.data.read.table import Table
+from reverie.engine.data.read.table import RawTable
 from reverie.engine.data.wording import spell
 from reverie.engine.errors import InputError
 from reverie.engine.settings.data import Role
@@ -31,7 +31,7 @@ _NAMED_AS_TIME = re.compile(
 )
 
 
-def find_time(table: Table, free: Mapping[str, Column], given: Mapping[str, Role]) -> dict[str, str]:
+def find_time(table: RawTable, free: Mapping[str, Column], given: Mapping[str, Role]) -> dict[str, str]:
     """The column of the "whole" time or of each of its parts, among the `free` ones."""
     dates = [name for name, column in free.items() if column.kind == "date"]
     dates.sort(key=lambda name: (name not in given, free[name].style == CLOCK))
@@ -52,7 +52,7 @@ def find_time(table: Table, free: Mapping[str, Column], given: Mapping[str, Role
     return _numeric_time(table, free) if len(table.cells) > 1 else {}
 
 
-def _numeric_time(table: Table, free: Mapping[str, Column]) -> dict[str, str]:
+def _numeric_time(table: RawTable, free: Mapping[str, Column]) -> dict[str, str]:
     """A column of numbers that is named as a time, or else a first column that goes up in even steps."""
     numeric = [name for name, column in free.items() if column.kind == "number" or column.reason == ROW_NUMBER]
     for name in sorted(numeric, key=lambda name: not _NAMED_AS_TIME.fullmatch(fold(name))):
@@ -72,7 +72,7 @@ def _time_of_day(parts: Mapping[str, str], free: Mapping[str, Column]) -> dict[s
     return numeric if "hour" in numeric else {}
 
 
-def _are_repeated_days(table: Table, column: Column) -> bool:
+def _are_repeated_days(table: RawTable, column: Column) -> bool:
     if column.style == CLOCK:
         return False
     times = replace(column, style=column.style or DAY_FIRST, local=True).read(table)
@@ -80,12 +80,12 @@ def _are_repeated_days(table: Table, column: Column) -> bool:
     return bool((times == times.astype("M8[D]")).all() and 3 * len(np.unique(times)) < 2 * len(times))
 
 
-def _counts_weeks(table: Table, column: Column) -> bool:
+def _counts_weeks(table: RawTable, column: Column) -> bool:
     """Weeks of the year, and not of the month."""
     return column.kind == "number" and 6 < np.nanmax(column.read(table)) <= 53
 
 
-def as_time(table: Table, column: Column) -> Column:
+def as_time(table: RawTable, column: Column) -> Column:
     """Decide what a lone column of times cannot show cell by cell, but can as a series."""
     if column.kind == "number":
         values = column.read(table)
@@ -115,7 +115,7 @@ def _period_number(name: str) -> float:
     return float(digits[1]) if digits else np.nan
 
 
-def read_times(table: Table, columns: Mapping[str, Column], time: Mapping[str, str], notes: list[str]) -> Array:
+def read_times(table: RawTable, columns: Mapping[str, Column], time: Mapping[str, str], notes: list[str]) -> Array:
     """Each row's time, from the columns that `find_time` found. Hour 24 is the end of its day."""
     parts = {part: columns[name].read(table, notes) for part, name in time.items()}
     for part in parts.keys() & {"month", "quarter"}:

@@ -20,7 +20,7 @@ from reverie.engine.data.read.base import Arrays, Hints
 from reverie.engine.data.read.frames import from_arrays
 from reverie.engine.data.read.missing import NOT, na_as_label, spellings_for
 from reverie.engine.data.read.sources import Sources, load, read
-from reverie.engine.data.read.table import Table
+from reverie.engine.data.read.table import RawTable
 from reverie.engine.data.split.duplicates import Repeats
 from reverie.engine.data.split.holdout import Partition, held_out
 from reverie.engine.errors import InputError
@@ -197,7 +197,7 @@ def prepare(
     return partition.dataset(Split(pairs, y[:, None]), encoding, [*fingerprints, *headings], notes, own_test)
 
 
-def _as_table(data: Arrays | Table) -> Table:
+def _as_table(data: Arrays | RawTable) -> RawTable:
     if not isinstance(data, Arrays):
         return data
     if data.x.ndim > 2 or data.x.shape[-1] > 4:
@@ -207,13 +207,13 @@ def _as_table(data: Arrays | Table) -> Table:
     return from_arrays(data, one_row=True)
 
 
-def _rating_column(table: Table, name: str, missing: list[str], decimal: str) -> Column:
+def _rating_column(table: RawTable, name: str, missing: list[str], decimal: str) -> Column:
     column = Column(name, "number", kind="number", spellings=missing)
     resolve_decimal_marks(table, [column], decimal)
     return column
 
 
-def _ids(table: Table, name: str, side: int, trained: RatingEncoding | None) -> Labels:
+def _ids(table: RawTable, name: str, side: int, trained: RatingEncoding | None) -> Labels:
     """`data.missing` is for ratings: a 0 or -1 that means "unrated" is still somebody's id."""
     if trained is None:
         worded = not isinstance(table.cells[name], np.ndarray)
@@ -224,7 +224,7 @@ def _ids(table: Table, name: str, side: int, trained: RatingEncoding | None) -> 
 
 
 def _parse(
-    table: Table, found: Sequence[str | None], missing: list[str], decimal: str, trained: RatingEncoding | None
+    table: RawTable, found: Sequence[str | None], missing: list[str], decimal: str, trained: RatingEncoding | None
 ) -> Ratings:
     user, item, rating = found
     notes = list(table.notes)

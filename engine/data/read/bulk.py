@@ -21,7 +21,7 @@ from reverie.engine.data.labels import fold
 from reverie.engine.data.memory import require_memory, returnable
 from reverie.engine.data.read.header import Header, finish
 from reverie.engine.data.read.numbers import COMMA, POINT
-from reverie.engine.data.read.table import Cells, Table, as_text
+from reverie.engine.data.read.table import Cells, RawTable, as_text
 
 BLOCK_BYTES = 1 << 20
 TEXT, WHOLE, DECIMAL = range(3)
@@ -54,7 +54,7 @@ def read_bulk(
     sample: Sequence[list[str]],
     verbatim: Sequence[str],
     decimal: str,
-) -> Table | None:
+) -> RawTable | None:
     """The table, or None if the file is not regular. Columns that `sample` shows to be plain numbers skip text."""
     width = len(header.names)
     if width == 1 or separator == " " or not sample or any(len(row) != width for row in sample):

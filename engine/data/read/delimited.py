@@ -20,7 +20,7 @@ from reverie.engine.data.read.base import Arrays, Hints
 from reverie.engine.data.read.bulk import read_bulk
 from reverie.engine.data.read.header import HEAD_ROWS, NUMERIC, Header, Row, find_header, finish, is_word
 from reverie.engine.data.read.numbers import POINT
-from reverie.engine.data.read.table import Table
+from reverie.engine.data.read.table import RawTable
 from reverie.engine.data.read.text import decode, read_text, refuse_structure
 from reverie.engine.errors import InputError
 
@@ -32,7 +32,7 @@ _NUMBER = r"[+-]?(\d+([.,]\d*)?|\.\d+)([eE][+-]?\d+)?"
 _BATCH_CELLS = 1 << 19
 
 
-def read_delimited(path: Path, hints: Hints) -> Table | Arrays:
+def read_delimited(path: Path, hints: Hints) -> RawTable | Arrays:
     with open_bytes(path) as file:
         start = file.read(HEAD_BYTES)
         partial = bool(file.read(1)) and b"\0" not in start and start.count(b"\n") > 3
@@ -58,7 +58,7 @@ def read_delimited(path: Path, hints: Hints) -> Table | Arrays:
     if separator is None:
         documents = pl.Series(list(_lines(whole()))).str.strip_chars()
         numbers = np.flatnonzero((documents != "").to_numpy())
-        return Table(path.name, {"text": documents.gather(numbers)}, numbers + 1)
+        return RawTable(path.name, {"text": documents.gather(numbers)}, numbers + 1)
     head = list(islice(_rows(text, separator, path.name, strict=False), HEAD_ROWS))
     header = find_header(head, path.name, hints)
     # Semicolons come from places that write a decimal comma, so there 1.234 is not taken on trust.
@@ -66,7 +66,7 @@ def read_delimited(path: Path, hints: Hints) -> Table | Arrays:
     decimal = "" if separator == ";" or re.search(commas, "".join(lines)) else POINT
     sample = [cells for line, cells in head[: HEAD_ROWS - 1] if line >= header.first_line]
 
-    def bulk(file: IO[bytes], size: int) -> Table | None:
+    def bulk(file: IO[bytes], size: int) -> RawTable | None:
         with file:
             mark = "" if hints.comma else decimal
             table = read_bulk(file, size, path.name, header, separator, sample, hints.as_text, mark)
@@ -167,7 +167,7 @@ def _rows(text: str, separator: str, source: str, strict: bool) -> Iterator[Row]
         raise InputError(f"{source}, line {line}: a quote is not closed, or has text right after it.") from None
 
 
-def _collect(rows: Iterable[Row], header: Header, source: str, separator: str, decimal: str) -> Table:
+def _collect(rows: Iterable[Row], header: Header, source: str, separator: str, decimal: str) -> RawTable:
     width, needed = len(header.names), header.needed
     lines: list[int] = []
     cells: list[str] = []

@@ -18,7 +18,7 @@ from reverie.engine.data.read.base import Arrays, Hints
 from reverie.engine.errors import InputError
 
 if TYPE_CHECKING:
-    from reverie.engine.data.read.table import Table
+    from reverie.engine.data.read.table import RawTable
 
 TEXT = "text"
 """Separated values, prose, or structured text of a kind that has no reader."""
@@ -102,7 +102,7 @@ def reading(path: Path) -> Iterator[None]:
         raise InputError(f"Cannot read {path}: {reason}.") from None
 
 
-def read_file(path: Path, hints: Hints) -> Arrays | Table:
+def read_file(path: Path, hints: Hints) -> Arrays | RawTable:
     with reading(path):
         kind = identify(path)
         if hints.format_1 and kind in ("arff", "libsvm", "stockholm"):
@@ -116,7 +116,7 @@ def read_file(path: Path, hints: Hints) -> Arrays | Table:
         return replace(data, notes=[*notes, *data.notes])
 
 
-def _read_as(kind: str, path: Path, hints: Hints) -> Arrays | Table:
+def _read_as(kind: str, path: Path, hints: Hints) -> Arrays | RawTable:
     match kind:
         case "zip":
             raise InputError(f"{path.name} is a zip archive inside another. Unpack the outer one first.")

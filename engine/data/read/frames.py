@@ -12,7 +12,7 @@ from reverie.engine.data.memory import require_memory
 from reverie.engine.data.read.arrays import open_bytes, read_bytes, to_array
 from reverie.engine.data.read.base import Arrays
 from reverie.engine.data.read.numbers import POINT
-from reverie.engine.data.read.table import Cells, Table, column_names
+from reverie.engine.data.read.table import Cells, RawTable, column_names
 from reverie.engine.errors import InputError
 
 Y_COLUMN = "target (y)"
@@ -20,7 +20,7 @@ Y_COLUMN = "target (y)"
 _EXACT = 2**53
 
 
-def read_parquet(path: Path) -> Table:
+def read_parquet(path: Path) -> RawTable:
     try:
         with open_bytes(path) as file:
             scan = pl.scan_parquet(file if isinstance(file, io.BufferedReader) else read_bytes(path))
@@ -79,7 +79,7 @@ def _series(name: str, column: Any) -> pl.Series:
     return pl.Series(name, [None if cell is None else str(cell) for cell in values], pl.String)
 
 
-def from_frame(frame: pl.DataFrame, name: str) -> Table:
+def from_frame(frame: pl.DataFrame, name: str) -> RawTable:
     if frame.is_empty():
         raise InputError(f"There are no rows of data in {name}.")
     columns = dict(zip(column_names(frame.columns), map(_unpacked, frame), strict=True))
@@ -91,7 +91,7 @@ def from_frame(frame: pl.DataFrame, name: str) -> Table:
         raise InputError(f"No column of {name} holds plain values.")
     notes = [f"Skipped the column {key!r}, which holds lists or objects." for key in nested]
     headed = any(key not in (f"column_{place}", Y_COLUMN) for place, key in enumerate(cells, 1))
-    return Table(name, cells, notes=notes, headed=headed, decimal=POINT)
+    return RawTable(name, cells, notes=notes, headed=headed, decimal=POINT)
 
 
 def _unpacked(column: pl.Series) -> pl.Series:
@@ -118,7 +118,7 @@ def _cells(column: pl.Series) -> Cells:
     return text
 
 
-def from_arrays(data: Arrays, one_row: bool = False) -> Table:
+def from_arrays(data: Arrays, one_row: bool = False) -> RawTable:
     """An array as a table with no header. With `one_row`, a flat array is a row and not a column."""
     x = data.x[None] if data.x.ndim == 1 and one_row else data.x.reshape(len(data), -1)
     columns: dict[str, Any] = {f"column_{place}": column for place, column in enumerate(x.T, 1)}

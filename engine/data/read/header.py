@@ -14,7 +14,7 @@ from reverie.engine.data.labels import fold
 from reverie.engine.data.read.base import Hints
 from reverie.engine.data.read.missing import NO_NUMBER, SPELLINGS
 from reverie.engine.data.read.numbers import parse
-from reverie.engine.data.read.table import Cells, Table, column_names
+from reverie.engine.data.read.table import Cells, RawTable, column_names
 from reverie.engine.errors import InputError
 
 Row = tuple[int, list[str]]
@@ -219,7 +219,7 @@ def _skipped(rows: Sequence[Row], count: int) -> list[str]:
     return [f"Skipped what is above line {rows[count][0]}, taken for a title."] if count else []
 
 
-def finish(source: str, header: Header, columns: Sequence[Cells], lines: Array, decimal: str) -> Table:
+def finish(source: str, header: Header, columns: Sequence[Cells], lines: Array, decimal: str) -> RawTable:
     """The table without its empty rows, repeated headers, totals, footnotes and unnamed empty columns."""
     notes = list(header.notes)
     empty, repeated = np.full(len(lines), len(columns) > 1), np.full(len(lines), header.headed and len(columns) > 1)
@@ -250,7 +250,7 @@ def finish(source: str, header: Header, columns: Sequence[Cells], lines: Array, 
     for place, (name, column) in enumerate(zip(column_names(header.names), columns, strict=True)):
         if place <= last and (header.names[place] or not header.headed or not _empty(column).all()):
             cells[name] = _rows(column, keep)
-    return Table(source, cells, lines[keep], notes, header.headed, decimal)
+    return RawTable(source, cells, lines[keep], notes, header.headed, decimal)
 
 
 def _rows(column: Cells, keep: Array) -> Cells:
@@ -289,7 +289,7 @@ def _footer(row: int, header: Header, columns: Sequence[Cells]) -> str:
 
 
 def _is_mean(column: Cells, row: int) -> bool:
-    parsed = parse(Table("", {"": column[: row + 1]}), "")
+    parsed = parse(RawTable("", {"": column[: row + 1]}), "")
     values = parsed.values(parsed.mark)
     above = values[:row][~np.isnan(values[:row])]
     rounding = 0.5 if values[row] % 1 == 0 else 0.05

@@ -15,7 +15,7 @@ from reverie.engine.data.read.arrays import checked
 from reverie.engine.data.read.base import Arrays, Hints
 from reverie.engine.data.read.frames import from_frame
 from reverie.engine.data.read.header import HEAD_ROWS, find_header
-from reverie.engine.data.read.table import Table, column_names
+from reverie.engine.data.read.table import RawTable, column_names
 from reverie.engine.data.read.text import read_text
 from reverie.engine.data.wording import listed, spell
 from reverie.engine.errors import InputError
@@ -24,7 +24,7 @@ _USUAL_KEYS = ("data", "records", "rows", "results", "items", "features")
 _SPACE = re.compile(r"\s*")
 
 
-def read_json(path: Path, hints: Hints) -> Table | Arrays:
+def read_json(path: Path, hints: Hints) -> RawTable | Arrays:
     values = list(_values(read_text(path), path.name))
     notes = []
     rows = values

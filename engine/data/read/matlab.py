@@ -21,7 +21,7 @@ from reverie.engine.data.wording import listed
 from reverie.engine.errors import InputError
 
 if TYPE_CHECKING:
-    from reverie.engine.data.read.table import Table
+    from reverie.engine.data.read.table import RawTable
 
 _INPUTS, _TARGETS = "(x|data|features?|fea|inputs?|images)", "(y|labels?|gnd|targets?|class(es)?)"
 _USUAL_NAMES = {
@@ -32,7 +32,7 @@ _USUAL_NAMES = {
 }
 
 
-def read_matlab(path: Path, hints: Hints) -> Arrays | Table:
+def read_matlab(path: Path, hints: Hints) -> Arrays | RawTable:
     """A matrix with its labels, or else vectors of one length as the columns of a table."""
     found = {name: array for name, array in _variables(_load(path)) if array.size}
     usual = {role: _named(found, pattern) for role, pattern in _USUAL_NAMES.items()}

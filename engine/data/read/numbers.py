@@ -8,7 +8,7 @@ import polars as pl
 
 from reverie.engine.arrays import Array
 from reverie.engine.data.read.missing import NO_NUMBER, blank_codes
-from reverie.engine.data.read.table import Table
+from reverie.engine.data.read.table import RawTable
 
 POINT, COMMA = "point", "comma"
 _FORMS = {
@@ -43,7 +43,7 @@ class Parsed:
         return blank_codes(self.comma if mark == COMMA else self.point, missing)
 
 
-def parse(table: Table, name: str, missing: Sequence[str] = (), unit: str = "") -> Parsed:
+def parse(table: RawTable, name: str, missing: Sequence[str] = (), unit: str = "") -> Parsed:
     """`unit` is one that any cell may end in, whatever the others do."""
     key = ("numbers", name, unit, *missing)
     if key not in table.parsed:
@@ -55,7 +55,7 @@ def parse(table: Table, name: str, missing: Sequence[str] = (), unit: str = "") 
     return parsed
 
 
-def shown_mark(table: Table, columns: Sequence[Parsed], fewest: int = 0) -> str:
+def shown_mark(table: RawTable, columns: Sequence[Parsed], fewest: int = 0) -> str:
     """The decimal mark that these columns show, if none disagrees and at least `fewest` cells bear it out."""
     marks = {table.detected_mark, *(parsed.mark for parsed in columns)} - {""}
     sure = table.detected_mark or sum(parsed.evidence for parsed in columns) >= fewest
@@ -69,7 +69,7 @@ def _from_floats(values: Array, points: int = 0) -> Parsed:
     return Parsed(values, values, infinite, POINT if points else "", evidence=points)
 
 
-def _from_text(table: Table, name: str, missing: Sequence[str], unit: str) -> Parsed:
+def _from_text(table: RawTable, name: str, missing: Sequence[str], unit: str) -> Parsed:
     written = table.text(name)
     quick = written.cast(pl.Float64, strict=False)
     if quick.null_count() == written.null_count() and not quick.is_nan().any():

@@ -15,7 +15,7 @@ from reverie.engine.data.read.arrays import read_bytes
 from reverie.engine.data.read.base import Hints
 from reverie.engine.data.read.header import HEAD_ROWS, find_header, finish
 from reverie.engine.data.read.numbers import POINT
-from reverie.engine.data.read.table import Table, column_names
+from reverie.engine.data.read.table import RawTable, column_names
 from reverie.engine.data.wording import listed
 from reverie.engine.errors import InputError
 
@@ -24,7 +24,7 @@ _DAY_ZERO = r"^1899-12-3[01] "
 _MINUTES_AND_SECONDS = rb'<xf numFmtId="4[57]"|formatCode="mm?:ss'
 
 
-def read_sheet(path: Path, hints: Hints) -> Table:
+def read_sheet(path: Path, hints: Hints) -> RawTable:
     """The fullest visible sheet, read as text so that it is typed as any other table is."""
     styles = b""
     if zipfile.is_zipfile(path):

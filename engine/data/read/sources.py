@@ -26,20 +26,20 @@ from reverie.engine.output.files import replacing
 from reverie.engine.settings.data import DataSettings
 
 if TYPE_CHECKING:
-    from reverie.engine.data.read.table import Table
+    from reverie.engine.data.read.table import RawTable
 
 STDIN = "-"
 
 
 @dataclass(frozen=True)
 class Loaded:
-    data: Arrays | Table
-    test: Arrays | Table | None = None
+    data: Arrays | RawTable
+    test: Arrays | RawTable | None = None
     target: str = ""
     """The column to predict, unless the user names another."""
 
     @classmethod
-    def of(cls, data: Arrays | Table, target: str = "") -> Loaded:
+    def of(cls, data: Arrays | RawTable, target: str = "") -> Loaded:
         """`data`, with the test part that an archive holds as `x_test` and `y_test`, or a folder as `test`."""
         if isinstance(data, Arrays):
             extra = {name.lower(): array for name, array in data.extra.items()}
@@ -57,7 +57,7 @@ class Loaded:
         """A hash of the data as read, and one of the test part if there is one. No coding changes them."""
         return [fingerprint(each.contents()) for each in (self.data, self.test) if each is not None]
 
-    def rows(self) -> Arrays | Table:
+    def rows(self) -> Arrays | RawTable:
         """The data, with an array of words or documents turned into the table that it is."""
         if not isinstance(self.data, Arrays) or self.data.x.dtype.kind != "U" or self.data.x.dtype == "U1":
             return self.data
@@ -136,7 +136,7 @@ def _existing(source: str | PathLike[str]) -> Path:
     raise InputError(f"There is no file or folder {path}.")
 
 
-def read(source: Any, hints: Hints = NO_HINTS) -> Arrays | Table:
+def read(source: Any, hints: Hints = NO_HINTS) -> Arrays | RawTable:
     """One source as arrays or a table. A named set gives its test part, if it has one."""
     from reverie.engine.data.read import named
 

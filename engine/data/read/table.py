@@ -24,7 +24,7 @@ Cells = Array | pl.Series
 
 
 @dataclass
-class Table:
+class RawTable:
     name: str
     cells: dict[str, Cells]
     lines: Array | None = None
@@ -50,10 +50,10 @@ class Table:
         }
         return [list(self.cells), *(self.cells | texts).values()]
 
-    def head(self, rows: int) -> Table:
-        return Table(self.name, {name: cells[:rows] for name, cells in self.cells.items()})
+    def head(self, rows: int) -> RawTable:
+        return RawTable(self.name, {name: cells[:rows] for name, cells in self.cells.items()})
 
-    def renamed(self, cells: dict[str, Cells]) -> Table:
+    def renamed(self, cells: dict[str, Cells]) -> RawTable:
         return replace(self, cells=cells, parsed={})
 
     def where(self, row: int, column: str) -> str:

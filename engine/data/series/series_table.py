@@ -14,7 +14,7 @@ from reverie.engine.data.infer.column import Column, check_missing_codes, hints_
 from reverie.engine.data.infer.roles import CONSTANT, ROW_NUMBER, given_roles, infer_columns, named_targets
 from reverie.engine.data.infer.time_columns import as_time, dates_from_parts, find_time, month_number, read_times
 from reverie.engine.data.read.sources import read
-from reverie.engine.data.read.table import Table
+from reverie.engine.data.read.table import RawTable
 from reverie.engine.data.series.resampling import Observations
 from reverie.engine.data.wording import listed
 from reverie.engine.errors import InputError
@@ -43,7 +43,7 @@ class SeriesTable:
     """Of each category among those. Each label is a column of 0 and 1."""
 
     @classmethod
-    def fit(cls, table: Table, settings: DataSettings, usual: str) -> tuple[SeriesTable, Observations]:
+    def fit(cls, table: RawTable, settings: DataSettings, usual: str) -> tuple[SeriesTable, Observations]:
         columns = {column.name: column for column in infer_columns(table, settings)}
         given, named = given_roles(table, settings), named_targets(table, settings)
         free = {name: each for name, each in columns.items() if name not in named and given.get(name) in (None, "date")}
@@ -108,7 +108,7 @@ class SeriesTable:
     def read(self, source: Any) -> Observations:
         names = [column.name for column in self.columns]
         table = read(source, hints_for(self.columns))
-        if not isinstance(table, Table):
+        if not isinstance(table, RawTable):
             from reverie.engine.data.read.frames import from_arrays
 
             table = from_arrays(table)
@@ -118,7 +118,7 @@ class SeriesTable:
         resolve_decimal_marks(table, columns)
         return self._records(table, {column.name: column for column in columns})
 
-    def _records(self, table: Table, columns: Mapping[str, Column]) -> Observations:
+    def _records(self, table: RawTable, columns: Mapping[str, Column]) -> Observations:
         notes = list(table.notes)
         unseen: list[Novelty] = []
         values = np.column_stack([self._read_values(table, columns[name], notes, unseen) for name in self.values])
@@ -144,7 +144,7 @@ class SeriesTable:
         row_times = read_times(table, columns, self.time, notes) if self.time else None
         return Observations(table.name, values, cell, row_times, keys, notes, self.targets, unseen)
 
-    def _read_values(self, table: Table, column: Column, notes: list[str], unseen: list[Novelty]) -> Array:
+    def _read_values(self, table: RawTable, column: Column, notes: list[str], unseen: list[Novelty]) -> Array:
         if column.name not in self.labels:
             values: Array = column.read(table, notes)
             return values
@@ -167,7 +167,7 @@ class SeriesTable:
         return notes + [f"Ignored: {listed(ignored, 20)}."] * bool(ignored)
 
 
-def _find_values(table: Table, columns: dict[str, Column], given: Mapping[str, Role], named: list[str]) -> list[str]:
+def _find_values(table: RawTable, columns: dict[str, Column], given: Mapping[str, Role], named: list[str]) -> list[str]:
     values = [name for name, column in columns.items() if column.kind == "number" and column.role != "date"]
     target = named[0] or next(iter(values), "")
     if not target:
@@ -189,7 +189,7 @@ def _find_values(table: Table, columns: dict[str, Column], given: Mapping[str, R
 
 
 def _find_known_ahead(
-    table: Table, target: Column, time: Array, inputs: Mapping[str, Column], given: Sequence[str]
+    table: RawTable, target: Column, time: Array, inputs: Mapping[str, Column], given: Sequence[str]
 ) -> list[str]:
     """The inputs that `data.known_ahead` names, or else those with values after the target's last."""
     usable = [name for name, column in inputs.items() if column.kind == "number" or _has_few_labels(table, column)]
@@ -209,16 +209,16 @@ def _find_known_ahead(
     return [name for name in usable if _is_given(table, inputs[name])[planned].any()]
 
 
-def _has_few_labels(table: Table, column: Column) -> bool:
+def _has_few_labels(table: RawTable, column: Column) -> bool:
     return column.kind == "category" and len(column.read(table).names) <= _MOST_LABELS
 
 
-def _is_given(table: Table, column: Column) -> Array:
+def _is_given(table: RawTable, column: Column) -> Array:
     cells = column.read(table)
     return np.asarray(cells.codes >= 0 if column.kind == "category" else ~np.isnan(cells))
 
 
-def _refuse_several_series(table: Table, observations: Observations, labels: list[Column]) -> None:
+def _refuse_several_series(table: RawTable, observations: Observations, labels: list[Column]) -> None:
     """Name the column that tells apart the rows of each time, if there is one."""
     if observations.times is None or len(observations.times) != len(table):
         return

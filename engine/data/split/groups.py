@@ -10,13 +10,13 @@ from reverie.engine.data.infer.column import Column
 from reverie.engine.data.infer.roles import CONSTANT, ROW_NUMBER
 from reverie.engine.data.infer.schema import labelled
 from reverie.engine.data.labels import Labels
-from reverie.engine.data.read.table import Table
+from reverie.engine.data.read.table import RawTable
 
 _SAMPLE = 30_000
 
 
 def find_group(
-    table: Table, columns: Sequence[Column], target: Labels | Array | None, hashes: Array, nearly: bool = False
+    table: RawTable, columns: Sequence[Column], target: Labels | Array | None, hashes: Array, nearly: bool = False
 ) -> str:
     """The id-like column that fixes the target, if there is one. `hashes` are those of the rows.
 
@@ -60,7 +60,7 @@ def find_group(
     return columns[min(candidates)[2]].name if candidates else ""
 
 
-def group_numbers(table: Table, column: Column) -> Array:
+def group_numbers(table: RawTable, column: Column) -> Array:
     """A number for each row, equal for rows with the same id. A row without an id is a group of its own."""
     name = table.require(column.name, "data.group")
     cells = table.cells[name]
@@ -79,15 +79,15 @@ def joined_by_duplicates(groups: Array, hashes: Array) -> Array:
     return joined if np.bincount(joined).max() <= len(joined) / 2 else groups
 
 
-def _ranks(table: Table, name: str, column: Column) -> Array:
+def _ranks(table: RawTable, name: str, column: Column) -> Array:
     return table.present(name, column.spellings).rank("dense").cast(float).to_numpy()
 
 
-def _in_order_of_id(table: Table, column: Column, rows: Array) -> tuple[Array, Array]:
+def _in_order_of_id(table: RawTable, column: Column, rows: Array) -> tuple[Array, Array]:
     """Those of the rows that have an id, sorted by it, and whether each but the first has the id of the one before."""
     cells = column.read(table) if column.kind == "number" else table.cells[column.name]
     if not isinstance(cells, np.ndarray):
-        ids = _ranks(Table(table.name, {column.name: cells.gather(rows)}), column.name, column)
+        ids = _ranks(RawTable(table.name, {column.name: cells.gather(rows)}), column.name, column)
     elif (cells[rows[:200]] % 1 > 0).any():
         ids = np.zeros(0)  # Fractions are no ids.
     else:

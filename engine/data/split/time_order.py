@@ -10,12 +10,12 @@ from reverie.engine.arrays import Array
 from reverie.engine.data.infer import names, time_columns
 from reverie.engine.data.infer.column import Column
 from reverie.engine.data.infer.roles import ROW_NUMBER
-from reverie.engine.data.read.table import Table
+from reverie.engine.data.read.table import RawTable
 from reverie.engine.data.times import seconds
 from reverie.engine.errors import InputError
 
 
-def find_time_order(table: Table, columns: Sequence[Column], required: bool) -> str:
+def find_time_order(table: RawTable, columns: Sequence[Column], required: bool) -> str:
     """The column by which the table is a series, if there is one. If one is `required`, any time will do."""
     times = [column for column in columns if _is_time(table, column)]
     for column in times + [column for column in columns if _counts_time(table, column)]:
@@ -24,7 +24,7 @@ def find_time_order(table: Table, columns: Sequence[Column], required: bool) -> 
     return times[0].name if times and required else ""
 
 
-def times_of(table: Table, column: Column, columns: Sequence[Column]) -> Array:
+def times_of(table: RawTable, column: Column, columns: Sequence[Column]) -> Array:
     """A column of dates or numbers as numbers that grow with time, with NaN for a missing cell.
 
     Other `columns` may hold its finer parts: the month of a year, or the hour of a date.
@@ -46,7 +46,7 @@ def times_of(table: Table, column: Column, columns: Sequence[Column]) -> Array:
     return seconds(times) if column.kind == "date" else times
 
 
-def _is_time(table: Table, column: Column) -> bool:
+def _is_time(table: RawTable, column: Column) -> bool:
     if column.role == "date":
         return not column.reason  # A time of day has one, as has a date that was not asked for.
     if column.role != "number":
@@ -56,7 +56,7 @@ def _is_time(table: Table, column: Column) -> bool:
     return bool(names.is_timestamp(column.name) and np.nanmin(column.read(table)) > 1e8)
 
 
-def _counts_time(table: Table, column: Column) -> bool:
+def _counts_time(table: RawTable, column: Column) -> bool:
     """Whether it holds years, under any name, or is named as a count of days or the like and has no holes."""
     named = names.is_time_step(column.name)
     if column.role != "number" and not (named and column.reason == ROW_NUMBER):
