@@ -11,6 +11,20 @@ HEAD = (
     "| Work, at its usual size | Peer | Small | Usual | Large | Ten times the data | Quality | Peak MB |\n"
     "|---|---|---|---|---|---|---|---|\n"
 )
+SUMMARY_HEAD = "| Work | Fastest peer | Reverie's time, and its speed-up |\n|---|---|---|\n"
+SUMMARY = {
+    "`rbm`, an epoch of MNIST, 500 hidden": "`rbm`: an epoch of MNIST, with 500 hidden units",
+    "`rbm`, AIS with 100 chains": "`rbm`: estimating the likelihood by AIS",
+    "`hopfield`, Hebb's rule": "`hopfield`: storing 70 patterns, and 32 recalls",
+    "`dbn`, an epoch for each": "`dbn`: an epoch for each of three RBMs",
+    "`mlp`, two epochs of Fashion-MNIST": "`mlp`: two epochs of 8,000 pictures",
+    "`cnn`, an epoch of Fashion-MNIST": "`cnn`: an epoch of 4,480 pictures",
+    "`char-lstm`, an epoch": "`char-lstm`: an epoch of 30,000 characters",
+    "`gmm`, EM with full covariances (rows 10,000": "`gmm`: EM with full covariances, on 10,000 rows",
+    "`matrix-factorization`, 16 factors": "`matrix-factorization`: 20 epochs of 100,836 ratings",
+    "Command: `reverie run`": "`reverie run` on a CSV of 30,000 rows, from start to exit",
+}
+"""The rows that lead the page, by how each starts in the full table."""
 
 Timings = dict[str, Timing]
 
@@ -81,11 +95,27 @@ def _arguments(size: dict) -> str:
 
 def publish(fresh: list[str], titles: list[str]) -> None:
     """Replace the rows of the benchmarks that were run, drop those that are gone, and order them by `titles`."""
-    before, rest = PAGE.read_text().split(HEAD)
-    old, after = rest.split("\n\n", 1)
+    page = PAGE.read_text()
+    old = _body(page, HEAD).splitlines(keepends=True)
 
     def of(title: str, found: list[str]) -> list[str]:
         return [row for row in found if row.startswith((f"| {title} |", f"| {title} ("))]
 
-    kept = [row for title in titles for row in of(title, fresh) or of(title, f"{old}\n".splitlines(keepends=True))]
-    PAGE.write_text(f"{before}{HEAD}{''.join(kept)}\n{after}")
+    kept = [row for title in titles for row in of(title, fresh) or of(title, old)]
+    for head, body in ((HEAD, kept), (SUMMARY_HEAD, _summary(kept))):
+        page = page.replace(head + _body(page, head), head + "".join(body))
+    PAGE.write_text(page)
+
+
+def _body(page: str, head: str) -> str:
+    return re.match(r"(\|.*\n)*", page.partition(head)[2])[0]
+
+
+def _summary(full: list[str]) -> list[str]:
+    found = []
+    for start, label in SUMMARY.items():
+        for row in full:
+            if row.startswith(f"| {start}"):
+                _, peer, _, usual, *_ = row.split(" | ")
+                found.append(f"| {label} | {peer} | {', '.join(usual.split(', ')[:2])} |\n")
+    return found

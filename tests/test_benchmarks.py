@@ -44,3 +44,11 @@ def test_the_gpu_benchmark_runs(monkeypatch, capsys):
         "pca",
         "2",
     ]
+
+
+def test_the_leading_rows_follow_the_full_table(monkeypatch, tmp_path):
+    monkeypatch.setattr(table, "PAGE", tmp_path / "page.md")
+    monkeypatch.setattr(table, "SUMMARY", {"A (": "Plain A"})
+    table.PAGE.write_text(f"{table.SUMMARY_HEAD}| Plain A | old | old |\n\n{table.HEAD}\nAfter\n")
+    table.publish(["| A (rows 2) | peer | 1 s, 3x | 2 s, **1.5x**, 40% | 9 s, 4x | | | |\n"], ["A"])
+    assert table.PAGE.read_text().startswith(f"{table.SUMMARY_HEAD}| Plain A | peer | 2 s, **1.5x** |\n\n")
