@@ -11,7 +11,7 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from reverie.engine.backend.linear import grad_weight
+from reverie.engine.backend.linear import grad_weight, linear
 
 
 class OuterSum:
@@ -62,9 +62,8 @@ def mean_outer(x: Tensor, y: Tensor, weight: Tensor | None = None) -> OuterSum:
 def mean(x: Tensor, weight: Tensor | None = None) -> Tensor:
     """The mean of the rows of x [R, rows, m], each times its `weight`, as [R, 1, m]."""
     replicas, rows, _ = x.shape
-    if weight is not None:
-        return torch.bmm(weight[:, None] / rows, x)
-    return torch.bmm(_shares(replicas, rows, x.dtype, x.device), x)
+    shares = _shares(replicas, rows, x.dtype, x.device) if weight is None else weight[:, None] / rows
+    return linear(shares, x)  # It rounds alike for any number of replicas, and Adam magnifies a gradient near 0.
 
 
 @cache
