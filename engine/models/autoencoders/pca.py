@@ -87,7 +87,7 @@ class PCA(EncoderDecoder[PCASettings]):
     def encode(self, x: Tensor) -> Tensor:
         if self.precision is torch.float64:
             return ((x - self.mean) @ self.directions.T).to(x.dtype)
-        bias = -self.directions @ self.mean
+        bias = -(self.directions @ self.mean)
         return linear(x[None], self.directions.to(x.dtype).T[None], bias.to(x.dtype)[None, None])[0]
 
     def decode(self, codes: Tensor) -> Tensor:
