@@ -36,6 +36,9 @@ def find_group(
         is_subject = names.is_subject(column.name)
         if column.role in ("target", "date") or column.reason in (CONSTANT, ROW_NUMBER) or (nearly and not is_subject):
             continue
+        fewest = 6 if is_subject else 10
+        if column.kind == "category" and len(column.read(table).names) < fewest:
+            continue
         named = bool(is_subject or names.is_id(column.name))
         chosen, same_id = _in_order_of_id(table, column, rows if named else distinct)
         if nearly:
@@ -48,7 +51,7 @@ def find_group(
             continue
         sizes = np.bincount(group_numbers(table, column))[: len(table)]
         sizes = sizes[sizes > 0]
-        if len(sizes) < (6 if is_subject else 10):
+        if len(sizes) < fewest:
             continue
         if isinstance(target, Labels) and len(sizes) < 2 * len(target.names):
             continue  # It is another name for the class.
@@ -86,7 +89,10 @@ def _ranks(table: RawTable, name: str, column: Column) -> Array:
 def _in_order_of_id(table: RawTable, column: Column, rows: Array) -> tuple[Array, Array]:
     """Those of the rows that have an id, sorted by it, and whether each but the first has the id of the one before."""
     cells = column.read(table) if column.kind == "number" else table.cells[column.name]
-    if not isinstance(cells, np.ndarray):
+    if column.kind == "category":
+        codes = column.read(table).codes[rows]
+        ids = np.where(codes < 0, np.nan, codes)
+    elif not isinstance(cells, np.ndarray):
         ids = _ranks(RawTable(table.name, {column.name: cells.gather(rows)}), column.name, column)
     elif (cells[rows[:200]] % 1 > 0).any():
         ids = np.zeros(0)  # Fractions are no ids.
