@@ -38,11 +38,11 @@ tanh = Activation(
 )
 relu = Activation(
     forward=torch.relu,  # max(0, z)
-    backward=lambda grad, y: grad * y.sign(),  # y is never negative, so its sign is 1 or 0.
+    backward=lambda grad, y: y.sign().mul_(grad),  # y is never negative, so its sign is 1 or 0.
 )
 leaky_relu = Activation(
     forward=lambda z: torch.nn.functional.leaky_relu(z, LEAK),  # max(LEAK z, z)
-    backward=lambda grad, y: grad * y.sign().clamp_(min=LEAK),  # 1 where y is positive, and otherwise LEAK.
+    backward=lambda grad, y: y.sign().clamp_(min=LEAK).mul_(grad),  # 1 where y is positive, and otherwise LEAK.
 )
 softmax = Activation(
     forward=lambda z: z.softmax(-1),

@@ -96,20 +96,11 @@ def _sources(module: str) -> str:
     return digest.hexdigest()
 
 
-def _compiled(function: F, **options: Any) -> F:
-    dispatcher = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)(function)
+def parallel_jit(function: F) -> F:
+    """Compile on first use. Its `numba.prange` loops share torch's threads, and it releases the interpreter lock."""
+    dispatcher = numba.njit(parallel=True, nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
     dispatcher._cache = _cache_for(function)
     return cast(F, dispatcher)
-
-
-def jit(function: F) -> F:
-    """Compile for the CPU. It releases the interpreter lock, so that the screen keeps drawing."""
-    return _compiled(function, fastmath={"contract"})
-
-
-def parallel_jit(function: F) -> F:
-    """A kernel whose `numba.prange` loops share torch's threads."""
-    return _compiled(function, parallel=True)
 
 
 def c_function(function: Callable[..., None], *argument_types: Any) -> Any:

@@ -9,22 +9,22 @@ from reverie.engine.backend.cpu import compiler, gemm, simd, update
 from reverie.engine.optim import rules
 
 SOURCE = """
-from reverie.engine.backend.cpu.compiler import jit
+import ctypes
+from numba import types
+from reverie.engine.backend.cpu.compiler import c_function
 
-def scaling(factor):
-    return jit(lambda x: x * factor)
+def was_cached(factor):
+    def scale(x):
+        x[0] *= factor
+
+    compiled, x = c_function(scale, types.CPointer(types.int64)), ctypes.c_int64(7)
+    compiled.ctypes(ctypes.byref(x))
+    assert x.value == 7 * factor
+    return bool(compiled.cache_hits)
 """
 
 
-def test_each_variant_is_cached_alone(tmp_path):
-    (tmp_path / "scaled.py").write_text(SOURCE)
-    scaling = runpy.run_path(str(tmp_path / "scaled.py"), run_name="__main__")["scaling"]
-
-    def was_cached(factor):
-        function = scaling(factor)
-        assert function(7) == 7 * factor
-        return bool(function.stats.cache_hits)
-
+def test_each_variant_is_cached_alone(was_cached):
     assert [was_cached(factor) for factor in (2, 3, 2, 3)] == [False, False, True, True]
 
 
@@ -51,14 +51,8 @@ def was_cached(tmp_path, monkeypatch):
     """Calls a new copy of one kernel, whose cache is in ./__pycache__."""
     (tmp_path / "scaled.py").write_text(SOURCE)
     monkeypatch.setattr(numba.config, "CACHE_DIR", "")
-    scaling = runpy.run_path(str(tmp_path / "scaled.py"), run_name="__main__")["scaling"]
-
-    def call():
-        function = scaling(2)
-        assert function(7) == 14
-        return bool(function.stats.cache_hits)
-
-    return call
+    call = runpy.run_path(str(tmp_path / "scaled.py"), run_name="__main__")["was_cached"]
+    return lambda factor=2: call(factor)
 
 
 def flip_a_bit_of_machine_code(content):
