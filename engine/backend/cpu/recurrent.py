@@ -175,7 +175,7 @@ def _kernels(cell: Cell) -> tuple[Kernel, Kernel]:
     return kernel(named_for(cell, forward)), kernel(named_for(cell, backward))
 
 
-@subroutine
+@inlined  # type: ignore[untyped-decorator]
 def _lines(gates: int, rows: int, units: int) -> tuple[int, int]:
     """With one gate, the rows run together as one line, which wastes fewer lanes."""
     return (1, rows * units) if gates == 1 else (rows, units)
@@ -194,13 +194,13 @@ def _store(first: Pointer, step: int, left: int, vectors: Any) -> None:
         masked_store(first, i * step, left, vectors[i])
 
 
-@subroutine
+@inlined  # type: ignore[untyped-decorator]
 def _tanh(z: Any) -> Any:
     grown = exp_minus(z + z, 1)
     return grown / (grown + 2)
 
 
-@subroutine
+@inlined  # type: ignore[untyped-decorator]
 def _sigmoid(z: Any) -> Any:
     return 1 / exp_minus(0 - z, -1)
 
@@ -210,7 +210,7 @@ def _relu(z: Any) -> Any:
     return if_less(z, 0, 0, z)
 
 
-@subroutine
+@inlined  # type: ignore[untyped-decorator]
 def _flushed(grad: Any) -> Any:
     """A vanishing gradient would turn subnormal, which many CPUs handle very slowly."""
     return if_less(if_less(grad, 0, 0 - grad, grad), 1e-18, 0, grad)
