@@ -66,7 +66,7 @@ class CaseEncoding(Encoding):
             raise InputError(f"The model takes arrays of [cases, steps, {self.features}], and {data.name} is not one.")
         values = _inputs(data, self.missing)
         require_memory(values.size * 32, f"Encoding {len(values):,} sequences")
-        x = self.numbers.encode(values.reshape(-1, self.features))[0].reshape(values.shape).astype(self.dtype)
+        x: Array = self.numbers.encode(values.reshape(-1, self.features))[0].reshape(values.shape).astype(self.dtype)
         is_padding = np.asarray(np.isnan(values).all(2))  # [cases, steps]
         if not self.each_step and is_padding[:, -1].any():
             # Shorter sequences are padded with NaN. The padding moves to the front, so that all end together.
