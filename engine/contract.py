@@ -116,6 +116,9 @@ class Contract:
         model = revive(folder.settings(trusted=True), checkpoint, devices.CPU)
         _same(state, capture(model), "A model loaded from its checkpoint")
         assert model.export(), "There is nothing to export"
+        if model.config.class_:
+            attach(model, self._data)
+            _check_abilities(model)
 
     def finishes(self) -> None:
         """The final evaluation ends, and each ability gives finite answers."""
@@ -123,18 +126,9 @@ class Contract:
             _train(trainer)
             while not trainer.ended:
                 trainer.advance()
-        summary, model = trainer.recorders[0].summary, trainer.model
+        summary = trainer.recorders[0].summary
         assert summary.status == "finished", summary.message
-        if model.config.needs().layout == "rows":
-            x = model.data["train"].x[:3]
-            answers = [
-                *([model.predict(x).value] if isinstance(model, Predicts) else []),
-                *([model.encode(x)] if isinstance(model, Encodes) else []),
-                *([model.score(x)] if isinstance(model, Scores) else []),
-                *([model.recall(x, None)] if isinstance(model, Recalls) else []),
-                *([model.sample(len(x))] if isinstance(model, Samples) else []),
-            ]
-            assert all(len(answer) == len(x) and answer.isfinite().all() for answer in answers), answers
+        _check_abilities(trainer.model)
 
     def shows(self) -> None:
         """There are views, before the first step and after the last, and they hold nothing on the device."""
@@ -161,10 +155,10 @@ class Contract:
             if stage.capturable:
                 model.stage = host.stage = number
                 batch = BatchLoader(host, on_host, number).batch(0).map(lambda tensor: tensor.to("meta"))
-                for _ in stage.step(batch):  # As in a graph's warm-up, the first step may set things up.
+                for _ in stage.phases(batch):  # As in a graph's warm-up, the first step may set things up.
                     pass
                 with StrictDevice(model.device):
-                    for _ in stage.step(batch):
+                    for _ in stage.phases(batch):
                         pass
 
     def stacks(self) -> None:
@@ -262,6 +256,26 @@ def _score(model: Model[Any], stage: Stage) -> Iterator[float]:
     if stage.objective in metrics:
         value = float(metrics[stage.objective])
         yield value if stage.maximize else -value
+
+
+def _check_abilities(model: Model[Any]) -> None:
+    if model.config.needs().layout != "rows":
+        return
+    x = model.data["train"].x[:3]
+    answers = {}
+    if isinstance(model, Predicts):
+        answers["predict"] = model.predict(x).value
+    if isinstance(model, Encodes):
+        answers["encode"] = model.encode(x)
+    if isinstance(model, Scores):
+        answers["score"] = model.score(x)
+    if isinstance(model, Recalls):
+        answers["recall"] = model.recall(x.clone(), None)
+    if isinstance(model, Samples):
+        answers["sample"] = model.sample(len(x))
+    for name, answer in answers.items():
+        assert len(answer) == len(x), f"{name} gives the shape {tuple(answer.shape)} for {len(x)} rows"
+        assert answer.isfinite().all(), f"{name} gives {answer}"
 
 
 def _train(trainer: Trainer) -> None:

@@ -36,7 +36,7 @@ def softmax_cross_entropy(z: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
     log_y = z.log_softmax(-1)
     losses = -log_y.gather(-1, classes[..., None])[..., 0]
     y = log_y.clamp(min=-40).exp()  # A subnormal gradient would slow every product that it enters.
-    return losses, y.scatter(-1, classes[..., None], -1.0, reduce="add")
+    return losses, y.scatter(-1, classes[..., None], -1.0, reduce="add")  # y − t
 
 
 def logsumexp(z: Tensor) -> tuple[Tensor, Tensor]:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from operator import attrgetter
@@ -20,6 +20,7 @@ from torch import Tensor
 from reverie.engine.backend.random import Random
 from reverie.engine.data.dataset import Encoding
 from reverie.engine.data.memory import require_memory
+from reverie.engine.errors import InputError
 from reverie.engine.models.batch import Batch
 from reverie.engine.settings import GradientSettings, ModelSettings, Settings
 from reverie.engine.views import Pane, View
@@ -83,6 +84,10 @@ class Stage:
     pace: float = 1.0
     """Its steps a second in the app, relative to the preset's pace."""
 
+    def phases(self, batch: Batch) -> Iterable[str]:
+        """Take a step. One that is a plain function, and no generator, is a single phase."""
+        return self.step(batch) or ("update",)
+
 
 @dataclass(frozen=True)
 class Showing:
@@ -137,6 +142,13 @@ class Model(ABC, Generic[S]):
         self.configure(setup.settings)
         self.random = Random([settings.run.seed for settings in setup.settings], self.device, self.dtype)
         self.keep("random", self.random.state, within=(1, 2**31))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Replacing a kept tensor would leave what is learned out of the checkpoint."""
+        old = vars(self).get(name)
+        if isinstance(old, Tensor) and old is not value and any(old is kept for kept in self.state.values()):
+            raise InputError(f"self.{name} is kept, so change it in place, as with += or .copy_(), and not with =.")
+        super().__setattr__(name, value)
 
     # What a model defines.
 
@@ -252,6 +264,8 @@ def average(measure: Callable[[Batch], Figures], part: Batch, piece: int = PIECE
     totals: Figures = {}
     for batch in part.pieces(piece):
         for name, values in measure(batch).items():
+            if values.shape[-1:] != (len(batch),):
+                raise InputError(f"The model's metric {name!r} must have a value for each row, and not their mean.")
             weighted = values if batch.weight is None else values * batch.weight
             totals[name] = weighted.sum(-1, dtype=torch.float64) + totals.get(name, 0)
         yield "evaluating"

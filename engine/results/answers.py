@@ -61,7 +61,7 @@ def outcome(model: Model[Any], split: Split) -> Outcome:
     predictor, encoding = require_ability(model, "predict", Predicts), model.coding
     with model.random.aside(_ANSWERING):
         pieces = list(map(_asking(predictor.predict), batch_of(model, split).pieces(PIECE)))
-    value = to_array(torch.cat([piece.value for piece in pieces]))
+    value = _one_per_row(to_array(torch.cat([piece.value for piece in pieces])), len(split))
     if not np.isfinite(value).all():  # Of NaN, the first class would be the most probable.
         row = np.argwhere(~np.isfinite(value))[0, 0] + 1
         raise InputError(f"The model gives no finite answer for row {row:,}: it diverged, or a value there is huge.")
@@ -229,13 +229,20 @@ def by_pieces(model: Model[Any], split: Split, answer: Callable[[Batch], Tensor]
 
     def answered(rows: Split) -> Array:
         with model.random.aside(_ANSWERING, _checked(seed)):
-            return np.concatenate([to_array(answer(batch)) for batch in batch_of(model, rows).pieces(PIECE)])
+            pieces = [to_array(answer(batch)) for batch in batch_of(model, rows).pieces(PIECE)]
+        return _one_per_row(np.concatenate(pieces), len(rows))
 
     complete = _complete(split)
     if complete.all():
         return answered(replace(split, known=None))
     groups = [rows for rows in (np.flatnonzero(complete), np.flatnonzero(~complete)) if len(rows)]
     return np.concatenate([answered(_rows_of(split, rows)) for rows in groups])[np.argsort(np.concatenate(groups))]
+
+
+def _one_per_row(answers: Array, rows: int) -> Array:
+    if len(answers) != rows:
+        raise InputError(f"The model answered {rows:,} rows with the shape {answers.shape}. Rows must come first.")
+    return answers
 
 
 def _complete(split: Split) -> Array:

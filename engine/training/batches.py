@@ -53,7 +53,7 @@ class BatchLoader:
     def step(self, step: int, *, by_phase: bool) -> Iterable[str]:
         """Take a step, and yield its phases. A replayed step has none, so `by_phase` rules replaying out."""
         if by_phase or not self._records:
-            return self._stage.step(self.batch(step))
+            return self._stage.phases(self.batch(step))
         if self._recording is None:
             self._recording = Recording(self._burst)
         first = step % self.steps_per_epoch
@@ -84,7 +84,7 @@ class BatchLoader:
 
     def _burst(self, rows: Tensor) -> None:
         for batch in self._gather(rows) if self._shuffles else [self._whole] * len(rows):
-            for _ in self._stage.step(batch):
+            for _ in self._stage.phases(batch):
                 pass
 
     def _gather(self, indices: Tensor) -> list[Batch]:

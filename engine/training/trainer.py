@@ -299,7 +299,7 @@ class Trainer:
         """Take a step and undo it, so that what only a first step does, such as loading GPU code, is not timed."""
         if self.model.parameters and self.plan.stage.capturable and not self.position.at_end:
             with self._stopwatch.paused(), undone(self.model.state.values()):
-                for _ in self.plan.stage.step(self.plan.loader.batch(self.position.stage_step)):
+                for _ in self.plan.stage.phases(self.plan.loader.batch(self.position.stage_step)):
                     pass
 
     def _apply_events(self) -> None:

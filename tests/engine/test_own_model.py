@@ -137,3 +137,32 @@ def test_a_mistake_in_a_declaration_is_named(right, wrong, message):
 def test_a_bad_class_is_a_clear_error(reference):
     with pytest.raises(InputError, match=r"model\.class|Did you mean 'Noisy'"):
         train("mlp", settings={"model.class": reference})
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "message"),
+    [
+        ("self.mean.lerp_(", "self.mean = self.mean.lerp(", "self.mean is kept, so change it in place"),
+        (".square().mean(1)", ".square().mean()", "'loss' must have a value for each row"),
+        (
+            "    def measure",
+            "    def encode(self, x):\n        return x[None]\n\n    def measure",
+            "Rows must come first",
+        ),
+    ],
+)
+def test_a_slip_that_would_give_wrong_numbers_is_named(right, wrong, message):
+    Path("mean.py").write_text(FROM_NOTHING.replace(right, wrong))
+    Path("mean.toml").write_text('[model]\nclass = "mean.py:Mean"\n')
+    with pytest.raises(InputError, match=message):
+        train("mean.toml", "digits8").encode("digits8")
+    with pytest.raises((InputError, AssertionError), match=f"{message}|encode gives the shape"):
+        check("mean.toml", {"data.source": "digits8", "train.epochs": 30, "model.rate": 0.01})
+
+
+def test_a_step_need_not_be_a_generator():
+    Path("mean.py").write_text(FROM_NOTHING.replace('        yield "update"\n', ""))
+    Path("mean.toml").write_text('[model]\nclass = "mean.py:Mean"\n')
+    rows = np.random.default_rng(0).normal(5, size=(60, 3))
+    run = train("mean.toml", rows, settings={"data.normalize": "none"})
+    assert run.export()["mean"] == pytest.approx([5, 5, 5], abs=0.5)

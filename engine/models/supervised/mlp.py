@@ -5,6 +5,9 @@
     backward    ∂E/∂W = xᵀ ∂E/∂z,  ∂E/∂z below = f′(z) ∂E/∂z Wᵀ  layer by layer, from the output down
     update      ΔW = −ε ∂E/∂W                                   or another rule in `optim/rules.py`
 
+`models/dense.py` takes these through the layers. It calls the products in `backend/linear.py`, with f and f′ from
+`backend/activations.py`, and the losses are in `backend/losses.py`.
+
 With no hidden layer it is a linear, logistic or softmax regression.
 """
 
