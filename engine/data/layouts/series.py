@@ -1,7 +1,7 @@
 """One long series, split in time order. Many short sequences with targets go on to the `cases` layout.
 
-A part's `x` holds the coded columns that are forecast, the target first, and then any inputs that drive them.
-Each part starts at the series' first step, so that it has its past; its `weight` is 1 on the steps that are its own.
+A split's `x` holds the encoded columns that are forecast, the target first, and then any exogenous inputs.
+Each split starts at the series' first step, so that it has its past. Its `weight` is 1 on the steps that are its own.
 """
 
 from __future__ import annotations
@@ -25,8 +25,10 @@ from reverie.engine.data.read.base import Arrays
 from reverie.engine.data.read.sources import Sources, load, read
 from reverie.engine.data.seen import SPLITS
 from reverie.engine.data.series.frequency import Frequency
-from reverie.engine.data.series.resampling import Observations, Rules, TimeSeries, from_arrays, in_order
-from reverie.engine.data.series.stationarity import StationaryTransform, find_season, is_multiplicative
+from reverie.engine.data.series.observations import Observations, from_arrays
+from reverie.engine.data.series.resampling import Rules, TimeSeries, resample
+from reverie.engine.data.series.seasonality import find_period
+from reverie.engine.data.series.stationarity import StationaryTransform, is_multiplicative
 from reverie.engine.data.split.duplicates import seen_steps
 from reverie.engine.data.split.holdout import new_test_rows
 from reverie.engine.data.split.indices import split
@@ -36,6 +38,7 @@ from reverie.engine.stored import load as load_record
 from reverie.engine.stored import stored
 
 if TYPE_CHECKING:
+    from reverie.engine.data.read.table import RawTable
     from reverie.engine.data.series.series_table import SeriesTable
 else:
     SeriesTable = Any  # It loads Polars, which a series that is given as an array does without.
@@ -46,20 +49,19 @@ MOST_COLUMNS = 1000
 
 @dataclass(frozen=True, kw_only=True)
 class SeriesSplit(Split):
-    """`y` [steps(, targets)] is in the user's units less `mean`, with gaps filled. `known` is never None."""
+    """`y` [steps(, targets)] is in the user's units less `mean`, with missing values filled. `known` is never None."""
 
     series: TimeSeries
 
     def by_split(self, splits: Array) -> dict[str, Split]:
-        """Each split is a stretch that ends at its last step, so that no step is new if a later one was seen."""
+        """Each split runs up to its last step, so that no step counts as new if a later one was seen."""
         stops = np.bincount(np.minimum.accumulate(splits[::-1]), minlength=len(SPLITS)).cumsum().tolist()
-        parts = (_part(self, start, stop) for start, stop in pairwise([0, *stops]))
-        return {name: part for name, part in zip(SPLITS, parts, strict=True) if part is not None}
+        slices = (_slice(self, start, stop) for start, stop in pairwise([0, *stops]))
+        return {name: each for name, each in zip(SPLITS, slices, strict=True) if each is not None}
 
     def for_source_rows(self, values: Array) -> Array:
-        places = self.series.row_steps
-        found: Array = values[places[places < len(self)]]
-        return found
+        steps = self.series.row_steps
+        return np.asarray(values[steps[steps < len(self)]])
 
 
 @stored(
@@ -86,62 +88,86 @@ class SeriesEncoding(Encoding):
     """The target's place in an array."""
     transforms: list[StationaryTransform] = field(default_factory=list)
     season: int = 0
-    """In steps; 0 for none."""
+    """The seasonal period in steps, or 0 for none."""
     mean: list[float] = field(default_factory=list)
     non_negative: list[bool] = field(default_factory=list)
-    """For each target, that it was never below zero, so no forecast is."""
+    """For each target, whether its forecasts are clipped at zero."""
     first_ordinal: float = 0.0
     targets: list[int] = field(default_factory=lambda: [0])
-    """The columns that are answered for."""
+    """The columns whose forecasts are reported."""
     rules: Rules = field(default_factory=Rules)
     low: list[float] = field(default_factory=list)
     high: list[float] = field(default_factory=list)
     """Each column's training range, which format 1 did not store."""
 
     def __post_init__(self) -> None:
-        self.inputs, self.features = "real", len(self.names)
-        self.feature_names, self.target_names = tuple(self.names), tuple(self.names[at] for at in self.targets)
+        self.inputs = "real"
+        self.features = len(self.names)
+        self.feature_names = tuple(self.names)
+        self.target_names = tuple(self.names[index] for index in self.targets)
         self.columns = self.table.roles() if self.table else {}
 
+    @property
+    def endogenous(self) -> int:
+        """How many of the first columns are forecast."""
+        return self.features - self.exogenous
+
+    @property
+    def is_dated(self) -> bool:
+        return bool(self.table and self.table.time)
+
     def fit(self, series: TimeSeries, steps: int, settings: DataSettings) -> None:
-        """On the first `steps` of the history."""
-        for place, column in enumerate(series.values.T):
-            is_driver = place >= self.features - self.exogenous
-            trend, past = "none" if is_driver else settings.trend, column[:steps]
-            if trend == "auto" and not (column <= 0).any() and is_multiplicative(past):
-                trend = "exponential"
-            if trend == "exponential" and (column <= 0).any():
-                self._refuse_logarithm(place, column, strictly=place in self.targets)
-                trend = "linear"
-            fitted = StationaryTransform.fit(
-                past, series.ordinals[:steps], self.frequency, trend, settings.season != 1, self.exogenous > 0
+        """Fit on the first `steps` of the series."""
+        train = series.until(steps)
+        for index, column in enumerate(train.values.T):
+            trend = self._choose_trend(index, series.values[:, index], steps, settings.trend)
+            transform = StationaryTransform.fit(
+                column,
+                train.ordinals,
+                self.frequency,
+                trend,
+                seasonal=settings.season != 1,
+                has_inputs=self.exogenous > 0,
             )
-            if is_driver and self.table:
-                fitted = fitted.lapsing(past, series.ordinals[:steps], self.frequency)
-            self.transforms.append(fitted)
-        for place in self.targets:
-            target, fitted = series.values[:steps, place], self.transforms[place]
-            lowest = np.nanmin(target)
-            self.mean.append(0.0 if fitted.log else float(np.nanmean(target)))
-            self.non_negative.append(bool(lowest == 0 or (lowest > 0 and not fitted.differenced)))
+            if index >= self.endogenous and self.table:
+                transform = transform.with_fill(column, train.ordinals, self.frequency)
+            self.transforms.append(transform)
+        for index in self.targets:
+            transform = self.transforms[index]
+            lowest = np.nanmin(train.values[:, index])
+            self.mean.append(0.0 if transform.log else float(np.nanmean(train.values[:, index])))
+            self.non_negative.append(bool(lowest == 0 or (lowest > 0 and not transform.differenced)))
         self.low, self.high = value_range(series.values, np.arange(steps))
         self.first_ordinal = float(series.ordinals[0])
-        season = settings.season or next((each for each in self.frequency.seasons if 2 * each <= steps), 0)
-        season = season or find_season(self.encode(series.until(steps)).x[:, 0])
+        of_calendar = next((period for period in self.frequency.seasons if 2 * period <= steps), 0)
+        season = settings.season or of_calendar or find_period(self.encode(train).x[:, 0])
         self.season = season if season > 1 else 0
+
+    def _choose_trend(self, index: int, column: Array, steps: int, trend: str) -> str:
+        """`trend` is the setting. A column has a logarithm only if all of it is positive."""
+        if index >= self.endogenous:
+            return "none"
+        if not (column <= 0).any():
+            return "exponential" if trend == "auto" and is_multiplicative(column[:steps]) else trend
+        if trend != "exponential":
+            return trend
+        if index in self.targets:
+            raise self._no_logarithm(index, column)
+        return "linear"
 
     def encode(self, series: TimeSeries) -> SeriesSplit:
         require_memory(series.values.nbytes * 3, f"A series of {len(series):,} steps")
         x = np.empty(series.values.shape, self.dtype)
-        levels = np.empty((len(series), len(self.targets)))
-        for place, (column, transform) in enumerate(zip(series.values.T, self.transforms, strict=True)):
-            self._refuse_logarithm(place, column, strictly=transform.log)
-            x[:, place], filled = transform.apply(column, series.ordinals, series.frequency)
-            if place in self.targets:
-                levels[:, self.targets.index(place)] = filled
-        levels = np.nan_to_num(levels - self.mean)
-        known = ~np.isnan(series.values[:, : self.features - self.exogenous])
-        return SeriesSplit(x, levels if len(self.targets) > 1 else levels[:, 0], known=known, series=series)
+        y = np.empty((len(series), len(self.targets)))
+        for index, (column, transform) in enumerate(zip(series.values.T, self.transforms, strict=True)):
+            if transform.log and (column <= 0).any():
+                raise self._no_logarithm(index, column)
+            x[:, index], filled = transform.apply(column, series.ordinals, series.frequency)
+            if index in self.targets:
+                y[:, self.targets.index(index)] = filled
+        y = np.nan_to_num(y - self.mean)
+        known = ~np.isnan(series.values[:, : self.endogenous])
+        return SeriesSplit(x, y if len(self.targets) > 1 else y[:, 0], known=known, series=series)
 
     def read(self, source: Any) -> Observations:
         if self.table:
@@ -161,26 +187,27 @@ class SeriesEncoding(Encoding):
         return observations
 
     def apply(self, source: Any) -> SeriesSplit:
-        """On even steps in time order. `history.row_steps` leads back to the source's rows."""
+        """The result has one row a step, and its `series.row_steps` leads back to the source's rows."""
         observations = self.read(source)
-        series = self.ordered(observations)
+        series = self.resample(observations)
         notes = (*observations.notes, *self._check(observations, series))
         return replace(self.encode(series), keys=observations.keys, notes=notes)
 
     def _check(self, observations: Observations, series: TimeSeries) -> list[str]:
         """How the values are unlike training's. A planned row is meant to be empty in the columns that are forecast."""
         empty = np.isnan(observations.values) & (series.row_steps >= 0)[:, None]
-        empty[series.row_steps >= series.end, : self.features - self.exogenous] = False
+        empty[series.row_steps >= series.end, : self.endogenous] = False
         far = far_numbers(self.names, observations.values, self.low, self.high)
         return novelty_notes([*observations.unseen, *novelties(EMPTY, self.names, empty), *far], len(empty))
 
     def row_hashes(self, source: Any, needs: Needs) -> Array:
-        return window_hashes(self.ordered(self.read(source)).values[:, 0], FEWEST_STEPS)
+        return window_hashes(self.resample(self.read(source)).values[:, 0], FEWEST_STEPS)
 
-    def ordered(self, observations: Observations) -> TimeSeries:
-        return _with_target(
-            in_order(observations, self.frequency.name, self.rules, self.frequency), observations, self.names[0]
-        )
+    def resample(self, observations: Observations, infer_frequency: bool = False) -> TimeSeries:
+        series = resample(observations, self.frequency.name, self.rules, None if infer_frequency else self.frequency)
+        if not series.end:
+            raise InputError(f"{observations.name} has no value for {self.names[0]!r}.")
+        return series
 
     def restore_inputs(self, x: Array) -> Array:
         raise InputError("A series' values depend on its past. Use forecast or predict.")
@@ -196,12 +223,11 @@ class SeriesEncoding(Encoding):
             record = {**record, "table": load_record(SeriesTable, record["table"])}
         return super().restore(record, arrays)
 
-    def _refuse_logarithm(self, place: int, column: Array, strictly: bool) -> None:
-        if strictly and (column <= 0).any():
-            raise InputError(
-                f"{self.names[place]!r} is modelled by its logarithm, but holds {np.nanmin(column):g}. "
-                "Train with --set data.trend=linear."
-            )
+    def _no_logarithm(self, index: int, column: Array) -> InputError:
+        return InputError(
+            f"{self.names[index]!r} is modelled by its logarithm, but holds {np.nanmin(column):g}. "
+            "Train with --set data.trend=linear."
+        )
 
 
 def prepare(
@@ -218,54 +244,60 @@ def prepare(
     if isinstance(loaded.data, Arrays) and loaded.data.x.ndim == 3 and loaded.data.y is not None:
         return cases.from_loaded(loaded, settings, dtype, stored if isinstance(stored, cases.CaseEncoding) else None)
     if isinstance(stored, SeriesEncoding):
-        encoding, observations = stored, stored.read(loaded.data)
+        encoding = stored
+        observations = stored.read(loaded.data)
     elif isinstance(loaded.data, Arrays):
         encoding, observations = _from_arrays(loaded.data, settings, dtype)
     else:
-        from reverie.engine.data.series.series_table import SeriesTable
-
-        table, observations = SeriesTable.fit(loaded.data, settings, loaded.target)
-        frequency, missing = Frequency(table.time_name), list(settings.missing)
-        encoding = SeriesEncoding(table.names, table.exogenous, frequency, table, missing, dtype, targets=table.targets)
+        encoding, observations = _from_table(loaded.data, loaded.target, settings, dtype)
+    source = observations.name
     if encoding.features > MOST_COLUMNS:
-        raise InputError(
-            f"A series can have {MOST_COLUMNS:,} columns, and {observations.name} has {encoding.features:,}."
-        )
-    if encoding is stored:
-        series = encoding.ordered(observations)
-    else:
+        raise InputError(f"A series can have {MOST_COLUMNS:,} columns, and {source} has {encoding.features:,}.")
+    is_new = encoding is not stored
+    if is_new:
         encoding.rules = Rules(settings.calendar, settings.absent, settings.wild)
-        series = _with_target(
-            in_order(observations, encoding.frequency.name, encoding.rules), observations, encoding.names[0]
-        )
-        encoding.frequency = series.frequency
-    series = series.since(int(np.isnan(series.values[:, 0]).argmin()))
-    separate = loaded.test
-    if separate is not None and not settings.hold_out:
-        series, separate = _joined(encoding, series, encoding.ordered(encoding.read(separate))) or series, None
-    rows = series.end
-    parts = split(rows, settings, own_test=separate is not None, in_order=True)
-    if (
-        count := np.count_nonzero(~np.isnan(series.values[parts[0]][:, encoding.targets]), axis=0).min()
-    ) < FEWEST_STEPS:
-        raise InputError(f"A series needs {FEWEST_STEPS} values to train on, and {observations.name} leaves {count}.")
-    if encoding is not stored:
-        encoding.fit(series, len(parts[0]), settings)
+    series = encoding.resample(observations, infer_frequency=is_new)
+    encoding.frequency = series.frequency
+    series = series.since(int(np.isnan(series.values[:, 0]).argmin()))  # It starts at the target's first value.
+    test_source = loaded.test
+    if test_source is not None and not settings.hold_out:
+        series = _joined(encoding, series, encoding.resample(encoding.read(test_source))) or series
+        test_source = None
+
+    splits = split(series.end, settings, own_test=test_source is not None, in_order=True)
+    count = np.count_nonzero(~np.isnan(series.values[splits[0]][:, encoding.targets]), axis=0).min()
+    if count < FEWEST_STEPS:
+        raise InputError(f"A series needs {FEWEST_STEPS} values to train on, and {source} leaves {count}.")
+    if is_new:
+        encoding.fit(series, len(splits[0]), settings)
     notes = [*observations.notes, *_summary(encoding, series)]
 
     whole = encoding.encode(series)
-    train, validation, latest = (_part(whole, steps[0], steps[-1] + 1) if len(steps) else None for steps in parts)
-    seen = seen_steps(series.values[:, 0], FEWEST_STEPS, parts[0], parts[1])
+    train, validation, latest = (_slice(whole, steps[0], steps[-1] + 1) if len(steps) else None for steps in splits)
+    seen = seen_steps(series.values[:, 0], FEWEST_STEPS, splits[0], splits[1])
     test: Split | None = latest
-    if separate is not None:
-        test = given = _separate_test(encoding, series, encoding.apply(separate), notes)
+    if test_source is not None:
+        test = given = _separate_test(encoding, series, encoding.apply(test_source), notes)
         if given.weight is None:  # It stands alone, so it may overlap the rest.
             hashes = window_hashes(given.series.values[:, 0], FEWEST_STEPS)
             test, overlap = new_test_rows(given, hashes, seen, settings)
             notes += overlap
     assert train is not None
     identity = fingerprint(loaded.fingerprints())
-    return Dataset(train, validation, test, encoding, rows, identity, tuple(notes), "time", seen)
+    return Dataset(train, validation, test, encoding, series.end, identity, tuple(notes), "time", seen)
+
+
+def _from_table(
+    table: RawTable, target: str, settings: DataSettings, dtype: str
+) -> tuple[SeriesEncoding, Observations]:
+    from reverie.engine.data.series.series_table import SeriesTable
+
+    schema, observations = SeriesTable.fit(table, settings, target)
+    frequency = Frequency(schema.time_name)
+    encoding = SeriesEncoding(
+        schema.names, schema.exogenous, frequency, schema, list(settings.missing), dtype, targets=schema.targets
+    )
+    return encoding, observations
 
 
 def _from_arrays(data: Arrays, settings: DataSettings, dtype: str) -> tuple[SeriesEncoding, Observations]:
@@ -293,14 +325,8 @@ def _numbered(name: str, count: int) -> list[str]:
     return [name.replace("column", "value")] if count == 1 else [f"{name}_{n}" for n in range(1, count + 1)]
 
 
-def _with_target(series: TimeSeries, observations: Observations, name: str) -> TimeSeries:
-    if not series.end:
-        raise InputError(f"{observations.name} has no value for {name!r}.")
-    return series
-
-
-def _part(whole: SeriesSplit, start: int, stop: int) -> SeriesSplit | None:
-    """The steps up to `stop`, with the whole history, at whose end a forecast starts."""
+def _slice(whole: SeriesSplit, start: int, stop: int) -> SeriesSplit | None:
+    """The steps up to `stop`, of which those from `start` are scored. It keeps the whole series, for forecasts."""
     assert whole.y is not None and whole.known is not None
     if not whole.known[start:stop, 0].any():
         return None
@@ -316,28 +342,30 @@ def _separate_test(encoding: SeriesEncoding, series: TimeSeries, test: SeriesSpl
     notes += test.notes
     later = test.series
     if joined := _joined(encoding, series, later):
-        return _part(encoding.encode(joined), series.end, joined.end) or test
+        return _slice(encoding.encode(joined), series.end, joined.end) or test
     return replace(test, identity=fingerprint([later.values[:, 0], later.ordinals]))
 
 
 def _joined(encoding: SeriesEncoding, series: TimeSeries, later: TimeSeries) -> TimeSeries | None:
     """The two as one series, if the later one's times carry straight on."""
     past = series.until(series.end)
-    late = later.ordinals[0] - encoding.frequency.after(past.ordinals[-1], 1)[0]
-    if not (encoding.table and encoding.table.time and -1 < late / encoding.frequency.step < 0.5):
+    lateness = later.ordinals[0] - encoding.frequency.after(past.ordinals[-1], 1)[0]
+    if not (encoding.is_dated and -1 < lateness / encoding.frequency.step < 0.5):
         return None
-    values, ordinals = np.vstack([past.values, later.values]), np.append(past.ordinals, later.ordinals)
-    return replace(past, values=values, ordinals=ordinals, written=len(past) + later.written)
+    values = np.vstack([past.values, later.values])
+    ordinals = np.append(past.ordinals, later.ordinals)
+    return replace(past, values=values, ordinals=ordinals, observed_end=len(past) + later.observed_end)
 
 
 def _summary(encoding: SeriesEncoding, series: TimeSeries) -> list[str]:
-    frequency, name, end = encoding.frequency, encoding.names[0], series.end
+    frequency = encoding.frequency
+    end = series.end
     first, last = frequency.spell(series.ordinals[[0, end - 1]])
-    dated = f", {frequency.spacing} apart, from {first} to {last}" if encoding.table and encoding.table.time else ""
+    dated = f", {frequency.spacing} apart, from {first} to {last}" if encoding.is_dated else ""
     season = f", with a season of {encoding.season:,} (data.season)" if encoding.season else ""
     notes = [f"A series of {end:,} steps{dated}{season}.", *frequency.summary()]
-    if gaps := np.count_nonzero(np.isnan(series.values[:end])):
-        notes.append(f"Gaps, filled from the last value before each and never scored: {gaps:,}.")
+    if missing := np.count_nonzero(np.isnan(series.values[:end])):
+        notes.append(f"Missing values, filled forward and never scored: {missing:,}.")
     if how := encoding.transforms[0].summary():
-        notes.append(f"{name!r} is modelled {how} (data.trend, data.season).")
+        notes.append(f"{encoding.names[0]!r} is modelled {how} (data.trend, data.season).")
     return notes

@@ -1,1 +1,1 @@
-"""Puts a time series on even steps, and takes out its trend and seasons."""
+"""Resamples a time series to its frequency, and makes it stationary."""

@@ -1,4 +1,4 @@
-"""The steps that a series' times lie on: months, set times of the week, a fixed interval, or plain numbers."""
+"""Infers the frequency of a series: months, business hours, a fixed interval, or plain numbers."""
 
 from __future__ import annotations
 
@@ -21,64 +21,66 @@ WEEKDAYS = [day * DAY for day in (0, 1, 4, 5, 6)]
 _SPANS = {"week": WEEK, "day": DAY, "hour": 3_600_000, "minute": 60_000, "second": 1000, "millisecond": 1}
 _ROLLS: tuple[Roll, ...] = ("forward", "backward")
 _WORKING_DAYS = "Mon Tue Wed Thu Fri"
-_STEPS_PER_ROW, _STEPS_PER_COUNT = 5, 100
-"""The most steps for each row, in any series, and in one whose absent rows may be zeros."""
 
 
 @stored("name unit step day roll weekmask later_days slots closures")
 @dataclass(frozen=True)
 class Frequency:
-    """Times are counted as ordinals of a `unit` since 1970, and rows are `step` ordinals apart. It is plain JSON."""
+    """A time's ordinal is its count of `unit`s since 1970, as with pandas' periods. Rows are `step` units apart."""
 
     name: str = "step"
     unit: Literal["number", "month", "slot", "millisecond"] = "number"
     step: float = 1.0
     day: int = 1
-    """Of the month, on which monthly rows fall. 31 is the last."""
+    """The day of the month on which monthly rows fall. 31 is the last."""
     roll: Roll = ""
     """The way that a monthly row moves, to reach a day in `weekmask`."""
     weekmask: str = _WORKING_DAYS
     """The days of the week that it may move to."""
     later_days: list[int] = field(default_factory=list)
-    """The other days of each month that have rows, as the 15th may after the 1st. A step is then part of a ordinal."""
+    """The other days of each month that have rows, as the 15th may after the 1st. A step is then part of a month."""
     slots: list[int] = field(default_factory=list)
-    """The times of the week that have rows, in milliseconds from Thursday. Each is one ordinal."""
+    """The times of the week that have rows, in milliseconds from Thursday. Each is one unit."""
     closures: list[list[int]] = field(default_factory=list)
-    """Stretches of the year whose ordinals are not steps, as `yearly_closures` gives them."""
+    """The spans of the year that are skipped, as `yearly_closures` gives them."""
 
     @classmethod
     def plain(cls, name: str, times: Array) -> Frequency:
         """Even steps that skip nothing but weekends. `times` are distinct and in order: numbers or datetime64[ms]."""
         if times.dtype.kind != "M":
-            return cls(name, "number", _usual_gap(times))
+            return cls(name, "number", _usual_interval(times))
         days, months = times.astype("M8[D]"), times.astype("M8[M]")
-        gap = _usual_gap(times.astype(np.float64))
+        interval = _usual_interval(times.astype(np.float64))
         into_month = (days - months).astype(int)
         # Rows every 8 weeks, say, wander through the month.
-        if gap > 27.5 * DAY and len(np.unique(months)) == len(times) and np.ptp(np.percentile(into_month, [5, 95])) < 7:
+        if (
+            interval > 27.5 * DAY
+            and len(np.unique(months)) == len(times)
+            and np.ptp(np.percentile(into_month, [5, 95])) < 7
+        ):
             day = 31 if np.median(into_month) >= 28.5 else int(np.median(into_month)) + 1
-            return cls(name, "month", _usual_gap(months.astype(np.float64)), day)
-        if gap == DAY and len(times) >= 12 and (times == days).all() and np.is_busday(days).all():
+            return cls(name, "month", _usual_interval(months.astype(np.float64)), day)
+        if interval == DAY and len(times) >= 12 and (times == days).all() and np.is_busday(days).all():
             return cls(name, "slot", slots=WEEKDAYS)
-        return cls(name, "millisecond", gap)
+        return cls(name, "millisecond", interval)
 
     @classmethod
     def fit(cls, name: str, times: Array, sparse: bool = False) -> Frequency:
         """The calendar that the times keep. If `sparse`, most steps may have no row."""
-        line = cls.plain(name, times)
-        if line.unit == "month":
-            line = line._on_usual_day(times)
-        elif line.unit == "millisecond" and (days := _days_of_every_month(times)):
+        frequency = cls.plain(name, times)
+        if frequency.unit == "month":
+            frequency = frequency._on_usual_day(times)
+        elif frequency.unit == "millisecond" and (days := _days_of_every_month(times)):
             return cls(name, "month", 1 / len(days), days[0], later_days=days[1:])
-        elif line.unit != "number" and (slots := weekly_slots(times.astype(np.int64))):
+        elif frequency.unit != "number" and (slots := weekly_slots(times.astype(np.int64))):
             weekly = cls(name, "slot", slots=slots)
-            line = weekly if finest_gap(weekly.distinct_ordinals(times), sparse) < 1.5 else line
-        ordinals = line.distinct_ordinals(times)
-        if line.unit != "slot":
-            line = replace(line, step=finest_gap(ordinals, sparse))
-        if line.unit == "number" or not np.ptp(np.diff(ordinals)):
-            return line
-        return replace(line, closures=yearly_closures(line.times(ordinals), ordinals, line.step))
+            frequency = weekly if base_interval(weekly.distinct_ordinals(times), sparse) < 1.5 else frequency
+        ordinals = frequency.distinct_ordinals(times)
+        if frequency.unit != "slot":
+            frequency = replace(frequency, step=base_interval(ordinals, sparse))
+        if frequency.unit == "number" or not np.ptp(np.diff(ordinals)):
+            return frequency
+        return replace(frequency, closures=yearly_closures(frequency.times(ordinals), ordinals, frequency.step))
 
     def _on_usual_day(self, times: Array) -> Frequency:
         """The rule, such as the last weekday of the month, that gives the most of these dates."""
@@ -98,13 +100,13 @@ class Frequency:
             return np.asarray(months.astype(np.float64) + passed * self.step)
         if self.unit != "slot":
             return (times.astype("M8[M]") if self.unit == "month" else times).astype(np.float64)
-        early = self._interval // 10  # A clock may be a little fast.
+        early = self._slot_length // 10  # A clock may be a little fast.
         if not np.any(np.array(self.slots) % DAY):
             early = 0  # A date holds all of its day.
         weeks, into = np.divmod(times.astype("M8[ms]").astype(np.int64) + early - self.slots[0], WEEK)
         starts = np.array(self.slots) - self.slots[0]
         slot = np.searchsorted(starts, into, "right") - 1
-        return np.where(into - starts[slot] < self._interval, weeks * len(starts) + slot, np.nan)
+        return np.where(into - starts[slot] < self._slot_length, weeks * len(starts) + slot, np.nan)
 
     def distinct_ordinals(self, times: Array) -> Array:
         ordinals = np.unique(self.ordinals(times))
@@ -126,20 +128,27 @@ class Frequency:
         dates = _on_day(months.astype("M8[M]"), days[part])
         return np.asarray(np.busday_offset(dates, 0, self.roll, self.weekmask)) if self.roll else dates
 
+    def grid(self, ordinals: Array) -> tuple[Array, Array]:
+        """The ordinal of every step that these distinct, sorted ordinals span, and the step of each of them."""
+        steps = np.concatenate([[0], self._step_counts(ordinals).cumsum()]).astype(np.int64)
+        return np.interp(np.arange(steps[-1] + 1), steps, ordinals), steps
+
     def steps(self, ordinals: Array, source: str, sparse: bool = False) -> tuple[Array, Array]:
-        """The ordinal of every step that these distinct, ordered ordinals span, and the step of each of them."""
-        gaps = np.maximum(np.rint(np.diff(ordinals) / self.step), 1)
-        if gaps.sum() * self._open_share > (_STEPS_PER_COUNT if sparse else _STEPS_PER_ROW) * len(ordinals) + 20:
-            before, after = self.spell(ordinals[gaps.argmax() :][:2])
+        """The `grid` without the yearly closures. It is refused if most of its steps would have no row."""
+        counts = self._step_counts(ordinals)
+        if counts.sum() * self._open_share > _most_steps_per_row(sparse) * len(ordinals) + 20:
+            before, after = self.spell(ordinals[counts.argmax() :][:2])
             raise InputError(
                 f"The rows of {source} are usually {self.spacing} apart, but most such steps have no row: the longest "
                 f"gap is from {before} to {after}. Correct that time, or keep one evenly spaced stretch."
             )
-        places = np.concatenate([[0], gaps.cumsum()]).astype(np.int64)
-        every = np.interp(np.arange(places[-1] + 1), places, ordinals)
-        kept = self._is_open(every)
-        kept[places] = True
-        return every[kept], kept.cumsum()[places] - 1
+        grid, steps = self.grid(ordinals)
+        kept = self._is_open(grid)
+        kept[steps] = True
+        return grid[kept], kept.cumsum()[steps] - 1
+
+    def _step_counts(self, ordinals: Array) -> Array:
+        return np.asarray(np.rint(np.diff(ordinals) / self.step).clip(1))
 
     def after(self, ordinal: float, count: int) -> Array:
         """The ordinals of the next steps."""
@@ -170,7 +179,7 @@ class Frequency:
 
     @property
     def cycles(self) -> dict[str, float]:
-        """The ordinals in each cycle of the calendar that spans several rows, shortest first."""
+        """The units in each cycle of the calendar that spans several rows, shortest first."""
         return {name: period for name, period in self._periods.items() if period > 1.9 * self.step}
 
     @property
@@ -187,7 +196,8 @@ class Frequency:
             return "1 weekday"
         if self.later_days:
             return f"1/{len(self.later_days) + 1} month"
-        count, unit = self._interval if self.slots else self.step, "month"
+        count = self._slot_length if self.slots else self.step
+        unit = "month"
         if self.unit != "month":
             unit = next((name for name, span in _SPANS.items() if count % span == 0), "millisecond")
             count /= _SPANS[unit]
@@ -206,14 +216,16 @@ class Frequency:
     def _periods(self) -> dict[str, float]:
         if self.unit == "millisecond":
             return {name: 1000 * seconds for name, seconds in CYCLES.items()}
-        if self.unit != "slot":
-            return {"year": 12} if self.unit == "month" else {}
+        if self.unit == "month":
+            return {"year": 12}
+        if self.unit == "number":
+            return {}
         each_day = np.unique(np.array(self.slots) // DAY, return_counts=True)[1]
         day = {} if np.ptp(each_day) else {"day": float(each_day[0])}
         return day | {"week": len(self.slots), "year": 365.2425 * len(self.slots) / 7}
 
     @property
-    def _interval(self) -> int:
+    def _slot_length(self) -> int:
         """The shortest time between two slots."""
         return int(np.diff(self.slots, append=self.slots[0] + WEEK).min())
 
@@ -238,22 +250,28 @@ def _days_of_every_month(times: Array) -> list[int]:
     return days.tolist() if 2 <= len(days) <= 4 and len(times) > 0.7 * len(days) * spanned else []
 
 
-def finest_gap(ordinals: Array, sparse: bool = False) -> float:
-    """The usual gap; or if absent rows make the gaps all sorts of multiples of the shortest, that one."""
-    gaps, usual = np.diff(ordinals), _usual_gap(ordinals)
-    shortest = float(gaps.min())
-    if not shortest or np.mean(np.isclose(gaps, usual, rtol=0.2)) > 0.5:
+def base_interval(ordinals: Array, sparse: bool = False) -> float:
+    """The usual interval, or the shortest if absent rows have left many different multiples of it."""
+    intervals = np.diff(ordinals)
+    usual = _usual_interval(ordinals)
+    shortest = float(intervals.min())
+    if not shortest or np.mean(np.isclose(intervals, usual, rtol=0.2)) > 0.5:
         return usual
-    multiples = gaps / shortest
+    multiples = intervals / shortest
     on_grid = np.allclose(multiples, np.rint(multiples), rtol=0, atol=1e-6)
-    dense = multiples.mean() < (_STEPS_PER_COUNT if sparse else _STEPS_PER_ROW)
-    # Rows absent at random leave the shortest gap about as often as a step has a row.
+    dense = multiples.mean() < _most_steps_per_row(sparse)
+    # Rows absent at random leave the shortest interval about as often as a step has a row.
     return shortest if on_grid and dense and np.mean(multiples < 1.5) > 0.3 / multiples.mean() else usual
 
 
-def _usual_gap(ordinals: Array) -> float:
-    """The median gap, or where rounding or jitter blurs it, the mean of the gaps near that."""
-    gaps = np.sort(np.diff(ordinals))
-    median = gaps[(len(gaps) - 1) // 2]
-    near = gaps[(gaps == median) | (np.abs(gaps - median) < 0.2 * median)]
+def _usual_interval(ordinals: Array) -> float:
+    """The median interval, or where rounding or jitter blurs it, the mean of the intervals near that."""
+    intervals = np.sort(np.diff(ordinals))
+    median = intervals[(len(intervals) - 1) // 2]
+    near = intervals[(intervals == median) | (np.abs(intervals - median) < 0.2 * median)]
     return float(median if (near == median).mean() > 0.9 else near.mean())
+
+
+def _most_steps_per_row(sparse: bool) -> int:
+    """A sparse series is one whose absent rows may be zeros."""
+    return 100 if sparse else 5

@@ -13,9 +13,11 @@ from reverie.engine.data.encode.novelty import UNSEEN, Novelty, novelties
 from reverie.engine.data.infer.column import Column, check_missing_codes, hints_for, resolve_decimal_marks
 from reverie.engine.data.infer.roles import CONSTANT, ROW_NUMBER, given_roles, infer_columns, named_targets
 from reverie.engine.data.infer.time_columns import as_time, dates_from_parts, find_time, month_number, read_times
+from reverie.engine.data.labels import UNKNOWN
+from reverie.engine.data.read.frames import from_arrays
 from reverie.engine.data.read.sources import read
 from reverie.engine.data.read.table import RawTable
-from reverie.engine.data.series.resampling import Observations
+from reverie.engine.data.series.observations import Observations
 from reverie.engine.data.wording import listed
 from reverie.engine.errors import InputError
 from reverie.engine.settings.data import DataSettings, Role
@@ -27,7 +29,7 @@ _MOST_LABELS = 12
 @stored("columns values time by_month targets known_ahead labels")
 @dataclass
 class SeriesTable:
-    """What was decided about a table. It is plain JSON."""
+    """Which columns of a table hold the time, the targets and the exogenous inputs."""
 
     columns: list[Column]
     values: list[str]
@@ -36,29 +38,25 @@ class SeriesTable:
     """The column of the "whole" time, or of each of its parts. Empty if the rows are simply in order."""
     by_month: bool = False
     targets: list[int] = field(default_factory=lambda: [0])
-    """Their places among the `values`."""
+    """Their indices among the `values`."""
     known_ahead: list[str] = field(default_factory=list)
-    """The last of the `values`: inputs that are given for the steps to come, and are not forecast."""
+    """The last of the `values`: exogenous inputs, which are given for the steps to come and are not forecast."""
     labels: dict[str, list[str]] = field(default_factory=dict)
-    """Of each category among those. Each label is a column of 0 and 1."""
+    """The labels of each categorical input, which is one-hot encoded."""
 
     @classmethod
     def fit(cls, table: RawTable, settings: DataSettings, usual: str) -> tuple[SeriesTable, Observations]:
         columns = {column.name: column for column in infer_columns(table, settings)}
-        given, named = given_roles(table, settings), named_targets(table, settings)
+        given = given_roles(table, settings)
+        named = named_targets(table, settings)
         free = {name: each for name, each in columns.items() if name not in named and given.get(name) in (None, "date")}
         months = [next((name for name in free if month_number(name) == month), "") for month in range(12)]
         time = find_time(table, free, given)
         by_month = all(months) and len(time) == 1
         for part, name in time.items():
-            columns[name] = replace(columns[name], local=settings.calendar == "auto")
-            if part == "clock":
-                continue
-            plain = part != "whole" or columns[name].kind != "date" or (by_month and columns[name].role != "date")
-            kind = "category" if part in ("month", "quarter") else "number" if plain else "date"
-            columns[name] = replace(columns[name], role="date", kind=kind, key=True)
-            if part == "whole" and not by_month:
-                columns[name] = as_time(table, columns[name])
+            columns[name] = _time_column(
+                table, replace(columns[name], local=settings.calendar == "auto"), part, by_month
+            )
         values = months if by_month else _find_values(table, columns, given, named or [table.find(usual) or ""])
         targets = values if by_month else named or values[:1]
         inputs = {name: each for name, each in columns.items() if name not in targets and name not in time.values()}
@@ -68,34 +66,33 @@ class SeriesTable:
             ahead = _find_known_ahead(table, columns[values[0]], times, inputs, settings.known_ahead)
         labels = {name: columns[name].read(table).names for name in ahead if columns[name].kind == "category"}
         values = [name for name in values if name not in ahead] + ahead
+        clocks = {columns[name].time for name in time.values()}
         for name, column in columns.items():
-            if name in labels:
-                continue
-            if name in values:
-                role: Role = "target" if name in targets else "number"
-                columns[name] = replace(column, role=role, kind="number", key=False)
-            elif name not in time.values() and column.role != "ignored":
-                is_clock = any(columns[each].time == name for each in time.values())
-                why = "not a month" if by_month and column.kind == "number" else f"a {column.role}"
-                columns[name] = column if is_clock else replace(column, role="ignored", kind="", reason=why)
-        places = [0] if by_month else [values.index(name) for name in targets]
-        found = cls(list(columns.values()), values, time, by_month, places, ahead, labels)
+            if name in values and name not in labels:
+                columns[name] = replace(
+                    column, role="target" if name in targets else "number", kind="number", key=False
+                )
+            elif name not in {*values, *time.values(), *clocks} and column.role != "ignored":
+                reason = "not a month" if by_month and column.kind == "number" else f"a {column.role}"
+                columns[name] = replace(column, role="ignored", kind="", reason=reason)
+        indices = [0] if by_month else [values.index(name) for name in targets]
+        found = cls(list(columns.values()), values, time, by_month, indices, ahead, labels)
         resolve_decimal_marks(table, found.columns, settings.decimal)
         check_missing_codes(table, [columns[name] for name in values])
-        observations = found._records(table, columns)
+        observations = found._observations(table, columns)
         _refuse_several_series(table, observations, [c for c in columns.values() if c.role == "ignored"])
         observations.notes += found._summary(chosen=not named and len(values) - len(ahead) > 1 and not by_month)
         return found, observations
 
     @property
     def names(self) -> list[str]:
-        return ["value"] if self.by_month else [each for name in self.values for each in self._coded_names(name)]
+        return ["value"] if self.by_month else [each for name in self.values for each in self._encoded_names(name)]
 
     @property
     def exogenous(self) -> int:
-        return sum(len(self._coded_names(name)) for name in self.known_ahead)
+        return sum(len(self._encoded_names(name)) for name in self.known_ahead)
 
-    def _coded_names(self, name: str) -> list[str]:
+    def _encoded_names(self, name: str) -> list[str]:
         return [f"{name}={label}" for label in self.labels[name]] if name in self.labels else [name]
 
     @property
@@ -109,28 +106,25 @@ class SeriesTable:
         names = [column.name for column in self.columns]
         table = read(source, hints_for(self.columns))
         if not isinstance(table, RawTable):
-            from reverie.engine.data.read.frames import from_arrays
-
             table = from_arrays(table)
         if not table.headed and len(table.cells) == len(names):
             table = table.renamed(dict(zip(names, table.cells.values(), strict=True)))
         columns = [replace(column) for column in self.columns]
         resolve_decimal_marks(table, columns)
-        return self._records(table, {column.name: column for column in columns})
+        return self._observations(table, {column.name: column for column in columns})
 
-    def _records(self, table: RawTable, columns: Mapping[str, Column]) -> Observations:
+    def _observations(self, table: RawTable, columns: Mapping[str, Column]) -> Observations:
         notes = list(table.notes)
         unseen: list[Novelty] = []
         values = np.column_stack([self._read_values(table, columns[name], notes, unseen) for name in self.values])
-        sources = [name for name in self.values for _ in self._coded_names(name)]
+        sources = [name for name in self.values for _ in self._encoded_names(name)]
 
         def cell(row: int, column: int | None) -> str:
             if self.by_month:
                 row, month = divmod(row, 12)
                 column = None if column is None else month
-            name = table.require(
-                next(iter(self.time.values())) if column is None else sources[column], "as in training"
-            )
+            name = next(iter(self.time.values())) if column is None else sources[column]
+            name = table.require(name, "as in training")
             return f"{table.where(row, name)}: {table.text(name)[int(row)]!r}"
 
         if self.by_month:
@@ -148,13 +142,16 @@ class SeriesTable:
         if column.name not in self.labels:
             values: Array = column.read(table, notes)
             return values
-        known, found = self.labels[column.name], column.read(table)
-        places = found.among(known)[:, None]
-        unseen += novelties(UNSEEN, [column.name], places == -2, lambda row, _: repr(found.names[found.codes[row]]))
-        return np.asarray(places == np.arange(len(known)), np.float64)
+        known = self.labels[column.name]
+        found = column.read(table)
+        codes = found.among(known)[:, None]
+        unseen += novelties(UNSEEN, [column.name], codes == UNKNOWN, lambda row, _: repr(found.names[found.codes[row]]))
+        return np.asarray(codes == np.arange(len(known)), np.float64)
 
     def _summary(self, chosen: bool) -> list[str]:
-        notes = ["Each row is a year and each column a month, so they are read as one monthly series."] * self.by_month
+        notes = []
+        if self.by_month:
+            notes.append("Each row is a year and each column a month, so they are read as one monthly series.")
         if chosen:
             notes.append(f"The target is {self.values[0]!r}, the first column of numbers. --target picks another.")
         if not self.by_month and (others := [name for name in self.values[1:] if name not in self.known_ahead]):
@@ -164,7 +161,20 @@ class SeriesTable:
         if not self.time:
             notes.append("There is no date, so the rows are taken to be in order, oldest first.")
         ignored = [f"{column.name} ({column.reason})" for column in self.columns if column.role == "ignored"]
-        return notes + [f"Ignored: {listed(ignored, 20)}."] * bool(ignored)
+        if ignored:
+            notes.append(f"Ignored: {listed(ignored, 20)}.")
+        return notes
+
+
+def _time_column(table: RawTable, column: Column, part: str, by_month: bool) -> Column:
+    """The column as that `part` of the time."""
+    if part == "clock":
+        return column
+    is_date = part == "whole" and column.kind == "date" and (column.role == "date" or not by_month)
+    column = replace(column, role="date", kind="date" if is_date else "number", key=True)
+    if part in ("month", "quarter"):
+        return replace(column, kind="category")
+    return as_time(table, column) if part == "whole" and not by_month else column
 
 
 def _find_values(table: RawTable, columns: dict[str, Column], given: Mapping[str, Role], named: list[str]) -> list[str]:
@@ -195,16 +205,18 @@ def _find_known_ahead(
     usable = [name for name, column in inputs.items() if column.kind == "number" or _has_few_labels(table, column)]
     if given:
         named = [table.require(name, "data.known_ahead") for name in given if name != "none"]
-        for name in set(named) - set(usable):
-            raise InputError(f"data.known_ahead takes inputs of numbers or of a few labels, and {name!r} is neither.")
+        if unusable := [name for name in named if name not in usable]:
+            raise InputError(
+                f"data.known_ahead takes inputs of numbers or of a few labels, and {unusable[0]!r} is neither."
+            )
         return list(dict.fromkeys(named))
     measured = ~np.isnan(replace(target, kind="number").read(table)) & ~np.isnan(time)
     if not measured.any():
         return []
     planned = time > time[measured].max()
-    # A target that often has gaps this long has only missed its last values too.
-    gaps = np.diff(np.flatnonzero(measured[np.argsort(time, kind="stable")])) - 1
-    if not planned.any() or np.count_nonzero(gaps >= np.count_nonzero(planned)) > 2:
+    # A target that is often missing for this long has only missed its last values too.
+    missing_runs = np.diff(np.flatnonzero(measured[np.argsort(time, kind="stable")])) - 1
+    if not planned.any() or np.count_nonzero(missing_runs >= np.count_nonzero(planned)) > 2:
         return []
     return [name for name in usable if _is_given(table, inputs[name])[planned].any()]
 
@@ -223,7 +235,9 @@ def _refuse_several_series(table: RawTable, observations: Observations, labels: 
     if observations.times is None or len(observations.times) != len(table):
         return
     distinct, which = np.unique(observations.times, return_inverse=True)
-    for column in labels if 3 * len(distinct) < 2 * len(table) else ():
+    if 3 * len(distinct) >= 2 * len(table):
+        return
+    for column in labels:
         groups = table.labels(column.name)
         apart = len(np.unique(which * (len(groups.names) + 1) + groups.codes)) > 0.95 * len(table)
         if apart and 2 * len(groups.names) < len(table):
