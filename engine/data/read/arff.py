@@ -9,6 +9,7 @@ import arff
 import polars as pl
 
 from reverie.engine.data.memory import require_memory
+from reverie.engine.data.read.base import Hints
 from reverie.engine.data.read.frames import from_frame
 from reverie.engine.data.read.table import RawTable, column_names
 from reverie.engine.data.read.text import read_text
@@ -18,7 +19,7 @@ _ATTRIBUTE = re.compile(r"""(?i)\s*@attribute\s+('(?:\\.|[^'\\])*'|"(?:\\.|[^"\\
 _DATE_FIELDS = {"yyyy": "%Y", "MMM": "%b", "MM": "%m", "dd": "%d", "HH": "%H", "mm": "%M", "ss": "%S", "'": ""}
 
 
-def read_arff(path: Path) -> RawTable:
+def read_arff(path: Path, hints: Hints) -> RawTable:
     lines = io.StringIO(read_text(path), None).readlines()
     names, types = [], []
     # The library knows no dates, and is stricter than Weka about names and spacing, so declarations are respelt.

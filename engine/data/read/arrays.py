@@ -15,7 +15,7 @@ from numpy.lib import format as npy
 
 from reverie.engine.arrays import Array
 from reverie.engine.data.memory import require_memory
-from reverie.engine.data.read.base import Arrays
+from reverie.engine.data.read.base import Arrays, Hints
 from reverie.engine.data.wording import spell
 from reverie.engine.errors import InputError
 
@@ -47,12 +47,12 @@ def read_bytes(path: Path) -> bytes:
     return b"".join(pieces)
 
 
-def read_npy(path: Path) -> Arrays:
+def read_npy(path: Path, hints: Hints) -> Arrays:
     with open_bytes(path) as file:
         return checked(_read_array(file, path.name), None, path.name)
 
 
-def read_npz(path: Path) -> Arrays:
+def read_npz(path: Path, hints: Hints) -> Arrays:
     with zipfile.ZipFile(path) as archive:
         found = {}
         for member in archive.namelist():
@@ -107,7 +107,7 @@ def _read_array(file: IO[bytes], name: str) -> Array:
     return npy.read_array(file, allow_pickle=False)
 
 
-def read_idx(path: Path) -> Arrays:
+def read_idx(path: Path, hints: Hints) -> Arrays:
     """An IDX file, with the labels file that lies beside it under MNIST's naming."""
     labels = path.with_name(re.sub(r"images([-.])idx3", r"labels\1idx1", path.name))
     y = idx_array(labels) if labels != path and labels.exists() else None

@@ -1,14 +1,19 @@
-"""Text files: separated values, or one document a line."""
+"""Reads text files of separated values, or of one document a line.
+
+The csv module finds the separator and the header from the first lines. Polars then parses the rows, in `bulk`. Only a
+file that turns out to be irregular is read line by line here, which skips its footnotes or names its faulty line.
+"""
 
 import csv
 import io
 import re
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import IO
+from statistics import mode
+from typing import IO, Literal
 
 import numpy as np
 import polars as pl
@@ -17,8 +22,9 @@ from reverie.engine.data.labels import fold
 from reverie.engine.data.memory import require_memory
 from reverie.engine.data.read.arrays import open_bytes
 from reverie.engine.data.read.base import Arrays, Hints
-from reverie.engine.data.read.bulk import read_bulk
-from reverie.engine.data.read.header import HEAD_ROWS, NUMERIC, Header, Row, find_header, finish, is_word
+from reverie.engine.data.read.bulk import IrregularFile, read_bulk
+from reverie.engine.data.read.cleanup import clean_table
+from reverie.engine.data.read.header import HEAD_ROWS, NUMERIC, Header, Row, find_header, is_word
 from reverie.engine.data.read.numbers import POINT
 from reverie.engine.data.read.table import RawTable
 from reverie.engine.data.read.text import decode, read_text, refuse_structure
@@ -35,69 +41,72 @@ _BATCH_CELLS = 1 << 19
 def read_delimited(path: Path, hints: Hints) -> RawTable | Arrays:
     with open_bytes(path) as file:
         start = file.read(HEAD_BYTES)
-        partial = bool(file.read(1)) and b"\0" not in start and start.count(b"\n") > 3
-    text = decode(start[: start.rindex(b"\n") + 1], path.name) if partial else read_text(path)
+        is_long = bool(file.read(1)) and b"\0" not in start and start.count(b"\n") > 3
+    text = decode(start[: start.rindex(b"\n") + 1], path.name) if is_long else read_text(path)
 
-    def whole() -> str:
-        return read_text(path) if partial else text
+    def whole_text() -> str:
+        return read_text(path) if is_long else text
 
     if not hints.format_1:
         refuse_structure(text, path)
-    if re.match(r"\d+::\d+::", text):  # As the larger MovieLens sets are written.
-        text, partial = whole().replace("::", "\t"), False
-    lines = list(islice((line for line in _lines(text) if line.strip()), HEAD_ROWS))
+    if re.match(r"\d+::\d+::", text):  # The larger MovieLens sets are written so.
+        text = whole_text().replace("::", "\t")
+        is_long = False
+    lines = list(islice(filter(str.strip, _lines(text)), HEAD_ROWS))
     if lines and all(re.fullmatch(r"[01]{4,}", line.strip()) for line in lines):
-        patterns = whole().split()
+        patterns = whole_text().split()
         if len(set(map(len, patterns))) == 1 and set("".join(patterns)) <= {"0", "1"}:
             bits = np.array(patterns).view("U1").reshape(len(patterns), -1) == "1"
             return Arrays(bits.astype(np.uint8), None, path.name)
-    separator = _separator(lines, tabular=bool({".csv", ".tsv"} & set(map(str.lower, path.suffixes))))
-    if path.suffix.lower() == ".txt" and separator in (None, " ", _NONE) and (spaced := _results(lines, hints)):
+    separator = _find_separator(lines, tabular=bool({".csv", ".tsv"} & set(map(str.lower, path.suffixes))))
+    if path.suffix.lower() == ".txt" and separator in (None, " ", _NONE) and (own := _output_separator(lines, hints)):
         header = Header([""] * hints.headerless_width, 1, headed=False)
-        return _collect(_rows(whole(), spaced, path.name, strict=True), header, path.name, spaced, POINT)
+        return _read_line_by_line(whole_text(), path.name, header, own, POINT)
     if separator is None:
-        documents = pl.Series(list(_lines(whole()))).str.strip_chars()
-        numbers = np.flatnonzero((documents != "").to_numpy())
-        return RawTable(path.name, {"text": documents.gather(numbers)}, numbers + 1)
-    head = list(islice(_rows(text, separator, path.name, strict=False), HEAD_ROWS))
+        documents = pl.Series(list(_lines(whole_text()))).str.strip_chars()
+        rows = np.flatnonzero((documents != "").to_numpy())
+        return RawTable(path.name, {"text": documents.gather(rows)}, rows + 1)
+
+    head = list(islice(_rows(text, separator), HEAD_ROWS))
     header = find_header(head, path.name, hints)
-    # Semicolons come from places that write a decimal comma, so there 1.234 is not taken on trust.
-    commas = r'"-?[\d.]+,(\d{1,2}|\d{4,})"' if separator == "," else r"\d,\d"
-    decimal = "" if separator == ";" or re.search(commas, "".join(lines)) else POINT
+    decimal = _usual_decimal(lines, separator)
     sample = [cells for line, cells in head[: HEAD_ROWS - 1] if line >= header.first_line]
 
-    def bulk(file: IO[bytes], size: int) -> RawTable | None:
-        with file:
-            mark = "" if hints.comma else decimal
-            table = read_bulk(file, size, path.name, header, separator, sample, hints.as_text, mark)
-        return table and replace(table, decimal=decimal)
+    def with_polars(file: IO[bytes], size: int) -> RawTable:
+        table = read_bulk(
+            file, size, path.name, header, separator, sample, hints.as_text, "" if hints.comma else decimal
+        )
+        return replace(table, decimal=decimal)
 
-    if partial and (table := bulk(open_bytes(path), path.stat().st_size)):
-        return table
-    text = whole()
-    if table := bulk(io.BytesIO(text.encode()), len(text)):
-        return table
-    rows = (row for row in _rows(text, separator, path.name, strict=True) if row[0] >= header.first_line)
-    require_memory(16 * len(header.names) * text.count("\n"), f"Reading {path.name}")
-    return _collect(rows, header, path.name, separator, decimal)
+    if is_long:
+        with suppress(IrregularFile), open_bytes(path) as file:
+            return with_polars(file, path.stat().st_size)
+    text = whole_text()
+    with suppress(IrregularFile):  # The file is short, or it may only have been in another encoding than UTF-8.
+        return with_polars(io.BytesIO(text.encode()), len(text))
+    return _read_line_by_line(text, path.name, header, separator, decimal)
 
 
-def _results(lines: Sequence[str], hints: Hints) -> str:
-    """The separator of these lines if they are rows of results with no header, as `--out` writes them."""
-    separator = _NONE if hints.headerless_width == 1 else " "
-    text = "".join(lines)
-    if not hints.headerless_width or {len(cells) for _, cells in _rows(text, separator, "", strict=False)} != {
-        hints.headerless_width
-    }:
+def _usual_decimal(lines: Sequence[str], separator: str) -> str:
+    """A point, unless there are signs of a decimal comma. Semicolons come from places that write one."""
+    comma = r'"-?[\d.]+,(\d{1,2}|\d{4,})"' if separator == "," else r"\d,\d"
+    return "" if separator == ";" or re.search(comma, "".join(lines)) else POINT
+
+
+def _output_separator(lines: Sequence[str], hints: Hints) -> str:
+    """The separator of these lines if they are rows with no header, as `--out` writes them to a .txt file."""
+    width = hints.headerless_width
+    separator = _NONE if width == 1 else " "
+    if not width or {len(cells) for _, cells in _rows("".join(lines), separator)} != {width}:
         return ""
     first, last = lines[0].split(), lines[-1].split()
-    named = set(map(fold, [lines[0], *first])) & set(map(fold, hints.names))
-    over_numbers = separator == " " and all(map(is_word, first)) and any(map(NUMERIC.fullmatch, last))
-    return "" if named or over_numbers else separator
+    has_names = set(map(fold, [lines[0], *first])) & set(map(fold, hints.names))
+    words_over_numbers = separator == " " and all(map(is_word, first)) and any(map(NUMERIC.fullmatch, last))
+    return "" if has_names or words_over_numbers else separator
 
 
 def _lines(text: str) -> Iterator[str]:
-    """Each with a plain line end. The text is copied a piece at a time, since often only its start is read."""
+    """Each line ends in a plain newline. The text is copied a piece at a time, since often only its start is read."""
     start = 0
     while start < len(text):
         stop = text.find("\n", start + (1 << 15)) + 1 or len(text)
@@ -105,8 +114,8 @@ def _lines(text: str) -> Iterator[str]:
         start = stop
 
 
-def _separator(lines: Sequence[str], tabular: bool) -> str | None:
-    """The one that splits the most lines into the same number of cells. None for prose."""
+def _find_separator(lines: Sequence[str], tabular: bool) -> str | None:
+    """The one that splits the most lines into the same number of cells, or None for prose."""
     if not lines:
         return _NONE
     if declared := re.fullmatch(r'"?sep=(.)"?\s*', lines[0], re.IGNORECASE):
@@ -121,15 +130,11 @@ def _separator(lines: Sequence[str], tabular: bool) -> str | None:
     best = max(shares, key=shares.__getitem__)
     if re.fullmatch(rf"{_NUMBER}(\s+{_NUMBER})+", last) and (best != "\t" or spaced > shares[best] + 0.02):
         return " "
-    numbers = any(map(NUMERIC.fullmatch, last.split(best)))
-    if shares[best] > (0 if tabular else 0.3 if numbers else 0.6):
+    least_share = 0.3 if any(map(NUMERIC.fullmatch, last.split(best))) else 0.6
+    if shares[best] > (0 if tabular else least_share):
         return best
-    if (
-        len(first.split()) > 1
-        and spaced > 0.6
-        and any(map(NUMERIC.fullmatch, last.split()))
-        and not NUMERIC.fullmatch(last)
-    ):
+    has_numbers = any(map(NUMERIC.fullmatch, last.split())) and not NUMERIC.fullmatch(last)
+    if spaced > 0.6 and has_numbers and len(first.split()) > 1:
         return " "
     if spaced == 1 and len(lines) > 2 and not tabular:
         return " "
@@ -138,25 +143,20 @@ def _separator(lines: Sequence[str], tabular: bool) -> str | None:
 
 def _regularity(text: str, separator: str) -> float:
     """The share of lines that have the usual number of cells, if that is more than one."""
-    widths = [len(cells) for _, cells in _rows(text, separator, "", strict=False)] or [1]
-    usual = Counter(widths[len(widths) // 4 :]).most_common(1)[0][0]
+    widths = [len(cells) for _, cells in _rows(text, separator)] or [1]
+    usual = mode(widths[len(widths) // 4 :])
     return widths.count(usual) / len(widths) if usual > 1 else 0.0
 
 
-def _rows(text: str, separator: str, source: str, strict: bool) -> Iterator[Row]:
+def _rows(text: str, separator: str, source: str = "", strict: bool = False) -> Iterator[Row]:
     lines = _lines(text)
     if separator == " ":
         lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
     # Tab-separated text is often written without quoting, and then a quote is just a character.
     bare = separator == "\t" and '"' in text and re.search(r'(?m)(^|\t)"(?!([^"]|"")*"(\t|\r?$))', text[:HEAD_BYTES])
     csv.field_size_limit(1 << 30)
-    reader = csv.reader(
-        lines,
-        delimiter=separator,
-        skipinitialspace=True,
-        strict=strict,
-        quoting=csv.QUOTE_NONE if bare else csv.QUOTE_MINIMAL,
-    )
+    quoting: Literal[0, 3] = csv.QUOTE_NONE if bare else csv.QUOTE_MINIMAL
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict, quoting=quoting)
     line = 1
     try:
         for cells in reader:
@@ -167,37 +167,41 @@ def _rows(text: str, separator: str, source: str, strict: bool) -> Iterator[Row]
         raise InputError(f"{source}, line {line}: a quote is not closed, or has text right after it.") from None
 
 
-def _collect(rows: Iterable[Row], header: Header, source: str, separator: str, decimal: str) -> RawTable:
-    width, needed = len(header.names), header.needed
+def _read_line_by_line(text: str, source: str, header: Header, separator: str, decimal: str) -> RawTable:
+    width = len(header.names)
+    fewest_cells = header.fewest_cells
+    require_memory(16 * width * text.count("\n"), f"Reading {source}")
     lines: list[int] = []
     cells: list[str] = []
     batches = []
-    remark: Row | None = None
-    for line, row in rows:
+    footnote: Row | None = None
+    for line, row in _rows(text, separator, source, strict=True):
+        if line < header.first_line:
+            continue
         if len(row) != width:
             if row[0].startswith("# " if len(row) > 1 else "#") or not "".join(row).strip():
                 continue
-            if len(row) == 1 < needed and lines and is_word(row[0].strip()):
-                remark = remark or (line, row)  # A footnote, unless more data follows.
+            if len(row) == 1 < fewest_cells and lines and is_word(row[0].strip()):
+                footnote = footnote or (line, row)  # It is a fault if more data follows.
                 continue
-            if len(row) < needed or "".join(row[width:]).strip():
-                raise _ragged((line, row), header, source, separator)
+            if len(row) < fewest_cells or "".join(row[width:]).strip():
+                raise _ragged_error((line, row), header, source, separator)
             row = (row + [""] * width)[:width]
-        if remark and "".join(row).strip():
-            raise _ragged(remark, header, source, separator)
+        if footnote and "".join(row).strip():
+            raise _ragged_error(footnote, header, source, separator)
         lines.append(line)
         cells += row
         if len(cells) > _BATCH_CELLS:
             batches.append(pl.Series(cells, dtype=pl.String))
             cells = []
-    if remark:
-        header.notes.append(f"Skipped line {remark[0]} and what follows it, taken for a footnote.")
+    if footnote:
+        header.notes.append(f"Skipped line {footnote[0]} and what follows it, taken for a footnote.")
     flat = pl.concat([*batches, pl.Series(cells, dtype=pl.String)], rechunk=True).replace("", None)
-    columns = [flat.gather_every(width, place) for place in range(width)]
-    return finish(source, header, columns, np.array(lines, np.int64), decimal)
+    columns = [flat.gather_every(width, index) for index in range(width)]
+    return clean_table(source, header, columns, np.array(lines, np.int64), decimal)
 
 
-def _ragged(row: Row, header: Header, source: str, separator: str) -> InputError:
+def _ragged_error(row: Row, header: Header, source: str, separator: str) -> InputError:
     line, cells = row
     expected = f"{'the header has' if header.headed else 'other lines have'} {len(header.names)}"
     advice = ""

@@ -7,10 +7,11 @@ import lzma
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
 from reverie.engine.data.read import PICTURE_SUFFIXES, archives, arrays
@@ -23,6 +24,22 @@ if TYPE_CHECKING:
 TEXT = "text"
 """Separated values, prose, or structured text of a kind that has no reader."""
 
+_READERS = {
+    TEXT: "delimited:read_delimited",
+    "npy": "arrays:read_npy",
+    "npz": "arrays:read_npz",
+    "idx": "arrays:read_idx",
+    "sheet": "sheets:read_sheet",
+    "parquet": "frames:read_parquet",
+    "picture": "pictures:read_pictures",
+    "matlab": "matlab:read_matlab",
+    "json": "json_tables:read_json",
+    "arff": "arff:read_arff",
+    "libsvm": "libsvm:read_libsvm",
+    "fasta": "alignments:read_fasta",
+    "stockholm": "alignments:read_stockholm",
+}
+"""The module and function for each format. Some load large libraries, so each is imported when it is needed."""
 _HEAD_BYTES = 1 << 18
 _SIGNATURES = {
     "npy": rb"\x93NUMPY",
@@ -72,8 +89,8 @@ def identify(path: Path) -> str:
         return "picture"
     if suffix == ".mat" and b"\0" in start[:20]:  # Version 4 has no signature.
         return "matlab"
-    wide = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = start.decode("utf-16" if wide else "utf-8-sig", "replace")
+    is_utf16 = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    text = start.decode("utf-16" if is_utf16 else "utf-8-sig", "replace")
     for kind, opening in _OPENINGS.items():
         if re.match(opening, text):
             return kind
@@ -117,52 +134,7 @@ def read_file(path: Path, hints: Hints) -> Arrays | RawTable:
 
 
 def _read_as(kind: str, path: Path, hints: Hints) -> Arrays | RawTable:
-    match kind:
-        case "zip":
-            raise InputError(f"{path.name} is a zip archive inside another. Unpack the outer one first.")
-        case "npy":
-            return arrays.read_npy(path)
-        case "npz":
-            return arrays.read_npz(path)
-        case "idx":
-            return arrays.read_idx(path)
-        case "sheet":
-            from reverie.engine.data.read.sheets import read_sheet
-
-            return read_sheet(path, hints)
-        case "parquet":
-            from reverie.engine.data.read.frames import read_parquet
-
-            return read_parquet(path)
-        case "picture":
-            from reverie.engine.data.read.pictures import read_pictures
-
-            return read_pictures(path, hints)
-        case "matlab":
-            from reverie.engine.data.read.matlab import read_matlab
-
-            return read_matlab(path, hints)
-        case "json":
-            from reverie.engine.data.read.json_tables import read_json
-
-            return read_json(path, hints)
-        case "arff":
-            from reverie.engine.data.read.arff import read_arff
-
-            return read_arff(path)
-        case "libsvm":
-            from reverie.engine.data.read.libsvm import read_libsvm
-
-            return read_libsvm(path, hints)
-        case "fasta":
-            from reverie.engine.data.read.alignments import read_fasta
-
-            return read_fasta(path, hints)
-        case "stockholm":
-            from reverie.engine.data.read.alignments import read_stockholm
-
-            return read_stockholm(path, hints)
-        case _:
-            from reverie.engine.data.read.delimited import read_delimited
-
-            return read_delimited(path, hints)
+    if kind == "zip":
+        raise InputError(f"{path.name} is a zip archive inside another. Unpack the outer one first.")
+    reader: Callable[[Path, Hints], Arrays | RawTable] = resolve_name(f"{__package__}.{_READERS[kind]}")
+    return reader(path, hints)

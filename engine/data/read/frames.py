@@ -10,7 +10,7 @@ import polars as pl
 
 from reverie.engine.data.memory import require_memory
 from reverie.engine.data.read.arrays import open_bytes, read_bytes, to_array
-from reverie.engine.data.read.base import Arrays
+from reverie.engine.data.read.base import Arrays, Hints
 from reverie.engine.data.read.numbers import POINT
 from reverie.engine.data.read.table import Cells, RawTable, column_names
 from reverie.engine.errors import InputError
@@ -20,7 +20,7 @@ Y_COLUMN = "target (y)"
 _EXACT = 2**53
 
 
-def read_parquet(path: Path) -> RawTable:
+def read_parquet(path: Path, hints: Hints) -> RawTable:
     try:
         with open_bytes(path) as file:
             scan = pl.scan_parquet(file if isinstance(file, io.BufferedReader) else read_bytes(path))

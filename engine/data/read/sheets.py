@@ -1,4 +1,4 @@
-"""Spreadsheets."""
+"""Reads spreadsheets."""
 
 import re
 import zipfile
@@ -13,7 +13,8 @@ import polars as pl
 from reverie.engine.data.memory import require_memory
 from reverie.engine.data.read.arrays import read_bytes
 from reverie.engine.data.read.base import Hints
-from reverie.engine.data.read.header import HEAD_ROWS, find_header, finish
+from reverie.engine.data.read.cleanup import clean_table
+from reverie.engine.data.read.header import HEAD_ROWS, find_header
 from reverie.engine.data.read.numbers import POINT
 from reverie.engine.data.read.table import RawTable, column_names
 from reverie.engine.data.wording import listed
@@ -38,41 +39,41 @@ def read_sheet(path: Path, hints: Hints) -> RawTable:
         load = partial(book.load_sheet, sheet.name, header_row=None)
         exact = load(skip_rows=0, dtypes="float").to_polars()
         frame = pl.DataFrame([_unrounded(*columns) for columns in zip(sheet.to_polars(), exact, strict=True)])
-        timed = [
-            place
-            for place, column in enumerate(frame)
-            if not _is_kept_as_written(column, hints) and _holds_durations(column, place, load, styles)
+        durations = [
+            index
+            for index, column in enumerate(frame)
+            if not _is_kept_as_written(column, hints) and _holds_durations(column, index, load, styles)
         ]
-        if timed:
+        if durations:
             spans = load(skip_rows=0, dtypes="duration").to_polars()
-            frame = frame.with_columns(_seconds(frame[:, place], spans[:, place]) for place in timed)
+            frame = frame.with_columns(_seconds(frame[:, index], spans[:, index]) for index in durations)
     except fastexcel.FastExcelError as error:
         raise InputError(f"Cannot read {path.name} as a spreadsheet: {str(error).splitlines()[0]}") from None
     head = [(line, [cell or "" for cell in row]) for line, row in enumerate(frame.head(HEAD_ROWS).rows(), 1)]
     header = find_header(head, path.name, hints)
     if len(sheets) > 1:
         header.notes.append(f"Read the sheet {sheet.name!r}, the fullest of {len(sheets)}.")
-    if timed:
+    if durations:
         names = column_names(header.names)
-        header.notes.append(f"Durations are read in seconds: {listed([names[place] for place in timed], 10)}.")
+        header.notes.append(f"Durations are read in seconds: {listed([names[index] for index in durations], 10)}.")
     body = frame[header.first_line - 1 :]
     columns = []
     for column in body:
         column = column.str.replace(_DAY_ZERO, "")
         columns.append(column.str.strip_suffix(" 00:00:00") if column.str.ends_with(" 00:00:00").all() else column)
-    return finish(path.name, header, columns, header.first_line + np.arange(len(body)), POINT)
+    return clean_table(path.name, header, columns, header.first_line + np.arange(len(body)), POINT)
 
 
 def _is_kept_as_written(column: pl.Series, hints: Hints) -> bool:
     return hints.format_1 or not set(hints.as_text).isdisjoint(column.head(HEAD_ROWS))
 
 
-def _holds_durations(text: pl.Series, place: int, load: Callable[..., fastexcel.ExcelSheet], styles: bytes) -> bool:
+def _holds_durations(text: pl.Series, index: int, load: Callable[..., fastexcel.ExcelSheet], styles: bytes) -> bool:
     """A duration is stored as a date just after 1899. Only its number format tells it from a time of day."""
     rows = text.str.contains(r"^(1899|19[0-2]\d)-\d\d-\d\d \d\d:").arg_true()
     if rows.is_empty():
         return False
-    if load(skip_rows=rows[0], n_rows=1).to_polars().dtypes[place] == pl.Duration:
+    if load(skip_rows=rows[0], n_rows=1).to_polars().dtypes[index] == pl.Duration:
         return True
     stamps = text.gather(rows)
     if stamps.str.contains(_DAY_ZERO + "00:").all():

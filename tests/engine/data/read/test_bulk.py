@@ -1,6 +1,7 @@
-"""The readers for large files agree with the line-by-line one, here with their thresholds lowered."""
+"""Polars' blocks agree with the line-by-line reader. The thresholds are lowered, so that small files have many."""
 
 import gzip
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -27,7 +28,7 @@ FILES = {
     "numbers alone, with no header or last newline": "\n".join(f"{n / 7:.5f},{n % 9}" for n in range(3000)),
     "crlf, bom and a title": "\ufeffA title\r\n\r\n" + text().replace("\n", "\r\n"),
     "decimal commas": text().replace(",", ";").replace(".", ","),
-    "gaps": text({700: "00699,,NA,,", 701: "00700,nan,3,a,n/a", 702: "", 703: ",,,,"}),
+    "missing values": text({700: "00699,,NA,,", 701: "00700,nan,3,a,n/a", 702: "", 703: ",,,,"}),
     "a fraction late among whole numbers": text({800: "00799,1,0.4,a,1"}),
     "a stray cell": text({800: "00799,oops,4,a,1"}),
     "other spellings": text({600: '00599,1e-3, 4 ,a,"1,234.5"', 800: "00799,+.5,5.,b,0.12345678901234567"}),
@@ -72,11 +73,11 @@ def test_the_readers_agree(tmp_path, lower_thresholds, monkeypatch, form):
         return dataset.encoding.columns, part.x.tolist(), keys, read(path).lines.tolist()
 
     with monkeypatch.context() as patch:
-        patch.setattr(delimited, "read_bulk", lambda *_: None)
+        patch.setattr(delimited, "read_bulk", Mock(side_effect=bulk.IrregularFile))
         expected = result()
     lower_thresholds()
     if form not in IRREGULAR:
-        monkeypatch.delattr(delimited, "_collect")
+        monkeypatch.delattr(delimited, "_read_line_by_line")
     assert result() == expected
 
 
