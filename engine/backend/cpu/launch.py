@@ -31,6 +31,7 @@ T = TypeVar("T")
 Floats = Annotated[Any, torch.float32]
 Doubles = Annotated[Any, torch.float64]
 Longs = Annotated[Any, torch.int64]
+Bytes = Annotated[Any, torch.uint8]
 Reals = Annotated[Any, None]
 """float32 or float64, the same for all of a launch's `Reals`. The kernel is compiled for each."""
 Strided = Annotated[T, "strided"]
@@ -42,7 +43,12 @@ _MOST_ARGUMENTS = 32
 _RECORD = 2 + _MOST_ARGUMENTS
 """The words that describe a launch: the kernel's address, the number of tasks, and the arguments."""
 _WORK_FOR_A_TASK = 250_000
-_ELEMENTS = {torch.float32: types.float32, torch.float64: types.float64, torch.int64: types.int64}
+_ELEMENTS = {
+    torch.float32: types.float32,
+    torch.float64: types.float64,
+    torch.int64: types.int64,
+    torch.uint8: types.uint8,
+}
 _ONE_LAUNCH = threading.Lock()
 
 
