@@ -21,15 +21,16 @@ _DATE_FIELDS = {"yyyy": "%Y", "MMM": "%b", "MM": "%m", "dd": "%d", "HH": "%H", "
 
 def read_arff(path: Path, hints: Hints) -> RawTable:
     lines = io.StringIO(read_text(path), None).readlines()
-    names, types = [], []
-    # The library knows no dates, and is stricter than Weka about names and spacing, so declarations are respelt.
-    for place, line in enumerate(lines):
+    names = []
+    types = []
+    # The library knows no dates, and is stricter than Weka about names and spacing, so declarations are rewritten.
+    for index, line in enumerate(lines):
         if declared := _ATTRIBUTE.fullmatch(line.rstrip()):
             names.append(re.sub(r"\\(.)", r"\1", declared[1].strip("'\"")))
             types.append(declared[2])
-            lines[place] = f"@attribute column_{place} {_plain_type(declared[2], path.name)}"
+            lines[index] = f"@attribute column_{index} {_plain_type(declared[2], path.name)}"
         elif line.lstrip().lower().startswith("@relation"):
-            lines[place] = "@relation data"
+            lines[index] = "@relation data"
         elif line.lstrip().lower().startswith("@data"):
             break
     require_memory(48 * len(names) * (len(lines) - len(names)), f"Reading {path.name}")

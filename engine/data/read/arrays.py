@@ -23,7 +23,7 @@ IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 _INPUTS = ("x", "x_train", "images", "data", "features", "inputs")
 _TARGETS = ("y", "y_train", "labels", "target", "targets", "label")
 _COMPRESSIONS = {rb"\x1f\x8b": gzip.open, rb"BZh[1-9]1AY&SY": bz2.open, rb"\xfd7zXZ\0": lzma.open}
-_SPARSE_PARTS = ("format", "shape", "data", "indices", "indptr", "row", "col", "coords", "offsets", "_is_array")
+_SPARSE_KEYS = ("format", "shape", "data", "indices", "indptr", "row", "col", "coords", "offsets", "_is_array")
 _PIECE = 256 << 20
 
 
@@ -60,7 +60,7 @@ def read_npz(path: Path, hints: Hints) -> Arrays:
                 with archive.open(member) as file:
                     found[member.removesuffix(".npy")] = _read_array(file, path.name)
     if found.keys() >= {"format", "shape", "data"} or found.keys() >= {"indptr", "indices", "shape", "data"}:
-        others = {name: array for name, array in found.items() if name not in _SPARSE_PARTS}
+        others = {name: array for name, array in found.items() if name not in _SPARSE_KEYS}
         found = others | {"x": _sparse_matrix(path, found)}
     names = {name.lower(): name for name in found}
     x, y = (next((names[name] for name in usual if name in names), "") for usual in (_INPUTS, _TARGETS))
@@ -95,8 +95,8 @@ def densified(matrix: Any) -> Array:
 
 
 def _read_array(file: IO[bytes], name: str) -> Array:
-    first = npy.read_magic(file) == (1, 0)
-    shape, _, dtype = (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(file)
+    read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+    shape, _, dtype = read_header(file)
     if dtype.hasobject:
         raise InputError(
             f"{name} holds pickled Python objects, which could run code when loaded. "
@@ -110,11 +110,11 @@ def _read_array(file: IO[bytes], name: str) -> Array:
 def read_idx(path: Path, hints: Hints) -> Arrays:
     """An IDX file, with the labels file that lies beside it under MNIST's naming."""
     labels = path.with_name(re.sub(r"images([-.])idx3", r"labels\1idx1", path.name))
-    y = idx_array(labels) if labels != path and labels.exists() else None
-    return checked(idx_array(path), y, path.name)
+    y = _idx_array(labels) if labels != path and labels.exists() else None
+    return checked(_idx_array(path), y, path.name)
 
 
-def idx_array(path: Path) -> Array:
+def _idx_array(path: Path) -> Array:
     with open_bytes(path) as file:
         return parse_idx(file, path.name)
 
@@ -133,7 +133,8 @@ def parse_idx(file: IO[bytes], name: str) -> Array:
 
 def checked(x: Any, y: Any, name: str) -> Arrays:
     """Array-like inputs and targets as `Arrays`, or the reason that they cannot be."""
-    x, y = to_array(x, name), None if y is None else to_array(y, name)
+    x = to_array(x, name)
+    y = None if y is None else to_array(y, name)
     if x.ndim == 0 or x.size == 0:
         raise InputError(f"There are no rows of data in {name}: its shape is {x.shape}.")
     if y is not None and (y.ndim == 0 or len(y) != len(x)):
@@ -154,11 +155,11 @@ def to_array(value: Any, name: str) -> Array:
     except ValueError:
         raise InputError(f"The rows of {name} are not all of one length.") from None
     if array.dtype.kind == "O" and array.ndim:
-        gaps = np.array([str(cell) in ("None", "nan", "<NA>") for cell in array.flat]).reshape(array.shape)
+        missing = np.array([str(cell) in ("None", "nan", "<NA>") for cell in array.flat]).reshape(array.shape)
         if any(isinstance(cell, str) for cell in array.flat):
-            array = np.where(gaps, "", np.vectorize(spell, otypes=[str])(array))
-        elif all(np.isscalar(cell) for cell in array[~gaps]):
-            array = np.array(np.where(gaps, np.nan, array).tolist())
+            array = np.where(missing, "", np.vectorize(spell, otypes=[str])(array))
+        elif all(np.isscalar(cell) for cell in array[~missing]):
+            array = np.array(np.where(missing, np.nan, array).tolist())
     if array.dtype.kind not in "biufUS":
         held = type(value).__name__ if array.ndim == 0 else array.dtype
         raise InputError(f"Cannot train on {name}: it holds {held} values, not numbers or strings.")

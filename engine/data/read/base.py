@@ -42,7 +42,7 @@ class Hints:
     """What is already known of a source, from the settings or from training."""
 
     names: Sequence[str] = ()
-    """Columns that it should have, which settles which line is the header."""
+    """The columns that it should have, which show which line is the header."""
     as_text: Sequence[str] = ()
     """Columns to keep exactly as written."""
     picture: Sequence[int] = ()
@@ -50,7 +50,7 @@ class Hints:
     comma: bool = False
     """Whether the decimal mark is expected to be a comma, so that 1.234 may be thousands."""
     headerless_width: int = 0
-    """How many cells a row of results has, if some are words: nothing in a .txt shows that they are no header."""
+    """How many cells a row had in training, if some were words. In a .txt file, such rows need no header."""
     width: int = 0
     """How many values a row of an array had in training."""
     first_index: int | None = None

@@ -18,9 +18,10 @@ _CLOCK = (
     r"\s*(?:z|utc|gmt)?\s*(?:(?<sign>[+-])(?<zh>\d\d):?(?<zm>\d\d)?)?"
 )
 _STAMP = rf"^(?<day>.{{6,}}?)(?:(?:t|,?\s+|_){_CLOCK})?$"
+_COMPACT = r"^(\d{8})t?(\d\d)(\d\d)?(\d\d)?(z?)$"
 _UNIFORM = re.compile(
     r"(\d{4}(?P<dash>[-/])\d\d?(?P=dash)\d\d?|\d\d?(?P<slash>[-/.])\d\d?(?P=slash)\d{4})"
-    r"((?P<gap>[T ])\d\d?:\d\d(?P<seconds>:\d\d(?P<fraction>\.\d+)?)?(?P<zone>Z)?)?"
+    r"((?P<joiner>[T ])\d\d?:\d\d(?P<seconds>:\d\d(?P<fraction>\.\d+)?)?(?P<zone>Z)?)?"
 )
 _LONG, _SHORT = r"^\d\d?-\d\d?-\d{4}$", r"^\d\d?-\d\d?-\d\d$"
 # Each format comes with the shape that it must have, since %Y would also take two digits.
@@ -42,7 +43,8 @@ _ORDERED = {
     DAY_FIRST: ((_LONG, "%d-%m-%Y"), (_SHORT, "%d-%m-%y"), (r"^\d{4}(19|20)\d\d$", "%d%m%Y")),
     MONTH_FIRST: ((_LONG, "%m-%d-%Y"), (_SHORT, "%m-%d-%y"), (r"^\d{4}(19|20)\d\d$", "%m%d%Y")),
 }
-_MONTHS, _WEEKDAYS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec", "mon|tue|wed|thu|fri|sat|sun"
+_MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
+_WEEKDAYS = "mon|tue|wed|thu|fri|sat|sun"
 DATE_LIKE = re.compile(rf"(?im)^(\W?\d|({_MONTHS}|{_WEEKDAYS}|q\d).*\d)")
 """A line that might be a date."""
 _RESPELLINGS = (
@@ -54,7 +56,7 @@ _RESPELLINGS = (
     *((rf"^(\d{{4}})\W?q{q}$|^q{q}\W?(\d{{4}})$", f"${{1}}${{2}}-{3 * q - 2:02}") for q in (1, 2, 3, 4)),
 )
 _FEWEST_TO_OVERRULE = 3
-_MS = {"day": 86_400_000, "hour": 3_600_000, "minute": 60_000, "second": 1000}
+_MS = {"hour": 3_600_000, "minute": 60_000, "second": 1000}
 
 
 @dataclass(frozen=True)
@@ -82,50 +84,56 @@ def parse_dates(text: pl.Series, order: str = "") -> Dates:
     """Stripped text as dates. `order` settles day against month, unless several of the dates rule it out."""
     if found := uniform_dates(text, order):
         return found
-    compact = r"^(\d{8})t?(\d\d)(\d\d)?(\d\d)?(z?)$"
     text = text.str.to_lowercase()
-    if text.str.contains(compact).any():
+    if text.str.contains(_COMPACT).any():
         text = text.str.replace(r"^(\d{10})$", "${1}00").str.replace(r"^(\d{8}t?\d{4})$", "${1}00")
-        text = text.str.replace(compact, "${1} ${2}:${3}:${4}")
+        text = text.str.replace(_COMPACT, "${1} ${2}:${3}:${4}")
     stamps = text.str.extract_groups(_STAMP).struct.unnest()
     days = stamps["day"]
     distinct = days.drop_nulls().unique()
     if not len(distinct):
         return Dates(np.full(len(text), "NaT", "datetime64[ms]"))
-    tidy = distinct
-    for pattern, replacement in _RESPELLINGS:
-        tidy = tidy.str.replace(pattern, replacement)
-    tidy = tidy.str.replace_all(r"[\s/.,-]+", "-").str.strip_chars("-")
-    tidy = tidy.str.replace(r"^(\d{3}(19|20)\d\d)$", "0${1}")  # A spreadsheet drops the leading zero.
-    tidy = tidy.str.replace(r"^(\d\d?-\d\d?|(?:\d\d?-)?[a-z]{3})-([4-9]\d)$", "${1}-19${2}")  # 55 is not 2055.
+    tidy = _normalize(distinct)
     readings = {name: _read_days(tidy, (*_PLAIN, *formats)) for name, formats in _ORDERED.items()}
-    first, second = readings.values()
+    day_first, month_first = readings.values()
     ambiguous = None
-    either = first.fill_null(second)
-    fewer, more = sorted(either.count() - each.count() for each in (first, second))
+    either = day_first.fill_null(month_first)
+    fewer, more = sorted(either.count() - each.count() for each in (day_first, month_first))
     if order and either.count() - readings[order].count() < _FEWEST_TO_OVERRULE:
         readings[order] = readings[order].fill_null(either)
     elif more > 5 * fewer:
-        order = DAY_FIRST if first.count() > second.count() else MONTH_FIRST
+        order = DAY_FIRST if day_first.count() > month_first.count() else MONTH_FIRST
     elif fewer:  # Both orders are in use, so neither says how to read the dates that fit both.
         readings = {name: each.fill_null(either) for name, each in readings.items()}
-    if not order and (doubtful := distinct.filter(first != second)).len():
+    if not order and (doubtful := distinct.filter(day_first != month_first)).len():
         if doubtful.str.contains(".", literal=True).all():
             order = DAY_FIRST  # Nobody writes the month first with dots.
         else:
             ambiguous = days.is_in(doubtful.implode()).arg_true()[0]
     start = days.replace_strict(distinct, readings[order or DAY_FIRST].dt.epoch("ms"), default=None)
-    values, offsets = _as_dates(start.cast(pl.Float64).to_numpy() + _since_midnight(stamps, 0)), _offsets(stamps)
+    values = _as_dates(start.cast(pl.Float64).to_numpy() + _since_midnight(stamps, 0))
+    offsets = _offsets(stamps)
     return Dates(values, order, ambiguous, offsets if offsets[~np.isnat(values)].any() else None)
 
 
+def _normalize(days: pl.Series) -> pl.Series:
+    """Dates with dashes between their parts, short month names, and no weekday."""
+    for pattern, replacement in _RESPELLINGS:
+        days = days.str.replace(pattern, replacement)
+    days = days.str.replace_all(r"[\s/.,-]+", "-").str.strip_chars("-")
+    days = days.str.replace(r"^(\d{3}(19|20)\d\d)$", "0${1}")  # A spreadsheet drops the leading zero.
+    return days.str.replace(r"^(\d\d?-\d\d?|(?:\d\d?-)?[a-z]{3})-([4-9]\d)$", "${1}-19${2}")  # 55 is not 2055.
+
+
 def uniform_dates(text: pl.Series, order: str = "") -> Dates | None:
-    """Dates in figures that are all written as the first is, as a program writes them. Twenty times quicker."""
+    """A quick path for dates in digits that are all written as the first is, as a program writes them."""
     shape = _UNIFORM.fullmatch(next(filter(None, text.head(100)), ""))
     if not shape:
         return None
-    clock = "".join(form for part, form in (("gap", "%H:%M"), ("seconds", ":%S"), ("fraction", "%.f")) if shape[part])
-    clock = f"{shape['gap']}{clock}{shape['zone'] or ''}" if clock else ""
+    clock = "".join(
+        form for part, form in (("joiner", "%H:%M"), ("seconds", ":%S"), ("fraction", "%.f")) if shape[part]
+    )
+    clock = f"{shape['joiner']}{clock}{shape['zone'] or ''}" if clock else ""
     fields = {order: "Ymd"} if shape["dash"] else {DAY_FIRST: "dmY", MONTH_FIRST: "mdY"}
 
     def read(cells: pl.Series, letters: str) -> Array | None:
@@ -135,10 +143,12 @@ def uniform_dates(text: pl.Series, order: str = "") -> Dates | None:
         # %Y would take 24 for a year.
         return None if found.null_count() > cells.null_count() or (values < np.datetime64("1000")).any() else values
 
-    for cells in (text.head(100), text) if not order and len(fields) > 1 else ():
-        if len(fitting := [name for name, letters in fields.items() if read(cells, letters) is not None]) < 2:
-            order = next(iter(fitting), "")
-            break
+    if not order and len(fields) > 1:
+        for cells in (text.head(100), text):
+            fitting = [name for name, letters in fields.items() if read(cells, letters) is not None]
+            if len(fitting) < 2:
+                order = next(iter(fitting), "")
+                break
     values = read(text, fields[order]) if order in fields else None
     return None if values is None else Dates(values, order)
 
@@ -167,7 +177,7 @@ def from_numbers(values: Array) -> Array:
     elif low >= 100_001 and high <= 300_012 and not ((months < 1) | (months > 12)).any():
         months = (values // 100 - 1970) * 12 + months - 1
     elif high < 1e6:
-        return _as_dates(np.rint((values - 25_569) * 86_400) * 1000)
+        return _as_dates(np.rint((values - 25_569) * 86_400) * 1000)  # A spreadsheet's day 25,569 began 1970.
     else:
         return _as_dates(values * (1000 if high < 1e11 else 1))
     with np.errstate(invalid="ignore"):
@@ -190,7 +200,7 @@ def _read_days(text: pl.Series, formats: tuple[tuple[str, str], ...]) -> pl.Seri
 def _since_midnight(parts: pl.DataFrame, absent: float) -> Array:
     hour, minute, second = (_number(parts[name]) for name in ("h", "m", "s"))
     half = parts["half"].fill_null("").to_numpy()
-    hour = np.where(half == "", hour, hour % 12 + 12 * (half == "p"))
+    hour = np.select([half == "a", half == "p"], [hour % 12, hour % 12 + 12], hour)
     elapsed = hour * _MS["hour"] + minute * _MS["minute"] + second * _MS["second"] - _offsets(parts)
     elapsed[(hour > 24) | (minute > 59) | (second >= 61)] = np.nan
     return np.where(parts["h"].is_null().to_numpy(), absent, elapsed)

@@ -54,8 +54,9 @@ def to_polars(source: Any) -> pl.DataFrame:
     if getattr(getattr(source, "index", None), "dtype", np.dtype(int)).kind == "M":
         source = source.reset_index()  # A pandas index of dates is part of the data.
     items = source.items() if hasattr(source, "items") else ((name, source[name]) for name in source.column_names)
-    header, columns = zip(*found, strict=True) if (found := list(items)) else ((), ())
-    series = [_series(*each) for each in zip(column_names(list(map(str, header))), columns, strict=True)]
+    pairs = list(items)
+    names = column_names([str(name) for name, _ in pairs])
+    series = [_series(name, column) for name, (_, column) in zip(names, pairs, strict=True)]
     if len({len(each) for each in series}) > 1:
         raise InputError("The columns are not all of one length.")
     return pl.DataFrame(series)
@@ -82,7 +83,7 @@ def _series(name: str, column: Any) -> pl.Series:
 def from_frame(frame: pl.DataFrame, name: str) -> RawTable:
     if frame.is_empty():
         raise InputError(f"There are no rows of data in {name}.")
-    columns = dict(zip(column_names(frame.columns), map(_unpacked, frame), strict=True))
+    columns = dict(zip(column_names(frame.columns), map(_decoded, frame), strict=True))
     nested = [
         key for key, column in columns.items() if column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Object)
     ]
@@ -90,11 +91,11 @@ def from_frame(frame: pl.DataFrame, name: str) -> RawTable:
     if not cells:
         raise InputError(f"No column of {name} holds plain values.")
     notes = [f"Skipped the column {key!r}, which holds lists or objects." for key in nested]
-    headed = any(key not in (f"column_{place}", Y_COLUMN) for place, key in enumerate(cells, 1))
+    headed = any(key not in (f"column_{number}", Y_COLUMN) for number, key in enumerate(cells, 1))
     return RawTable(name, cells, notes=notes, headed=headed, decimal=POINT)
 
 
-def _unpacked(column: pl.Series) -> pl.Series:
+def _decoded(column: pl.Series) -> pl.Series:
     """Some programs write text to Parquet as plain bytes."""
     with suppress(pl.exceptions.PolarsError):
         return column.cast(pl.String) if column.dtype == pl.Binary else column
@@ -121,7 +122,7 @@ def _cells(column: pl.Series) -> Cells:
 def from_arrays(data: Arrays, one_row: bool = False) -> RawTable:
     """An array as a table with no header. With `one_row`, a flat array is a row and not a column."""
     x = data.x[None] if data.x.ndim == 1 and one_row else data.x.reshape(len(data), -1)
-    columns: dict[str, Any] = {f"column_{place}": column for place, column in enumerate(x.T, 1)}
+    columns: dict[str, Any] = {f"column_{number}": column for number, column in enumerate(x.T, 1)}
     if data.y is not None:
         columns[Y_COLUMN] = data.y
     return from_frame(to_polars(columns), data.name)

@@ -30,7 +30,8 @@ def read_json(path: Path, hints: Hints) -> RawTable | Arrays:
     rows = values
     if len(values) == 1 and not _is_record(values[0], path, hints):
         key, rows = _only_table(dict(_tables(values[0], "")), path.name)
-        notes += [f"Read the table under {key!r}."] if key and len(values[0]) > 1 else []
+        if key and len(values[0]) > 1:
+            notes.append(f"Read the table under {key!r}.")
     kinds = set(map(type, rows)) - {type(None)}
     if kinds == {list} and isinstance(next(chain.from_iterable(filter(None, rows)), None), list):
         return checked(rows, None, path.name)
@@ -48,10 +49,10 @@ def read_json(path: Path, hints: Hints) -> RawTable | Arrays:
 def _values(text: str, source: str) -> Iterator[Any]:
     """One value for a document, and one a line for JSON Lines."""
     decoder = json.JSONDecoder()
-    place = 0
-    while (space := _SPACE.match(text, place)) and space.end() < len(text):
+    position = 0
+    while (space := _SPACE.match(text, position)) and space.end() < len(text):
         try:
-            value, place = decoder.raw_decode(text, space.end())
+            value, position = decoder.raw_decode(text, space.end())
         except json.JSONDecodeError as error:
             raise InputError(f"{source}, line {error.lineno}: this is not valid JSON ({error.msg}).") from None
         yield value
@@ -130,7 +131,7 @@ def _from_grid(rows: Sequence[Any], source: str, hints: Hints) -> list[dict[str,
 
 
 def _columns(name: str, cells: list[Any], source: str) -> Iterator[tuple[str, pl.Series]]:
-    """An object gives a column for each key, and a list of numbers that has one length gives one for each place."""
+    """An object gives a column for each key, and a list of numbers that has one length gives one for each index."""
     kinds = set(map(type, cells)) - {type(None)}
     if dict in kinds and all(isinstance(cell, dict) for cell in cells if cell):
         keys = dict.fromkeys(chain.from_iterable(filter(None, cells)))
@@ -139,8 +140,8 @@ def _columns(name: str, cells: list[Any], source: str) -> Iterator[tuple[str, pl
             inner = [cell.get(key) if cell else None for cell in cells]
             yield from _columns(f"{name}.{key}" if name else key, inner, source)
     elif kinds == {list} and _are_vectors([cell for cell in cells if cell is not None]):
-        for place in range(max(len(cell) for cell in cells if cell)):
-            yield from _columns(f"{name}.{place + 1}", [cell[place] if cell else None for cell in cells], source)
+        for index in range(max(len(cell) for cell in cells if cell)):
+            yield from _columns(f"{name}.{index + 1}", [cell[index] if cell else None for cell in cells], source)
     elif kinds & {dict, list}:
         yield name, pl.Series([None] * len(cells), dtype=pl.List(pl.Null))  # Skipped with a note, as in any frame.
     elif kinds <= {int, float} and not any(isinstance(cell, int) and abs(cell) >= 2**53 for cell in cells):

@@ -55,10 +55,10 @@ def read_matlab(path: Path, hints: Hints) -> Arrays | RawTable:
     y = y or (labels[0] if len(labels) == 1 else "")
     if y in vectors and y not in labels and found[y].dtype.kind == "U" and len(vectors[y]) != len(found[x]):
         y = ""  # These name the columns.
-    data = _paired(found[x], found.get(y), path.name, hints.width)
+    data = _oriented(found[x], found.get(y), path.name, hints.width)
     extra = {name: vectors[name] for name in fitting if len(vectors[name]) == len(data)}
     if usual["x_test"]:
-        test = _paired(found[usual["x_test"]], found.get(usual["y_test"]), path.name, data.x[0].size)
+        test = _oriented(found[usual["x_test"]], found.get(usual["y_test"]), path.name, data.x[0].size)
         extra |= {"x_test": test.x} if test.y is None else {"x_test": test.x, "y_test": test.y}
     notes = []
     if (x.lower(), y.lower()) not in (("x", "y"), ("x", "")) and len(found) > 1:
@@ -108,14 +108,14 @@ def _named(found: Mapping[str, Array], pattern: str) -> str:
     return next((name for name in found if re.fullmatch(pattern, name.rpartition(".")[2], re.IGNORECASE)), "")
 
 
-def _paired(x: Array, y: Array | None, name: str, width: int) -> Arrays:
+def _oriented(x: Array, y: Array | None, name: str, width: int) -> Arrays:
     """MATLAB's users often put the cases along the last axis. The labels show it, or the width in training."""
     if y is None:
-        turned = x[..., 0].size == width != x[0].size or (not width and len(x) == 1)
+        transposed = x[..., 0].size == width != x[0].size or (not width and len(x) == 1)
     else:
         y = y.ravel() if _is_vector(y) else y
-        turned = len(x) != len(y) and x.shape[-1] in y.shape and (y.ndim == 1 or len(x) not in y.shape)
-    x = np.moveaxis(x, -1, 0) if turned else x
+        transposed = len(x) != len(y) and x.shape[-1] in y.shape and (y.ndim == 1 or len(x) not in y.shape)
+    x = np.moveaxis(x, -1, 0) if transposed else x
     if y is not None and len(y) != len(x):
         y = y.T
     return checked(np.ascontiguousarray(x), y, name)

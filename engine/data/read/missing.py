@@ -16,7 +16,7 @@ NO_NUMBER = r"[-–—*.]+|none|nil|missing|unknown|n\.[ad]\.?|#\w+[!?]"
 NOT = "not "
 """In `data.missing`, makes a label of the usual spelling that follows it."""
 _CODE_OF_COLUMN = re.compile(r"([^\W\d].*):[+-]?[\d.]+")
-_CODE_OF_PLACE = re.compile(r"(?:column[_ ])?(\d+):(.+)")
+_CODE_OF_INDEX = re.compile(r"(?:column[_ ])?(\d+):(.+)")
 _CODES_LIKE = {"NA": re.compile(r"[A-Z]{1,5}"), "Na": re.compile(r"[A-Z][a-z]?")}
 """North America or Namibia among such codes, and sodium among the elements."""
 _WORDS = {"YES", "NO", "TRUE", "FALSE", "MALE", "LOW", "HIGH", "POS", "NEG", "GOOD", "BAD", "PASS", "FAIL"}
@@ -79,17 +79,17 @@ def blank_codes(values: Array, missing: Iterable[str]) -> Array:
 def blank_inputs(x: Array, missing: Sequence[str]) -> Array:
     """An array with NaN for its codes. Its last axis is its columns, and 3:999 is a code for the third."""
     x = blank_codes(x, missing)
-    for numbered in filter(None, map(_CODE_OF_PLACE.fullmatch, missing)):
-        place = int(numbered[1]) - 1
-        if not 0 <= place < x.shape[-1]:
-            raise InputError(f"data.missing gives a code for column {place + 1}, but there are {x.shape[-1]:,}.")
-        column = blank_codes(x[..., place], [numbered[2]])
+    for numbered in filter(None, map(_CODE_OF_INDEX.fullmatch, missing)):
+        index = int(numbered[1]) - 1
+        if not 0 <= index < x.shape[-1]:
+            raise InputError(f"data.missing gives a code for column {index + 1}, but there are {x.shape[-1]:,}.")
+        column = blank_codes(x[..., index], [numbered[2]])
         x = x.astype(np.result_type(x, column))
-        x[..., place] = column
+        x[..., index] = column
     return x
 
 
 def blank_target(y: Array, missing: Sequence[str], name: str = "y") -> Array:
     """An array's target with NaN for its codes, such as y:999."""
-    general = [entry for entry in missing if not _CODE_OF_PLACE.fullmatch(entry)]
+    general = [entry for entry in missing if not _CODE_OF_INDEX.fullmatch(entry)]
     return blank_codes(y, spellings_for(name, general, {name: name}.get))

@@ -19,7 +19,7 @@ from reverie.engine.data.read.sources import Loaded, read
 
 
 def _idx_files(mirrors: tuple[str, ...], *hashes: str) -> list[Remote]:
-    names = [f"{part}-{kind}-ubyte" for part in ("train", "t10k") for kind in ("images-idx3", "labels-idx1")]
+    names = [f"{split}-{kind}-ubyte" for split in ("train", "t10k") for kind in ("images-idx3", "labels-idx1")]
     return [
         Remote(name, sha256, [f"{mirror}/{name}.gz" for mirror in mirrors])
         for name, sha256 in zip(names, hashes, strict=True)

@@ -18,7 +18,7 @@ _FORMS = {
 _EITHER = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 _UNIT = r"\d ?([\p{L}°][\p{L}°/23]{0,5})$"
 _MULTIPLES = ("k", "K", "m", "M", "B", "bn")
-"""Not units, where other cells do without: 12k is more than 900."""
+"""These are not units if other cells do without them: 12k is more than 900."""
 
 
 @dataclass(frozen=True)
@@ -46,13 +46,10 @@ class Parsed:
 def parse(table: RawTable, name: str, missing: Sequence[str] = (), unit: str = "") -> Parsed:
     """`unit` is one that any cell may end in, whatever the others do."""
     key = ("numbers", name, unit, *missing)
-    if key not in table.parsed:
-        cells = table.cells[name]
-        table.parsed[key] = (
-            _from_floats(cells) if isinstance(cells, np.ndarray) else _from_text(table, name, missing, unit)
-        )
-    parsed: Parsed = table.parsed[key]
-    return parsed
+    cells = table.cells[name]
+    if isinstance(cells, np.ndarray):
+        return table.cached(key, lambda: _from_floats(cells))
+    return table.cached(key, lambda: _from_text(table, name, missing, unit))
 
 
 def shown_mark(table: RawTable, columns: Sequence[Parsed], fewest: int = 0) -> str:
@@ -78,17 +75,21 @@ def _from_text(table: RawTable, name: str, missing: Sequence[str], unit: str) ->
             return _from_floats(quick.to_numpy(), len(dotted))
 
     present = table.present(name, missing)
-    text, unit = _strip_symbols(
-        present.str.replace(rf"(?i)(\d)\s*{pl.escape_regex(unit)}$", "${1}") if unit else present
-    )
+    text = present.str.replace(rf"(?i)(\d)\s*{pl.escape_regex(unit)}$", "${1}") if unit else present
+    text, unit = _strip_symbols(text)
     point, comma = _with_mark(text, POINT), _with_mark(text, COMMA)
-    only_point, only_comma = np.isnan(comma) & ~np.isnan(point), np.isnan(point) & ~np.isnan(comma)
-    point, comma = np.where(only_comma, comma, point), np.where(only_point, point, comma)
+    only_point = np.isnan(comma) & ~np.isnan(point)
+    only_comma = np.isnan(point) & ~np.isnan(comma)
+    point = np.where(only_comma, comma, point)
+    comma = np.where(only_point, point, comma)
     ambiguous = np.flatnonzero((point != comma) & ~np.isnan(point))
-    mark = COMMA if only_comma.sum() > only_point.sum() else POINT if only_point.any() else ""
+    mark = POINT if only_point.any() else ""
+    if only_comma.sum() > only_point.sum():
+        mark = COMMA
     if not mark and len(ambiguous) >= 3 and not table.decimal:
         # 955 beside 1.046 and 1.174, and never another number of decimals: those are thousands.
-        sure, small = np.abs(point[point == comma]), np.minimum(np.abs(point), np.abs(comma))[ambiguous]
+        sure = np.abs(point[point == comma])
+        small = np.minimum(np.abs(point), np.abs(comma))[ambiguous]
         if np.count_nonzero(sure >= 100) > len(sure) / 2 and np.median(small) < 10:
             mark = COMMA if "." in text[int(ambiguous[0])] else POINT
     blank = present.str.contains(f"(?i)^({NO_NUMBER})$").fill_null(True).to_numpy()
@@ -105,11 +106,12 @@ def _with_mark(text: pl.Series, mark: str) -> Array:
 
 
 def _strip_symbols(text: pl.Series) -> tuple[pl.Series, str]:
-    """Everything but the digits, the sign and the two marks taken off, and the unit if that was one."""
+    """The cells with only their digits, signs and marks left, and the unit that they had, if any."""
     if not text.str.contains(r"[^0-9.,-]|.-").any():
         return text, ""
     text = text.str.normalize("NFKC").str.replace_all("[−–]", "-").str.replace_all(r"\s*[\p{Sc}%]\s*|^'", "")
-    units, unit = text.str.extract(_UNIT).drop_nulls(), ""
+    units = text.str.extract(_UNIT).drop_nulls()
+    unit = ""
     if units.n_unique() == 1:
         bare = int(text.str.contains(r"\d$").sum())
         if (not bare or units[0] not in _MULTIPLES) and len(units) > 0.9 * (len(units) + bare):

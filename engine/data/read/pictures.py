@@ -1,4 +1,4 @@
-"""Picture files. In a folder, subfolders are classes, or parts called train and test that hold classes."""
+"""Picture files. In a folder, subfolders are classes, or splits called train and test that hold classes."""
 
 import math
 import os
@@ -22,7 +22,7 @@ LONGEST_SIDE = 128
 """Larger pictures are shrunk, unless `data.picture` asks for them."""
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 _HIDDEN = (".", "__", "Thumbs.db", "desktop.ini")
-_PART = re.compile(r"(?i)(?:.*[\W_])?(train|test|val)(?:ing|id|idation)?(?:[\W_]?(?:set|data|images))?")
+_SPLIT = re.compile(r"(?i)(?:.*[\W_])?(train|test|val)(?:ing|id|idation)?(?:[\W_]?(?:set|data|images))?")
 
 
 def read_pictures(path: Path, hints: Hints) -> Arrays:
@@ -36,9 +36,11 @@ def read_pictures(path: Path, hints: Hints) -> Arrays:
     notes = []
     if others := sorted(set(found) - set(files)):
         notes.append(f"Skipped files that are not pictures of a known kind, such as {others[0]}: {len(others):,}.")
-    files, labels, tested = _arranged(files)
-    sizes, modes = Counter[tuple[int, ...]](), set[str]()
-    page_counts, animated = [], []
+    files, labels, test_files = _by_split_and_class(files)
+    sizes = Counter[tuple[int, ...]]()
+    modes = set()
+    page_counts = []
+    animated = []
     for file in files:
         with _opened(root / file) as picture:
             if picture.format in ("GIF", "PNG", "WEBP") and getattr(picture, "is_animated", False):
@@ -46,8 +48,8 @@ def read_pictures(path: Path, hints: Hints) -> Arrays:
             page_counts.append(0)
             for page in _pages(picture, hints):
                 # Only the header is read. A camera notes that it was held on its side.
-                turned = "exif" in page.info and page.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-                sizes[page.size if turned else page.size[::-1]] += 1
+                sideways = "exif" in page.info and page.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+                sizes[page.size if sideways else page.size[::-1]] += 1
                 modes.add(page.mode)
                 page_counts[-1] += 1
     starts = np.cumsum([0, *page_counts]).tolist()
@@ -60,20 +62,23 @@ def read_pictures(path: Path, hints: Hints) -> Arrays:
     colour = bool(modes - deep - {"1", "L", "LA"})
     usual = sizes.most_common(1)[0][0]
     shrink = min(1.0, LONGEST_SIDE / max(usual))
-    chosen = tuple(shape) or (*(max(1, round(side * shrink)) for side in usual), *[3] * colour)
+    chosen = tuple(shape)
+    if not chosen:
+        size = tuple(max(1, round(side * shrink)) for side in usual)
+        chosen = (*size, 3) if colour else size
     if len(chosen) < 2 or chosen[2:] not in ((), (3,)):
         raise InputError(f"data.picture must be [height, width] or [height, width, 3]; got {list(chosen)}.")
     require_memory(12 * count * math.prod(chosen), f"Reading {count:,} pictures")
     x = np.empty((count, *chosen), np.float32 if deep else np.uint8)
 
-    def fill(place: int) -> None:
-        with _opened(root / files[place]) as picture:
-            for row, page in enumerate(_pages(picture, hints), starts[place]):
+    def fill(index: int) -> None:
+        with _opened(root / files[index]) as picture:
+            for row, page in enumerate(_pages(picture, hints), starts[index]):
                 pixels = _pixels(page, chosen)
                 x[row] = pixels / 255 if deep and pixels.dtype == np.uint8 else pixels
 
     # Small pictures take less time to decode than to hand to a thread.
-    in_threads(fill, range(len(files)), len(files) * math.prod(usual) * (min(usual) > 64))
+    in_threads(fill, range(len(files)), len(files) * math.prod(usual) if min(usual) > 64 else 0)
     if not shape and colour and all((row == row[..., :1]).all() for row in x):
         x = x[..., 0].copy()
     if resized := count - sizes[chosen[:2]]:
@@ -84,8 +89,8 @@ def read_pictures(path: Path, hints: Hints) -> Arrays:
         for page in range(pages)
     ]
     y = np.repeat(labels, page_counts) if any(labels) else None
-    tested = count - starts[len(files) - tested]
-    return Arrays(x, y, path.name, {"file": np.array(names)}, notes=tuple(notes), test_rows=tested)
+    test_rows = count - starts[len(files) - test_files]
+    return Arrays(x, y, path.name, {"file": np.array(names)}, notes=tuple(notes), test_rows=test_rows)
 
 
 def _pages(picture: Image.Image, hints: Hints) -> Iterator[Image.Image]:
@@ -93,16 +98,16 @@ def _pages(picture: Image.Image, hints: Hints) -> Iterator[Image.Image]:
     if picture.format != "TIFF" or hints.format_1:
         yield picture
         return
-    for place, page in enumerate(ImageSequence.Iterator(picture)):
-        if place == 0 or not page.getexif().get(ExifTags.Base.NewSubfileType, 0) & 1:
+    for index, page in enumerate(ImageSequence.Iterator(picture)):
+        if index == 0 or not page.getexif().get(ExifTags.Base.NewSubfileType, 0) & 1:
             yield page
 
 
 def _files_in(root: Path) -> list[Path]:
     """The visible files, through links too: a class is often a link to a folder elsewhere."""
     files: list[Path] = []
-    for place, folders, names in os.walk(root, followlinks=True):
-        folder = Path(place)
+    for top, folders, names in os.walk(root, followlinks=True):
+        folder = Path(top)
         circular = any(folder.samefile(above) for above in folder.parents if above.is_relative_to(root))
         folders[:] = [name for name in folders if not name.startswith(_HIDDEN) and not circular]
         inside = folder.relative_to(root)
@@ -110,22 +115,25 @@ def _files_in(root: Path) -> list[Path]:
     return sorted(files, key=lambda file: file.parts)
 
 
-def _arranged(files: Sequence[Path]) -> tuple[list[Path], list[str], int]:
+def _by_split_and_class(files: Sequence[Path]) -> tuple[list[Path], list[str], int]:
     """The files with those of a test folder last, the class of each, and how many are for testing."""
-    parts = [next((part[1].lower() for part in map(_PART.fullmatch, file.parts[:-1]) if part), "") for file in files]
-    split = "train" in parts and bool({"test", "val"} & set(parts))  # Alone, train is a class, beside bus and car.
-    held = [split and part == ("test" if "test" in parts else "val") for part in parts]
-    files = [file for _, file in sorted(zip(held, files, strict=True), key=lambda each: each[0])]
-    folders = [list(file.parts[:-1]) for file in files]
-    for names in folders if split else ():
-        for part in list(filter(_PART.fullmatch, names))[:1]:
-            names.remove(part)
+    matches = [next(filter(None, map(_SPLIT.fullmatch, file.parts[:-1])), None) for file in files]
+    splits = [match[1].lower() if match else "" for match in matches]
+    is_split = "train" in splits and bool({"test", "val"} & set(splits))  # Alone, train is a class beside bus and car.
+    test_split = "test" if "test" in splits else "val"
+    is_test = [is_split and split == test_split for split in splits]
+    order = sorted(range(len(files)), key=is_test.__getitem__)
+    folders = [list(files[index].parts[:-1]) for index in order]
+    for index, names in zip(order, folders, strict=True):
+        if is_split and (match := matches[index]):
+            names.remove(match[0])
     # The class is the outermost folder that tells pictures apart: cat in images/cat/indoors/1.png.
-    trained = folders[: len(files) - sum(held)]
+    trained = folders[: len(files) - sum(is_test)]
     deepest = max(map(len, trained))
     apart = (level for level in range(deepest) if len({each[level] for each in trained if len(each) > level}) > 1)
     level = next(apart, max(deepest - 1, 0))
-    return files, [each[level] if len(each) > level else "" for each in folders], sum(held)
+    classes = [each[level] if len(each) > level else "" for each in folders]
+    return [files[index] for index in order], classes, sum(is_test)
 
 
 @contextmanager

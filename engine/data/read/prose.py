@@ -3,7 +3,6 @@
 import unicodedata
 from os import PathLike
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from reverie.engine.data.read import named
 from reverie.engine.data.read.archives import unpacked
 from reverie.engine.data.read.base import Arrays
 from reverie.engine.data.read.formats import TEXT, identify, reading
-from reverie.engine.data.read.sources import is_stream, keep, locate, read
+from reverie.engine.data.read.sources import is_stream, locate, read, rereadable
 from reverie.engine.data.read.text import read_text
 from reverie.engine.errors import InputError
 
@@ -26,8 +25,8 @@ def _text(source: Any) -> str:
     if isinstance(source, list) and all(isinstance(line, str) for line in source):
         return "\n".join(source)
     if is_stream(source):
-        with TemporaryDirectory() as folder:
-            return _text(keep(source, Path(folder), "input"))
+        with rereadable(source) as path:
+            return _text(path)
     if isinstance(source, str) and named.EMBEDDED.get(source, ("",))[0].endswith(".txt"):
         source = named.embedded(named.EMBEDDED[source][0])
     if isinstance(source, str | PathLike) and source not in named.names():

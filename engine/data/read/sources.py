@@ -40,7 +40,7 @@ class Loaded:
 
     @classmethod
     def of(cls, data: Arrays | RawTable, target: str = "") -> Loaded:
-        """`data`, with the test part that an archive holds as `x_test` and `y_test`, or a folder as `test`."""
+        """`data`, with the test split that an archive holds as `x_test` and `y_test`, or a folder as `test`."""
         if isinstance(data, Arrays):
             extra = {name.lower(): array for name, array in data.extra.items()}
             if "x_test" in extra:
@@ -48,13 +48,13 @@ class Loaded:
             if data.test_rows:
                 train, test = data[: -data.test_rows], data[-data.test_rows :]
                 unlabelled = test.y is not None and not any(test.y)
-                fate = "have no classes, and are left out" if unlabelled else "are the test part"
+                fate = "have no classes, and are left out" if unlabelled else "are the test split"
                 note = f"The pictures of the held-out folder, such as {test.keys['file'][0]}, {fate}: {len(test):,}."
                 return cls(replace(train, notes=(*data.notes, note)), None if unlabelled else test)
         return cls(data, None, target)
 
     def fingerprints(self) -> list[str]:
-        """A hash of the data as read, and one of the test part if there is one. No coding changes them."""
+        """A hash of the data as read, and one of the test split if there is one. No encoding changes them."""
         return [fingerprint(each.contents()) for each in (self.data, self.test) if each is not None]
 
     def rows(self) -> Arrays | RawTable:
@@ -86,12 +86,12 @@ class Sources:
 
 
 def load(settings: DataSettings, sources: Sources) -> Loaded:
-    """The data and its separate test part, if it has one."""
+    """The data and its separate test split, if it has one."""
     names = [name for name in (settings.target, settings.weight, *settings.roles) if name]
     verbatim = [name for name, role in settings.roles.items() if role in ("category", "date", "text")]
-    hints = Hints(names, verbatim, settings.picture, settings.decimal == "comma")
     format_1 = settings.readers == "format-1"
-    loaded = _load(sources.data, replace(hints, format_1=format_1), settings.seed, sources.progress)
+    hints = Hints(names, verbatim, settings.picture, settings.decimal == "comma", format_1=format_1)
+    loaded = _load(sources.data, hints, settings.seed, sources.progress)
     if sources.test is None:
         return loaded
     if isinstance(loaded.data, Arrays):
@@ -137,7 +137,7 @@ def _existing(source: str | PathLike[str]) -> Path:
 
 
 def read(source: Any, hints: Hints = NO_HINTS) -> Arrays | RawTable:
-    """One source as arrays or a table. A named set gives its test part, if it has one."""
+    """One source as arrays or a table. A named set gives its test split, if it has one."""
     from reverie.engine.data.read import named
 
     if isinstance(source, Arrays) or hasattr(source, "cells"):
@@ -146,8 +146,8 @@ def read(source: Any, hints: Hints = NO_HINTS) -> Arrays | RawTable:
         loaded = named.load_named(source)
         return loaded.test or loaded.data
     if is_stream(source):
-        with TemporaryDirectory() as folder:
-            return read_file(keep(source, Path(folder), "input"), hints)
+        with rereadable(source) as path:
+            return read_file(path, hints)
     if isinstance(source, str | PathLike):
         return read_file(_existing(source), hints)
     if _is_frame(source):
@@ -199,7 +199,8 @@ def keep(source: Any, folder: Path, stem: str = "data") -> Path:
         with replacing(path) as draft, draft.open("wb") as file:
             to_polars(source).write_parquet(file)
         return path
-    data, path = read(source), folder / f"{stem}.npz"
+    path = folder / f"{stem}.npz"
+    data = read(source)
     assert isinstance(data, Arrays)
     with replacing(path) as draft:
         np.savez(draft, allow_pickle=False, x=data.x, **({} if data.y is None else {"y": data.y}))

@@ -4,21 +4,22 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import polars as pl
 
 from reverie.engine.arrays import Array
-from reverie.engine.data.labels import Labels, fold
+from reverie.engine.data.labels import MISSING, Labels, fold
 from reverie.engine.data.read.missing import blank_codes, missing_spellings, numeric_codes
 from reverie.engine.data.wording import place_of
 from reverie.engine.errors import InputError, unknown
 from reverie.engine.settings.data import Case
 
+T = TypeVar("T")
 Cells = Array | pl.Series
 """Float64 with NaN for an empty cell, if the reader knows them to be plain numbers. Otherwise text."""
 
@@ -37,18 +38,24 @@ class RawTable:
     detected_mark: str = ""
     """The decimal mark in the columns that the reader has already made into numbers."""
     parsed: dict[Any, Any] = field(default_factory=dict, repr=False)
-    """Spares parsing a column once to learn its role and again to use it."""
+    """A cache, so that a column is not parsed once to learn its role and again to use it."""
 
     def __len__(self) -> int:
         return len(next(iter(self.cells.values()), ()))
 
     def contents(self) -> list[Any]:
-        texts = {
-            name: each.fill_null("").str.join("\0").item()
-            for name, each in self.cells.items()
-            if isinstance(each, pl.Series)
-        }
-        return [list(self.cells), *(self.cells | texts).values()]
+        """What the table's fingerprint is made from."""
+        columns = (
+            cells.fill_null("").str.join("\0").item() if isinstance(cells, pl.Series) else cells
+            for cells in self.cells.values()
+        )
+        return [list(self.cells), *columns]
+
+    def cached(self, key: tuple[str, ...], compute: Callable[[], T]) -> T:
+        if key not in self.parsed:
+            self.parsed[key] = compute()
+        value: T = self.parsed[key]
+        return value
 
     def head(self, rows: int) -> RawTable:
         return RawTable(self.name, {name: cells[:rows] for name, cells in self.cells.items()})
@@ -61,9 +68,7 @@ class RawTable:
 
     @cached_property
     def _loose_names(self) -> list[dict[str, str]]:
-        forms = [{name: form(name) for name in self.cells} for form in (fold, _letters)]
-        counts = [Counter(form.values()) for form in forms]
-        return [{key: name for name, key in f.items() if n[key] == 1} for f, n in zip(forms, counts, strict=True)]
+        return [_unambiguous(self.cells, fold), _unambiguous(self.cells, _letters)]
 
     def find(self, name: str) -> str | None:
         """The column called `name`, whatever its case, spacing or punctuation. Unnamed columns go by number."""
@@ -88,31 +93,19 @@ class RawTable:
         """A column as written, as an array of strings."""
         labels = self.parsed.get(("labels", "keep", name))
         if labels and isinstance(self.cells[name], np.ndarray):  # Ids recur, so few strings need be made.
-            spelt: Array = np.array([*labels.names, ""], object)[labels.codes]
-            return spelt
+            return np.asarray(np.array([*labels.names, ""], object)[labels.codes])
         return self.text(name).fill_null("").to_numpy()
 
     def present(self, name: str, missing: Sequence[str] = ()) -> pl.Series:
         """A column as stripped text, with null for every spelling of a missing value."""
-        key = ("present", name, *missing)
-        if key not in self.parsed:
-            self.parsed[key] = _present(self.text(name), missing)
-        text: pl.Series = self.parsed[key]
-        return text
+        return self.cached(("present", name, *missing), lambda: _present(self.text(name), missing))
 
     def distinct(self, name: str) -> pl.Series:
         """Each different cell of a column as written, in order of appearance."""
-        if ("distinct", name) not in self.parsed:
-            self.parsed["distinct", name] = self.text(name).fill_null("").unique(maintain_order=True)
-        cells: pl.Series = self.parsed["distinct", name]
-        return cells
+        return self.cached(("distinct", name), lambda: self.text(name).fill_null("").unique(maintain_order=True))
 
     def labels(self, name: str, missing: Sequence[str] = (), case: Case = "auto") -> Labels:
-        key = ("labels", case, name, *missing)
-        if key not in self.parsed:
-            self.parsed[key] = self._labels(name, missing, case)
-        labels: Labels = self.parsed[key]
-        return labels
+        return self.cached(("labels", case, name, *missing), lambda: self._labels(name, missing, case))
 
     def _labels(self, name: str, missing: Sequence[str], case: Case) -> Labels:
         """Only the distinct cells are ever handled as text."""
@@ -120,12 +113,19 @@ class RawTable:
         if isinstance(cells, np.ndarray):
             return Labels.of(blank_codes(cells, missing), case)
         distinct = self.distinct(name)
-        if ("codes", name) not in self.parsed:
-            self.parsed["codes", name] = cells.fill_null("").cast(pl.Enum(distinct)).to_physical().to_numpy()
+        rows = self.cached(
+            ("codes", name), lambda: cells.fill_null("").cast(pl.Enum(distinct)).to_physical().to_numpy()
+        )
         spellings: dict[str, int] = {}
         stripped = _present(distinct, missing).to_list()
-        places = [-1 if cell is None else spellings.setdefault(cell, len(spellings)) for cell in stripped]
-        return Labels.merge(np.array(places)[self.parsed["codes", name]], list(spellings), case)
+        codes = [MISSING if cell is None else spellings.setdefault(cell, len(spellings)) for cell in stripped]
+        return Labels.merge(np.array(codes)[rows], list(spellings), case)
+
+
+def _unambiguous(names: Collection[str], normalize: Callable[[str], str]) -> dict[str, str]:
+    """Each name under its normalized form, unless another name has that form too."""
+    counts = Counter(map(normalize, names))
+    return {form: name for name in names if counts[form := normalize(name)] == 1}
 
 
 def _present(text: pl.Series, missing: Sequence[str]) -> pl.Series:
@@ -153,9 +153,9 @@ def _letters(name: str) -> str:
 def column_names(header: Sequence[str]) -> list[str]:
     """Names that are neither empty nor repeated."""
     names: dict[str, None] = {}
-    for place, cell in enumerate(header, 1):
-        name = " ".join(cell.split()) or f"column_{place}"
+    for number, cell in enumerate(header, 1):
+        name = " ".join(cell.split()) or f"column_{number}"
         while name in names:
-            name = f"{name}_{place}"
+            name = f"{name}_{number}"
         names[name] = None
     return list(names)
