@@ -57,7 +57,7 @@ def check(preset: str | Path, settings: Mapping[str, Any] | None = None) -> None
 
 class Contract:
     def __init__(self, settings: Settings, scratch: Path, rows: int | None = None) -> None:
-        """`rows` limits each part, where the data is rows."""
+        """`rows` limits each split, where the data is rows."""
         self.settings, self._scratch, self._rows = settings, scratch, rows
 
     def learns(self) -> None:
@@ -214,8 +214,8 @@ class Contract:
         if self.settings.model.needs().layout != "rows":
             return data
         limits = dict.fromkeys(data.splits(), self._rows) | {"validation": self._rows or 256}
-        parts: dict[str, Any] = {name: _first(part, limits[name]) for name, part in data.splits().items()}
-        return dataclasses.replace(data, **parts)
+        splits: dict[str, Any] = {name: _first(split, limits[name]) for name, split in data.splits().items()}
+        return dataclasses.replace(data, **splits)
 
     @cached_property
     def _reference(self) -> tuple[RunFolder, dict[str, Array]]:
@@ -285,9 +285,9 @@ def _train(trainer: Trainer) -> None:
         trainer.advance(math.inf, 1 if position.at_end or trainer.plan.stage.done else left)
 
 
-def _first(part: Split, rows: int | None) -> Split:
-    y, weight, known = (None if array is None else array[:rows] for array in (part.y, part.weight, part.known))
-    return Split(part.x[:rows], y, weight, known)
+def _first(split: Split, rows: int | None) -> Split:
+    y, weight, known = (None if array is None else array[:rows] for array in (split.y, split.weight, split.known))
+    return Split(split.x[:rows], y, weight, known)
 
 
 def _same(expected: Mapping[str, Array], found: Mapping[str, Array], what: str) -> None:

@@ -1,7 +1,7 @@
 """Activation functions y = f(z), each with its step of backpropagation.
 
-`linear` and `grad_input` have compiled forms of the first five, which they know by identity (see cpu/gemm.py).
-Any other `Activation` runs as it is written, so make a new one to try another function or derivative.
+The product in cpu/gemm.py can apply the first five as it writes, and does so only while it agrees with them.
+One that you edit, or a new one, runs as it is written.
 """
 
 from collections.abc import Callable

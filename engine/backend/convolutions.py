@@ -11,8 +11,8 @@ from torch.nn.grad import conv2d_weight
 
 from reverie.engine.backend.activations import Activation, identity
 from reverie.engine.backend.cpu import conv, conv_pool
-from reverie.engine.backend.cpu.gemm import ACTIVATIONS
 from reverie.engine.backend.dispatch import suits_kernel
+from reverie.engine.backend.linear import is_fused
 
 _LARGEST_FILTER = 1200
 """Weights in one filter. Past this, torch is as quick as the kernels."""
@@ -30,14 +30,14 @@ def as_rows(maps: Tensor) -> Tensor:
 
 def convolve(x: Tensor, filters: Tensor, bias: Tensor | None, padding: int) -> Tensor:
     """Each filter's total input at every place, in maps that are given a border of `padding` zeros."""
-    if _suits_kernel(x, filters):
+    if _suits_kernel(x, filters, bias):
         return conv.convolve(x, filters, bias, padding, stride=1)
     return functional.conv2d(x, _channels_last(filters), bias, padding=padding)
 
 
 def strided_conv(x: Tensor, filters: Tensor, bias: Tensor | None = None, activation: Activation = identity) -> Tensor:
     """A 4x4 convolution with stride 2, which halves maps whose sides are even."""
-    if _suits_kernel(x, filters) and activation in ACTIVATIONS:
+    if _suits_kernel(x, filters, bias) and is_fused(activation):
         return conv.convolve(x, filters, bias, padding=1, stride=2, activation=activation)
     return activation(functional.conv2d(x, _channels_last(filters), bias, stride=2, padding=1))
 
@@ -54,7 +54,7 @@ def conv_grad_weight(large: Tensor, small: Tensor, out: Tensor, sums: Tensor | N
 
     One of the maps was its input, and the other is the gradient at its output. `sums` gets the channel sums of `small`.
     """
-    if _suits_kernel(large, out):
+    if _suits_kernel(large, out, sums):
         conv.grad_weight(large, small, out, sums)
         return
     out.copy_(conv2d_weight(large, out.shape, small, stride=2, padding=1))
@@ -68,7 +68,7 @@ def convolve_and_pool(
     """The "max" or "mean" of a convolution over pools of this width. Max pooling also gives each winner's place."""
     if pooling == "mean":
         return pool_like(convolve(x, filters, bias, padding), None, pool), None
-    if _suits_kernel(x, filters) and conv_pool.fits(x, pool):
+    if _suits_kernel(x, filters, bias) and conv_pool.fits(x, pool):
         return conv_pool.forward(x, filters, bias, padding, pool)
     z = convolve(x, filters, bias, padding)
     pooled, winners = functional.max_pool2d(z, pool, ceil_mode=True, return_indices=True)
@@ -107,8 +107,10 @@ def convolve_and_pool_backward(
     return grad_x, grad_filters, grad.sum((0, 2, 3))
 
 
-def _suits_kernel(x: Tensor, filters: Tensor) -> bool:
-    return suits_kernel(x, filters) and x.numel() > 0 and filters.numel() <= _LARGEST_FILTER * len(filters)
+def _suits_kernel(x: Tensor, filters: Tensor, bias: Tensor | None = None) -> bool:
+    if bias is not None and not (bias.shape == filters.shape[:1] and bias.is_contiguous()):
+        return False
+    return suits_kernel(x, filters, bias) and x.numel() > 0 and filters.numel() <= _LARGEST_FILTER * len(filters)
 
 
 def _channels_last(filters: Tensor) -> Tensor:

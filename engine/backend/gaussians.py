@@ -18,7 +18,7 @@ def mahalanobis(x: Tensor, means: Tensor, whiten: Tensor) -> Tensor:
     """|L (x - μ)|² as [components, rows]. `whiten` holds each L, lower triangular, or only its diagonal."""
     full = whiten.dim() == 3
     means, whiten = means.to(x.dtype), whiten.to(x.dtype)
-    if _suits_kernel(x, means, full):
+    if _suits_kernel(x, means, full) and whiten.shape in (means.shape, (*means.shape, means.shape[-1])):
         return gaussian_mixture.whitened_squares(x, means, whiten)
     squares = []
     for block in x.split(_block_rows(means), -2):

@@ -31,7 +31,9 @@ def update_in_turn(
             clamped[:, order], torch.nan, states.new_zeros(()) if thresholds is None else thresholds
         ).contiguous()
     row_stride, column_stride = weights.stride()
-    if suits_kernel(states, dtype=states.dtype) and states.is_contiguous() and column_stride == 1:
+    fits = inputs.shape == states.shape and weights.shape == (units, units)
+    fits = fits and (thresholds is None or thresholds.shape == (rows, turns))
+    if fits and suits_kernel(states, dtype=states.dtype) and states.is_contiguous() and column_stride == 1:
         tensors = states, inputs, weights, thresholds, order
         glauber.update_in_turn(
             tasks_for(rows * turns * units), *tensors, rows, units, row_stride, turns, int(off), sweeps

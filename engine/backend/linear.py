@@ -3,6 +3,8 @@
 Every tensor leads with the replica axis R, and any may be a view.
 """
 
+from functools import cache
+
 import torch
 from torch import Tensor
 
@@ -13,12 +15,12 @@ from reverie.engine.backend.dispatch import suits_kernel
 
 def linear(x: Tensor, weights: Tensor, bias: Tensor | None = None, activation: Activation = identity) -> Tensor:
     """f(x @ weights + bias), for [R, rows, inputs], [R, inputs, units] and [R, 1, units]."""
-    if activation not in gemm.ACTIVATIONS:
-        return activation(linear(x, weights, bias))
-    if _suits(x, weights, row=bias):
+    if not _suits(x, weights, row=bias):
+        z = torch.bmm(x, weights)
+        return activation(z if bias is None else z.add_(bias))
+    if is_fused(activation):
         return gemm.forward(x, weights, bias, activation)
-    z = torch.bmm(x, weights)
-    return activation(z if bias is None else z.add_(bias))
+    return activation(gemm.forward(x, weights, bias, identity))
 
 
 def grad_input(
@@ -26,14 +28,15 @@ def grad_input(
     y: Tensor | None = None, mask: Tensor | None = None,
 ) -> Tensor:  # fmt: skip
     """∂E/∂y = grad @ weightsᵀ × mask for the layer below. Given its `activation` and outputs y, its ∂E/∂z."""
-    if y is not None and activation not in gemm.ACTIVATIONS:
-        return activation.backward(grad_input(grad, weights, mask=mask), y)
     transposed = weights.mT
-    if _suits(grad, transposed, y, mask):
-        return gemm.multiply(grad, transposed, activation=identity if y is None else activation, outputs=y, mask=mask)
-    below = torch.bmm(grad, transposed)
-    if mask is not None:
-        below.mul_(mask)
+    if not _suits(grad, transposed, y, mask):
+        below = torch.bmm(grad, transposed)
+        if mask is not None:
+            below.mul_(mask)
+    elif y is not None and is_fused(activation):
+        return gemm.multiply(grad, transposed, activation=activation, outputs=y, mask=mask)
+    else:
+        below = gemm.multiply(grad, transposed, mask=mask)
     return below if y is None else activation.backward(below, y)
 
 
@@ -50,6 +53,19 @@ def grad_weight(x: Tensor, y: Tensor, out: Tensor, factors: Tensor | None = None
     if factors is None:
         return torch.bmm(transposed, y, out=out)
     return out.mul_(factors[:, :1, None]).baddbmm_(transposed, y * factors[:, 1:, None])
+
+
+@cache
+def is_fused(activation: Activation) -> bool:
+    """Whether the kernel has a form of this activation that agrees with it, as it may not after an edit."""
+    if activation not in gemm.ACTIVATIONS:
+        return False
+    z = torch.linspace(-8, 8, 129, dtype=torch.float32, device="cpu").sinh().view(1, -1, 1)  # From -1,490 to 1,490.
+    one = z.new_ones(1, 1, 1)
+    y = gemm.multiply(z, one, activation=activation)
+    grad = z.cos()
+    below = gemm.multiply(grad, one, activation=activation, outputs=y)
+    return y.allclose(activation(z), atol=1e-6) and below.allclose(activation.backward(grad, y), atol=1e-6)
 
 
 def _suits(

@@ -32,7 +32,7 @@ def learn_from_mistakes(
         learn_from_mistakes(rule, x.cpu(), classes.cpu(), None if weight is None else weight.cpu(), *state)
         for tensor, changed in zip((w, lag, counts), state, strict=True):
             tensor.copy_(changed)
-    elif has_kernels(w.device) and rule in cpu.COMPILABLE:
+    elif has_kernels(w.device) and rule in cpu.COMPILABLE and w.shape[1] == x.shape[1] + 1:
         weight = None if weight is None else weight.contiguous()
         cpu.compiled(rule)(1, w, lag, counts, x.contiguous(), classes.contiguous(), weight, *x.shape, len(w))
     else:

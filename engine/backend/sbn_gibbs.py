@@ -39,7 +39,10 @@ def redraw_parents(
     The `weights` are [R, parents, children], and `evidence` gives the children's log-probability for any input.
     """
     uniform = random.uniform(*parents.shape)
-    suits = type(evidence) is LogisticChildren and suits_kernel(parents) and parents.is_contiguous()
+    replicas, count, size = weights.shape
+    rows = parents.shape[2]
+    fits = parents.shape == (replicas, 1, rows, count) and child_input.shape == (replicas, 1, rows, size)
+    suits = fits and type(evidence) is LogisticChildren and suits_kernel(parents) and parents.is_contiguous()
     if suits and weights.abs().max() < sbn_gibbs.STRONGEST:
         children = cast(LogisticChildren, evidence)
         return sbn_gibbs.sweep(

@@ -17,7 +17,7 @@ _PIECE_VALUES = 1 << 19
 def gather_sum(table: Tensor, rows: Tensor, amounts: Tensor, groups: Tensor, count: int) -> Tensor:
     """out[groups[n]] = Σₙ Σₖ amounts[n, k] table[rows[n], k], for `count` groups, which come in order."""
     _, k, width = table.shape
-    if suits_kernel(table, amounts):
+    if suits_kernel(table, amounts) and amounts.shape == (len(rows), k):
         out = table.new_zeros(count, width)
         kernels.gather(1, out, table, rows, amounts, groups, len(rows), k, width)
         return out
@@ -31,7 +31,7 @@ def gather_sum(table: Tensor, rows: Tensor, amounts: Tensor, groups: Tensor, cou
 def scatter_outer(table: Tensor, rows: Tensor, amounts: Tensor, groups: Tensor, x: Tensor) -> None:
     """table[rows[n], k] += amounts[n, k] x[groups[n]]"""
     _, k, width = table.shape
-    if suits_kernel(table, amounts, x):
+    if suits_kernel(table, amounts, x) and amounts.shape == (len(rows), k) and x.shape[1:] == (width,):
         kernels.scatter(1, table, rows, amounts, groups, x, len(rows), k, width)
     else:
         table.index_put_((rows,), amounts[:, :, None] * x[groups, None], accumulate=True)
@@ -40,7 +40,7 @@ def scatter_outer(table: Tensor, rows: Tensor, amounts: Tensor, groups: Tensor, 
 def gather_dot(table: Tensor, rows: Tensor, groups: Tensor, x: Tensor) -> Tensor:
     """out[n, k] = table[rows[n], k] · x[groups[n]]"""
     _, k, width = table.shape
-    if suits_kernel(table, x):
+    if suits_kernel(table, x) and x.shape[1:] == (width,):
         out = table.new_empty(len(rows), k)
         kernels.dots(tasks_for(out.numel() * width), out, table, rows, x, groups, len(rows), k, width)
         return out
@@ -52,7 +52,7 @@ def gather_dot(table: Tensor, rows: Tensor, groups: Tensor, x: Tensor) -> Tensor
 def segment_sum(values: Tensor, groups: Tensor, count: int) -> Tensor:
     """out[groups[n]] = Σₙ values[n], for `count` groups in any order."""
     out = values.new_zeros(count, values.shape[1])
-    if suits_kernel(values):
+    if suits_kernel(values) and values.shape[:-1] == groups.shape:
         kernels.scatter(1, out, groups, None, None, values, len(groups), 1, values.shape[1])
         return out
     return out.index_put_((groups,), values, accumulate=True)

@@ -1,5 +1,6 @@
 """Decides whether a model's steps may be replayed on the CPU."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -11,9 +12,21 @@ T = TypeVar("T")
 
 def can_replay(model: Model[Any]) -> bool:
     """A replay skips the step's Python, so the user's own code always runs as it is written."""
-    return not model.config.class_ and replay.pays(model.device, model.dtype, model.work())
+    return not model.config.class_ and replay.pays(model.device, model.dtype, model.work()) and not _is_patched(model)
 
 
 def replayed(model: Model[Any], function: Callable[..., T]) -> Callable[..., T]:
     """For the inner loop of a stage that is not itself capturable. The loop replays those that are."""
     return replay.Recording(function) if can_replay(model) else function
+
+
+def _is_patched(model: Model[Any]) -> bool:
+    """Whether a public method of the model, or of an object that it holds, was replaced from outside the package."""
+    owners = [model, *(value for value in vars(model).values() if _is_built_in(type(value)))]
+    namespaces = [vars(model), *(vars(cls) for owner in owners for cls in type(owner).__mro__)]
+    members = (value for namespace in namespaces for name, value in namespace.items() if not name.startswith("_"))
+    return not all(map(_is_built_in, filter(inspect.isfunction, members)))
+
+
+def _is_built_in(code: Any) -> bool:
+    return str(code.__module__).startswith("reverie.")

@@ -1,11 +1,13 @@
 """Moves parameters down a gradient from any source: backpropagation, contrastive divergence, wake-sleep."""
 
 from collections.abc import Callable, Mapping
+from functools import cache
 from typing import cast
 
 import torch
 from torch import Tensor
 
+from reverie.engine.backend.elementwise import Equation
 from reverie.engine.backend.outer import OuterSum
 from reverie.engine.backend.regularisers import clip_norm, max_norm
 from reverie.engine.backend.update import Update
@@ -73,12 +75,10 @@ class Optimizer:
             return
         self._scheduled = trains, rates
         self._update.rates.copy_(torch.tensor(rates, dtype=torch.float64))
-        self._is_plain = all(t.optimizer == "sgd" and not (t.clip or t.max_norm or t.l1_decay) for t in trains)
-        if self._is_plain:  # The change is in proportion to g + decay × w, so the rule is asked about each term.
-            rule = self._update.rule
-            factors = [
-                (1 + rule(decay, 0, 0, rate, 0, 1)[0], rule(1, 0, 0, rate, 0, 1)[0]) for rate, _, decay, _ in rates
-            ]
+        asks_for_plain = all(t.optimizer == "sgd" and not (t.clip or t.max_norm or t.l1_decay) for t in trains)
+        self._is_plain = asks_for_plain and _is_plain_descent(self._update.rule, self._update.penalty)
+        if self._is_plain:
+            factors = [(1 - rate * decay, -rate) for rate, _, decay, _ in rates]
             self._factors.copy_(torch.tensor(factors, dtype=torch.float64))
 
     def _descend(self, grad: Mapping[str, Tensor | OuterSum]) -> None:
@@ -99,3 +99,13 @@ class Optimizer:
 
     def _settings(self) -> list[GradientSettings]:
         return [self._adapt(cast(GradientSettings, each.train)) for each in self.parameters.owner.all_settings]
+
+
+@cache
+def _is_plain_descent(rule: Equation, penalty: Equation) -> bool:
+    """Whether they give a change of −rate (g + decay w), as `_descend` assumes. After an edit they may not."""
+    g = torch.linspace(-8, 8, 33, dtype=torch.float64, device="cpu").sinh()
+    w = g.roll(7)
+    rate, decay, momentum, t = g.new_tensor([0.3, 0.1, 0.9, 1000])
+    change, _, _ = rule(penalty(g, w, decay, 0 * decay), w, w, rate, momentum, t)
+    return bool(change.allclose(-rate * (g + decay * w)))

@@ -198,7 +198,7 @@ def sample(model: Model[Any], /, count: int | None = None, *, seed: int = 0, **o
 
 
 def as_inputs(x: Array, encoding: Encoding, restored: Array | Mapping[str, Array] | None = None) -> Answer:
-    """Coded rows as an answer in the form of the user's own data, to which they may be `restored` already."""
+    """Encoded rows as an answer in the form of the user's own data, to which they may be `restored` already."""
     if restored is None:
         restored = encoding.restore_inputs(x)
     pictures = encoding.pictures(x[: MOST_PICTURES + 1]) if encoding.picture else None

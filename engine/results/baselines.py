@@ -32,7 +32,7 @@ from reverie.engine.results.report import brief_report, rmse_interval
 Describe = Callable[[Outcome, str, Any], dict[str, Any]]
 
 _SAMPLE_ROWS = 500
-"""Enough to tell how much a metric varies from row to row, where measuring a row may be dear."""
+"""Enough to tell how much a metric varies from row to row, where measuring a row may be slow."""
 _LEAST_LEAD = 1e-3
 """In nats a feature. A smaller lead may come from rounding, or from an estimated normaliser."""
 

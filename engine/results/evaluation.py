@@ -49,7 +49,7 @@ def evaluate(
 ) -> Evaluation:
     """`trivial` is the baseline's answer for a model that predicts. Any other's is fitted to the `train` split."""
     remarks: list[str] = []
-    if model.config.needs().target in ("required", "classes"):
+    if model.config.needs().supervised:
         labelled = {key: _labelled(split, model.coding) for key, split in splits.items()}
         left_out = sum(map(len, splits.values())) - sum(map(len, labelled.values()))
         if left_out:

@@ -100,7 +100,7 @@ def _missed(first: Run, second: Run, differences: Array) -> float:
         return 0.0
     found = aligned([first.ask(outcome_of_some, train), second.ask(outcome_of_some, other_train)])
     one, other = (outcome.rows(outcome.measurable) for outcome in found)
-    return missed_by(differences, one.errors() - other.errors(), one.weights) / 2  # The t test allows for split of it.
+    return missed_by(differences, one.errors() - other.errors(), one.weights) / 2  # The t test allows for some of it.
 
 
 def _by_metrics(first: Run, second: Run, data: Any, origins: Array) -> dict[str, Any]:

@@ -35,6 +35,7 @@ def test_no_kernel_is_launched_or_compiled_when_they_are_off(preset, tmp_path, m
 
 def test_a_kernel_that_differs_from_its_torch_form_fails(tmp_path, monkeypatch):
     monkeypatch.setitem(gemm.ACTIVATIONS, relu, gemm.ACTIVATIONS[leaky_relu])
+    monkeypatch.setattr("reverie.engine.backend.linear.is_fused", gemm.ACTIVATIONS.__contains__)
     with pytest.raises(AssertionError, match="differs by"):
         Contract(resolve("mlp", {"run.device": "cpu"}), tmp_path, rows=256).agrees_without_kernels()
 

@@ -7,6 +7,7 @@ import inspect
 import pickle
 import re
 import sys
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -21,6 +22,7 @@ from numba.core.runtime import rtsys
 
 F = TypeVar("F", bound=Callable[..., Any])
 _IMPORT = re.compile(r"^from (reverie[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
+_LOADED_AT = time.time()
 
 
 def _cache_for(function: Callable[..., Any]) -> Any:
@@ -90,6 +92,9 @@ def _sources(module: str) -> str:
         path = Path(getattr(sys.modules.get(name), "__file__", None) or "")
         source = path.read_bytes() if path.is_file() else b""
         digest.update(source)
+        if source and _LOADED_AT < path.stat().st_mtime <= time.time():
+            # This process may hold the code from before the edit, which no other process must load as the new.
+            digest.update(str(_LOADED_AT).encode())
         for package, members in _IMPORT.findall(source.decode(errors="replace")):
             imported = [package, *(f"{package}.{member}" for member in re.findall(r"\w+", members))]
             names += [each for each in imported if each in sys.modules and each not in names]

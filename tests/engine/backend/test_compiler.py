@@ -1,4 +1,5 @@
 import runpy
+import time
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -44,6 +45,14 @@ def test_an_edit_renews_only_the_kernels_that_it_may_change(edited, is_stale, tm
     after = edition()
     compiler._sources.cache_clear()
     assert (after != before) == is_stale
+
+
+def test_what_was_compiled_from_code_since_edited_is_not_for_later_processes(tmp_path, monkeypatch):
+    (tmp_path / "edited.py").write_text("# An edit.")
+    monkeypatch.setattr(rules, "__file__", str(tmp_path / "edited.py"))
+    in_this_process = compiler._sources.__wrapped__(rules.__name__)
+    monkeypatch.setattr(compiler, "_LOADED_AT", time.time() + 1)
+    assert compiler._sources.__wrapped__(rules.__name__) != in_this_process
 
 
 @pytest.fixture

@@ -21,3 +21,8 @@ def test_the_kernel_and_the_torch_form_agree_and_keep_the_inputs_true(sweeps, dt
         ends.append(states)
     assert torch.equal(*ends)
     assert torch.equal(ends[0][:, 3], start[:, 3]) and not torch.equal(ends[0], start)
+
+
+def test_weights_that_do_not_fit_never_reach_the_kernel():
+    with pytest.raises(RuntimeError):
+        glauber.update_in_turn(torch.zeros(2, 9), torch.ones(2, 9), torch.zeros(9, 4), torch.arange(9), 0)

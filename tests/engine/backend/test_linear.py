@@ -3,9 +3,9 @@ import torch
 from torch.nn import functional as F
 
 from reverie.engine.backend import devices, dispatch
-from reverie.engine.backend.activations import Activation, softmax
+from reverie.engine.backend.activations import Activation, relu, softmax
 from reverie.engine.backend.cpu import gemm
-from reverie.engine.backend.linear import grad_input, grad_weight, linear
+from reverie.engine.backend.linear import grad_input, grad_weight, is_fused, linear
 from reverie.engine.backend.random import Random
 from reverie.engine.backend.regularisers import add_noise, clip_norm, dropout, max_norm
 
@@ -48,6 +48,7 @@ def test_products_match_torch(normal, kernels, zeros_below, replicas, rows, inpu
 
 @pytest.mark.parametrize("activation", gemm.ACTIVATIONS)
 def test_activations_keep_their_precision_from_tiny_inputs_to_huge_ones(activation):
+    assert is_fused(activation)
     sizes = torch.logspace(-8, 4, 50)
     z, one = (
         torch.cat([-sizes, sizes, torch.tensor([0, torch.nan])])[None, :, None],
@@ -68,6 +69,16 @@ def test_an_activation_of_ones_own_runs_as_written(normal):
     x, weights, y = normal(1, 5, 4), normal(1, 4, 4), normal(1, 5, 4)
     close(linear(x, weights, None, cube), (x @ weights) ** 3)
     close(grad_input(x, weights, cube, y, mask=x), x @ weights.mT * x * y)
+
+
+@pytest.mark.parametrize(
+    "edited", [Activation(F.relu6, relu.backward), Activation(relu.forward, lambda grad, y: grad)], ids=["f", "df"]
+)
+def test_an_edited_activation_runs_as_written(normal, edited, monkeypatch):
+    monkeypatch.setitem(gemm.ACTIVATIONS, edited, gemm.ACTIVATIONS[relu])
+    x, weights, y = 9 * normal(1, 5, 4), normal(1, 4, 4), normal(1, 5, 4).relu()
+    close(linear(x, weights, None, edited), edited(x @ weights))
+    close(grad_input(x, weights, edited, y), edited.backward(x @ weights.mT, y))
 
 
 @pytest.mark.parametrize("activation", [*gemm.ACTIVATIONS, softmax])

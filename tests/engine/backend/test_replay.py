@@ -7,6 +7,8 @@ import torch
 from reverie.engine import load, train
 from reverie.engine.backend import replay
 from reverie.engine.backend.linear import linear
+from reverie.engine.models.dense import Layers
+from reverie.engine.models.supervised.mlp import MLP
 from reverie.engine.settings import resolve
 from reverie.engine.training import setup
 from reverie.engine.training.request import RunRequest
@@ -85,3 +87,11 @@ def test_the_users_own_code_is_never_replayed(recordings, tmp_path):
     (tmp_path / "mine.py").write_text("from reverie.engine.models.supervised.mlp import MLP\nclass Mine(MLP): pass")
     train("mlp", "digits8", epochs=1, settings=NET | {"model.class": "mine.py:Mine"})
     assert not recordings
+
+
+@pytest.mark.parametrize("owner", [MLP, Layers])
+def test_a_patched_method_is_called_at_every_step(owner, monkeypatch):
+    calls, backward = [], owner.backward
+    monkeypatch.setattr(owner, "backward", lambda *arguments: calls.append(1) or backward(*arguments))
+    run = train("mlp", "digits8", epochs=1, settings=NET | {"train.batch_size": 32})
+    assert len(calls) >= run.summary.steps > 20

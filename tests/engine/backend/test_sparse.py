@@ -29,3 +29,8 @@ def test_categorical_draws_do_not_depend_on_the_layout():
     probabilities = torch.rand(5, 37, generator=torch.Generator().manual_seed(0)).T
     first, second = (Random([0], torch.device("cpu"), torch.float32) for _ in range(2))
     assert torch.equal(first.categorical(probabilities), second.categorical(probabilities.contiguous()))
+
+
+def test_vectors_of_another_width_never_reach_the_kernel():
+    with pytest.raises(RuntimeError):
+        gather_dot(torch.zeros(2, 1, 8), torch.arange(2), torch.arange(2), torch.zeros(2, 4))

@@ -123,6 +123,14 @@ def test_a_changed_rule_is_the_one_that_runs(parameters_of, monkeypatch):
     assert parameters["weights"].item() == 1 + 3 + 1
 
 
+def test_an_edited_penalty_is_not_passed_over_for_plain_descent(parameters_of, monkeypatch):
+    monkeypatch.setattr("reverie.engine.optim.optimizer.penalised", lambda g, w, decay, l1_decay: g * g * g)
+    parameters = parameters_of({"weights": (1, 1)}, {"optimizer": "sgd", "learning_rate": 1.0})
+    with dispatch.kernels(False):
+        Optimizer(parameters).step({"weights": torch.full_like(parameters["weights"], 2)})
+    assert parameters["weights"].item() == -8
+
+
 def test_a_step_follows_the_schedule(parameters_of):
     parameters = parameters_of({"weights": (1,)}, {"optimizer": "sgd", "learning_rate": 1.0, "final_rate": 0.2})
     parameters.grad["weights"].fill_(1)
