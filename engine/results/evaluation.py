@@ -17,6 +17,8 @@ from reverie.engine.results.answers import batch_of
 from reverie.engine.results.baselines import baseline_report, with_verdict
 from reverie.engine.results.report import has_target, report
 
+NO_TARGET = "The data has no target that this run knows, so there is nothing to measure against."
+
 
 @dataclass(frozen=True)
 class Evaluation:
@@ -56,7 +58,7 @@ def evaluate(
             remarks.append(Caveat(f"Left out {left_out:,} rows whose target is missing or was never seen in training."))
         splits = {key: split for key, split in labelled.items() if len(split)}
         if not splits:
-            raise InputError("The data has no target that this run knows, so there is nothing to measure against.")
+            raise InputError(NO_TARGET)
     # A model takes a split called "train" for the very one that it holds, so the user's rows go by another name.
     batches = {
         "trained" if key == "train" and not are_own else key: batch_of(model, split) for key, split in splits.items()

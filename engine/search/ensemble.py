@@ -20,7 +20,7 @@ from reverie.engine.errors import InputError
 from reverie.engine.files import replace_file
 from reverie.engine.models.base import Model
 from reverie.engine.results.baselines import with_verdict
-from reverie.engine.results.evaluation import Evaluation
+from reverie.engine.results.evaluation import NO_TARGET, Evaluation
 from reverie.engine.results.report import report
 from reverie.engine.run import BaseRun, Run
 from reverie.engine.runs import checkpoints
@@ -78,7 +78,7 @@ class Ensemble(BaseRun):
 def _evaluation(outcomes: Mapping[str, Outcome], member: Run) -> Evaluation:
     measurable = {name: each.rows(each.measurable) for name, each in outcomes.items() if each.measurable.any()}
     if not measurable:
-        raise InputError("The data has no target that this run knows, so there is nothing to measure against.")
+        raise InputError(NO_TARGET)
     name, last = list(measurable.items())[-1]
     described = report(last, name, member.checkpoint.facts["baseline"])
     metrics = {split: _metrics(outcome) for split, outcome in measurable.items()}

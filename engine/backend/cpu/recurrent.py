@@ -47,6 +47,8 @@ def vjp(
     totals, states = _forward(net, x, state, z, one_hot, None, kept=len(x))
 
     def backward(grad: Tensor) -> None:
+        if grad.shape != z.shape:
+            raise ValueError(f"Outputs of shape {tuple(z.shape)} cannot have a gradient of shape {tuple(grad.shape)}.")
         transposed = strips(w, turned=True), strips(v, turned=True)
         k = x.new_tensor(numbers) if numbers else None
         carried = torch.zeros_like(states[:, 0])

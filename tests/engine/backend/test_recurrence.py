@@ -162,3 +162,10 @@ def test_a_weight_that_is_computed_passes_its_gradient_on():
             return h @ (self.v / 2) + self.c
 
     assert_agree(lambda: outputs_and_grads(Halved(plain)))
+
+
+def test_a_gradient_of_another_shape_never_reaches_the_kernel():
+    net = Simple(plain)
+    z, backward = recurrence.vjp(net, net.x, net.start, 3, {each: torch.empty_like(each) for each in net.weights})
+    with pytest.raises(ValueError, match="gradient of shape"):
+        backward(z[:1])
