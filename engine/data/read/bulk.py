@@ -3,11 +3,13 @@
 Polars pads short lines and reads past odd quotes silently, so every line of every block is checked here. At any doubt
 the file is called irregular, and `delimited` reads it with the csv module, which can name the faulty line. Only cells
 that can mean nothing else become numbers, so both ways give the same data.
+
+In a large file, the backend's scanner first takes the plain numbers out of each block, and Polars parses what is left.
 """
 
 import re
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -28,6 +30,8 @@ from reverie.engine.data.read.numbers import COMMA, POINT
 from reverie.engine.data.read.table import Cells, RawTable, as_text
 
 BLOCK_BYTES = 1 << 20
+SCAN_BYTES = 8 << 20
+"""Beyond this size, the scanner repays the time that it takes to load."""
 TEXT, INTEGER, FLOAT = pl.String(), pl.Int64(), pl.Float64()
 _NA = "NA"
 _NEWLINE, _RETURN, _QUOTE, _ZERO = b'\n\r"0'
@@ -77,7 +81,8 @@ def read_bulk(
     numeric = [cells for dtype, cells in zip(dtypes, columns, strict=True) if dtype is not TEXT]
     dialect = _Dialect(separator, mark, dtypes, any(mark not in cells for cells in numeric))
     builder = _ColumnBuilder(source, dialect, expected_rows=size * len(sample) // sum(map(len, columns)))
-    table = clean_table(source, header, builder.read(file), header.first_line + np.arange(builder.rows), decimal)
+    parse = _scan if numeric and size > SCAN_BYTES and _has_scanner() else _parse
+    table = clean_table(source, header, builder.read(file, parse), header.first_line + np.arange(builder.rows), decimal)
     if any(_shows_mark(cells, mark) for cells in numeric):
         table.detected_mark = COMMA if comma else POINT
     return table
@@ -116,8 +121,16 @@ class _ColumnBuilder:
         self.texts: dict[int, list[pl.Series]] = {i: [] for i, dtype in enumerate(dialect.dtypes) if dtype is TEXT}
         self.pending: deque[Future[list[Cells]]] = deque()
 
-    def read(self, file: IO[bytes]) -> list[Cells]:
+    def read(self, file: IO[bytes], parse: Callable[[bytes, int, _Dialect], list[Cells]]) -> list[Cells]:
         """Threads parse the blocks while later ones are read."""
+
+        def work(block: bytes, rows: slice, dialect: _Dialect, numbers: dict[int, Array]) -> list[Cells]:
+            columns = parse(block, rows.stop - rows.start, dialect)
+            for index, column in enumerate(columns):
+                if isinstance(column, np.ndarray):
+                    numbers[index][rows] = column
+            return columns
+
         rows = slice(0, 0)
         with ThreadPoolExecutor(workers()) as pool:
             for block in _blocks(file, len(self.dialect.dtypes)):
@@ -125,7 +138,7 @@ class _ColumnBuilder:
                 self._collect(leaving=2 * workers())
                 if rows.stop > self.capacity:
                     self._grow(int(max(1.05 * self.expected_rows, 1.5 * rows.stop)))
-                self.pending.append(pool.submit(_parse, block, self.dialect, dict(self.numbers), rows))
+                self.pending.append(pool.submit(work, block, rows, self.dialect, dict(self.numbers)))
             self._collect()
         if not self.rows:
             raise IrregularFile
@@ -167,24 +180,42 @@ def _blocks(file: IO[bytes], width: int) -> Iterator[bytes]:
         yield block + (tail if (tail or block).endswith(b"\n") else tail + b"\n")
 
 
-def _parse(block: bytes, dialect: _Dialect, numbers: dict[int, Array], rows: slice) -> list[Cells]:
-    """The block's columns. Those that are numbers are also written to these `rows` of `numbers`."""
+def _has_scanner() -> bool:
+    import torch  # It is slow to load, and a small file does without it.
+
+    from reverie.engine.backend.dispatch import has_kernels
+
+    return has_kernels(torch.device("cpu"))
+
+
+def _scan(block: bytes, lines: int, dialect: _Dialect) -> list[Cells]:
+    """The same as `_parse`, which is left only the text columns if the block's numbers are all plain."""
+    from reverie.engine.backend.decimals import scan_decimals
+
+    types = [dtype.to_python() for dtype in dialect.dtypes]
+    scanned = scan_decimals(block, lines, dialect.separator, dialect.mark, types)
+    if scanned:
+        with suppress(IrregularFile):
+            text_only = replace(dialect, dtypes=(TEXT,) * types.count(str))
+            texts = iter(_parse(scanned.rest, lines, text_only) if scanned.rest else ())
+            numbers = iter(scanned.numbers)
+            return [next(texts if dtype is TEXT else numbers) for dtype in dialect.dtypes]
+    return _parse(block, lines, dialect)
+
+
+def _parse(block: bytes, lines: int, dialect: _Dialect) -> list[Cells]:
     try:
         frame = _read_frame(block, dialect)
     except pl.exceptions.PolarsError:
         raise IrregularFile from None
-    if len(frame) != rows.stop - rows.start or not _is_regular(frame, block, dialect.separator):
+    if len(frame) != lines or not _is_regular(frame, block, dialect.separator):
         raise IrregularFile
     if all(column.null_count() for column in frame):  # A row of NA would pass for an empty row, and be dropped.
         empty = frame.select(pl.all_horizontal(pl.all().is_null()).arg_true()).to_series()
-        lines = block.split(b"\n") if len(empty) else []
-        if any(_NA.encode() in lines[row] for row in empty):
+        written = block.split(b"\n") if len(empty) else []
+        if any(_NA.encode() in written[row] for row in empty):
             raise IrregularFile
-    columns: list[Cells] = [each if each.dtype == TEXT else each.to_numpy().astype(float, copy=False) for each in frame]
-    for index, column in enumerate(columns):
-        if isinstance(column, np.ndarray):
-            numbers[index][rows] = column
-    return columns
+    return [each if each.dtype == TEXT else each.to_numpy().astype(float, copy=False) for each in frame]
 
 
 def _read_frame(block: bytes, dialect: _Dialect) -> pl.DataFrame:

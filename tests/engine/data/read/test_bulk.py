@@ -50,11 +50,12 @@ IRREGULAR = {
 }
 
 
-@pytest.fixture
-def lower_thresholds(monkeypatch):
+@pytest.fixture(params=["scanner", "polars"])
+def lower_thresholds(request, monkeypatch):
     def lower():
         monkeypatch.setattr(delimited, "HEAD_BYTES", 8000)
         monkeypatch.setattr(bulk, "BLOCK_BYTES", 3000)
+        monkeypatch.setattr(bulk, "SCAN_BYTES", 0 if request.param == "scanner" else 1 << 30)
 
     return lower
 
@@ -87,3 +88,10 @@ def test_every_line_is_accounted_for(tmp_path, lower_thresholds, row):
     (tmp_path / "a.csv").write_text(text({800: row}))
     with pytest.raises(InputError, match="line 801"):
         read(tmp_path / "a.csv")
+
+
+def test_the_scanner_alone_reads_plain_numbers(tmp_path, monkeypatch):
+    monkeypatch.setattr(bulk, "SCAN_BYTES", 0)
+    monkeypatch.delattr(bulk, "_read_frame")
+    (tmp_path / "a.csv").write_text("a,b\n" + "1.5,2\n-2.25,3\n" * 9)
+    assert read(tmp_path / "a.csv").cells["a"].tolist() == [1.5, -2.25] * 9

@@ -337,3 +337,8 @@ def test_a_gap_among_two_labels_takes_the_more_common():
 def test_a_huge_new_value_is_refused(tmp_path):
     with pytest.raises(InputError, match=r"'price' holds 1e\+300"):
         prepared(saved(tmp_path, CLEAN)).encoding.apply({"town": ["Leeds"], "price": [1e300], "rooms": [1]})
+
+
+def test_of_two_rows_of_words_the_header_is_the_one_after_the_empty_line(tmp_path):
+    (tmp_path / "a.csv").write_text("Survey,Spring\n\nheight,weight\n" + "1.5,60\n1.7,72\n" * 5)
+    assert list(read(tmp_path / "a.csv").cells) == ["height", "weight"]

@@ -28,12 +28,12 @@ def csv(tmp_path):
     return write
 
 
-def history(data):
+def resampled(data):
     return data.train.series
 
 
 def next_times(data, count=2):
-    longer = history(data).until(len(history(data)) + count)
+    longer = resampled(data).until(len(resampled(data)) + count)
     return longer.frequency.spell(longer.ordinals[-count:])
 
 
@@ -59,7 +59,7 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_of_a_monthly_table_is_the_same_series(csv, form):
     data = series(csv(*FORMS[form]))
-    np.testing.assert_array_equal(history(data).values, VALUES[:, None])
+    np.testing.assert_array_equal(resampled(data).values, VALUES[:, None])
     assert next_times(data) == ["2010-01-01", "2010-02-01"]
     assert (data.rows, data.encoding.season) == (120, 12)
     again = restore_encoding(*dump_encoding(data.encoding)).apply(csv(*FORMS[form]))
@@ -146,7 +146,7 @@ def test_new_data_must_have_the_same_steps():
 
 def test_an_arrays_target_is_chosen_by_number():
     data = series(np.column_stack([VALUES, 2 * VALUES, 3 * VALUES]), target="3")
-    np.testing.assert_array_equal(history(data).values[0], VALUES[0] * np.array([3, 1, 2]))
+    np.testing.assert_array_equal(resampled(data).values[0], VALUES[0] * np.array([3, 1, 2]))
 
 
 def test_shorter_sequences_end_with_the_rest():
@@ -175,3 +175,22 @@ def test_the_generated_targets_are_right():
     assert y.var() == pytest.approx(1 / 6, rel=0.05)
     u, y = sequences.narma10(rng)
     assert y[50] == pytest.approx(0.3 * y[49] + 0.05 * y[49] * y[40:50].sum() + 1.5 * u[41] * u[50] + 0.1)
+
+
+def test_a_seasonal_series_modelled_by_its_logarithm_keeps_its_units():
+    values = VALUES * np.tile([1, 3, 9], 40)
+    data = series({"date": MONTHS, "v": values}, trend="exponential")
+    assert data.encoding.transforms[0].profiles
+    np.testing.assert_allclose(data.encoding.restore_target(data.train.y), values[: len(data.train)])
+
+
+def test_a_missing_value_does_not_count_in_the_average_of_a_repeated_time():
+    data = series({"date": np.append(MONTHS, MONTHS[[3, 3]]), "v": np.append(VALUES, [np.nan, VALUES[3] + 2])})
+    assert resampled(data).values[3, 0] == pytest.approx(VALUES[3] + 1)
+
+
+def test_uneven_times_are_reported():
+    times = np.random.default_rng(0).uniform(1, 3, len(VALUES)).cumsum()
+    seconds = np.datetime64("2020-01-01", "s") + (3600 * times).astype(int)
+    assert any("uneven" in note for note in series({"date": seconds, "v": VALUES}).notes)
+    assert not any("uneven" in note for note in series({"date": MONTHS, "v": VALUES}).notes)
