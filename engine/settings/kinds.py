@@ -47,6 +47,18 @@ def model_class(settings: ModelSettings) -> Any:
     )
 
 
+def overrides(settings: ModelSettings, *methods: str, of: str = "") -> bool:
+    """Whether the user's model, or the class in its attribute `of`, has its own version of any of these methods.
+
+    An "auto" setting must not choose an algorithm that would never call it.
+    """
+    if not settings.class_:
+        return False
+    owner = own_class(settings.class_)
+    bases = (getattr(owner, of, object) if of else owner).__mro__
+    return any(method in vars(base) for base in bases if not base.__module__.startswith(_MODELS) for method in methods)
+
+
 def absolute(reference: str, folder: Path = Path()) -> str:
     """A `model.class` value that means the same from any working directory."""
     source, _, name = reference.rpartition(":")

@@ -10,6 +10,8 @@ It learns in four stages.
 3. Up-down unties the recognition weights from the generative ones. Each set learns by the delta rule,
    Δw_ji ∝ s_j (s_i - p_i), from the states that the other set draws.
 4. Backpropagation, Δw ∝ -∂E/∂w, fine-tunes a copy of the upward weights, so that the net can still dream.
+
+To dream, it draws (h₂, h₃, y) by Gibbs sampling in the top RBM, then h₁ from p(h₁ | h₂), and then x from p(x | h₁).
 """
 
 import copy
@@ -106,6 +108,21 @@ class DeepBeliefNet(DBNBase):
             self.classifiers = [DenseNet(self, name, sizes, neurons) for name in names]
             self.optimizers = [Optimizer(net.parameters) for net in self.classifiers]
             self.dropout = self.live("model.dropout")
+
+    # Generation.
+
+    def dream(self, count: int, steps: int, labels: Tensor | None, temperature: float = 1.0) -> Tensor:
+        """Gibbs sampling in the top RBM, with any `labels` clamped, and a pass down to the data's total input."""
+        classes = self.random.integers(self.starts.shape[1], count) if labels is None else labels
+        features = self.starts[self.random.integers(len(self.starts), count), classes][None]
+        if labels is None:
+            rbm: RBM = self.top
+            h = rbm.up(self.top.with_labels(features, classes[None]))
+        else:
+            rbm = self.top.given(labels)
+            h = rbm.up(features, temperature)
+        v, _ = rbm.gibbs(h, steps, temperature=temperature)
+        return self.generative.descend(v[:, None, :, : self.top.features])[0]
 
     # 1. Greedy layers.
 

@@ -1,7 +1,8 @@
-"""What a deep belief net measures and answers, at whatever stage it has reached. Its learning is in dbn.py."""
+"""What a deep belief net measures and answers, at whatever stage it has reached. Its equations are in dbn.py."""
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -197,18 +198,8 @@ class DBNBase(SupervisedModel[DBNSettings]):
             return self.visible.draw(self.mean_rows(z)[None], self.random)[0]
         return self.generative.visible.draw(z, z, self.random)[0, 0] / self.gain
 
-    def dream(self, count: int, steps: int, labels: Tensor | None, temperature: float = 1.0) -> Tensor:
-        """Gibbs sampling in the top RBM, with any `labels` clamped, and a pass down to the data's total input."""
-        classes = self.random.integers(self.starts.shape[1], count) if labels is None else labels
-        features = self.starts[self.random.integers(_STARTS, count), classes][None]
-        if labels is None:
-            v, _ = self.top.gibbs(
-                self.top.up(self.top.with_labels(features, classes[None])), steps, temperature=temperature
-            )
-        else:
-            rbm = self.top.given(labels)
-            v, _ = rbm.gibbs(rbm.up(features, temperature), steps, temperature=temperature)
-        return self.generative.descend(v[:, None, :, : self.top.features])[0]
+    @abstractmethod
+    def dream(self, count: int, steps: int, labels: Tensor | None, temperature: float = 1.0) -> Tensor: ...
 
     def mean_rows(self, z: Tensor) -> Tensor:
         mean = self.visible.mean(z[:, 0])

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, cast
 from reverie.engine.errors import InputError
 from reverie.engine.models.hopfield.settings import States, refuse_unused
 from reverie.engine.settings import GradientSettings, ModelSettings, Needs, Settings, TrainSettings, setting
+from reverie.engine.settings.kinds import overrides
 
 if TYPE_CHECKING:
     from reverie.engine.data.dataset import Dataset
@@ -78,7 +79,8 @@ class BoltzmannSettings(BoltzmannSamplerSettings):
         units = visible + hidden
         phases = self.phases
         if "model.phases" in settings.auto:
-            phases = "exact" if units <= 16 else "gibbs"
+            has_own_sampler = overrides(self, "gibbs", "update", "noise", of="net_class")
+            phases = "exact" if units <= 16 and not has_own_sampler else "gibbs"
         steps = math.ceil(len(data.train) / cast(GradientSettings, settings.train).batch_size)
         epochs = max(1, min(3000, 500_000 // units) // steps)
         # Sampling needs a rate at which the chains can keep up with the weights.

@@ -15,6 +15,7 @@ from reverie.engine.models.batch import Batch
 from reverie.engine.models.hopfield.capacity import stored_by
 from reverie.engine.models.hopfield.memory import MOST_LOAD, corrupt, distinct, repeated
 from reverie.engine.models.hopfield.settings import HopfieldSettings, RuleName
+from reverie.engine.settings.kinds import overrides
 
 
 def auto_settings(config: HopfieldSettings, auto: Collection[str], bits: Array) -> dict[str, Any]:
@@ -25,7 +26,9 @@ def auto_settings(config: HopfieldSettings, auto: Collection[str], bits: Array) 
         most = max(2, min(10, units // 4), units // 25)
     patterns = torch.from_numpy(bits[distinct(bits, most)]) * 2 - 1
     noise = _bearable_noise(len(patterns) / units) if "model.noise" in auto else config.noise
-    rule = _best_rule(patterns, config, min(noise, 0.2)) if "model.rule" in auto else config.rule
+    rule = config.rule
+    if "model.rule" in auto:
+        rule = "hebb" if overrides(config, "hebb", of="net_class") else _best_rule(patterns, config, min(noise, 0.2))
     return {"model.patterns": most, "model.noise": noise, "model.rule": rule}
 
 

@@ -65,7 +65,7 @@ def gradients(model: RecurrentNet[Any]) -> Showing:
             lines.append(Line(name, np.arange(len(norms)), relative))
         return Curve(tuple(lines), "steps back", log=True)
 
-    caption = "How much gradient gets back through time, with the recurrent weights as they are, and scaled."
+    caption = "The gradient at each earlier state, over that at the last, for these recurrent weights and scaled ones."
     return Showing("gradients", build, caption=caption)
 
 

@@ -10,9 +10,11 @@ import numpy as np
 
 from reverie.engine.arrays import Array
 from reverie.engine.data.dataset import Dataset
+from reverie.engine.errors import InputError
 from reverie.engine.models.supervised import settings as kinds
 from reverie.engine.settings import Settings
 from reverie.engine.settings.gradient import FULL_BATCH, OptimizerSettings
+from reverie.engine.settings.kinds import overrides
 
 _SMALL_ROWS = 2000
 _SMALL_VALUES = 500_000
@@ -148,9 +150,12 @@ def _mcmc(model: kinds.MCMCSettings, settings: Settings, data: Dataset) -> Choic
     cheap = rows * row_work <= 2_500_000
     chains = auto.suggest("model.chains", 8 if cheap else 4)
     auto.suggest("model.samples", 128 if weights < 1000 else 32)
-    exact = (cheap and not auto["train.batch_size"]) or model.sets_leapfrog_steps
+    usual_batch = 0 if cheap or overrides(model, "hamiltonian", "energy") else 128
+    if overrides(model, "langevin"):  # That move is only for batches of fewer than all the rows.
+        usual_batch = min(128, math.ceil(rows / 2))
+    exact = not (usual_batch or auto["train.batch_size"]) or model.sets_leapfrog_steps
     hamiltonian = auto.suggest("model.sampler", "hamiltonian" if exact else "langevin") == "hamiltonian"
-    batch = min(auto.suggest("train.batch_size", 0 if cheap or hamiltonian else 128), rows) or rows
+    batch = min(auto.suggest("train.batch_size", 0 if hamiltonian else usual_batch), rows) or rows
     gradients = math.ceil(rows / batch) * (model.leapfrog_steps if hamiltonian else 1)
     epoch_work = gradients * (chains * batch * row_work + 3e6)
     epochs = auto.suggest("train.epochs", max(int(_rounded(_SAMPLING_WORK / epoch_work)), 3))
@@ -159,15 +164,21 @@ def _mcmc(model: kinds.MCMCSettings, settings: Settings, data: Dataset) -> Choic
 
 
 def _choose_optimizer(auto: Choices, model: kinds.NetworkSettings, settings: Settings, data: Dataset) -> str:
-    """A full-batch method for small data, unless another setting calls for an update rule."""
+    """A full-batch method for small data, unless another setting or the user's own step calls for an update rule."""
     train = cast(OptimizerSettings, settings.train)
     rows = len(data.train)
     of_rules = ("learning_rate", "schedule", "final_rate", "warmup", "momentum", "clip", "l1_decay", "max_norm")
     wants_batches = train.batch_size and train.changed("batch_size")
-    needs_rule = model.rough_settings() or train.changed(*of_rules) or wants_batches
+    has_own_step = overrides(model, "learn") and not overrides(model, "line_search")
+    needs_rule = model.rough_settings() or train.changed(*of_rules) or wants_batches or has_own_step
     small = rows <= _SMALL_ROWS and data.train.x.size <= _SMALL_VALUES
     optimizer: str = auto.suggest("train.optimizer", "lbfgs" if small and not needs_rule else "momentum")
     if optimizer in FULL_BATCH:
+        if has_own_step:
+            raise InputError(
+                f"Your model overrides learn, which train.optimizer={optimizer} never calls. "
+                "Use momentum or adam, or override gradient instead."
+            )
         # A line search goes all the way to the minimum, so only decay keeps it from fitting the noise.
         auto.suggest("train.weight_decay", _rounded((2 if data.encoding.features > 2 else 0.2) / rows))
         auto.suggest("train.batch_size", 0)
