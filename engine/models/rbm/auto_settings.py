@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from reverie.engine.errors import InputError
 from reverie.engine.settings import GradientSettings, Settings
+from reverie.engine.settings.kinds import overrides
 
 if TYPE_CHECKING:
     from reverie.engine.data.dataset import Dataset
@@ -40,6 +41,8 @@ def auto_settings(config: RBMSettings, settings: Settings, data: Dataset) -> dic
         method = chosen("model.method", "cd")
         if method != "cd":
             raise InputError("Each chain needs the length of a document, so word counts take model.method=cd.")
+    elif overrides(config, "down", "draw_hidden", "draw_visible", of="rbm_class"):
+        method = chosen("model.method", "pcd")  # Its chains call all three.
     elif hidden <= 10 and not (is_wide or config.hidden_units == "linear" or config.has_long_chains):
         method = chosen("model.method", "exact")
     else:

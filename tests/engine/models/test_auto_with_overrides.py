@@ -30,8 +30,7 @@ def own(preset, method, of=""):
 @pytest.mark.parametrize(
     ("preset", "data", "method", "of", "key", "chosen"),
     [
-        ("mlp", "wave", "learn", "", "train.optimizer", "momentum"),
-        ("mixture-of-experts", "circles", "learn", "", "train.optimizer", "momentum"),
+        ("logistic", "moons", "learn", "", "train.optimizer", "momentum"),
         ("bayes-mcmc", "wave", "langevin", "", "model.sampler", "langevin"),
         ("bayes-mcmc", "digits8", "hamiltonian", "", "model.sampler", "hamiltonian"),
         ("hopfield", ALIKE, "hebb", "net_class", "model.rule", "hebb"),
