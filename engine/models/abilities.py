@@ -37,20 +37,20 @@ class Predicts(Protocol):
 class PredictsInOrder(Protocol):
     """For rows that are not independent, as in a series, so that a split cannot be cut into pieces."""
 
-    def outcome(self, part: Split) -> Outcome:
+    def outcome(self, split: Split) -> Outcome:
         """One row for each of the source's. A row that is not the split's own, or has no past, is not measurable."""
 
 
 @runtime_checkable
 class MeasuresInOrder(Protocol):
-    def row_figures(self, part: Split) -> tuple[dict[str, Array], Array]:
+    def row_figures(self, split: Split) -> tuple[dict[str, Array], Array]:
         """Metrics for each sequence or passage of a split, and their weights."""
 
 
 @runtime_checkable
 class MeasuresSome(Protocol):
-    def measured_rows(self, part: Split) -> Array | slice:
-        """The rows of a part that its figures are of."""
+    def measured_rows(self, split: Split) -> Array | slice:
+        """The rows of a split that its metrics are of."""
 
 
 @runtime_checkable

@@ -162,11 +162,11 @@ class Model(ABC, Generic[S]):
         """Metrics for each row, as [R, rows] or [rows], given some rows of a split [rows, ...]."""
         return {}
 
-    def evaluate(self, parts: Mapping[str, Batch], final: bool) -> Work[dict[str, Figures]]:
+    def evaluate(self, splits: Mapping[str, Batch], final: bool) -> Work[dict[str, Figures]]:
         """The metrics of each split. Costly ones are left out unless this is the `final` evaluation."""
         results = {}
-        for name, part in parts.items():
-            results[name] = yield from average(self.measure, part)
+        for name, split in splits.items():
+            results[name] = yield from average(self.measure, split)
         return results
 
     def views(self) -> Sequence[Showing]:
@@ -259,17 +259,17 @@ class Model(ABC, Generic[S]):
         return (self.data.get("validation") or self.data["train"]).spread(64)
 
 
-def average(measure: Callable[[Batch], Figures], part: Batch, piece: int = PIECE) -> Work[Figures]:
+def average(measure: Callable[[Batch], Figures], split: Batch, piece: int = PIECE) -> Work[Figures]:
     """The mean of each metric over the rows of a split, by their weights."""
     totals: Figures = {}
-    for batch in part.pieces(piece):
+    for batch in split.pieces(piece):
         for name, values in measure(batch).items():
             if values.shape[-1:] != (len(batch),):
                 raise InputError(f"The model's metric {name!r} must have a value for each row, and not their mean.")
             weighted = values if batch.weight is None else values * batch.weight
             totals[name] = weighted.sum(-1, dtype=torch.float64) + totals.get(name, 0)
         yield "evaluating"
-    weight = len(part) if part.weight is None else part.weight.sum()
+    weight = len(split) if split.weight is None else split.weight.sum()
     return {name: total / weight for name, total in totals.items()}
 
 
@@ -282,9 +282,9 @@ def finish(work: Work[T]) -> T:
         return cast(T, end.value)
 
 
-def as_floats(figures: Mapping[str, Any], replicas: int) -> list[dict[str, float]]:
+def as_floats(metrics: Mapping[str, Any], replicas: int) -> list[dict[str, float]]:
     """Each replica's metrics on the host, read from the device at once."""
-    if not figures:
+    if not metrics:
         return [{} for _ in range(replicas)]
-    columns = [value.double().reshape(-1).expand(replicas) for value in figures.values()]
-    return [dict(zip(figures, row, strict=True)) for row in torch.stack(columns, 1).tolist()]
+    columns = [value.double().reshape(-1).expand(replicas) for value in metrics.values()]
+    return [dict(zip(metrics, row, strict=True)) for row in torch.stack(columns, 1).tolist()]

@@ -1,4 +1,4 @@
-"""Coded rows on the device."""
+"""Encoded rows on the device, and helpers for tensors."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -21,11 +21,11 @@ class Batch:
     known: Tensor | None = None
 
     @classmethod
-    def of(cls, part: Split, device: torch.device, dtype: torch.dtype) -> "Batch":
+    def of(cls, split: Split, device: torch.device, dtype: torch.dtype) -> "Batch":
         def move(array: Array | None) -> Tensor | None:
             return None if array is None else to_tensor(array, device, dtype)
 
-        return cls(to_tensor(part.x, device, dtype), move(part.y), move(part.weight), move(part.known))
+        return cls(to_tensor(split.x, device, dtype), move(split.y), move(split.weight), move(split.known))
 
     @property
     def target(self) -> Tensor:
@@ -65,3 +65,12 @@ def to_tensor(array: Array, device: torch.device, dtype: torch.dtype) -> Tensor:
 def to_array(tensor: Tensor) -> Array:
     """A copy on the host, which later steps cannot change."""
     return tensor.detach().to("cpu", copy=True).numpy()
+
+
+def refill(kept: Tensor, values: Tensor) -> None:
+    """Replace, in place, a kept tensor that grows."""
+    kept.resize_(values.shape).copy_(values)
+
+
+def extend(kept: Tensor, rows: Tensor) -> None:
+    refill(kept, torch.cat([kept, rows]))

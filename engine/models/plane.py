@@ -112,6 +112,10 @@ def restored_columns(encoding: Encoding, x: Array) -> Mapping[str, Array]:
     return {f"x{n}": column for n, column in enumerate(restored.reshape(len(x), -1).T, 1)}
 
 
+def as_text(column: Array) -> tuple[str, ...]:
+    return tuple(f"{value:.4g}" if isinstance(value, float) else str(value) for value in column.tolist())
+
+
 def _principal_axes(centred: Tensor) -> Tensor:
     """By orthogonal iteration from a fixed start, so the picture never flips as the rows drift."""
     axes = torch.arange(1, 2 * centred.shape[1] + 1).double().square().sin().view(-1, 2).to(centred)

@@ -16,7 +16,7 @@ from reverie.engine.models.autoencoders.encoder_decoder import EncoderDecoder
 from reverie.engine.models.autoencoders.settings import AutoencoderSettings
 from reverie.engine.models.base import Figures, Phases, Setup, Showing, Stage
 from reverie.engine.models.batch import Batch
-from reverie.engine.models.dense import DenseNet
+from reverie.engine.models.dense import DenseNet, ending_in_linear
 from reverie.engine.models.showing import filters_view, histogram
 from reverie.engine.models.trivial import mean_of, mean_row
 from reverie.engine.optim.optimizer import Optimizer
@@ -32,7 +32,7 @@ class Autoencoder(EncoderDecoder[AutoencoderSettings]):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         sizes = (self.coding.features, *self.config.hidden)
-        neurons = [self.config.neuron for _ in self.config.hidden[:-1]] + ["linear"]
+        neurons = ending_in_linear(self.config.neuron, self.config.hidden[:-1])
         self.encoder = DenseNet(self, "encoder", sizes, neurons)
         self.decoder = DenseNet(self, "decoder", sizes[::-1], neurons)
         self.optimizers = [Optimizer(net.parameters) for net in (self.encoder, self.decoder)]

@@ -112,10 +112,10 @@ class BeliefNet(Model[S]):
             return self.coding.log_jacobian
         return known.to(self.dtype) @ known.new_tensor(log_jacobians(self.coding), dtype=self.dtype)
 
-    def evaluate(self, parts: Mapping[str, Batch], final: bool) -> Work[dict[str, Figures]]:
+    def evaluate(self, splits: Mapping[str, Batch], final: bool) -> Work[dict[str, Figures]]:
         samples = self.config.importance_samples if final else QUICK_SAMPLES
         results = {}
-        for name, split in parts.items():
+        for name, split in splits.items():
             if name == "train" or not final:
                 split = split.spread(1000 if final else 300)
             results[name] = yield from average(

@@ -34,7 +34,7 @@ from reverie.engine.models.belief.directed import GenerativeNet, RecognitionNet,
 from reverie.engine.models.belief.labels import hide_labels, repeat_labelled
 from reverie.engine.models.belief.settings import DBNTraining
 from reverie.engine.models.belief.stack import RBMStack, pretraining, sparse_bias
-from reverie.engine.models.dense import DenseNet
+from reverie.engine.models.dense import DenseNet, ending_in_linear
 from reverie.engine.models.rbm.centring import CentredOptimizer
 from reverie.engine.models.rbm.rbm import RBM, ContrastiveDivergence, States
 from reverie.engine.models.rbm.units import Binary, Mixed, Softmax
@@ -103,7 +103,7 @@ class DeepBeliefNet(DBNBase):
             ]
         if self.coding.outputs and "backpropagation" in config.fine_tune:
             sizes = (self.coding.features, *config.hidden, self.coding.outputs)
-            neurons = ["logistic"] * len(config.hidden) + ["linear"]
+            neurons = ending_in_linear("logistic", config.hidden)
             names = ["classifier", "control"] if config.control else ["classifier"]
             self.classifiers = [DenseNet(self, name, sizes, neurons) for name in names]
             self.optimizers = [Optimizer(net.parameters) for net in self.classifiers]

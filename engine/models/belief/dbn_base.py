@@ -107,9 +107,9 @@ class DBNBase(SupervisedModel[DBNSettings]):
         redrawn = self.generative.visible.mean(self._input_to_data(self.encode(batch.x)), x[:, None])[:, 0]
         return {"squared_error": self._squared_error(redrawn - x, batch.known)}
 
-    def mean_row_figure(self, train: Batch, part: Batch) -> Tensor:
+    def mean_row_figure(self, train: Batch, split: Batch) -> Tensor:
         mean = mean_row(train, self.present)
-        return mean_of(lambda rows: self._squared_error(mean - self.present(rows.x[None]), rows.known), part)
+        return mean_of(lambda rows: self._squared_error(mean - self.present(rows.x[None]), rows.known), split)
 
     def _squared_error(self, errors: Tensor, known: Tensor | None) -> Tensor:
         errors.div_(self.gain)
@@ -139,9 +139,9 @@ class DBNBase(SupervisedModel[DBNSettings]):
     def shown_cases(self) -> Batch:
         return self.data["train"][self.labelled[:: 1 + len(self.labelled) // 200]]
 
-    def evaluate(self, parts: Mapping[str, Batch], final: bool) -> Work[dict[str, Figures]]:
+    def evaluate(self, splits: Mapping[str, Batch], final: bool) -> Work[dict[str, Figures]]:
         results = {}
-        for name, split in parts.items():
+        for name, split in splits.items():
             metrics: Figures = {}
             if final or not self.is_classifying:
                 metrics |= yield from average(self.measure, split, 512)

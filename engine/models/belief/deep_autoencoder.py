@@ -91,10 +91,10 @@ class DeepAutoencoder(Autoencoder):
         losses, errors = self.reconstruction_loss(self._input_to_data(self.encode(batch.x)), batch.x[None], batch.known)
         return {"loss": losses, "squared_error": errors.square_().sum(-1)}
 
-    def evaluate(self, parts: Mapping[str, Batch], final: bool) -> Work[dict[str, Figures]]:
-        results = yield from super().evaluate(parts, final)
-        if final and self.coding.classes and "train" in parts:
-            for name, precision in (yield from retrieval.precisions(self, parts)).items():
+    def evaluate(self, splits: Mapping[str, Batch], final: bool) -> Work[dict[str, Figures]]:
+        results = yield from super().evaluate(splits, final)
+        if final and self.coding.classes and "train" in splits:
+            for name, precision in (yield from retrieval.precisions(self, splits)).items():
                 results[name]["precision_at_10"] = precision
         return results
 

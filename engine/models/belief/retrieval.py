@@ -11,7 +11,8 @@ from reverie.engine.backend.distances import Points
 from reverie.engine.data.dataset import Encoding
 from reverie.engine.models.abilities import Encodes
 from reverie.engine.models.base import Model, Work
-from reverie.engine.models.batch import Batch
+from reverie.engine.models.batch import Batch, to_array
+from reverie.engine.models.plane import as_text, restored_columns
 from reverie.engine.models.showing import rows_view
 from reverie.engine.views import Table, View
 
@@ -102,10 +103,5 @@ def _described(x: Tensor, encoding: Encoding) -> dict[str, tuple[str, ...]]:
         counts, words = (each.tolist() for each in x.topk(min(8, encoding.features)))
         rows = (zip(*row, strict=True) for row in zip(counts, words, strict=True))
         return {"words": tuple(" ".join(names[word] for count, word in row if count) for row in rows)}
-    restored = encoding.restore_inputs(x.cpu().numpy())
-    if not isinstance(restored, Mapping):
-        restored = {f"x{number}": column for number, column in enumerate(restored.reshape(len(x), -1).T)}
-    return {
-        name: tuple(f"{value:.4g}" if isinstance(value, float) else str(value) for value in column.tolist())
-        for name, column in list(restored.items())[:6]
-    }
+    columns = list(restored_columns(encoding, to_array(x)).items())
+    return {name: as_text(column) for name, column in columns[:6]}

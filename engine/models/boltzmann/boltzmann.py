@@ -117,8 +117,8 @@ class Boltzmann(BoltzmannSampler[BoltzmannSettings]):
         """Units take turns, so even a replayed step is too many launches for a GPU to pay on a small net."""
         return False
 
-    def evaluate(self, parts: Mapping[str, Batch], final: bool) -> Work[dict[str, Figures]]:
-        return self.likelihoods(parts, final)
+    def evaluate(self, splits: Mapping[str, Batch], final: bool) -> Work[dict[str, Figures]]:
+        return self.likelihoods(splits, final)
 
     def _exact_correlations(self, p: Tensor) -> Correlations:
         """Under a distribution p [v, h] over every configuration."""

@@ -78,9 +78,9 @@ class Ising(Model[IsingSettings]):
         energy = self.net.energy(self.spins).mean() / self.units
         return {"energy": energy, "magnetisation": self.magnetisation(), "temperature": self.temperature()}
 
-    def evaluate(self, parts: Mapping[str, Batch], final: bool) -> Work[dict[str, Figures]]:
+    def evaluate(self, splits: Mapping[str, Batch], final: bool) -> Work[dict[str, Figures]]:
         yield "evaluating"
-        return {name: self._metrics() if name == "train" else {} for name in parts}
+        return {name: self._metrics() if name == "train" else {} for name in splits}
 
     def export(self) -> dict[str, Tensor]:
         return {"weights": self.weights, "bias": self.net.bias, "spins": self.spins}

@@ -159,10 +159,10 @@ class BoltzmannSampler(Model[S]):
                 results[name]["log_likelihood"] = means["log_sum"] - log_z
         return results
 
-    def evaluate(self, parts: Mapping[str, Batch], final: bool) -> Work[dict[str, Figures]]:
+    def evaluate(self, splits: Mapping[str, Batch], final: bool) -> Work[dict[str, Figures]]:
         """With nothing learned, the training rows mean nothing, and the sampler is measured in their place."""
-        results = yield from self.likelihoods({name: parts[name] for name in parts if name != "train"}, final)
-        return {name: self._chain_metrics() if name == "train" else results[name] for name in parts}
+        results = yield from self.likelihoods({name: splits[name] for name in splits if name != "train"}, final)
+        return {name: self._chain_metrics() if name == "train" else results[name] for name in splits}
 
     def _chain_metrics(self) -> Figures:
         metrics = {"energy": self.net.energy(self.chains).mean()}

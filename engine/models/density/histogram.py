@@ -12,12 +12,12 @@ import torch
 from torch import Tensor
 
 from reverie.engine.models.base import COUNT, Figures, Setup, Showing
-from reverie.engine.models.batch import Batch
+from reverie.engine.models.batch import Batch, refill
 from reverie.engine.models.density.cells import Cells, count_cells
 from reverie.engine.models.density.columns import resolution
 from reverie.engine.models.density.seeds import draw_by_weight, weights_of
 from reverie.engine.models.density.settings import HistogramSettings
-from reverie.engine.models.density.smoother import HeldOut, Smoother, refill
+from reverie.engine.models.density.smoother import HeldOut, Smoother
 from reverie.engine.models.density.views import density_views
 
 

@@ -74,9 +74,9 @@ class KMeans(Clustering[KMeansSettings]):
     def measure(self, batch: Batch) -> Figures:
         return {"squared_error": squared_errors(batch.x, self.means, self.assign(ClusteredRows(batch.x), self.means))}
 
-    def mean_row_figure(self, train: Batch, part: Batch) -> Tensor:
+    def mean_row_figure(self, train: Batch, split: Batch) -> Tensor:
         mean = mean_row(train)
-        return mean_of(lambda rows: (rows.x - mean).square_().sum(1), part)
+        return mean_of(lambda rows: (rows.x - mean).square_().sum(1), split)
 
     @property
     def means(self) -> Tensor:

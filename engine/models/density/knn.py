@@ -18,12 +18,12 @@ from reverie.engine.backend.distances import Points
 from reverie.engine.errors import InputError
 from reverie.engine.models.abilities import Prediction
 from reverie.engine.models.base import Figures, Setup, Showing
-from reverie.engine.models.batch import Batch
+from reverie.engine.models.batch import Batch, refill
 from reverie.engine.models.density.columns import missing_flags, resolution
 from reverie.engine.models.density.kde import log_unit_ball
 from reverie.engine.models.density.seeds import weights_of
 from reverie.engine.models.density.settings import KNNSettings
-from reverie.engine.models.density.smoother import HeldOut, Smoother, refill
+from reverie.engine.models.density.smoother import HeldOut, Smoother
 from reverie.engine.models.density.views import neighbour_views
 
 _MOST_CHOSEN = 256

@@ -13,11 +13,10 @@ from reverie.engine.backend.distances import Points
 from reverie.engine.data.generators.clusters import UNEQUAL_CENTRES, UNEQUAL_DEVIATIONS
 from reverie.engine.models.abilities import Prediction
 from reverie.engine.models.base import Figures, Model, Phases, Setup, Showing, Stage
-from reverie.engine.models.batch import Batch, to_array
+from reverie.engine.models.batch import Batch, extend, to_array
 from reverie.engine.models.density.gmm import GMM
 from reverie.engine.models.density.seeds import assign, weights_of
 from reverie.engine.models.density.settings import EMLessonSettings, NeighbourLessonSettings
-from reverie.engine.models.density.smoother import refill
 from reverie.engine.models.density.views import unit_circle
 from reverie.engine.models.plane import POINTS, Plane
 from reverie.engine.views import Bars, Curve, Line, View
@@ -117,7 +116,7 @@ class NeighbourLesson(Model[NeighbourLessonSettings]):
     def learn(self, batch: Batch) -> Phases:
         held = self.data["validation"]
         errors = (self._choices(held.x, self.stored(len(self.history) + 1)) != held.target).to(self.dtype).mean(1)
-        refill(self.history, torch.cat([self.history, errors[None]]))
+        extend(self.history, errors[None])
         yield "store"
 
     def _choices(self, x: Tensor, count: int) -> Tensor:

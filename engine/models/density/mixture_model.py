@@ -91,8 +91,8 @@ class MixtureModel(Clustering[GMMSettings]):
     def measure(self, batch: Batch) -> Figures:
         return {"log_likelihood": self.score(batch.x, batch.known).double() + self.coding.log_jacobian}
 
-    def evaluate(self, parts: Mapping[str, Batch], final: bool) -> Work[dict[str, Figures]]:
-        results = yield from super().evaluate(parts, final)
+    def evaluate(self, splits: Mapping[str, Batch], final: bool) -> Work[dict[str, Figures]]:
+        results = yield from super().evaluate(splits, final)
         if train := results.get("train"):
             train["bic"] = self.bic(train["log_likelihood"] - self.coding.log_jacobian - self.penalty(self.best))
         return results

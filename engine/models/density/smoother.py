@@ -15,7 +15,7 @@ from torch import Tensor
 
 from reverie.engine.data.dataset import Split
 from reverie.engine.models.base import Figures, Phases, S, Setup, Stage, Work
-from reverie.engine.models.batch import Batch
+from reverie.engine.models.batch import Batch, extend
 from reverie.engine.models.density.seeds import weights_of
 from reverie.engine.models.plane import PlaneModel
 
@@ -99,7 +99,7 @@ class Smoother(PlaneModel[S]):
             metric = float(metrics.get(self.objective, math.nan))
             if math.isnan(metric):
                 metric = -math.inf if self.maximize else math.inf
-            refill(self.tried, torch.cat([self.tried, self.tried.new_tensor([[value, metric]])]))
+            extend(self.tried, self.tried.new_tensor([[value, metric]]))
             if self.value != before:
                 self.rebuild()
         yield "compare"
@@ -142,14 +142,14 @@ class Smoother(PlaneModel[S]):
     def _most_measured(self) -> int:
         return max(2 * _SEARCH_ROWS, int(_MOST_PAIRS / self.compared))
 
-    def measured_rows(self, part: Split) -> slice:
-        return slice(0, None, math.ceil(len(part) / self._most_measured))
+    def measured_rows(self, split: Split) -> slice:
+        return slice(0, None, math.ceil(len(split) / self._most_measured))
 
-    def evaluate(self, parts: Mapping[str, Batch], final: bool) -> Work[dict[str, Figures]]:
+    def evaluate(self, splits: Mapping[str, Batch], final: bool) -> Work[dict[str, Figures]]:
         """The training metric is leave-one-out, on a sample of the rows."""
-        results: dict[str, Figures] = {name: {} for name in parts}
+        results: dict[str, Figures] = {name: {} for name in splits}
         if final:
-            for name, split in parts.items():
+            for name, split in splits.items():
                 own = name == "train"
                 pieces = self._pieces(split, 2 * _SEARCH_ROWS if own else self._most_measured, own=own)
                 results[name] = yield from _average(partial(self.metrics, self.value), pieces)
@@ -167,11 +167,6 @@ class Smoother(PlaneModel[S]):
 
     def work(self) -> float:
         return self.compared * self.coding.features * _SEARCH_ROWS
-
-
-def refill(kept: Tensor, values: Tensor) -> None:
-    """Replace, in place, a kept tensor that grows."""
-    kept.resize_(values.shape).copy_(values)
 
 
 def _average(measure: Callable[[HeldOut], Figures], pieces: Sequence[HeldOut]) -> Work[Figures]:

@@ -92,9 +92,9 @@ class Capacity(Model[CapacitySettings]):
         rows = zip(self.names, self._shares(), strict=True)
         return {name: torch.tensor(capacity(self.loads, shares)) for name, shares in rows}
 
-    def evaluate(self, parts: Mapping[str, Batch], final: bool) -> Work[dict[str, Figures]]:
+    def evaluate(self, splits: Mapping[str, Batch], final: bool) -> Work[dict[str, Figures]]:
         yield "evaluating"
-        return {name: self._capacities() if name == "train" else {} for name in parts}
+        return {name: self._capacities() if name == "train" else {} for name in splits}
 
     def work(self) -> float:
         return self.coding.features**2 * 100

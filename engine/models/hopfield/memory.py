@@ -20,7 +20,7 @@ from reverie.engine.arrays import Array
 from reverie.engine.backend.random import Random
 from reverie.engine.caveats import Caveat
 from reverie.engine.models.base import COUNT, Figures, Model, Setup, Showing, Work, average
-from reverie.engine.models.batch import Batch, to_array
+from reverie.engine.models.batch import Batch, extend, to_array
 from reverie.engine.models.hopfield.minima import Minimum, census, identify
 from reverie.engine.models.hopfield.rules import StorageRule, Unlearning, log_risk
 from reverie.engine.models.hopfield.settings import HopfieldSettings
@@ -74,18 +74,18 @@ class PatternMemory(Model[HopfieldSettings]):
         self.given.fill_(len(distinct(bits)))
         rows = torch.from_numpy(distinct(bits, self.config.patterns)).to(self.device)
         classes = train.target[rows] if self.coding.classes else torch.full_like(rows, -1)
-        _append(self.origins, torch.stack([rows, classes], 1))
-        _append(self.patterns, train.x[rows] * 2 - 1)
+        extend(self.origins, torch.stack([rows, classes], 1))
+        extend(self.patterns, train.x[rows] * 2 - 1)
         count = self.config.probes or min(len(repeated(self.patterns, 8)), PROBES)
-        _append(self.targets, Batch(self.patterns.repeat(math.ceil(count / len(rows)), 1)).spread(count).x)
-        _append(self.probes, corrupt(self.targets, self.config.noise, self.random))
-        _append(self.settling, self.probes)
-        _append(self.inputs, torch.zeros_like(self.probes))
+        extend(self.targets, Batch(self.patterns.repeat(math.ceil(count / len(rows)), 1)).spread(count).x)
+        extend(self.probes, corrupt(self.targets, self.config.noise, self.random))
+        extend(self.settling, self.probes)
+        extend(self.inputs, torch.zeros_like(self.probes))
 
     def add_patterns(self, patterns: Tensor) -> None:
         rows = torch.arange(len(patterns), device=self.device) + self.origins[:, 0].max() + 1
-        _append(self.origins, torch.stack([rows, torch.full_like(rows, -1)], 1))
-        _append(self.patterns, patterns)
+        extend(self.origins, torch.stack([rows, torch.full_like(rows, -1)], 1))
+        extend(self.patterns, patterns)
         self.given += len(patterns)
         vars(self).pop("_final_net", None)
 
@@ -112,10 +112,10 @@ class PatternMemory(Model[HopfieldSettings]):
             "energy": self.energy(s),
         }
 
-    def evaluate(self, parts: Mapping[str, Batch], final: bool) -> Work[dict[str, Figures]]:
-        wants_test = self.settings.data.test or self.settings.data.test_source or "train" not in parts
+    def evaluate(self, splits: Mapping[str, Batch], final: bool) -> Work[dict[str, Figures]]:
+        wants_test = self.settings.data.test or self.settings.data.test_source or "train" not in splits
         results = {}
-        for name, split in parts.items():
+        for name, split in splits.items():
             if name != "test" or wants_test:  # A named set brings a test split that nobody asked a memory to know.
                 bits = self.net.to_bits(self.patterns) if name == "train" else split.x
                 results[name] = yield from average(self.measure, Batch(repeated(bits)), 128)
@@ -212,8 +212,3 @@ def overlap(states: Tensor, patterns: Tensor) -> Tensor:
 
 def recalled(states: Tensor, patterns: Tensor) -> Tensor:
     return (overlap(states, patterns) >= RECALLED - 1e-6).to(states.dtype)
-
-
-def _append(kept: Tensor, rows: Tensor) -> None:
-    grown = torch.cat([kept, rows])
-    kept.resize_(grown.shape).copy_(grown)

@@ -89,9 +89,9 @@ class RatingModel(Model[S]):
         errors = (self.predict(batch.x).value - batch.target)[:, 0].double() * self.ratings.scale
         return {"squared_error": errors.square(), "absolute_error": errors.abs()}
 
-    def evaluate(self, parts: Mapping[str, Batch], final: bool) -> Work[dict[str, Figures]]:
+    def evaluate(self, splits: Mapping[str, Batch], final: bool) -> Work[dict[str, Figures]]:
         results = {}
-        for name, split in parts.items():
+        for name, split in splits.items():
             means = yield from average(self.measure, split, 1 << 14)
             results[name] = {"rmse": means["squared_error"].sqrt()} | (means if final else {})
         return results

@@ -99,11 +99,11 @@ class RBMModel(Model[RBMSettings]):
     def measure(self, batch: Batch) -> Figures:
         return self.evaluator.measure(batch)
 
-    def evaluate(self, parts: Mapping[str, Batch], final: bool) -> Work[dict[str, Figures]]:
-        return self.evaluator.evaluate(parts, final)
+    def evaluate(self, splits: Mapping[str, Batch], final: bool) -> Work[dict[str, Figures]]:
+        return self.evaluator.evaluate(splits, final)
 
-    def measured_rows(self, part: Split) -> Array | slice:
-        complete = np.zeros(0, int) if part.known is None else np.flatnonzero(part.known.all(1))
+    def measured_rows(self, split: Split) -> Array | slice:
+        complete = np.zeros(0, int) if split.known is None else np.flatnonzero(split.known.all(1))
         return complete if len(complete) else slice(None)
 
     def remarks(self) -> Sequence[str]:

@@ -13,7 +13,7 @@ from torch import Tensor
 from reverie.engine.backend.recurrence import last_features
 from reverie.engine.models.base import Phases, Setup, Showing
 from reverie.engine.models.batch import Batch
-from reverie.engine.models.dense import DenseNet
+from reverie.engine.models.dense import DenseNet, ending_in_linear
 from reverie.engine.models.sequence import views
 from reverie.engine.models.sequence.model import MiniBatchModel
 from reverie.engine.models.sequence.ridge import RidgeModel
@@ -53,7 +53,7 @@ class DelayNet(MiniBatchModel[DelayNetSettings]):
         self.state_size = (taps - 1) * self.task.inputs
         sizes = (taps * self.task.inputs, *self.config.hidden, self.task.outputs)
         self.width = max(sizes)
-        self.net = DenseNet(self, "", sizes, [self.config.neuron for _ in self.config.hidden] + ["linear"])
+        self.net = DenseNet(self, "", sizes, ending_in_linear(self.config.neuron, self.config.hidden))
         self.optimizer = Optimizer(self.net.parameters)
 
     def start(self, train: Batch) -> None:

@@ -18,7 +18,7 @@ from reverie.engine.backend.losses import mean_loss
 from reverie.engine.caveats import Caveat
 from reverie.engine.models.abilities import Prediction
 from reverie.engine.models.base import PIECE, Figures, Phases, Setup, Showing, Stage, Work
-from reverie.engine.models.batch import Batch
+from reverie.engine.models.batch import Batch, extend
 from reverie.engine.models.dense import DenseNet, ending_in_linear
 from reverie.engine.models.replay import replayed
 from reverie.engine.models.supervised import net_views
@@ -88,8 +88,8 @@ class Boosting(SupervisedModel[BoostingSettings]):
         alpha = self.vote_weight(error)
         if alpha > 0:
             self.case_weights.copy_(self.reweight(alpha, misses))
-            _append(self.members, pack(self.learner.parameters.values)[0])
-            _append(self.alphas, self.alphas.new_tensor(alpha))
+            extend(self.members, pack(self.learner.parameters.values))
+            extend(self.alphas, self.alphas.new_tensor([alpha]))
         self.error_sum += error
         yield "reweight"
 
@@ -153,7 +153,3 @@ class Boosting(SupervisedModel[BoostingSettings]):
 
     def views(self) -> Sequence[Showing]:
         return net_views.of_boosting(self)
-
-
-def _append(rows: Tensor, row: Tensor) -> None:
-    rows.resize_(len(rows) + 1, *row.shape)[-1] = row

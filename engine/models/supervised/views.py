@@ -13,7 +13,7 @@ from reverie.engine.arrays import Array
 from reverie.engine.models.abilities import Prediction
 from reverie.engine.models.base import Model, Showing
 from reverie.engine.models.batch import Batch, to_array
-from reverie.engine.models.plane import Plane
+from reverie.engine.models.plane import Plane, as_text, restored_columns
 from reverie.engine.models.showing import TILES, filters_view, rows_view
 from reverie.engine.models.supervised.base import SupervisedModel, sample_of
 from reverie.engine.views import Curve, Line, Matrix, Scatter, Table, View
@@ -146,13 +146,13 @@ class PredictionViews:
             truths, answers = self._named(cases.target[worst]), self._named(y.argmax(1)[worst])
         else:
             worst = (y - cases.target)[:, 0].abs().argsort(descending=True)[:TILES]
-            truths, answers = _spelt(self._targets(cases.target[worst])), _spelt(self._targets(y[worst]))
+            truths, answers = as_text(self._targets(cases.target[worst])), as_text(self._targets(y[worst]))
         if not len(worst):
             return Table(("truth", "answer"), ())
         if self._encoding.picture:
             return rows_view(cases.x[worst], self._encoding, tuple(map("{}→{}".format, truths, answers)))
-        columns = dict(list(self._columns(cases.x[worst]).items())[:8])
-        rows = zip(truths, answers, *map(_spelt, columns.values()), strict=True)
+        columns = dict(list(restored_columns(self._encoding, to_array(cases.x[worst])).items())[:8])
+        rows = zip(truths, answers, *map(as_text, columns.values()), strict=True)
         return Table(("truth", "answer", *columns), tuple(rows))
 
     def _answers(self) -> View:
@@ -170,16 +170,9 @@ class PredictionViews:
     def _named(self, classes: Tensor) -> tuple[str, ...]:
         return tuple(self._labels[number] for number in classes.tolist())
 
-    def _columns(self, x: Tensor) -> Mapping[str, Array]:
-        """Encoded rows as the user's own columns."""
-        restored = self._encoding.restore_inputs(to_array(x))
-        if isinstance(restored, np.ndarray):
-            return {f"x{number}": column for number, column in enumerate(restored.reshape(len(x), -1).T)}
-        return restored
-
     def _inputs(self, x: Tensor) -> Array:
         """A single input in the user's units, if it is a number."""
-        column = next(iter(self._columns(x).values()))
+        column = next(iter(restored_columns(self._encoding, to_array(x)).values()))
         return column if column.dtype.kind == "f" else to_array(x[:, 0])
 
     def _targets(self, y: Tensor) -> Array:
@@ -187,7 +180,3 @@ class PredictionViews:
         if self._labels:
             return to_array(y[:, -1])
         return self._encoding.restore_target(to_array(y)).reshape(len(y), -1)[:, 0]
-
-
-def _spelt(column: Array) -> tuple[str, ...]:
-    return tuple(f"{value:.4g}" if isinstance(value, float) else str(value) for value in column.tolist())

@@ -15,7 +15,7 @@ HESSIAN_FREE = {"train.optimizer": "hessian-free"}
 LANGEVIN = {"model.sampler": "langevin", "train.batch_size": 4}
 RUNS = {
     "mlp": ("mlp", "digits8", {"train.optimizer": "momentum"}, NET),
-    "line search": ("mlp", "wave", {}, NET),
+    "line search": ("mlp", "wave", {"train.optimizer": "lbfgs"}, NET),
     "hessian-free": ("mlp", "wave", HESSIAN_FREE, ["tangent", "curvature"]),
     "cnn": ("cnn", "digits8", {}, NET),
     "experts": ("mixture-of-experts", "circles", {}, [*NET, "expert_loss"]),
