@@ -194,3 +194,9 @@ def test_uneven_times_are_reported():
     seconds = np.datetime64("2020-01-01", "s") + (3600 * times).astype(int)
     assert any("uneven" in note for note in series({"date": seconds, "v": VALUES}).notes)
     assert not any("uneven" in note for note in series({"date": MONTHS, "v": VALUES}).notes)
+
+
+def test_the_season_of_a_series_with_a_yearly_closure_is_removed():
+    summers = MONTHS[np.arange(len(MONTHS)) % 12 // 6 == 0]
+    data = series({"date": summers, "v": np.tile([10, 50, 20, 90, 30, 60], 10) + VALUES[:60] / 50}, trend="none")
+    assert data.encoding.transforms[0].scale < 3  # The season alone has a standard deviation of 27.
