@@ -57,7 +57,7 @@ def describe(settings: DataSettings, *, source: Any = None, progress: Progress |
 
 def _of_arrays(data: Arrays, settings: DataSettings) -> Description:
     schema, rows = ArraySchema.fit(data, settings, _ANY_MODEL)
-    if settings.wild == "omit":
+    if settings.outliers == "omit":
         find_outlier_rows(rows, schema, with_target=True)
     x = rows.inputs[ALL_COLUMNS]
     what = f"pictures of {'x'.join(map(str, schema.picture))}" if schema.picture else f"{x.shape[1]:,} values a row"
@@ -93,7 +93,7 @@ def _of_table(table: RawTable, settings: DataSettings, usual: str) -> Descriptio
     with _noting(problems):
         if not schema.picture:
             check_missing_codes(table, schema.columns, schema.missing)
-    if settings.wild == "omit" and not problems:
+    if settings.outliers == "omit" and not problems:
         with _noting(problems):
             find_outlier_rows(replace(schema.parse(table, schema.columns), notes=notes), schema, with_target=True)
     head = table.head(PREVIEW_ROWS)

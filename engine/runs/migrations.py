@@ -5,9 +5,9 @@ from typing import Any
 FORMAT_1_SETTINGS: dict[str, Any] = {
     "data.readers": "format-1",
     "data.case": "merge",
-    "data.wild": "keep",
+    "data.outliers": "keep",
     "data.calendar": "plain",
-    "data.absent": "gap",
+    "data.absent": "missing",
     "data.known_ahead": ["none"],
     "data.refit": False,
     "model.shared_draws": False,

@@ -52,7 +52,9 @@ class DataSettings:
         (), "Extra spellings of a missing value; COLUMN:999 is for one column, and 'not NA' makes NA a label"
     )
     case: Case = setting("auto", "Whether letter case tells labels apart; auto keeps it in those of one or two letters")
-    wild: Literal["omit", "keep"] = setting("omit", "What becomes of a row with an outlier, far from all other values")
+    outliers: Literal["omit", "keep"] = setting(
+        "omit", "What becomes of a row with an outlier, far from all other values"
+    )
     weight: str = setting("", "A column of row weights")
     normalize: Literal["standard", "centre", "none", "pca", "whiten"] = setting(
         "standard", "How real inputs are scaled; pca also decorrelates them, and whiten then rescales"
@@ -68,7 +70,7 @@ class DataSettings:
     calendar: Literal["auto", "plain"] = setting(
         "auto", "Times are local, and a series skips those that never occur; plain is UTC, and skips only weekends"
     )
-    absent: Literal["auto", "gap", "zero"] = setting(
+    absent: Literal["auto", "missing", "zero"] = setting(
         "auto",
         "What a series' step with no row holds; auto takes it as missing, but stops if days with no sales are likely",
     )

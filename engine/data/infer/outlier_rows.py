@@ -50,7 +50,7 @@ def outlier_notes(outliers: Sequence[Outlier], lines: Array | None) -> list[str]
     return [
         Caveat(
             f"Outliers, far from every other value in their column: {named}. Rows left out for this, of training "
-            f"and of every reported error: {rows:,}. To keep them, set data.wild=keep."
+            f"and of every reported error: {rows:,}. To keep them, set data.outliers=keep."
         )
     ]
 

@@ -55,7 +55,7 @@ class ParsedRows:
     """If the rows are a table's, its cells and how they were parsed."""
 
 
-@stored("picture targets classify weight missing", outliers="wild")
+@stored("picture targets classify weight missing outliers")
 @dataclass
 class Schema(ABC):
     picture: list[int]

@@ -31,7 +31,7 @@ from reverie.engine.settings.data import Case, DataSettings, Needs
 from reverie.engine.stored import stored
 
 
-@stored("numbers target each_step steps missing dtype holdout case", outliers="wild")
+@stored("numbers target each_step steps missing dtype holdout case outliers")
 @dataclass
 class CaseEncoding(Encoding):
     layout = "cases"
@@ -44,7 +44,7 @@ class CaseEncoding(Encoding):
     dtype: str
     holdout: Holdout = Holdout()  # noqa: RUF009
     outliers: str = "keep"
-    """`data.wild`, for the run's own data."""
+    """`data.outliers`, for the run's own data."""
     case: Case = "merge"
 
     def __post_init__(self) -> None:
@@ -108,7 +108,7 @@ def from_loaded(loaded: Loaded, settings: DataSettings, dtype: str, stored: Case
     repeats = find_repeats([x])
 
     notes: list[str] = []
-    outliers = stored.outliers if stored else settings.wild
+    outliers = stored.outliers if stored else settings.outliers
     if outliers == "omit":
         x = _without_outliers(x, "x", data.name, notes)
         if not classify and y.dtype.kind in "iuf" and not np.isinf(y).any():
@@ -158,7 +158,7 @@ def _without_outliers(values: Array, name: str, source: str, notes: list[str]) -
         return values
     cells = np.unravel_index(rows * values.shape[-1] + columns, values.shape)
     named = listed([f"{spell(values[tuple(cell)])} at {name}{cell.tolist()}" for cell in np.transpose(cells)], 5)
-    notes.append(Caveat(f"In {source}, outliers are taken as missing: {named}. To keep them, set data.wild=keep."))
+    notes.append(Caveat(f"In {source}, outliers are taken as missing: {named}. To keep them, set data.outliers=keep."))
     blanked = values.astype(np.float64)
     blanked[cells] = np.nan
     return blanked

@@ -155,7 +155,7 @@ def prepare(
     names = stored.names if stored else [list(rows.users.names), list(rows.items.names)]
     pairs = np.column_stack([rows.users.among(names[USER]), rows.items.among(names[ITEM])])
     usable = _usable(pairs, rows.values, table.name, headings, rows.notes)
-    if settings.wild == "omit":
+    if settings.outliers == "omit":
         outliers = usable[find_outliers(rows.values[usable])]
         cells = [Outlier(row, repr(headings[RATING]), f"{rows.values[row]:.10g}") for row in outliers.tolist()]
         rows.notes.extend(outlier_notes(cells, table.lines))

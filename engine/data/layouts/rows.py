@@ -35,7 +35,7 @@ def prepare(settings: DataSettings, needs: Needs, dtype: str, sources: Sources, 
     groups = holdout.groups(repeats.hashes, rows)
     test_rows = None if loaded.test is None else schema.read(loaded.test)
     fingerprints = loaded.fingerprints()
-    if not stored and settings.wild == "omit":
+    if not stored and settings.outliers == "omit":
         schema.outliers = find_outlier_rows(rows, schema, with_target=needs.target != "unused")
     del loaded  # The raw cells can take more memory than their features.
     rows.table = None

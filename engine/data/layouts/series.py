@@ -255,7 +255,7 @@ def prepare(
         raise InputError(f"A series can have {MOST_COLUMNS:,} columns, and {source} has {encoding.features:,}.")
     is_new = encoding is not stored
     if is_new:
-        encoding.rules = Rules(settings.calendar, settings.absent, settings.wild)
+        encoding.rules = Rules(settings.calendar, settings.absent, settings.outliers)
     series = encoding.resample(observations, infer_frequency=is_new)
     encoding.frequency = series.frequency
     series = series.since(int(np.isnan(series.values[:, 0]).argmin()))  # It starts at the target's first value.

@@ -15,16 +15,16 @@ from reverie.engine.errors import InputError
 from reverie.engine.stored import stored
 
 _MOST_NAMED = 5
-_IF_REAL = "If it is real, add --set data.wild=keep."
+_IF_REAL = "If it is real, add --set data.outliers=keep."
 
 
-@stored("calendar absent", outliers="wild")
+@stored("calendar absent outliers")
 @dataclass(frozen=True)
 class Rules:
-    """The settings `data.calendar`, `data.absent` and `data.wild`. The defaults take every row as it is written."""
+    """The settings `data.calendar`, `data.absent` and `data.outliers`. The defaults take every row as it is written."""
 
     calendar: str = "plain"
-    absent: str = "gap"
+    absent: str = "missing"
     outliers: str = "keep"
 
 
@@ -167,7 +167,7 @@ def _refuse_omitted_zeros(series: TimeSeries, absent: Array, source: str) -> Non
         raise InputError(
             f"In {source}, {len(absent):,} of {series.end:,} steps of {series.frequency.spacing} have no row, such as "
             f"{example}, and the target is a count that is never 0. If no row means a count of 0, add "
-            "--set data.absent=zero. If those counts are unknown, add --set data.absent=gap."
+            "--set data.absent=zero. If those counts are unknown, add --set data.absent=missing."
         )
 
 

@@ -15,7 +15,7 @@ DAYS = np.datetime64("2024-01-01") + STEPS
 TABLE = {"day": DAYS, "size": NUMBERS[:, 0, 0], "kind": ["a", "b"] * 30, "y": NUMBERS[:, 0, 1]}
 
 ROWS = "inputs fields target dtype holdout"
-SCHEMA = "picture targets classify weight missing wild"
+SCHEMA = "picture targets classify weight missing outliers"
 ARRAY = {"coding": f"array {ROWS}", "array": f"{SCHEMA} shape first_index case letters worded"}
 COLUMNS = {"columns": "name role reason kind style time key spellings unit case local utc_offset"}
 NUMBER = "names offset scale fill flagged scaling low high"
@@ -43,7 +43,7 @@ CASES = {
     "cases": (
         (NUMBERS, STEPS % 2),
         Needs(layout="series"),
-        {"coding": "numbers target each_step steps missing dtype holdout wild case", "numbers": NUMBER, **TARGET},
+        {"coding": "numbers target each_step steps missing dtype holdout outliers case", "numbers": NUMBER, **TARGET},
     ),
     "ratings": (
         {"user": STEPS // 6, "item": STEPS % 6, "rating": STEPS % 5},
@@ -59,7 +59,7 @@ CASES = {
             "timeline": "name unit step day roll weekmask later_days slots closures",
             "table": "columns values time by_month targets known_ahead labels",
             "adjustments": "log differenced profiles shifts offset scale usual",
-            "rules": "calendar absent wild",
+            "rules": "calendar absent outliers",
             **COLUMNS,
         },
     ),

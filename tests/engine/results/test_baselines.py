@@ -123,7 +123,7 @@ def test_the_rows_of_one_group_count_as_one_case_where_they_go_together():
 
 def test_the_interval_allows_for_large_errors_that_only_the_training_rows_show():
     y = X[:, 0] + NOISE + np.where(STEPS % 100 == 0, 30, 0)
-    settings = {"data.validation": 0, "data.wild": "keep"}
+    settings = {"data.validation": 0, "data.outliers": "keep"}
     run = train("linear", (X[:-50], y[:-50]), test_data=(X[-50:], y[-50:]), settings=settings)
     overall = np.sqrt(np.mean((run.predict(X) - y) ** 2))
     assert 2 * run.summary.report["value"] < overall < run.summary.report["interval"][1]

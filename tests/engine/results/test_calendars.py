@@ -117,7 +117,7 @@ def test_days_with_no_sale_stop_until_a_setting_settles_them(rate):
     np.testing.assert_array_equal(
         restore_encoding(*dump_encoding(data.encoding)).apply(sold).series.values[:, 0], sales
     )
-    assert np.nanmin(series(sold, absent="gap").train.series.values) == 1
+    assert np.nanmin(series(sold, absent="missing").train.series.values) == 1
 
 
 def test_holidays_and_outages_are_not_days_with_no_sale():
@@ -177,7 +177,7 @@ def test_a_plan_may_come_after_training():
 
 
 @pytest.mark.parametrize(("column", "row"), [("sales", 0), ("sales", 50), ("sales", 180), ("sales", 199), ("heat", 70)])
-def test_one_wild_value_is_named_and_does_no_harm(column, row):
+def test_one_outlying_value_is_named_and_does_no_harm(column, row):
     truth = 100 + np.arange(210) + 30 * (DAYS.day_of_week == 5)
     table = pd.DataFrame({"date": DAYS, "sales": truth + noise(210), "heat": 20 + noise(210, 1)})[:200]
     table.loc[row, column] *= 10
@@ -187,7 +187,7 @@ def test_one_wild_value_is_named_and_does_no_harm(column, row):
 
 
 @pytest.mark.parametrize("typo", ["2204-03-01", "1900-01-01", "2025-06-01"])
-def test_one_wild_date_is_named_and_left_out(typo):
+def test_one_outlying_date_is_named_and_left_out(typo):
     data = series({"date": DAYS.where(DAYS != "2024-03-01", typo), "v": noise(210)})
     assert data.rows == 210
     assert typo in caveats_in(data.notes)[0]
@@ -250,7 +250,7 @@ def test_a_code_is_missing_in_one_column_of_an_array():
     assert np.argwhere(np.isnan(series(values, missing=("2:49",)).train.series.values)).tolist() == [[7, 1]]
 
 
-def test_separate_sequences_lose_their_wild_values_and_check_new_ones():
+def test_separate_sequences_lose_their_outliers_and_check_new_ones():
     x = noise(2400).reshape(200, 6, 2)
     y = x.sum((1, 2))
     x[5, 2, 1] = y[9] = 999_999

@@ -161,7 +161,9 @@ def test_intervals_on_new_rows_allow_for_the_large_errors_of_the_training_rows()
 
     x, y = fares(400, 0)
     y[::20] += 15 * x[::20, 1]
-    runs = [train("linear", (x, y), settings={"data.wild": "keep", "train.weight_decay": decay}) for decay in (0, 0.9)]
+    runs = [
+        train("linear", (x, y), settings={"data.outliers": "keep", "train.weight_decay": decay}) for decay in (0, 0.9)
+    ]
     new = fares(40, 1)
     errors, other_errors = (run.outcome(new).errors() for run in runs)
     assert runs[0].evaluate(new).report["interval"][1] > runs[0].metrics["train"]["rmse"] > 2 * np.sqrt(errors.mean())

@@ -59,7 +59,7 @@ def test_an_outlier_is_named_and_reaches_no_split(tmp_path, column, split):
         assert row not in part.index
         assert max(np.abs(part.x).max(), np.abs(part.y).max()) < 3
         np.testing.assert_array_equal(prepared(path, stored=stored(dataset.encoding)).splits()[name].x, part.x)
-    assert prepared(path, wild="keep").rows == ROWS
+    assert prepared(path, outliers="keep").rows == ROWS
 
 
 @pytest.mark.parametrize(("levels", "encodings"), [(2, ("bits", "real")), (5, ("states", "real")), (100, ("unit",))])

@@ -126,7 +126,7 @@ def test_trends_and_seasons_are_found_only_where_they_are():
     [
         ("date,shop,sales", [(m, shop, v + len(shop)) for m, v in PAIRS for shop in ("a", "bb")], {}, "each 'shop'"),
         ("date,sales", [(m, v + extra) for m, v in PAIRS for extra in (0, 1)], {}, "times have several rows"),
-        ("date,sales", [*PAIRS, ("2110-01", 1)], {"wild": "keep"}, "2009-12-01 to 2110-01-01"),
+        ("date,sales", [*PAIRS, ("2110-01", 1)], {"outliers": "keep"}, "2009-12-01 to 2110-01-01"),
         ("date,sales", PAIRS[:6], {}, "needs 8 values"),
         ("date,kind,v", [(m, "ab"[int(v > 50)], v) for m, v in PAIRS], {"target": "kind"}, "Only numbers"),
         ("date,sales", [(m, v - 50) for m, v in PAIRS], {"trend": "exponential"}, "logarithm"),
