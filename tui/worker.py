@@ -75,7 +75,7 @@ class Worker:
                     continue
                 control = session.control
                 try:
-                    _conduct(session)
+                    _run(session)
                 except Exception as error:  # The app must outlive a fault in someone's model.
                     message = f"{type(error).__name__}: {error}"
                     control.publish(replace(control.snapshot, status="failed", message=message))
@@ -93,7 +93,7 @@ def _settle_in() -> None:
     gc.freeze()  # Each full collection would otherwise walk all of torch, while keys and training wait.
 
 
-def _conduct(session: Session) -> None:
+def _run(session: Session) -> None:
     if session.control.stopping:
         return
     from reverie.engine.runs.folder import RunFolder

@@ -57,7 +57,7 @@ class Outcome:
         return errors
 
     def by_case(self, values: Array) -> tuple[Array, Array]:
-        """A figure of each row as one of each independent case, and the weights of those."""
+        """The mean of the rows' values over each independent case, and the weight of each case."""
         if self.group is None:
             return values, self.weights
         case = np.unique(self.group, return_inverse=True)[1]

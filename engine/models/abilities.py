@@ -57,7 +57,7 @@ class MeasuresSome(Protocol):
 class HasBaseline(Protocol):
     """For a model of rows whose main metric is not a likelihood."""
 
-    def mean_row_figure(self, train: Batch, split: Batch) -> Tensor:
+    def mean_row_metric(self, train: Batch, split: Batch) -> Tensor:
         """That metric on a whole split, for a model whose every output is the mean training row."""
 
 

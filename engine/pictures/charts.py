@@ -37,7 +37,7 @@ _MOST_LABELS = 36
 
 def render(view: views.View, title: str) -> Image.Image:
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings(action="ignore"):
-        # The warnings are of letters that the font lacks and of values too wild to plot. The picture shows both.
+        # The warnings are of letters that the font lacks and of values too large to plot. The picture shows both.
         figure = Figure(figsize=(9, 6), dpi=100)
         figure.suptitle(title, x=0.01, ha="left")
         match view:

@@ -122,7 +122,8 @@ def _with_least_likely_states(
     model: Model[Any], given: GivenRows, score: Callable[[Batch], Tensor]
 ) -> tuple[Split, Array]:
     """The rows with each unseen state replaced by the known one that scores lowest there, and how many each had."""
-    split, counts = given.part, np.zeros(len(given.part), int)
+    split = given.split
+    counts = np.zeros(len(split), int)
     for column in given.unseen():
         counts[column.rows] += 1
         if split.known is not None:
@@ -141,7 +142,7 @@ def recall(model: Model[Any], data: Any, *, seed: int = 0, clean: bool = False) 
     memory = require_ability(model, "recall", Recalls)
     cleans = clean or model.cleans
     given = GivenRows(model.coding, data)
-    split = given.part
+    split = given.split
 
     def answer(batch: Batch) -> Tensor:
         return batch.x if batch.known is None and not cleans else memory.recall(batch.x.clone(), batch.known)

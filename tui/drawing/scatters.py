@@ -16,7 +16,7 @@ _PLAIN_MARKERS = "ox+*#@%&=$"
 def draw(canvas: Canvas, scatter: Scatter) -> tuple[int, int, Canvas]:
     """Returns the plot's corner and its canvas, for whoever must turn a cell back into a point."""
     look = canvas.look
-    (across, up) = plane(scatter)
+    across, up = plane(scatter)
     markers = "•" if look.colours else _PLAIN_MARKERS
     named = [(markers[i % len(markers)], look.of_group(i), name, "") for i, name in enumerate(scatter.names) if name]
     top = axes.legend(canvas, named)

@@ -111,7 +111,7 @@ class Side(Surface, can_focus=True):
         rows = [("", [(split[:5], place) for place, split in splits])] if splits else []
         for name in dict.fromkeys(name for _, split in splits for name in self.metrics[split]):
             values = [(self.metrics[split].get(name), place) for place, split in splits]
-            shown = [("" if value is None else _figure(value), place) for value, place in values]
+            shown = [("" if value is None else _format_metric(value), place) for value, place in values]
             filled = len(shown) - next((place for place, (text, _) in enumerate(shown) if text), 0)
             name = name.replace("_", " ")
             rows += [(name, shown)] if len(name) + 8 * filled <= self.size.width - 4 else [(name, []), ("", shown)]
@@ -137,6 +137,6 @@ def _brief(value: object) -> str:
     return number(value) if isinstance(value, float) else format_value(value)
 
 
-def _figure(value: float) -> str:
+def _format_metric(value: float) -> str:
     """With as many digits as fit a column."""
     return next((text for digits in (4, 3, 2) if len(text := number(value, digits)) <= 7), number(value, 1))

@@ -253,9 +253,8 @@ class Training(Watching):
             assert self.snapshot.path
             try:
                 settings = self._recorded()
-                if (
-                    self.request.settings and self.request.source is None
-                ):  # With "auto" unsettled, the command is shorter.
+                # With "auto" unsettled, the command is shorter.
+                if self.request.settings and self.request.source is None:
                     settings = dataclasses.replace(self.request.settings, events=settings.events)
                 command = command_for(settings, self.snapshot.path)
             except ReverieError as error:

@@ -34,9 +34,9 @@ class GivenRows:
         if isinstance(encoding, RowEncoding) and not encoding.is_encoded(source):
             rows = encoding.schema.read(source)
             self._columns = [(encoder, span, rows.inputs[encoder.column]) for encoder, span in encoding.spans()]
-            self.part = encoding.apply_to_parsed(rows)
+            self.split = encoding.apply_to_parsed(rows)
         else:
-            self.part = encoding.apply(source)
+            self.split = encoding.apply(source)
 
     def unseen(self) -> Iterator[Unseen]:
         for encoder, span, values in self._columns:

@@ -44,7 +44,9 @@ def case_notes(column: str, labels: Labels, is_id: bool = False) -> list[str]:
         )
     merged = [group for group in case_variants([*labels.names, *set(labels.merged)]) if group not in kept]
     if merged:
-        notes.append(f"In {column!r}, these are each one label: {_shown(merged)}. To part them, set data.case=keep.")
+        notes.append(
+            f"In {column!r}, these are each one label: {_shown(merged)}. To separate them, set data.case=keep."
+        )
     return notes
 
 

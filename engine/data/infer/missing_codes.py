@@ -58,7 +58,7 @@ def _setting(entries: Sequence[str]) -> str:
 
 
 def _far_values(values: Array, ends: tuple[Any, Any]) -> Iterator[float]:
-    """The column's extremes, where a wide gap parts them from everything else. A small number is never a code."""
+    """The column's extremes, where a wide gap separates them from the rest. A small number is never a code."""
     for code in {float(end) for end in ends if abs(float(end)) >= 9}:
         sample = values[:: max(1, len(values) // _SAMPLE)].astype(np.float64)
         others = sample[(sample != code) & ~np.isnan(sample)]

@@ -69,9 +69,8 @@ def _infer(loaded: Loaded, settings: DataSettings, needs: Needs) -> tuple[Schema
     repeats = _repeats(rows, needs)
     holdout = choose_holdout(settings, repeats, rows, with_target=needs.target != "unused")
     if holdout.split == "group" and holdout.column and not settings.group:
-        return _infer(
-            loaded, replace(settings, group=holdout.column), needs
-        )  # The group may lose its role as an input.
+        # The group may lose its role as an input.
+        return _infer(loaded, replace(settings, group=holdout.column), needs)
     return schema, rows, repeats, holdout
 
 

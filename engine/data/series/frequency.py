@@ -113,7 +113,7 @@ class Frequency:
         return np.asarray(ordinals[~np.isnan(ordinals)])
 
     def times(self, ordinals: Array) -> Array:
-        """Ticks as dates, or as the numbers that the user wrote."""
+        """Ordinals as dates, or as the numbers that the user wrote."""
         whole: Array = np.rint(ordinals).astype(np.int64)
         if self.unit == "number":
             return whole if (whole == ordinals).all() else ordinals.round(9)

@@ -95,7 +95,7 @@ class Autoencoder(EncoderDecoder[AutoencoderSettings]):
         losses, residuals = self.reconstruction_loss(self.decoder(self._codes_of(x)), x, batch.known)
         return {"loss": losses, "squared_error": residuals.square_().sum(-1)}
 
-    def mean_row_figure(self, train: Batch, split: Batch) -> Tensor:
+    def mean_row_metric(self, train: Batch, split: Batch) -> Tensor:
         mean = mean_row(train, self.present)
         z = {"linear": mean, "logistic": mean.logit(1e-6), "softmax": mean.clamp(min=1e-6).log()}[self.config.output]
 

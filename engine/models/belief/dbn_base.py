@@ -107,7 +107,7 @@ class DBNBase(SupervisedModel[DBNSettings]):
         redrawn = self.generative.visible.mean(self._input_to_data(self.encode(batch.x)), x[:, None])[:, 0]
         return {"squared_error": self._squared_error(redrawn - x, batch.known)}
 
-    def mean_row_figure(self, train: Batch, split: Batch) -> Tensor:
+    def mean_row_metric(self, train: Batch, split: Batch) -> Tensor:
         mean = mean_row(train, self.present)
         return mean_of(lambda rows: self._squared_error(mean - self.present(rows.x[None]), rows.known), split)
 

@@ -74,7 +74,7 @@ class KMeans(Clustering[KMeansSettings]):
     def measure(self, batch: Batch) -> Figures:
         return {"squared_error": squared_errors(batch.x, self.means, self.assign(ClusteredRows(batch.x), self.means))}
 
-    def mean_row_figure(self, train: Batch, split: Batch) -> Tensor:
+    def mean_row_metric(self, train: Batch, split: Batch) -> Tensor:
         mean = mean_row(train)
         return mean_of(lambda rows: (rows.x - mean).square_().sum(1), split)
 

@@ -75,7 +75,7 @@ class ImplicitModel(Model[S]):
             yield "evaluating"
         return results
 
-    def mean_row_figure(self, train: Batch, split: Batch) -> Tensor:
+    def mean_row_metric(self, train: Batch, split: Batch) -> Tensor:
         return self.wasserstein.distance(
             mean_row(train)[None], self.wasserstein.quantiles(split.spread(4 * _SAMPLES), _SAMPLES)
         )
