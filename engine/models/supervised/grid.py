@@ -63,7 +63,7 @@ class BayesGrid(BayesianNet[GridSettings]):
     # Equations. Each gives a value for every point, and the logarithms leave out a constant.
 
     def log_prior(self) -> Tensor:
-        return -(self.grid.square() @ self.prior_std**-2).double() / 2
+        return -(self.grid / self.prior_std).square().sum(1).double() / 2
 
     def log_likelihood(self) -> Tensor:
         """−β E. A β that is not known is integrated out."""
@@ -111,6 +111,8 @@ class BayesGrid(BayesianNet[GridSettings]):
         """Most points have no probability to speak of, and rounding spares them a forward pass."""
         if self._rounded is None or self._rounded[0] != int(self.seen):
             p = self.probabilities()
+            if p.isnan().any():
+                raise InputError("No point of the grid has any probability. Raise model.prior or model.noise.")
             quantiles = (torch.arange(_QUANTILES, device=self.device) + 0.5).double() / _QUANTILES
             points, counts = torch.searchsorted(p.cumsum(0), quantiles).unique_consecutive(return_counts=True)
             noise = p.new_tensor(self.known_noise)

@@ -24,6 +24,6 @@ def test_a_committee_beats_its_first_member(data, metric, gain):
 def test_one_strong_vote_outweighs_two_weak_ones(build):
     model = build("boosting", "circles", {"model.hidden": []})
     biases = torch.tensor([[1.0, 0], [0, 1], [0, 1]])
-    model.members = torch.cat([torch.zeros(3, 4), biases], 1)
-    model.alphas = torch.tensor([3.0, 1, 1])
+    model.members.resize_(3, 6).copy_(torch.cat([torch.zeros(3, 4), biases], 1))
+    model.alphas.resize_(3).copy_(torch.tensor([3.0, 1, 1]))
     torch.testing.assert_close(model.predict(torch.zeros(1, 2)).value[0], torch.tensor([3.0, 2]).softmax(0))
