@@ -103,3 +103,17 @@ def cell_bits(numbers: Array) -> Array:
     bits >>= _DROPPED_BITS
     bits ^= bits >> 32  # Whole numbers differ only in their high bits, which a product would lose.
     return bits
+
+
+def first_occurrences(keys: Array) -> tuple[Array, Array]:
+    """The first row with each key, none of them NaN, in the keys' order, and each row's place among those.
+
+    `np.unique` gives the same by a stable sort, which takes several times as long.
+    """
+    order = keys.argsort()
+    ordered = keys[order]
+    is_new = np.ones(len(keys), bool)
+    is_new[1:] = ordered[1:] != ordered[:-1]
+    places = np.empty(len(keys), np.int64)
+    places[order] = is_new.cumsum() - 1
+    return np.minimum.reduceat(order, np.flatnonzero(is_new)), places

@@ -41,7 +41,7 @@ from reverie.engine.backend.cpu.simd import (
 
 _IDENTITY, _RELU, _LEAKY_RELU, _SIGMOID, _TANH = range(5)
 ACTIVATIONS = {identity: _IDENTITY, relu: _RELU, leaky_relu: _LEAKY_RELU, sigmoid: _SIGMOID, tanh: _TANH}
-_LARGE = 30_000_000
+_LARGE = 100_000_000
 """Multiply-adds past which BLAS is quicker, unless the first factor has enough zeros."""
 SIDE = 4 * LANES
 """The width and depth of a panel."""

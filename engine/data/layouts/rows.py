@@ -11,6 +11,7 @@ from reverie.engine.data.encode.choose import fit_encoders, fit_picture
 from reverie.engine.data.encode.rows import RowEncoding, case_hashes
 from reverie.engine.data.encode.target import TargetEncoder
 from reverie.engine.data.encode.whitening import Whitening
+from reverie.engine.data.hashing import first_occurrences
 from reverie.engine.data.infer.array_schema import ArraySchema
 from reverie.engine.data.infer.outlier_rows import find_outlier_rows, overwrite_outliers
 from reverie.engine.data.infer.schema import ALL_COLUMNS, ParsedRows, Schema, labelled
@@ -103,7 +104,7 @@ def _leakage(rows: ParsedRows, partition: Partition) -> list[str]:
         return []
     cases = partition.train[labelled(rows.target)[partition.train]]
     if partition.groups is not None:
-        cases = cases[np.unique(partition.groups[cases], return_index=True)[1]]
+        cases = cases[first_occurrences(partition.groups[cases])[0]]
     return leakage_caveats(rows.inputs, rows.target, cases)
 
 

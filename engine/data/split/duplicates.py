@@ -12,6 +12,7 @@ from reverie.engine.data.hashing import (
     as_numbers,
     cell_bits,
     column_factors,
+    first_occurrences,
     row_hashes,
     window_hashes,
 )
@@ -39,7 +40,7 @@ def find_repeats(inputs: Sequence[Any], target: Any = None) -> Repeats:
     hashes = input_hashes if target is None else input_hashes + row_hashes([target], start=len(inputs))
     counts = np.unique(hashes, return_counts=True)[1]
     repeated = len(hashes) - len(counts)
-    distinct = np.sort(np.unique(hashes, return_index=True)[1]) if repeated else np.arange(len(hashes))
+    distinct = np.sort(first_occurrences(hashes)[0]) if repeated else np.arange(len(hashes))
     sample = _evenly_sampled(distinct, _SAMPLE_ROWS)
     by_chance = _share_by_chance(inputs, input_hashes, sample) if repeated else 0.0
     # In doubt, repeats stay in one split, which is harmless, but a new row that matches one is not held against it.
@@ -103,7 +104,9 @@ def _share_by_chance(inputs: Sequence[Any], hashes: Array, sample: Array) -> flo
 
     Where a row repeats by chance, rows that differ from it in one cell are common too. A copy stands alone.
     """
-    distinct, firsts, counts = np.unique(hashes, return_index=True, return_counts=True)
+    firsts, places = first_occurrences(hashes)
+    distinct = hashes[firsts]
+    counts = np.bincount(places)
     single, stands_for = _some_columns(inputs)
     matches = [_match_by_chance(cells[sample]) for cells, _ in single]
     often_drawn = len(hashes) > 12 * len(distinct) and np.ptp(counts) > 1
@@ -119,9 +122,17 @@ def _share_by_chance(inputs: Sequence[Any], hashes: Array, sample: Array) -> flo
     repeated = _evenly_sampled(np.flatnonzero(counts > 1), _SAMPLE_ROWS)
     expected = np.zeros(len(repeated))
     for (cells, factor), match in zip(single, matches, strict=True):
-        without = hashes - cell_bits(cells) * factor
-        wanted = without[firsts[repeated]]
-        without.sort()
-        neighbours = without.searchsorted(wanted, "right") - without.searchsorted(wanted) - counts[repeated]
+        without = distinct - cell_bits(cells[firsts]) * factor
+        neighbours = _rows_with(without[repeated], without, counts) - counts[repeated]
         expected += neighbours * min(1.0, 2 * match) * stands_for
     return float(np.mean(expected > 0.7 * (counts[repeated] - 1)))
+
+
+def _rows_with(wanted: Array, hashes: Array, counts: Array) -> Array:
+    """For each `wanted` hash, the total of `counts` where `hashes` has it. Its first 16 bits rule most others out."""
+    may_match = np.zeros(1 << 16, bool)
+    may_match[wanted >> 48] = True
+    candidates = np.flatnonzero(may_match[hashes >> 48])
+    values, places = np.unique(np.concatenate([wanted, hashes[candidates]]), return_inverse=True)
+    totals = np.bincount(places[len(wanted) :], counts[candidates], len(values))
+    return totals[places[: len(wanted)]]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from reverie.engine.arrays import Array
+from reverie.engine.data.hashing import first_occurrences
 from reverie.engine.data.infer import names
 from reverie.engine.data.infer.column import Column
 from reverie.engine.data.infer.roles import CONSTANT, ROW_NUMBER
@@ -30,7 +31,7 @@ def find_group(
     if len(rows) > _SAMPLE:
         rows = np.random.default_rng(0).choice(rows, _SAMPLE, replace=False)
     # Every column of a copied row fixes its target, which says nothing of that column.
-    distinct = rows[np.unique(hashes[rows], return_index=True)[1]]
+    distinct = rows[first_occurrences(hashes[rows])[0]]
     candidates = []
     for index, column in enumerate(columns):
         is_subject = names.is_subject(column.name)
@@ -76,7 +77,7 @@ def joined_by_duplicates(groups: Array, hashes: Array) -> Array:
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
-    _, first, inverse = np.unique(hashes, return_index=True, return_inverse=True)
+    first, inverse = first_occurrences(hashes)
     shared = coo_array((np.ones(len(groups)), (groups, groups[first[inverse]])), shape=(groups.max() + 1,) * 2)
     joined: Array = connected_components(shared, directed=False)[1][groups]
     return joined if np.bincount(joined).max() <= len(joined) / 2 else groups

@@ -3,6 +3,7 @@
 import numpy as np
 
 from reverie.engine.arrays import Array
+from reverie.engine.data.hashing import first_occurrences
 from reverie.engine.errors import InputError
 from reverie.engine.settings.data import DataSettings
 
@@ -39,7 +40,7 @@ def split(
     if groups is None:
         leaders = leader_of = np.arange(rows)
     else:
-        _, leaders, places = np.unique(groups, return_index=True, return_inverse=True)
+        leaders, places = first_occurrences(groups)
         leader_of = leaders[places]
         if classes is not None and np.mean(classes == classes[leader_of]) < 0.9:
             classes = None  # A group of mixed classes cannot be held out for one of them.

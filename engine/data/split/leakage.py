@@ -79,16 +79,16 @@ def _is_copy(cells: Array, target: Array) -> bool:
     cells, target = cells[known], target[known]
     if known.mean() < 0.5 or not np.ptp(cells) or not np.ptp(target):
         return False
-    # The ranks must agree too, or one huge row in both would be enough.
-    ranks = [np.sort(each).searchsorted(each) for each in (cells * np.sign(_correlation(cells, target)), target)]
-    if not _correlation(*ranks) > 0.99:
-        return False
     pairs = [(cells, target)]
     if cells.min() > 0:
         pairs.append((np.log(cells), target))
     if target.min() > 0:
         pairs.append((cells, np.log(target)))
-    return any(abs(_correlation(*pair)) > 0.9995 for pair in pairs)
+    if not any(abs(_correlation(*pair)) > 0.9995 for pair in pairs):
+        return False
+    # The ranks must agree too, or one huge row in both would be enough.
+    ranks = [np.sort(each).searchsorted(each) for each in (cells * np.sign(_correlation(cells, target)), target)]
+    return _correlation(*ranks) > 0.99
 
 
 def _correlation(first: Array, second: Array) -> float:
