@@ -48,8 +48,8 @@ def beside_baseline(report: Mapping[str, Any]) -> list[str]:
         return []
     result = f"On {report['rows']:,} {report['part']} rows: {report['metric']} {number(report['value'])}"
     if report["interval"]:
-        kind = "95% interval against the baseline" if report.get("paired") else "95% interval"
-        result += f" ({kind} {' to '.join(map(number, report['interval']))})"
+        how = ", paired row by row with the baseline" if report.get("paired") else ""
+        result += f" (95% interval {' to '.join(map(number, report['interval']))}{how})"
     return [result, f"Baseline, {report['baseline_answer']}: {number(report['baseline'])}"]
 
 
