@@ -14,6 +14,7 @@ import tomli_w
 
 from reverie.engine.data.dataset import Dataset
 from reverie.engine.errors import InputError
+from reverie.engine.extras import import_extra
 from reverie.engine.files import replace_file
 from reverie.engine.runs.folder import RunFolder
 from reverie.engine.search.tasks import DataCache, SweepTask, data_key, perform, record_failure
@@ -29,12 +30,9 @@ _ATTEMPTS = 3
 
 @contextmanager
 def connected(address: str) -> Iterator[Any]:
+    distributed = import_extra("distributed", "cluster", "--cluster")
     try:
-        from distributed import Client
-    except ImportError:
-        raise InputError("--cluster needs Dask. Install Reverie with its extra: pip install '.[cluster]'") from None
-    try:
-        client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+        client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot reach a Dask scheduler at {address}: {error}") from None
     with client:
