@@ -29,6 +29,7 @@ class Curve:
     log: bool = False
     marks: tuple[tuple[float, str], ...] = ()
     """Labelled places on the x axis."""
+    y_label: str = ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +63,11 @@ class Matrix:
     rows: tuple[str, ...] = ()
     columns: tuple[str, ...] = ()
     style: Literal["heat", "hinton", "counts"] = "heat"
+    x_label: str = ""
+    y_label: str = ""
+    """What a column is, and what a row is."""
+    value_label: str = ""
+    """What the colours measure."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,6 +86,10 @@ class Scatter:
     """Over the extent, bottom row first: a level in [0, 1] as [h, w], or group shares as [h, w, groups]."""
     paths: tuple[Line, ...] = ()
     """Ellipses and trajectories. Path i takes the colour of group i."""
+    x_label: str = ""
+    y_label: str = ""
+    field_label: str = ""
+    """What the field measures. Group shares are probabilities unless this says otherwise."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +97,8 @@ class Bars:
     labels: tuple[str, ...]
     values: Array
     log: bool = False
+    value_label: str = ""
+    """What a bar's length measures."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,6 +18,7 @@ class PresetInfo:
     name: str = setting("", "The name shown in the app and given to run folders")
     family: str = setting("Your own", "The heading that it is listed under")
     summary: str = setting("", "What it is, in one line")
+    topics: tuple[str, ...] = setting((), "Terms that it shows, by which the app's search finds it")
     about: str = setting("", "What it is, in a few lines")
     rule: str = setting("", "Its learning rule")
     watch: str = setting("", "What to watch for")
