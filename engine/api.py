@@ -21,8 +21,9 @@ from reverie.engine.search.space import Range, Space
 from reverie.engine.search.sweep import SweepRequest, run_sweep
 from reverie.engine.settings import Settings, by_key, resolve
 from reverie.engine.training.background import signals_caught
+from reverie.engine.training.callback import Callback
 from reverie.engine.training.control import Control
-from reverie.engine.training.request import RunRequest
+from reverie.engine.training.request import Listener, RunRequest
 from reverie.engine.training.session import run_session
 
 __all__ = ["Range", "Run", "compare", "ensemble", "load", "posterior", "resume", "sweep", "train"]
@@ -42,15 +43,17 @@ def train(
     threads: int | None = None,
     out: str | Path | None = None,
     trust: bool = False,
+    callback: Listener | None = None,
 ) -> Run:
     """Train a preset, given by name or as a TOML file. The arguments are those of `reverie run`.
 
     `data` is a name, a path, an array, a tensor, an (x, y) pair or a data frame. Bad input raises `InputError`,
     and a run that diverges or fails raises `TrainingError`.
+    `callback` gets each logged record, and stops the run by returning False.
     """
     options = {"target": target, "epochs": epochs, "max_seconds": max_seconds, "seed": seed, "device": device}
     resolved = _resolved(preset, data, test_data, settings, options | {"threads": threads}, trust)
-    return _train(RunRequest(resolved, Path(out) if out else None, _in_memory(data), _in_memory(test_data)))
+    return _train(RunRequest(resolved, Path(out) if out else None, _in_memory(data), _in_memory(test_data)), callback)
 
 
 def resume(
@@ -62,10 +65,11 @@ def resume(
     device: str | None = None,
     threads: int | None = None,
     trust: bool = False,
+    callback: Listener | None = None,
 ) -> Run:
     """Continue a run from its latest checkpoint, to `epochs` or `max_seconds` in all if either is given."""
     request = RunRequest(run=Path(run), edits=settings or {}, device=device, threads=threads, trusted=trust)
-    return _train(replace(request, epochs=epochs, max_seconds=max_seconds))
+    return _train(replace(request, epochs=epochs, max_seconds=max_seconds), callback)
 
 
 def load(run: str | Path, *, at: int | None = None, device: str = "cpu", trust: bool = False) -> Run | Ensemble:
@@ -163,9 +167,11 @@ def _interruptible() -> Iterator[Control]:
             signal.raise_signal(caught[0])
 
 
-def _train(request: RunRequest) -> Run:
+def _train(request: RunRequest, callback: Listener | None) -> Run:
+    listener = Callback(callback)
     with _interruptible() as control:
-        last = run_session(request, control)
+        last = run_session(replace(request, listeners=[listener]), control)
+    listener.raise_fault(last.path)
     if request.run:  # A continued run's notes are of damaged checkpoints.
         warn(map(Caveat, last.notes))
     if last.error:

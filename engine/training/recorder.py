@@ -25,11 +25,14 @@ from reverie.engine.runs.summary import Summary
 from reverie.engine.settings import Event, Settings
 from reverie.engine.training import divergence
 from reverie.engine.training.early_stopping import EarlyStopping
+from reverie.engine.training.request import Listener
 from reverie.engine.training.stages import TrainingPlan
 
 
 class Recorder:
-    def __init__(self, plan: TrainingPlan, replica: int, folder: RunFolder, data: Dataset) -> None:
+    def __init__(
+        self, plan: TrainingPlan, replica: int, folder: RunFolder, data: Dataset, listeners: Sequence[Listener]
+    ) -> None:
         self.replica = replica
         self.folder = folder
         self.log = MetricLog(folder.log)
@@ -37,6 +40,9 @@ class Recorder:
         self.active = True
         """Whether its replica is still learning."""
         self.saved_step = -1
+        self.listeners = list(listeners)
+        self.halted = False
+        """Whether a listener has asked for the run to stop."""
         self._plan, self._model, self._position = plan, plan.model, plan.position
         self._splits = data.splits()
         self._written_settings: Settings | None = None
@@ -194,6 +200,11 @@ class Recorder:
         )
 
     def _append(self, record: dict[str, Any]) -> None:
-        if self.active:
-            epoch, seconds = round(self._plan.epochs_done, 6), round(self._position.seconds, 3)
-            self.log.append({"step": self._position.step, "epoch": epoch, "seconds": seconds} | record)
+        if not self.active:
+            return
+        epoch, seconds = round(self._plan.epochs_done, 6), round(self._position.seconds, 3)
+        record = {"step": self._position.step, "epoch": epoch, "seconds": seconds} | record
+        self.log.append(record)
+        for listener in self.listeners:
+            if listener(record) is False:
+                self.halted = True

@@ -1,11 +1,14 @@
 """What to do: start a run, continue one, or show one. Nothing here loads torch."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from reverie.engine.settings import Settings
+
+Listener = Callable[[Mapping[str, Any]], object]
+"""It is given each record as that is logged. By returning False, it stops the run at that step."""
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,7 @@ class RunRequest:
     source: Any = None
     test_source: Any = None
     """Data in memory, in place of the sources that the settings name."""
+    listeners: Sequence[Listener] = ()
 
     run: Path | None = None
     epochs: int | None = None

@@ -25,7 +25,7 @@ from reverie.engine.settings import Settings, trust
 from reverie.engine.settings.kinds import model_class
 from reverie.engine.training.position import Position
 from reverie.engine.training.recorder import Recorder
-from reverie.engine.training.request import RunRequest
+from reverie.engine.training.request import Listener, RunRequest
 from reverie.engine.training.stages import TrainingPlan
 from reverie.engine.training.trainer import Trainer
 
@@ -40,7 +40,7 @@ def new_run(request: RunRequest, progress: Progress | None = None) -> Trainer:
         trust.grant(settings.model.class_)
         folder.write_settings(settings)  # From here on `resume` can take over, though there is no checkpoint yet.
         data = load_data(settings, progress, source=request.source, test_source=request.test_source)
-        return begin([settings], data, [folder])
+        return begin([settings], data, [folder], request.listeners)
 
 
 def continued_run(request: RunRequest, progress: Progress | None = None, data: Dataset | None = None) -> Trainer:
@@ -58,26 +58,32 @@ def continued_run(request: RunRequest, progress: Progress | None = None, data: D
         return _continue(request, folder, progress, data)
 
 
-def begin(replicas: Sequence[Settings], data: Dataset, folders: Sequence[RunFolder]) -> Trainer:
+def begin(
+    replicas: Sequence[Settings], data: Dataset, folders: Sequence[RunFolder], listeners: Sequence[Listener] = ()
+) -> Trainer:
     """Start runs in new, locked folders. Several must differ only in settings that stack."""
     replicas = [settings.tailored(data) for settings in replicas]
     for folder in folders:
         folder.log.unlink(missing_ok=True)  # Left by a start that was killed.
     with allowing_kernels(replicas[0].run.kernels):
-        trainer = _trainer(replicas, data, folders, Position(), data.notes)
+        trainer = _trainer(replicas, data, folders, Position(), data.notes, listeners)
         trainer.start()
     return trainer
 
 
 def resume(
-    replicas: Sequence[Settings], data: Dataset, folders: Sequence[RunFolder], notes: Sequence[str] = ()
+    replicas: Sequence[Settings],
+    data: Dataset,
+    folders: Sequence[RunFolder],
+    notes: Sequence[str] = (),
+    listeners: Sequence[Listener] = (),
 ) -> Trainer:
     """Continue runs in their locked folders. Several must have been stopped together, as one stack."""
     latest = [checkpoints.resumable(folder) for folder in folders]
     require_same(data, replicas[0], latest[0])
     position = latest[0].load(Position, "position")
     with allowing_kernels(replicas[0].run.kernels):
-        trainer = _trainer(replicas, data, folders, position, [*latest[0].warnings, *notes])
+        trainer = _trainer(replicas, data, folders, position, [*latest[0].warnings, *notes], listeners)
         trainer.resume(latest)
     return trainer
 
@@ -102,7 +108,12 @@ def build_model(replicas: Sequence[Settings], data: Dataset, device: torch.devic
 
 
 def _trainer(
-    replicas: Sequence[Settings], data: Dataset, folders: Sequence[RunFolder], position: Position, notes: Sequence[str]
+    replicas: Sequence[Settings],
+    data: Dataset,
+    folders: Sequence[RunFolder],
+    position: Position,
+    notes: Sequence[str],
+    listeners: Sequence[Listener],
 ) -> Trainer:
     """The device and the thread count are chosen here, and written into the settings."""
     run = replicas[0].run
@@ -116,7 +127,7 @@ def _trainer(
     model.configure([replace(each, run=replace(each.run, device=str(device), threads=threads)) for each in replicas])
     trust.grant(model.config.class_)
     plan = TrainingPlan(model, position, refit.is_due(model.settings, data))
-    recorders = [Recorder(plan, replica, folder, data) for replica, folder in enumerate(folders)]
+    recorders = [Recorder(plan, replica, folder, data, listeners) for replica, folder in enumerate(folders)]
     return Trainer(plan, recorders, _open_refit, notes)
 
 
@@ -130,9 +141,9 @@ def _continue(
         settings.event(0, key, value)  # A bad edit is named before data is loaded.
     data = data or recorded_data(folder, settings, progress)
     if checkpoints.steps(folder) or folder.has_summary():
-        trainer = resume([settings], data, [folder], notes)
+        trainer = resume([settings], data, [folder], notes, request.listeners)
     else:
-        trainer = begin([settings], data, [folder])
+        trainer = begin([settings], data, [folder], request.listeners)
     if request.epochs is not None or request.max_seconds is not None:
         with allowing_kernels(settings.run.kernels):
             trainer.extend(request.epochs, request.max_seconds)

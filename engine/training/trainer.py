@@ -55,6 +55,8 @@ class Trainer:
 
     def _fit(self) -> Work[None]:
         while self._active():
+            if self._is_halted():
+                yield ""  # `advance` stops the run here.
             if not self.position.awaits_review:
                 self._apply_events()
                 self._fit_to_budget()
@@ -215,13 +217,15 @@ class Trainer:
             for phase in self._loop:
                 self.phase = phase
                 has_counted = self.position.step >= self._pause_at and not self._mid_step
-                if has_counted or self.evaluating or clock.now() >= deadline:
+                if has_counted or self.evaluating or self._is_halted() or clock.now() >= deadline:
                     break
             is_walked_by_phase = self._mid_step and steps == 1  # Saving would finish the step.
             if self._save_is_due() and not is_walked_by_phase:
                 self.save()
             for recorder in self.recorders:
                 recorder.log.flush()
+            if self._is_halted() and not self.evaluating:
+                self.stop()
 
     @contextmanager
     def timed(self) -> Iterator[None]:
@@ -328,6 +332,9 @@ class Trainer:
         with allowing_kernels(self.model.settings.run.kernels):
             while self._mid_step:
                 self.phase = next(self._loop)
+
+    def _is_halted(self) -> bool:
+        return any(recorder.halted for recorder in self.recorders)
 
     def _active(self) -> list[Recorder]:
         return [recorder for recorder in self.recorders if recorder.active]
