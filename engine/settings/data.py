@@ -44,9 +44,13 @@ class DataSettings:
     refit: bool = setting(True, "After testing on the latest rows in time, train again on every row to answer with")
     hold_out: bool = setting(True, "Set to false to train on every row, as a refit does; nothing is then tested")
     seed: int = setting(0, "Seeds the splits, so that runs with other seeds share them", low=0, below=2**63)
-    folds: int = setting(0, "Cross-validation: cuts the rows outside the test split into folds; 0 for none", low=0)
+    folds: int = setting(
+        0, "Cross-validation: cuts the rows outside the test split into folds; 0 for none", low=0, zero="none"
+    )
     fold: int = setting(0, "Which fold validates, from 0", low=0)
-    bag: int = setting(0, "Seeds a draw of the training rows with replacement; 0 for none", low=0, below=2**63)
+    bag: int = setting(
+        0, "Seeds a draw of the training rows with replacement; 0 for none", low=0, below=2**63, zero="none"
+    )
     roles: Mapping[str, Role] = setting({}, "Overrules a column's role, as data.roles.COLUMN")
     missing: tuple[str, ...] = setting(
         (), "Extra spellings of a missing value; COLUMN:999 is for one column, and 'not NA' makes NA a label"
@@ -63,7 +67,7 @@ class DataSettings:
         "threshold", "How grey pixels become bits: at mid-grey, or each sampled once"
     )
     picture: tuple[int, ...] = setting((), "Reads flat rows as pictures of this height and width", low=1)
-    season: int = setting(0, "Steps in a series' season; 0 to find it, and 1 for none", low=0, high=10**6)
+    season: int = setting(0, "Steps in a series' season; 0 to find it, and 1 for none", low=0, high=10**6, zero="found")
     trend: Literal["auto", "none", "linear", "exponential"] = setting(
         "auto", "A series with a trend is modelled by its changes, or if exponential by those of its logarithm"
     )

@@ -26,8 +26,8 @@ class GradientSettings(TrainSettings):
     momentum: float = setting(0.9, "Share of the velocity kept a step", low=0, below=1, live=True, stacks=True)
     weight_decay: float = setting(0.0, "L2 penalty on weights", low=0, high=1e30, live=True, stacks=True, auto=True)
     l1_decay: float = setting(0.0, "L1 penalty on weights", low=0, high=1e30, live=True, stacks=True)
-    clip: float = setting(0.0, "Longest gradient allowed; 0 for no limit", low=0)
-    max_norm: float = setting(0.0, "Longest vector of weights into a unit; 0 for no limit", low=0)
+    clip: float = setting(0.0, "Longest gradient allowed; 0 for no limit", low=0, zero="unlimited")
+    max_norm: float = setting(0.0, "Longest vector of weights into a unit; 0 for no limit", low=0, zero="unlimited")
 
 
 @dataclass(frozen=True)
@@ -37,9 +37,9 @@ class OptimizerSettings(GradientSettings):
     optimizer: Literal[UpdateRule, FullBatchMethod] = setting(  # type: ignore[assignment]
         "momentum", "The update rule; auto is lbfgs for small data, else momentum", auto=True
     )
-    batch_size: int = setting(100, "Rows in a step; 0 for all of them", low=0, auto=True)
+    batch_size: int = setting(100, "Rows in a step; 0 for all of them", low=0, auto=True, zero="all")
     warmup: float = setting(0.0, "Share of the run in which learning rate and momentum rise", low=0, below=1, auto=True)
-    clip: float = setting(0.0, "Longest gradient allowed; 0 for no limit", low=0, auto=True)
+    clip: float = setting(0.0, "Longest gradient allowed; 0 for no limit", low=0, auto=True, zero="unlimited")
     damping: float = setting(0.1, "hessian-free: the first value of λ, which then adapts", above=0)
     cg_steps: int = setting(50, "hessian-free: the most conjugate-gradient iterations in a step", low=1, high=10_000)
 

@@ -30,15 +30,17 @@ def setting(
     live: bool = False,
     stacks: bool = False,
     auto: bool = False,
+    zero: str = "",
 ) -> T:
     """Declare a field of a settings dataclass.
 
     `live` fields may change mid-run. Runs that differ only in `stacks` fields can train as replicas of one
     model. An `auto` field also takes "auto", which `ModelSettings.tailor` settles once the data is known.
+    Where 0 is no quantity, `zero` is the word for it, such as "all". The app shows that word, and it may be typed.
     """
     limits = zip(_BOUNDS, (low, above, high, below), strict=True)
     bounds = {word: limit for word, limit in limits if limit is not None}
-    metadata = {"help": help, "bounds": bounds, "live": live, "stacks": stacks, "auto": auto}
+    metadata = {"help": help, "bounds": bounds, "live": live, "stacks": stacks, "auto": auto, "zero": zero}
     return dataclasses.field(default_factory=lambda: default, metadata=metadata)
 
 
@@ -55,6 +57,7 @@ class Field:
     live: bool
     stacks: bool
     auto: bool
+    zero: str
 
     @property
     def choices(self) -> tuple[str, ...]:
@@ -65,12 +68,15 @@ class Field:
     def accepts(self) -> str:
         """The type and range in words."""
         limits = " and ".join(f"{word} {_spell_limit(limit)}" for word, limit in self.bounds.items())
-        return ", ".join(filter(None, [_describe(self.type), limits, "or auto" if self.auto else ""]))
+        words = [f"or {word}" for word in (self.zero, AUTO if self.auto else "") if word]
+        return ", ".join(filter(None, [_describe(self.type), limits, *words]))
 
     def check(self, value: object) -> Any:
         """`value` in this field's type, or an error that names the key and its range."""
         if value is self.default or (self.type is str and type(value) is str):  # Most are, and building is frequent.
             return value
+        if self.zero and isinstance(value, str) and value.lower() == self.zero:
+            value = 0
         try:
             return self._convert(self.type, value)
         except (TypeError, OverflowError):

@@ -33,20 +33,27 @@ class PresetInfo:
 class RunSettings:
     seed: int = setting(0, "Seeds the weights and every later draw", low=0, below=2**63, stacks=True)
     device: str = setting("auto", "auto, cpu, cuda or cuda:N")
-    threads: int = setting(0, "CPU threads; 0 suits them to the model and the machine", low=0, high=1024)
+    threads: int = setting(0, "CPU threads; 0 suits them to the model and the machine", low=0, high=1024, zero="chosen")
     kernels: bool = setting(True, "Use compiled CPU kernels; false runs all in plain torch, more slowly")
 
 
 @dataclass(frozen=True)
 class TrainSettings:
     epochs: int = setting(
-        10, "Passes over the training data, for each stage; 0 for no limit", low=0, high=10**9, auto=True
+        10,
+        "Passes over the training data, for each stage; 0 for no limit",
+        low=0,
+        high=10**9,
+        auto=True,
+        zero="unlimited",
     )
-    max_seconds: float = setting(0.0, "A training budget that schedules fit themselves to; 0 for none", low=0)
+    max_seconds: float = setting(
+        0.0, "A training budget that schedules fit themselves to; 0 for none", low=0, zero="none"
+    )
     patience: int = setting(
-        0, "Stop after this many validations with no gain, and keep the best; 0 for off", low=0, auto=True
+        0, "Stop after this many validations with no gain, and keep the best; 0 for off", low=0, auto=True, zero="off"
     )
-    tolerance: float = setting(0.0, "Stop when the training metric moves by less; 0 for off", low=0)
+    tolerance: float = setting(0.0, "Stop when the training metric moves by less; 0 for off", low=0, zero="off")
     validate_every: int = setting(1, "Epochs between validations", low=1, auto=True)
     dtype: Literal["float32", "float64"] = setting("float32", "Floating-point precision")
 

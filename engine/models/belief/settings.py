@@ -99,14 +99,18 @@ class WakeSleepSettings(DirectedSettings):
 class StackTraining(GradientSettings):
     """The settings that it inherits, but for the batch size and schedule, are those of backpropagation."""
 
-    pretrain_epochs: int = setting(0, "Epochs for each RBM; 0 follows train.epochs", low=0, high=10**9, auto=True)
+    pretrain_epochs: int = setting(
+        0, "Epochs for each RBM; 0 follows train.epochs", low=0, high=10**9, auto=True, zero="epochs"
+    )
     pretrain_rate: float = setting(0.6, "Learning rate of the RBMs", low=0, live=True)
     pretrain_decay: float = setting(0.0002, "L2 penalty on the weights of the RBMs", low=0, live=True)
 
 
 @dataclass(frozen=True)
 class DBNTraining(StackTraining):
-    up_down_epochs: int = setting(0, "Epochs of up-down; 0 follows train.epochs", low=0, high=10**9, auto=True)
+    up_down_epochs: int = setting(
+        0, "Epochs of up-down; 0 follows train.epochs", low=0, high=10**9, auto=True, zero="epochs"
+    )
     up_down_rate: float = setting(0.1, "Learning rate of up-down", low=0, live=True)
 
 
@@ -127,7 +131,7 @@ class DBNSettings(ModelSettings):
     dropout: float = setting(
         0.0, "Probability that backpropagation leaves out a hidden unit", low=0, below=1, live=True
     )
-    labels: int = setting(0, "Hide all but this many of the training labels; 0 hides none", low=0)
+    labels: int = setting(0, "Hide all but this many of the training labels; 0 hides none", low=0, zero="all")
     control: bool = setting(False, "Also train the same net from random weights, to compare")
 
     def needs(self) -> Needs:

@@ -42,7 +42,9 @@ class HistogramSettings(SmootherSettings):
     kind = "histogram"
     implementation = ".histogram:HistogramDensity"
 
-    bins: int = setting(0, "Bins along each feature; 0 chooses on held-out rows", low=0, high=10**7, auto=True)
+    bins: int = setting(
+        0, "Bins along each feature; 0 chooses on held-out rows", low=0, high=10**7, auto=True, zero="chosen"
+    )
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,12 @@ class KDESettings(SmootherSettings):
 
     kernel: Literal["gaussian", "epanechnikov"] = setting("gaussian", "The bump placed on each row")
     bandwidth: float = setting(
-        0.0, "The kernel's width, in the scaled inputs; 0 chooses on held-out rows", low=0, high=1e30, auto=True
+        0.0,
+        "The kernel's width, in the scaled inputs; 0 chooses on held-out rows",
+        low=0,
+        high=1e30,
+        auto=True,
+        zero="chosen",
     )
 
     def check(self, settings: Settings) -> None:
@@ -66,7 +73,9 @@ class KNNSettings(SmootherSettings):
     kind = "knn"
     implementation = ".knn:KNN"
 
-    neighbours: int = setting(0, "k; 0 chooses on held-out rows, or with no target takes √rows", low=0, auto=True)
+    neighbours: int = setting(
+        0, "k; 0 chooses on held-out rows, or with no target takes √rows", low=0, auto=True, zero="chosen"
+    )
 
     def needs(self) -> Needs:
         return Needs(target="optional")
@@ -120,7 +129,9 @@ class GMMSettings(ModelSettings):
     kind = "gmm"
     implementation = ".gmm:GMM"
 
-    components: int = setting(0, "Gaussians; 0 chooses their number by BIC", low=0, high=_MOST_COMPONENTS, auto=True)
+    components: int = setting(
+        0, "Gaussians; 0 chooses their number by BIC", low=0, high=_MOST_COMPONENTS, auto=True, zero="chosen"
+    )
     most_components: int = setting(10, "The most Gaussians that BIC is offered", low=1, high=100)
     covariance: Literal["full", "diagonal", "spherical", "tied"] = setting(
         "full", "The shape of each Gaussian; tied is one full shape for all", auto=True

@@ -25,7 +25,12 @@ def refuse_unused(settings: Settings, *keys: str) -> None:
 @dataclass(frozen=True)
 class RecallTraining(TrainSettings):
     epochs: int = setting(
-        30, "The most sweeps over the units while recalling; 0 for no limit", low=0, high=10**9, auto=True
+        30,
+        "The most sweeps over the units while recalling; 0 for no limit",
+        low=0,
+        high=10**9,
+        auto=True,
+        zero="unlimited",
     )
 
 
@@ -49,14 +54,16 @@ class HopfieldSettings(StorageSettings):
 
     rule: RuleName = setting("hebb", "How patterns are stored; auto takes Hebb's rule if it holds them all", auto=True)
     patterns: int = setting(
-        0, "The most patterns to store; 0 for all. auto stores all, unless no rule could", low=0, auto=True
+        0, "The most patterns to store; 0 for all. auto stores all, unless no rule could", low=0, auto=True, zero="all"
     )
     states: States = setting("plus-minus", "A unit's two values, for the weights, gaps and energies shown and exported")
     noise: float = setting(0.2, "Fraction of a probe's bits that are flipped", low=0, high=1, auto=True)
-    probes: int = setting(0, "Corrupted patterns to recall on screen; 0 suits the patterns", low=0, high=64)
+    probes: int = setting(
+        0, "Corrupted patterns to recall on screen; 0 suits the patterns", low=0, high=64, zero="chosen"
+    )
     updates: Literal["asynchronous", "synchronous"] = setting("asynchronous", "One unit at a time, or all at once")
     temperature: float = setting(0.0, "Lets units go against their energy gap", low=0, high=1e6, live=True)
-    anneal: int = setting(0, "Sweeps over which the temperature falls to 0; 0 holds it", low=0, high=10_000)
+    anneal: int = setting(0, "Sweeps over which the temperature falls to 0; 0 holds it", low=0, high=10_000, zero="off")
 
     def check(self, settings: Settings) -> None:
         refuse_unused(settings, "train.patience", "data.weight")

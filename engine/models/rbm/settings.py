@@ -51,15 +51,19 @@ class RBMSettings(ModelSettings):
     first_bias: float = setting(
         0.0, "The first hidden biases; below 0 gives sparser features", low=-10, high=10, auto=True
     )
-    sparsity: float = setting(0.0, "A target for each hidden unit's mean activity; 0 for none", low=0, below=1)
+    sparsity: float = setting(
+        0.0, "A target for each hidden unit's mean activity; 0 for none", low=0, below=1, zero="none"
+    )
     sparsity_cost: float = setting(1.0, "The weight of that target", low=0, live=True, stacks=True)
     least_noise: float = setting(
         0.1, "Gaussian units: the least noise that is learned, as a share of the column's std", above=0, high=1
     )
     temperature: float = setting(1.0, "Of the dreams on view; it never changes learning", low=0.01, high=100, live=True)
-    ais_chains: int = setting(100, "Annealing runs that estimate the likelihood; 0 for none", low=0, high=100_000)
+    ais_chains: int = setting(
+        100, "Annealing runs that estimate the likelihood; 0 for none", low=0, high=100_000, zero="none"
+    )
     ais_temperatures: int = setting(
-        0, "Steps in each annealing run; 0 for as many as it needs, up to 5,000", low=0, high=10**8
+        0, "Steps in each annealing run; 0 for as many as it needs, up to 5,000", low=0, high=10**8, zero="chosen"
     )
     always_anneal: bool = setting(False, "Estimate the final likelihood by annealing even where it could be exact")
 

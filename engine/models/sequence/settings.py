@@ -139,6 +139,8 @@ class ESNSettings(RidgeSettings):
     spectral_radius: float = setting(0.9, "Of the reservoir's weights; near 1, echoes last long", low=0, high=100)
     leak: float = setting(1.0, "Share of a unit's state that each step replaces", low=1e-6, high=1)
     input_scale: float = setting(0.1, "Standard deviation of the drive from the inputs", low=0, high=100)
-    feedback: float = setting(0.2, "Standard deviation of the drive from the last output; 0 for none", low=0, high=100)
+    feedback: float = setting(
+        0.2, "Standard deviation of the drive from the last output; 0 for none", low=0, high=100, zero="none"
+    )
     bias_scale: float = setting(0.4, "Standard deviation of the units' biases", low=0, high=100)
     washout: int = setting(100, "Steps that the reservoir gets to forget its start", low=1, high=_LONGEST, auto=True)

@@ -213,7 +213,9 @@ class BayesSettings(SupervisedSettings):
         "Standard deviation of a bias's Gaussian prior; a weight's is this over the root of its fan-in",
         above=0,
     )
-    noise: float = setting(0.0, "Standard deviation of a real target's noise, in its own units; 0 infers it", low=0)
+    noise: float = setting(
+        0.0, "Standard deviation of a real target's noise, in its own units; 0 infers it", low=0, zero="inferred"
+    )
 
     def check(self, settings: Settings) -> None:
         if settings.train.patience or settings.train.tolerance:
@@ -240,7 +242,7 @@ class GridSettings(BayesSettings):
 @dataclass(frozen=True)
 class MCMCTraining(TrainSettings):
     batch_size: int = setting(
-        0, "langevin: rows in a step, with no accept step then; 0 for all of them", low=0, auto=True
+        0, "langevin: rows in a step, with no accept step then; 0 for all of them", low=0, auto=True, zero="all"
     )
 
 
@@ -253,7 +255,9 @@ class MCMCSettings(BayesSettings):
     sampler: Literal["hamiltonian", "langevin"] = setting("hamiltonian", "How the chains move", auto=True)
     chains: int = setting(8, "Chains run at once", low=1, high=10_000, auto=True)
     leapfrog_steps: int = setting(25, "hamiltonian: gradients in a trajectory", low=1, high=10_000, live=True)
-    step_size: float = setting(0.0, "Length of a step, in units of each weight's scale; 0 tunes it in burn-in", low=0)
+    step_size: float = setting(
+        0.0, "Length of a step, in units of each weight's scale; 0 tunes it in burn-in", low=0, zero="tuned"
+    )
     samples: int = setting(128, "The most samples kept from each chain, evenly thinned", low=8, high=100_000, auto=True)
 
     @property
