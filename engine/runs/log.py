@@ -13,6 +13,7 @@ from reverie.engine.settings.settings import LENGTH_KEYS
 from reverie.engine.views import Curve, Line
 
 _SPLITS = ("train", "validation")
+_PLACE = ("step", "epoch", "seconds")
 _LONGEST = 600
 """The most points on a curve."""
 
@@ -28,6 +29,7 @@ class MetricLog:
         self.step = 0
         self.epoch = 0.0
         self.latest: dict[str, dict[str, float]] = {}
+        self.records: list[Record] = []
         self._unwritten: list[bytes] = []
         self._synced = 0
         self._points: dict[str, dict[str, list[tuple[float, float]]]] = {}
@@ -86,6 +88,7 @@ class MetricLog:
 
     def _remember(self, record: Record) -> None:
         self.step, self.epoch = record["step"], record["epoch"]
+        self.records.append(record)
         marks = [
             f"{key.partition('.')[2]} {value}"
             for key, value in record.get("edit", {}).items()
@@ -107,6 +110,20 @@ class MetricLog:
                 if len(points) > _LONGEST:
                     points[:] = _thinned(points)
                 self._curves.pop(name, None)
+
+
+def columns_of(records: Sequence[Record]) -> dict[str, list[Any]]:
+    """A row for each record of metrics, with NaN where one was not measured. A model with stages has that column."""
+    rows = []
+    stage = {}
+    for record in records:
+        if "stage" in record:
+            stage = {"stage": record["stage"]}
+        metrics = {f"{split}_{name}": value for split in _SPLITS for name, value in record.get(split, {}).items()}
+        if metrics:
+            rows.append({key: record[key] for key in _PLACE} | stage | metrics)
+    names = dict.fromkeys([*_PLACE, *(name for row in rows for name in row)])
+    return {name: [np.nan if row.get(name) is None else row[name] for row in rows] for name in names}
 
 
 def _thinned(points: list[tuple[float, float]]) -> list[tuple[float, float]]:

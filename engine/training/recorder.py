@@ -5,6 +5,7 @@ A stacked model has one recorder for each replica.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from reverie.engine import stored
@@ -44,6 +45,7 @@ class Recorder:
         self.halted = False
         """Whether a listener has asked for the run to stop."""
         self._plan, self._model, self._position = plan, plan.model, plan.position
+        self._data = data
         self._splits = data.splits()
         self._written_settings: Settings | None = None
         self._unsaved_best: Checkpoint | None = None
@@ -52,12 +54,20 @@ class Recorder:
         described = {"rows": data.rows, "features": data.encoding.features, "columns": dict(data.encoding.columns)}
         summary = Summary(str(folder.path), "running", self.settings.preset.name, str(plan.model.device))
         self.summary = replace(summary, data=described).concluded(caveats_in(data.notes), {})
-        encoding_facts, self._encoding_arrays = dump_encoding(data.encoding)
-        self._facts: dict[str, Any] = {
-            "coding": encoding_facts,
+
+    @cached_property
+    def _encoding(self) -> tuple[dict[str, Any], dict[str, Array]]:
+        return dump_encoding(self._data.encoding)
+
+    @cached_property
+    def _facts(self) -> dict[str, Any]:
+        """Those that every checkpoint of the run shares."""
+        data = self._data
+        return {
+            "coding": self._encoding[0],
             "fingerprint": data.fingerprint,
             "train_rows": len(data.train),
-            "refits": plan.refits,
+            "refits": self._plan.refits,
             "held_out": held_out_hashes(data),
             "baseline": trivial_answer(data.train, data.encoding),
             "seen": data.seen and data.seen.dump(),
@@ -149,7 +159,7 @@ class Recorder:
             "stopping": stored.dump(self.stopping),
             "log_length": self.log.length,
         }
-        return Checkpoint(position.step, state, self._encoding_arrays, self._facts | facts)
+        return Checkpoint(position.step, state, self._encoding[1], self._facts | facts)
 
     # Endings, and the summary.
 

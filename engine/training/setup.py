@@ -107,14 +107,7 @@ def build_model(replicas: Sequence[Settings], data: Dataset, device: torch.devic
     return model
 
 
-def _trainer(
-    replicas: Sequence[Settings],
-    data: Dataset,
-    folders: Sequence[RunFolder],
-    position: Position,
-    notes: Sequence[str],
-    listeners: Sequence[Listener],
-) -> Trainer:
+def placed_model(replicas: Sequence[Settings], data: Dataset) -> Model[Any]:
     """The device and the thread count are chosen here, and written into the settings."""
     run = replicas[0].run
     model = build_model(replicas, data)
@@ -125,6 +118,18 @@ def _trainer(
     if device != model.device:
         model = build_model(replicas, data, device)
     model.configure([replace(each, run=replace(each.run, device=str(device), threads=threads)) for each in replicas])
+    return model
+
+
+def _trainer(
+    replicas: Sequence[Settings],
+    data: Dataset,
+    folders: Sequence[RunFolder],
+    position: Position,
+    notes: Sequence[str],
+    listeners: Sequence[Listener],
+) -> Trainer:
+    model = placed_model(replicas, data)
     trust.grant(model.config.class_)
     plan = TrainingPlan(model, position, refit.is_due(model.settings, data))
     recorders = [Recorder(plan, replica, folder, data, listeners) for replica, folder in enumerate(folders)]
