@@ -90,6 +90,8 @@ class Scatter:
     y_label: str = ""
     field_label: str = ""
     """What the field measures. Group shares are probabilities unless this says otherwise."""
+    field_ends: tuple[str, str] = ("low", "high")
+    """What its levels 0 and 1 stand for."""
 
 
 @dataclass(frozen=True, eq=False)

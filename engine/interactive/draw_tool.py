@@ -114,7 +114,7 @@ class DrawTool(Tool):
         probabilities = to_array(prediction.value[0])
         names = [f"cluster {place}" for place in range(len(probabilities))] if prediction.clusters else self.classes
         top = np.sort(np.argsort(-probabilities)[:12])
-        bars = Bars(tuple(names[i] for i in top), probabilities[top].round(3))
+        bars = Bars(tuple(names[i] for i in top), probabilities[top].round(3), value_label="probability")
         return {f"reads {names[probabilities.argmax()]}": bars}
 
     def _completes(self) -> bool:

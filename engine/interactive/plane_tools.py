@@ -64,11 +64,13 @@ class PointsTool(Tool):
 
     def scene(self) -> Scene:
         field = self._answer(self.plane.grid)
+        label = ""
         if field.ndim == 1:
+            label = "density"
             field = ((field - field.max()) / 2).exp()
         choices = self.classes if self.labelled else ()
         groups = torch.tensor(self.groups) if self.labelled else None
-        board = self.plane.scatter(self.plane.rows(self.points), groups, choices, field)
+        board = self.plane.scatter(self.plane.rows(self.points), groups, choices, field, field_label=label)
         hint = "Click, or press space, to add points. Then train a new run on what is on the board."
         results: dict[str, View] = {}
         if self._cursor is not None:
@@ -76,7 +78,7 @@ class PointsTool(Tool):
             where = f"({self._cursor[0]:.3g}, {self._cursor[1]:.3g})"
             if answer.ndim:
                 names = choices or tuple(f"cluster {place}" for place in range(len(answer)))
-                results["answer"] = Bars(names, answer.round(3))
+                results["answer"] = Bars(names, answer.round(3), value_label="probability")
                 hint = f"The answer is for {where}. {hint}"
             else:
                 hint = f"The log-density at {where} is {answer + self.model.coding.log_jacobian:.3g}. {hint}"
@@ -116,7 +118,7 @@ class CodesTool(Tool):
         model = self.model
         cases = self.cases(600)
         codes = model.encode(cases.x)
-        plane = Plane(codes, margin=0.05)
+        plane = Plane(codes, margin=0.05, stem="code ")
         here = plane.rows(plane.point_at(self._at.x, self._at.y)[None])
         flat = plane.rows(plane.points(codes))
         # What the plane leaves out of a code is borrowed from the cases nearby.

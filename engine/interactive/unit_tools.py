@@ -43,8 +43,8 @@ class UnitTool(Tool):
             squashed = bool(activities.min() > 0 and activities.max() <= 1)
             weights = self._filter(x[(activity - activity.max() / 2).abs().argmin()], unit, squashed)
             names = encoding.feature_names or tuple(map(str, range(encoding.features)))
-            shown = filters_view(weights[:, None], encoding) if encoding.picture else Bars(names, to_array(weights))
-            results["filter"] = shown
+            bars = Bars(names, to_array(weights), value_label="weight")
+            results["filter"] = filters_view(weights[:, None], encoding) if encoding.picture else bars
         results["cases that excite it"] = rows_view(x[activity.argsort(descending=True)[:12]], encoding)
         hint = f"Unit {unit}: mean activity {activity.mean():.3g}, top {activity.max():.3g}. Brighter is busier."
         return Scene(hint, board, results, follows=True)

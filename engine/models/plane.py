@@ -23,9 +23,10 @@ class Plane:
     """Two features are drawn as they are, in the user's units if `encoding` is given.
 
     More are drawn on their first two principal components, and a field is then the slice along that plane.
+    An axis with no name in the data is called by `stem` and its number.
     """
 
-    def __init__(self, x: Tensor, encoding: Encoding | None = None, *, margin: float = 0.12) -> None:
+    def __init__(self, x: Tensor, encoding: Encoding | None = None, *, margin: float = 0.12, stem: str = "x") -> None:
         x = x[:: len(x) // (2 * POINTS) + 1]
         self.whole = x.shape[1] <= 2
         """Whether the plane is all of the space, so that a field over it hides nothing."""
@@ -34,8 +35,11 @@ class Plane:
         """[features, 2]"""
         self._offset = np.zeros(2)
         self._basis = np.eye(2)
+        self.labels = ["principal component 1", "principal component 2"]
         if self.whole:
             count = x.shape[1]
+            names = encoding.feature_names if encoding else ()
+            self.labels = [*(names or (f"{stem}{n + 1}" for n in range(count))), ""][:2]
             offset, basis = _units(encoding, count)
             self._offset[:count] = offset + to_array(self.origin) @ basis
             self._basis[:count, :count] = basis
@@ -84,6 +88,7 @@ class Plane:
         names: Sequence[object] = (),
         field: Tensor | None = None,
         paths: Sequence[Line] = (),
+        field_label: str = "",
     ) -> Scatter:
         """`field` holds a level in [0, 1] for each row of `grid`, or group shares as [points, groups]."""
         return Scatter(
@@ -93,6 +98,9 @@ class Plane:
             tuple(map(str, names)),
             None if field is None else to_array(field).reshape(_GRID, _GRID, *field.shape[1:]),
             tuple(paths),
+            x_label=self.labels[0],
+            y_label=self.labels[1],
+            field_label=field_label,
         )
 
 

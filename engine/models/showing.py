@@ -33,16 +33,28 @@ def rows_view(x: Tensor, encoding: Encoding, labels: tuple[str, ...] = ()) -> Ti
     """Encoded rows [count, features]: pictures if they are pictures, otherwise a heat map."""
     if encoding.picture:
         return Tiles(encoding.pictures(to_array(x[:TILES]).reshape(-1, encoding.features)), labels=labels[:TILES])
-    return Matrix(to_array(x[:TILES]), labels[:TILES], encoding.feature_names)
+    return Matrix(
+        to_array(x[:TILES]),
+        labels[:TILES],
+        encoding.feature_names,
+        x_label="input",
+        y_label="case",
+        value_label="encoded value",
+    )
 
 
 def filters_view(weights: Tensor, encoding: Encoding) -> Tiles | Matrix:
     """The weights [features, units] into each unit, laid out as the input is."""
     filters = weights[:, :TILES].T
     if not encoding.picture:
-        return Matrix(to_array(filters), columns=encoding.feature_names, style="hinton")
+        return weights_view(filters, columns=encoding.feature_names)
     filters = filters / filters.abs().amax(1, keepdim=True).clamp(min=1e-12)
     return Tiles(to_array(filters).reshape(-1, *encoding.picture), signed=True)
+
+
+def weights_view(weights: Tensor, rows: tuple[str, ...] = (), columns: tuple[str, ...] = ()) -> Matrix:
+    """A Hinton diagram of the weights [units, inputs]."""
+    return Matrix(to_array(weights), rows, columns, "hinton", x_label="from", y_label="to unit", value_label="weight")
 
 
 def units_view(activities: Tensor) -> Tiles:

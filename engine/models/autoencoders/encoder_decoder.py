@@ -48,7 +48,7 @@ class EncoderDecoder(Model[S]):
         rows = self.data["train"].spread(POINTS)
         classes = self.coding.classes
         codes = self.encode(rows.x)
-        return Plane(codes, margin=0.04).scatter(codes, rows.y if classes else None, classes)
+        return Plane(codes, margin=0.04, stem="code ").scatter(codes, rows.y if classes else None, classes)
 
     def _morph(self) -> View:
         codes = self.encode(self.examples.spread(9).x)

@@ -174,8 +174,8 @@ class PCA(EncoderDecoder[PCASettings]):
 
     def _variance_curve(self) -> View:
         shares = np.append(0, to_array(self._further_shares) if self.directions.any() else [])
-        line = Line("variance kept", np.arange(len(shares)), shares)
-        return Curve((line,), "components", marks=((len(self.directions), "kept"),))
+        line = Line("", np.arange(len(shares)), shares)
+        return Curve((line,), "components", marks=((len(self.directions), "kept"),), y_label="variance kept")
 
 
 def _weighted(rows: Batch, x: Tensor) -> Tensor:

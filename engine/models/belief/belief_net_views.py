@@ -85,7 +85,7 @@ def _bars(model: BeliefNet[Any]) -> Bars:
     _, explanations, methods = posteriors(model)
     del methods["if independent"]
     labels = tuple(f"{method}: {causes}" for method in methods for causes in explanations)
-    return Bars(labels, to_array(torch.cat([p[:, 0] for p in methods.values()])))
+    return Bars(labels, to_array(torch.cat([p[:, 0] for p in methods.values()])), value_label="probability")
 
 
 def _table(model: BeliefNet[Any]) -> Table:

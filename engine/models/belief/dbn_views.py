@@ -45,7 +45,11 @@ def dbn_views(model: DBNBase) -> list[Showing]:
             for net in model.classifiers
             for name, values in model.main_metric(model.classify(net, cases.x), cases.target).items()
         ]
-        return Bars(("pretrained", "from random weights"), to_array(torch.stack(metrics)))
+        return Bars(
+            ("pretrained", "from random weights"),
+            to_array(torch.stack(metrics)),
+            value_label="accuracy" if model.coding.classes else "rmse",
+        )
 
     def once_it_predicts(view: Showing) -> Showing:
         waiting = Text("The layers are still learning from the inputs alone. The target comes later.")

@@ -103,4 +103,4 @@ class Ising(Model[IsingSettings]):
         onsager = (1 - np.sinh(np.minimum(2 / grid, 20)) ** -4).clip(0) ** (1 / 8)
         measured = Line("measured", temperatures / sweeps, magnetisations / sweeps, dots=True)
         lines = (Line("infinite lattice, no field", grid, onsager), measured)
-        return Curve(lines, "temperature", marks=((CRITICAL, "critical"),))
+        return Curve(lines, "temperature", marks=((CRITICAL, "critical"),), y_label="magnetisation")

@@ -10,9 +10,8 @@ import torch
 from torch import Tensor
 
 from reverie.engine.models.base import Showing
-from reverie.engine.models.batch import to_array
 from reverie.engine.models.boltzmann.net import configuration_index
-from reverie.engine.models.showing import filters_view, histogram, rows_view, units_view
+from reverie.engine.models.showing import filters_view, histogram, rows_view, units_view, weights_view
 from reverie.engine.views import Matrix, Table
 
 if TYPE_CHECKING:
@@ -50,7 +49,7 @@ def boltzmann_views(model: BoltzmannSampler[Any]) -> list[Showing]:
 def _connections(model: BoltzmannSampler[Any]) -> Matrix:
     names = [f"v{i + 1}" for i in range(model.visible)] + [f"h{i + 1}" for i in range(model.config.hidden)]
     step = math.ceil(model.units / 40)
-    return Matrix(to_array(model.net.weights[::step, ::step]), tuple(names[::step]), tuple(names[::step]), "hinton")
+    return weights_view(model.net.weights[::step, ::step], tuple(names[::step]), tuple(names[::step]))
 
 
 def _joint_table(model: BoltzmannSampler[Any]) -> Table:

@@ -108,4 +108,4 @@ class KMeans(Clustering[KMeansSettings]):
         return self.rows * self.centres[0].numel()
 
     def views(self) -> Sequence[Showing]:
-        return cluster_views(self, lambda: 0.6 * self.encode(self.plane.grid))
+        return cluster_views(self, lambda: ("", self.encode(self.plane.grid)))

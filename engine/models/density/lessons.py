@@ -157,13 +157,16 @@ class NeighbourLesson(Model[NeighbourLessonSettings]):
         counts = torch.tensor([self.stored(step + 1) for step in range(len(self.history))]).log10().numpy()
         errors = to_array(self.history).T
         lines = [Line(name, counts, values) for name, values in zip(self.RULES, errors, strict=True)]
-        return Curve((*lines, Line("limit 2E(1-E)", counts, 2 * errors[2] * (1 - errors[2]))), "log10 rows stored")
+        limit = Line("limit 2E(1-E)", counts, 2 * errors[2] * (1 - errors[2]))
+        return Curve((*lines, limit), "log10 rows stored", y_label="error")
 
     def _by_class(self) -> View:
         held = self.data["validation"]
         wrong = (self._choices(held.x, self.stored()) != held.target).float()
         errors = torch.stack([wrong[rule, held.target == c].mean() for c in (0, 1) for rule in (0, 2)])
-        return Bars(("dense, nearest", "dense, Bayes", "thin, nearest", "thin, Bayes"), to_array(errors))
+        return Bars(
+            ("dense, nearest", "dense, Bayes", "thin, nearest", "thin, Bayes"), to_array(errors), value_label="error"
+        )
 
     def _regions(self) -> View:
         # Two round Gaussians of different widths are equally dense on a circle.
@@ -174,7 +177,7 @@ class NeighbourLesson(Model[NeighbourLessonSettings]):
         radius = (narrow * wide / (wide - narrow) * (apart + 2 * math.log(wide / narrow))).sqrt()
         circle = self.plane.path(centre + radius * unit_circle(centre))
         count = min(self.stored(), POINTS // 2)
-        field = 0.6 * self.predict(self.plane.grid).value
+        field = self.predict(self.plane.grid).value
         return self.plane.scatter(self.x[:count], self.y[:count], ("dense", "thin"), field, [circle])
 
     def _densities(self) -> View:
@@ -185,4 +188,5 @@ class NeighbourLesson(Model[NeighbourLessonSettings]):
         for name, h in (("narrow window", 0.1), ("wide window", 0.6)):
             curves[name] = torch.distributions.Normal(x.T, h).log_prob(along).exp().mean(1)
         curves[f"{k} neighbours"] = k / (len(x) * 2 * Points(x).nearest(along, k)[0][:, -1])
-        return Curve(tuple(Line(name, to_array(along[:, 0]), to_array(y)) for name, y in curves.items()))
+        lines = tuple(Line(name, to_array(along[:, 0]), to_array(y)) for name, y in curves.items())
+        return Curve(lines, self.plane.labels[0], y_label="density")

@@ -28,17 +28,20 @@ LogDensity = Callable[[Tensor, float], Tensor]
 
 
 def cluster_views(
-    model: Clustering[Any], field: Callable[[], Tensor], outlines: Callable[[], list[Line]] = list
+    model: Clustering[Any], field: Callable[[], tuple[str, Tensor]], outlines: Callable[[], list[Line]] = list
 ) -> list[Showing]:
+    """`field` gives what the shading measures, and each cluster's share of it over the plane's grid."""
+
     def clusters() -> View:
         plane = model.plane
         x = model.data["train"].x[model.shown]
         paths = [*outlines(), plane.path(model.means.to(x), dots=True)]
-        return plane.scatter(x, model.colours[model.leader], field=field() if plane.whole else None, paths=paths)
+        label, shares = field() if plane.whole else ("", None)
+        return plane.scatter(x, model.colours[model.leader], field=shares, paths=paths, field_label=label)
 
     def sizes() -> View:
         weights = model.weights[:TILES]
-        return Bars(tuple(map(str, range(len(weights)))), to_array(weights))
+        return Bars(tuple(map(str, range(len(weights)))), to_array(weights), value_label="share of rows")
 
     offered = [
         Showing("clusters", clusters, caption="The E step colours the rows; the M step moves the clusters."),
@@ -50,15 +53,17 @@ def cluster_views(
 
 
 def mixture_views(model: MixtureModel) -> list[Showing]:
-    def field() -> Tensor:
+    def field() -> tuple[str, Tensor]:
         log_p, r = model.infer(model.best, model.plane.grid.double(), None, None)
-        return 0.7 * r.T if model.stage else (r * _brightness(log_p)).T  # The lesson's second stage shows regions.
+        if model.stage:  # The lesson's second stage shows regions.
+            return "", r.T
+        return "density", (r * _brightness(log_p)).T
 
     def choice() -> View:
         counts = np.array([len(fit.means) for fit in model.fits])
         bics = to_array(model.bic(model.merits))
-        line = Line("bic", np.array(model.sizes), np.array([bics[counts == size].min() for size in model.sizes]))
-        return Curve((line,), "components", marks=((len(model.means), "best"),))
+        line = Line("", np.array(model.sizes), np.array([bics[counts == size].min() for size in model.sizes]))
+        return Curve((line,), "components", marks=((len(model.means), "best"),), y_label="BIC")
 
     offered = cluster_views(model, field, lambda: _ellipses(model))
     if model.coding.features == 1:
@@ -113,8 +118,9 @@ def _smoother_views(model: Smoother[Any], log_density: LogDensity, caption: str)
             best = metrics[values == model.value][0]
             usual = np.median(metrics[np.isfinite(metrics)])
             metrics = np.where(abs(metrics - best) > 50 * abs(usual - best) + 1, np.nan, metrics)
-        line = Line(model.objective, np.log2(values), metrics)
-        return Curve((line,), f"log2 {model.setting}", marks=((math.log2(model.value), f"{model.value:.3g}"),))
+        line = Line("held out", np.log2(values), metrics)
+        marks = ((math.log2(model.value), f"{model.value:.3g}"),)
+        return Curve((line,), f"log2 {model.setting}", marks=marks, y_label=model.objective)
 
     def density() -> View:
         return _density(model, lambda x: log_density(x, _shown_value(model)), _label(model))
@@ -137,7 +143,8 @@ def _density(model: PlaneModel[Any], score: Callable[[Tensor], Tensor], name: st
     """For two features, a field. For one, a curve in the user's units beside a histogram of the training rows."""
     plane, train = model.plane, model.data["train"]
     if model.coding.features > 1:
-        return plane.scatter(train.spread(POINTS // 4).x, names=[name], field=_brightness(score(plane.grid)))
+        field = _brightness(score(plane.grid))
+        return plane.scatter(train.spread(POINTS // 4).x, names=[name], field=field, field_label="density")
     train = train.spread(100 * POINTS)
     line = plane.line()
     along = plane.path(line).x
@@ -145,7 +152,7 @@ def _density(model: PlaneModel[Any], score: Callable[[Tensor], Tensor], name: st
     counts, edges = np.histogram(plane.path(train.x).x, 40, (along[0], along[-1]), weights=weights / weights.sum())
     fitted = Line(name, along, to_array((score(line) + model.coding.log_jacobian).exp()))
     seen = Line("data", (edges[1:] + edges[:-1]) / 2, counts / np.diff(edges), dots=True)
-    return Curve((fitted, seen), "".join(model.coding.feature_names))
+    return Curve((fitted, seen), plane.labels[0], y_label="density")
 
 
 def _brightness(log_p: Tensor) -> Tensor:

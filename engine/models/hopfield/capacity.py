@@ -113,10 +113,15 @@ class Capacity(Model[CapacitySettings]):
 
         def curve() -> Curve:
             rows = zip(rules, self._shares(), strict=True)
-            return Curve(tuple(Line(rule, self.loads[y >= 0], y[y >= 0]) for rule, y in rows), "patterns a unit")
+            lines = tuple(Line(rule, self.loads[y >= 0], y[y >= 0]) for rule, y in rows)
+            return Curve(lines, "patterns a unit", y_label="share recalled")
 
         def bars() -> Bars:
-            return Bars(rules, np.array([capacity(self.loads, shares) for shares in self._shares()]))
+            return Bars(
+                rules,
+                np.array([capacity(self.loads, shares) for shares in self._shares()]),
+                value_label="patterns a unit",
+            )
 
         def table() -> Table:
             rows = np.column_stack([self.loads, self._shares().T])

@@ -29,7 +29,14 @@ def hopfield_views(model: PatternMemory) -> list[Showing]:
     def overlaps() -> View:
         patterns = model.patterns[:TILES]
         names = model.names()[:TILES]
-        return Matrix(to_array(patterns @ patterns.T / model.units), names, names)
+        return Matrix(
+            to_array(patterns @ patterns.T / model.units),
+            names,
+            names,
+            x_label="pattern",
+            y_label="pattern",
+            value_label="overlap",
+        )
 
     def settling() -> View:
         found = model.identify(model.settling) if model.turns else []
@@ -39,7 +46,9 @@ def hopfield_views(model: PatternMemory) -> list[Showing]:
         gaps = model.net.energy_gaps(model.settling)
         if encoding.picture:
             return filters_view(gaps.T, encoding)
-        return Matrix(to_array(gaps), columns=encoding.feature_names)
+        return Matrix(
+            to_array(gaps), columns=encoding.feature_names, x_label="unit", y_label="probe", value_label="energy gap"
+        )
 
     def units() -> View:
         net, s = model.as_shown(model.settling[:1])

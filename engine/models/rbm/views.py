@@ -84,7 +84,14 @@ class RBMViews:
                 *self.encoding.feature_names,
                 *(f"h{j}" for j in range(h.shape[2])),
             )
-            return Matrix(np.hstack([visible.values, to_array(hidden)]), (name,) * len(hidden), names)
+            return Matrix(
+                np.hstack([visible.values, to_array(hidden)]),
+                (name,) * len(hidden),
+                names,
+                x_label="unit",
+                y_label="chain",
+                value_label="state",
+            )
         # The hidden layer stands to the right of each picture, past a grey bar.
         height = visible.images.shape[1]
         hidden = hidden[:, : 2 * height * visible.images.shape[2]]
@@ -103,14 +110,23 @@ class RBMViews:
     def samples(self) -> View:
         data, samples = self._data()[:500], self._samples()[:500]
         points = (torch.cat([data, samples]) - data.mean(0)) / data.std(0, correction=0).clamp(min=1e-6)
+        names = [f"{name}, standardised" for name in self.encoding.feature_names or ("x1", "x2")]
         if self.encoding.features > 2:
+            names = ["principal component 1", "principal component 2"]
             moments = points[: len(data)].T @ points[: len(data)]
             axes = torch.linalg.eigh(moments).eigenvectors[:, [-1, -2]]
             points = points @ axes
         left, bottom = (points[: len(data)].amin(0) - 1).tolist()
         right, top = (points[: len(data)].amax(0) + 1).tolist()
         groups = np.repeat([0, 1], [len(data), len(samples)])
-        return Scatter(to_array(points), (left, right, bottom, top), groups, ("data", "dreams"))
+        return Scatter(
+            to_array(points),
+            (left, right, bottom, top),
+            groups,
+            ("data", "dreams"),
+            x_label=names[0],
+            y_label=names[-1],
+        )
 
     def means(self) -> View:
         return _against(self._data().mean(0), self._samples().mean(0))
@@ -134,11 +150,12 @@ class RBMViews:
         time, settled = autocorrelation_time(curve)
         name = f"time {time:.1f} steps" if settled else f"time over {time:.0f} steps"
         lags = np.arange(min(_LAGS, max(10, round(8 * time))))
-        return Curve((Line(name, lags, curve[lags]),), "Gibbs steps")
+        return Curve((Line(name, lags, curve[lags]),), "Gibbs steps", y_label="autocorrelation")
 
     def singular_values(self) -> View:
         values = to_array(torch.linalg.svdvals(self.rbm.weights[0].nan_to_num(0, 0, 0)))
-        return Curve((Line("singular value", np.arange(1, len(values) + 1), values, dots=len(values) < 30),), "rank")
+        line = Line("", np.arange(1, len(values) + 1), values, dots=len(values) < 30)
+        return Curve((line,), "rank", y_label="singular value")
 
     def _rows(self, v: Tensor, labels: tuple[str, ...] = ()) -> Tiles | Matrix:
         return rows_view(self.model.scaling.from_units(v[:, :TILES])[0], self.encoding, labels)
@@ -166,4 +183,10 @@ def _against(data: Tensor, samples: Tensor) -> Scatter:
     margin = 0.05 * float(np.ptp(points)) or 0.5
     low, high = float(points.min()) - margin, float(points.max()) + margin
     ends = np.array([low, high])
-    return Scatter(points, (low, high, low, high), paths=(Line("equal", ends, ends),))
+    return Scatter(
+        points,
+        (low, high, low, high),
+        paths=(Line("equal", ends, ends),),
+        x_label="in the data",
+        y_label="in the dreams",
+    )

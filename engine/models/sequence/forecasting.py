@@ -259,15 +259,16 @@ class Forecasting(LongSequenceTask):
             x = line.years(encoding.first_ordinal + (x - 1) * line.step)
             label = line.name
         free = encoding.restore_target(to_array(self.levels(split, at, errors)[:, 0]))[:, 0]
-        lines = (Line(encoding.names[0], x, truth), Line("forecast", x[-steps:], free))
-        return Curve(lines, label, marks=((float(x[-steps]), "free run"),))
+        lines = (Line("actual", x, truth), Line("forecast", x[-steps:], free))
+        return Curve(lines, label, marks=((float(x[-steps]), "free run"),), y_label=encoding.names[0])
 
     def _backtest_view(self) -> View:
         squares, known = finish(self.backtest(self.shown, _FEW_ORIGINS))
         ahead = np.arange(1, len(known) + 1)
         names = {"backtest": "model", "seasonal_naive": "seasonal naive"}
         errors = {name: to_array((each.sum((1, 2)) / known.sum((1, 2))).sqrt()) for name, each in squares.items()}
-        return Curve(tuple(Line(names.get(name, name), ahead, rmse) for name, rmse in errors.items()), "steps ahead")
+        lines = tuple(Line(names.get(name, name), ahead, rmse) for name, rmse in errors.items())
+        return Curve(lines, "steps ahead", y_label="rmse")
 
 
 def _truth(split: Batch) -> Tensor:

@@ -111,7 +111,7 @@ class Labelling(Task):
         rows = torch.cat([inputs, shown.targets[..., 1:], probability[..., 1:]], -1) * 2 - 1
         rows = torch.nn.functional.pad(rows, (0, 1)).flatten(1).T[:-1]
         names = (*(f"input {number + 1}" for number in range(inputs.shape[2])), "target", "output", "")
-        return Matrix(to_array(rows), (names * 3)[: len(rows)])
+        return Matrix(to_array(rows), (names * 3)[: len(rows)], x_label="step", value_label="off to on")
 
     def _outputs(self) -> View:
         shown = self.example()
@@ -119,13 +119,13 @@ class Labelling(Task):
         z = self.model.run(shown.x, len(steps))[0][:, 0]
         if self.has_classes:
             right = (z.softmax(-1) * shown.targets[:, 0]).sum(-1)
-            return Curve((Line("probability of the right class", steps, to_array(right)),), "step")
+            return Curve((Line("right class", steps, to_array(right)),), "step", y_label="probability")
         target, output = (self.encoding.restore_target(to_array(each))[:, 0] for each in (shown.targets[:, 0], z))
-        return Curve((Line("target", steps, target), Line("output", steps, output)), "step")
+        return Curve((Line("target", steps, target), Line("output", steps, output)), "step", y_label="value")
 
     def _against_targets(self) -> View:
         shown = self.example(96)
         z = self.model.run(shown.x, 1)[0]
         target, output = (self.encoding.restore_target(to_array(each[0]))[:, 0] for each in (shown.targets, z))
         ends = np.array([target.min(), target.max()])
-        return Curve((Line("exact", ends, ends), Line("answer", target, output, dots=True)), "target")
+        return Curve((Line("exact", ends, ends), Line("answer", target, output, dots=True)), "target", y_label="answer")

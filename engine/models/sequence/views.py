@@ -35,14 +35,18 @@ def weights(model: SequenceModel[Any]) -> Showing:
 
 
 def hidden(model: SequenceModel[Any]) -> Showing:
-    caption = "Each row is a hidden unit, with time running to the right."
-    return Showing("hidden", lambda: Matrix(to_array(_example_features(model)[-200:, :64].T)), caption=caption)
+    def build() -> View:
+        h = to_array(_example_features(model)[-200:, :64].T)
+        return Matrix(h, x_label="step", y_label="unit", value_label="activity")
+
+    return Showing("hidden", build, caption="Each row is a hidden unit, with time running to the right.")
 
 
 def reservoir(model: SequenceModel[Any]) -> Showing:
     def build() -> View:
         h = to_array(_example_features(model)[-100:, : min(5, model.state_size)])
-        return Curve(tuple(Line(f"unit {n + 1}", np.arange(len(h)), unit) for n, unit in enumerate(h.T)), "step")
+        lines = tuple(Line(f"unit {n + 1}", np.arange(len(h)), unit) for n, unit in enumerate(h.T))
+        return Curve(lines, "step", y_label="activity")
 
     caption = "A few of the reservoir's units. Each echoes the input in its own way, and the readout mixes them."
     return Showing("reservoir", build, caption=caption)
@@ -63,7 +67,7 @@ def gradients(model: RecurrentNet[Any]) -> Showing:
             norms = to_array(_state_grads(scaled, example).double().flatten(1).norm(dim=1).flip(0))
             relative = np.nan_to_num(norms / max(norms[0], 1e-30), nan=1e12).clip(1e-12, 1e12)
             lines.append(Line(name, np.arange(len(norms)), relative))
-        return Curve(tuple(lines), "steps back", log=True)
+        return Curve(tuple(lines), "steps back", log=True, y_label="relative gradient")
 
     caption = "The gradient at each earlier state, over that at the last, for these recurrent weights and scaled ones."
     return Showing("gradients", build, caption=caption)
@@ -97,6 +101,9 @@ def attractors(model: RecurrentNet[Any]) -> Showing:
             to_array(z[edge].argmax(-1).repeat(len(drift))),
             tuple(map(str, model.coding.classes)),
             to_array(field.unflatten(0, (_GRID, _GRID))),
+            x_label="unit 1",
+            y_label="unit 2",
+            field_label="" if model.task.has_classes else "output",
         )
 
     caption = "Where states drift when the input falls silent, over the output that each leads to."
@@ -108,7 +115,8 @@ def gates(model: LSTM) -> Showing:
         h, shown = _cells_through_time(model, model.task.example(8).x[-200:])
         busiest = int((h.flatten(0, 1).std(0, correction=0) * model.v.norm(dim=1)).argmax())
         steps = np.arange(1, len(h) + 1)
-        return Curve(tuple(Line(name, steps, to_array(each[:, busiest])) for name, each in shown.items()), "step")
+        lines = tuple(Line(name, steps, to_array(each[:, busiest])) for name, each in shown.items())
+        return Curve(lines, "step", y_label="activity")
 
     caption = "The cell that counts most: it takes a value in while write is high, and holds it while keep is."
     return Showing("gates", build, caption=caption)
@@ -137,7 +145,8 @@ def ridges(model: RidgeModel[Any]) -> Showing:
         powers = np.log10(np.maximum(model.ridges, 1e-20))
         tried = np.isfinite(errors)
         marks = ((float(powers[errors.argmin()]), "kept"),) if tried.any() else ()
-        return Curve((Line("error", powers[tried][::-1], errors[tried][::-1]),), "log10 ridge", log=True, marks=marks)
+        line = Line("", powers[tried][::-1], errors[tried][::-1])
+        return Curve((line,), "log10 ridge", log=True, marks=marks, y_label="held-out error")
 
     caption = "Held-out error by ridge penalty: too much underfits, and too little fits the noise."
     return Showing("ridges", build, caption=caption)
@@ -147,11 +156,16 @@ def tap_weights(model: Autoregressive) -> Showing:
     def build() -> View:
         v = to_array(model.v[:, 0].view(model.config.taps, -1).flip(0).T)
         delays = tuple(f"t-{delay + 1}" for delay in range(model.config.taps))
-        return Bars(delays, v[0]) if len(v) == 1 else Matrix(v, model.coding.feature_names, delays)
+        if len(v) == 1:
+            return Bars(delays, v[0], value_label="weight")
+        return Matrix(v, model.coding.feature_names, delays, x_label="tap", y_label="input", value_label="weight")
 
     return Showing("taps", build, caption="The weight on each past step, latest first.")
 
 
 def tap_filters(model: DelayNet) -> Showing:
+    def build() -> View:
+        return Matrix(to_array(model.net.weights[0][0, :, :64].T), x_label="tap", y_label="unit", value_label="weight")
+
     caption = "Each row is the weights into a hidden unit, from the oldest tap to the latest."
-    return Showing("taps", lambda: Matrix(to_array(model.net.weights[0][0, :, :64].T)), caption=caption)
+    return Showing("taps", build, caption=caption)

@@ -30,7 +30,14 @@ def of_grid(model: BayesGrid) -> list[Showing]:
         rows = [p.view(len(values) ** weight, len(values), -1).sum((0, 2)) for weight in range(model.free)]
         biases = sum(model.config.hidden) or model.output.units
         names = (*(f"w{n + 1}" for n in range(model.free - biases)), *(f"b{n + 1}" for n in range(biases)))
-        return Matrix(to_array(torch.stack(rows)), names, tuple(f"{value:.3g}" for value in values))
+        return Matrix(
+            to_array(torch.stack(rows)),
+            names,
+            tuple(f"{value:.3g}" for value in values),
+            x_label="value",
+            y_label="weight",
+            value_label="probability",
+        )
 
     def three_ways() -> Curve:
         most_probable = _one_net(model, model.grid[model.probabilities().argmax()])
@@ -49,7 +56,8 @@ def of_mcmc(model: BayesMCMC) -> list[Showing]:
 
     def traces() -> Curve:
         chains = to_array(model.sampled_outputs(model.examples.x[:1])[:, :6, 0]).T
-        return Curve(tuple(Line(f"chain {n}", np.arange(len(y)), y) for n, y in enumerate(chains, 1)), "sample")
+        lines = tuple(Line(f"chain {n}", np.arange(len(y)), y) for n, y in enumerate(chains, 1))
+        return Curve(lines, "sample", y_label="output")
 
     def fits() -> Curve:
         return shared.fit({f"chain {n}": _one_net(model, w) for n, w in enumerate(model.w[:5], 1)})

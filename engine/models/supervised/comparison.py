@@ -151,7 +151,7 @@ class Comparison(SupervisedModel[ComparisonSettings]):
     def _curves(self, column: int) -> Curve:
         steps, *losses = to_array(self.history.entries()).T
         lines = (Line(name, steps, loss) for name, loss in zip(self.entrants, losses[column::2], strict=True))
-        return Curve(tuple(lines), "step", log=True)
+        return Curve(tuple(lines), "step", log=True, y_label="loss")
 
     def _surface(self, names: list[str]) -> Scatter:
         train = self.entrants[names[0]].transform(self.data["train"])

@@ -79,10 +79,10 @@ def of_experts(model: MixtureOfExperts) -> list[Showing]:
         *whole, dots = curves.lines
         in_charge = to_array(model.encode(shared.line).argmax(1))
         lines = (Line(line.name, line.x[in_charge == i], line.y[in_charge == i]) for i, line in enumerate(whole))
-        return Curve((*lines, dots), curves.x_label)
+        return Curve((*lines, dots), curves.x_label, y_label=curves.y_label)
 
     def shares() -> Bars:
-        return Bars(names, to_array(model.encode(model.shown_cases().x).mean(0)))
+        return Bars(names, to_array(model.encode(model.shown_cases().x).mean(0)), value_label="share of cases")
 
     offered = shared.around(
         Showing("territory", territory, caption="Where the gate trusts each expert."),
@@ -103,7 +103,8 @@ def of_boosting(model: Boosting) -> list[Showing]:
         return shared.regions(cases, lambda x: Prediction(model.output.answer(model.learner(x[None])[0])))
 
     def vote_weights() -> Bars:
-        return Bars(tuple(str(n + 1) for n in range(len(model.alphas)))[-20:], to_array(model.alphas[-20:]))
+        members = tuple(str(n + 1) for n in range(len(model.alphas)))
+        return Bars(members[-20:], to_array(model.alphas[-20:]), value_label="weight in the vote")
 
     return shared.around(
         Showing("hardest", hardest, caption="The cases that now count most, and in a plane, the newest member."),
@@ -121,7 +122,7 @@ def _weights_and_gradients(model: MLP[Any]) -> list[Showing]:
         finish(model.gradient(model.data["train"].spread(64).map(model.replicate), model.zeros(model.replicas)))
         sizes = torch.stack([params.grad[key][0].square().mean().sqrt() for key in labels])
         params.flat_grad.copy_(pending)
-        return Bars(tuple(labels.values()), to_array(sizes), log=True)
+        return Bars(tuple(labels.values()), to_array(sizes), log=True, value_label="RMS gradient")
 
     return [
         Showing("weights", lambda: histogram({label: params[key][0] for key, label in labels.items()}), "weights"),

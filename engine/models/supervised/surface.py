@@ -32,7 +32,9 @@ def error_surface(models: Mapping[str, BackpropNet[Any]], train: Batch) -> Scatt
     ends = torch.stack([path[-1] for path in paths.values()])
     centre = ends[losses(ends).nan_to_num(torch.inf).argmin()].nan_to_num(0, 0, 0)
     basis = torch.eye(2, points.shape[1]).to(points)  # A neuron with two inputs has its two weights as the axes.
+    axis = "weight"
     if model.sizes != (2, 1) and len(points) > 2:
+        axis = "direction"
         basis = torch.linalg.svd(points - centre, full_matrices=False).Vh[:2]
         # A direction's sign is arbitrary, so it is tied to the data, or the picture would flip between frames.
         basis = basis * torch.where(basis @ (points - centre).pow(3).sum(0) > 0, -1, 1)[:, None]
@@ -49,6 +51,10 @@ def error_surface(models: Mapping[str, BackpropNet[Any]], train: Batch) -> Scatt
         tuple(places),
         to_array(level.square().view(_UP, _ACROSS)),
         tuple(Line(name, place[:, 0], place[:, 1]) for name, place in places.items()),
+        x_label=f"{axis} 1",
+        y_label=f"{axis} 2",
+        field_label="loss",
+        field_ends=("high", "low"),
     )
 
 

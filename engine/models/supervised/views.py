@@ -14,7 +14,7 @@ from reverie.engine.models.abilities import Prediction
 from reverie.engine.models.base import Model, Showing
 from reverie.engine.models.batch import Batch, to_array
 from reverie.engine.models.plane import Plane, as_text, restored_columns
-from reverie.engine.models.showing import TILES, filters_view, rows_view
+from reverie.engine.models.showing import TILES, filters_view, rows_view, weights_view
 from reverie.engine.models.supervised.base import SupervisedModel, sample_of
 from reverie.engine.views import Curve, Line, Matrix, Scatter, Table, View
 
@@ -98,7 +98,9 @@ class PredictionViews:
         if self._labels:
             return self.plane.scatter(cases.x, cases.target, self._labels, y)
         low, high = cases.target[:, 0].aminmax()
-        return self.plane.scatter(cases.x, field=((y[:, 0] - low) / (high - low).clamp(min=1e-12)).clamp(0, 1))
+        levels = ((y[:, 0] - low) / (high - low).clamp(min=1e-12)).clamp(0, 1)
+        least, most = as_text(np.sort(self._targets(cases.target))[[0, -1]])
+        return replace(self.plane.scatter(cases.x, field=levels, field_label=self._target), field_ends=(least, most))
 
     def fit(self, predictors: Mapping[str, Predict]) -> Curve:
         """Curves over a single input. For classes, they give the probability of the last one."""
@@ -113,7 +115,12 @@ class PredictionViews:
         else:
             truth = self._targets(cases.target)
         lines.append(Line("cases", self._inputs(cases.x), truth, dots=True))
-        return Curve(tuple(lines), "".join(self._encoding.feature_names))
+        y_label = f"probability of {self._labels[-1]}" if self._labels else self._target
+        return Curve(tuple(lines), self.plane.labels[0], y_label=y_label)
+
+    @property
+    def _target(self) -> str:
+        return next(iter(self._encoding.target_names), "target")
 
     def _summary(self) -> Showing:
         if self._labels:
@@ -129,13 +136,15 @@ class PredictionViews:
         truth, answer = self._held_out.target, self._predict(self._held_out.x).value.argmax(1)
         cells = (truth * len(labels) + answer)[torch.maximum(truth, answer) < len(labels)]
         counts = torch.bincount(cells, minlength=len(labels) ** 2).view(len(labels), -1)
-        return Matrix(to_array(counts), labels, labels, "counts")
+        return Matrix(
+            to_array(counts), labels, labels, "counts", x_label="answer", y_label="truth", value_label="cases"
+        )
 
     def _predictions(self) -> Curve:
         truth, answer = self._targets(self._held_out.target), self._targets(self._predict(self._held_out.x).value)
         ends = np.array([truth.min(), truth.max()])
         lines = Line("answer", truth, answer, dots=True), Line("perfect", ends, ends)
-        return Curve(lines, "".join(self._encoding.target_names[:1]))
+        return Curve(lines, f"true {self._target}", y_label="answer")
 
     def _mistakes(self) -> View:
         cases = self._held_out
@@ -163,7 +172,7 @@ class PredictionViews:
         weights, *above = layers()[layer:]
         units = () if above else self._labels[-weights.shape[1] :][:TILES]
         if layer > 0:
-            return Matrix(to_array(weights[:TILES, :TILES].T), units, style="hinton")
+            return weights_view(weights[:TILES, :TILES].T, units)
         view = filters_view(weights, self._encoding)
         return replace(view, rows=units) if isinstance(view, Matrix) else replace(view, labels=units)
 
