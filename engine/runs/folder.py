@@ -116,7 +116,7 @@ class RunFolder:
         paths = {key.removeprefix("data."): Path(source) for key, source in settings.sources.items()}
         inside = {key: homes[path.parent] + path.name for key, path in paths.items() if path.parent in homes}
         data = dataclasses.replace(settings.data, **inside)  # type: ignore[arg-type]
-        replace_file(self.config, dataclasses.replace(settings, data=data).to_toml().encode())
+        replace_file(self.config, dataclasses.replace(settings, data=data, steps=()).to_toml().encode())
 
     def copy_kept_data(self, settings: Settings, other: "RunFolder") -> Settings:
         """Settings for a copy of this run, which gets its own copy of data kept here or in this run's sweep."""

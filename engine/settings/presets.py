@@ -63,8 +63,8 @@ def resolve(
     values = _values(str(preset), trusted or "model.class" in changes)
     source = str(values.get("data.source", ""))
     if source and not Path(source).is_absolute() and changes.get("data.source", source) != source:
-        # Settings that describe a named set do not apply to other data. Those for a user's own file still do.
-        values = {key: value for key, value in values.items() if key not in OF_ONE_SOURCE}
+        # Settings and lessons that describe a named set do not apply to other data. Those for a user's own file do.
+        values = {key: value for key, value in values.items() if key not in (*OF_ONE_SOURCE, "steps")}
     if values.get("events") and changes.keys() - set(HARDWARE_KEYS):
         # The clock's decisions were for the recorded run, and its extensions would overrule a length asked for.
         lapsed = LENGTH_KEYS if changes.keys() & set(LENGTH_KEYS) else (CLOCK,)

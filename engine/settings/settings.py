@@ -43,6 +43,8 @@ class Settings:
     events: tuple[Event, ...] = ()
     auto: frozenset[str] = frozenset()
     """Keys still set to "auto". Their sections hold the schema's default until the data settles them."""
+    steps: Any = dataclasses.field(default=(), compare=False)
+    """A lesson's `[[steps]]` as they were written. They change no result, and `engine/lessons/` checks them."""
 
     @classmethod
     def build(cls, values: Mapping[str, Any]) -> "Settings":
@@ -54,6 +56,7 @@ class Settings:
         schemas: tuple[Any, ...] = (PresetInfo, model, model.train_schema, DataSettings, RunSettings)
         fields = _fields(schemas)
         events = values.pop("events", ())
+        steps = values.pop("steps", ())
         given: dict[str, dict[str, Any]] = {section: {} for section in SECTIONS}
         auto = set()
         for key, value in values.items():
@@ -70,7 +73,8 @@ class Settings:
             else:
                 given[section][field.attribute] = field.check(value)
         sections: list[Any] = [schema(**given[name]) for schema, name in zip(schemas, SECTIONS, strict=True)]
-        settings = dataclasses.replace(cls(*sections), events=_events(events, fields), auto=frozenset(auto))
+        settings = cls(*sections)
+        settings = dataclasses.replace(settings, events=_events(events, fields), auto=frozenset(auto), steps=steps)
         if settings.data.validation + (0 if settings.data.test_source else settings.data.test) >= 1:
             raise InputError("data.validation and data.test must add up to less than 1.")
         settings.model.check(settings)
@@ -94,7 +98,7 @@ class Settings:
         return values | {"events": [event.as_dict() for event in self.events]}
 
     def replace(self, changes: Mapping[str, Any]) -> "Settings":
-        return Settings.build(self.values() | dict(changes))
+        return Settings.build(self.values() | {"steps": self.steps} | dict(changes))
 
     def checked(self, key: str, value: Any) -> Any:
         """`value` as the setting `key` would hold it, whatever the other settings are."""
@@ -132,6 +136,8 @@ class Settings:
         for key, value in values.items():
             section, _, name = key.partition(".")
             tables[section][name] = value
+        if self.steps:
+            tables["steps"] = self.steps
         blocks = [tomli_w.dumps(tables, multiline_strings=True)]
         text = "\n".join(blocks + [f"[[events]]\n{tomli_w.dumps(event)}" for event in events])
         if line := re.search(r"^.*[\ud800-\udfff].*", text, re.MULTILINE):

@@ -42,3 +42,8 @@ class RunRequest:
     """Continue from `at` in a new folder, leaving the run as it is."""
     take_over: bool = False
     """Stop the process that is training the run, and continue in its place."""
+
+    @property
+    def is_lesson(self) -> bool:
+        """Whether the app plays the preset's steps. One that names a folder, or brings data, is for a run."""
+        return bool(self.settings and self.settings.steps and self.out is None and self.source is None)

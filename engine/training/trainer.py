@@ -240,6 +240,16 @@ class Trainer:
         while phase and not self.phase and not self.ended:
             self.advance(0, 1)
 
+    @property
+    def mid_step(self) -> bool:
+        return self._mid_step
+
+    def catch_up(self) -> None:
+        """Do now the logging and validation that the last whole step calls for, which would otherwise open the next."""
+        if self.position.awaits_review and not self._mid_step and self._active():
+            with allowing_kernels(self.model.settings.run.kernels):
+                finish(self._review())
+
     def edit(self, key: str, value: Any) -> None:
         """Change a live setting from this step on, and record that."""
         self._finish_step()
@@ -254,8 +264,7 @@ class Trainer:
 
     def extend(self, epochs: int | None, max_seconds: float | None) -> None:
         """Give the run a new length in all. What is not given no longer limits it."""
-        if self.position.awaits_review:
-            finish(self._review())
+        self.catch_up()
         self.plan.make_room(epochs, max_seconds)
         self.edit("train.max_seconds", max_seconds or 0)
         self.edit("train.epochs", epochs or 0)
