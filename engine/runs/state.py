@@ -1,6 +1,7 @@
 """Moves a model's state to and from checkpoints."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import torch
 
 from reverie.engine.arrays import Array
 from reverie.engine.data import restore_encoding
-from reverie.engine.data.dataset import require_within
+from reverie.engine.data.dataset import Encoding, require_within
 from reverie.engine.errors import InputError
 from reverie.engine.isolation import allowing_kernels, isolated
 from reverie.engine.models.base import Model, Setup
@@ -39,18 +40,37 @@ def _may_grow(tensor: torch.Tensor, stored: Array) -> bool:
     return tensor.dim() < 2 or stored.shape[1:] == tensor.shape[1:]
 
 
-@isolated()
+@dataclass(frozen=True)
+class SavedModel:
+    """All that a trained model is built from. Unlike the model, it can be pickled."""
+
+    settings: Settings
+    encoding: Encoding
+    rows: int
+    stage: int
+    state: Mapping[str, Array]
+
+    @classmethod
+    def of(cls, model: Model[Any]) -> "SavedModel":
+        return cls(model.settings, model.coding, model.rows, model.stage, capture(model))
+
+    @isolated()
+    def rebuild(self, device: torch.device) -> Model[Any]:
+        setup = Setup([self.settings], self.encoding, self.rows, device)
+        with allowing_kernels(self.settings.run.kernels):
+            model: Model[Any] = model_class(self.settings.model)(setup)
+        restore(model, self.state)
+        require_within("stage", self.stage, 0, len(model.stages()))
+        model.stage = self.stage
+        return model
+
+
 def revive(settings: Settings, checkpoint: Checkpoint, device: torch.device) -> Model[Any]:
     """The model as it was at a checkpoint, without its data."""
     facts = checkpoint.facts
     encoding = restore_encoding(facts["coding"], checkpoint.encoding)
     then = settings.after(checkpoint.events_applied)
-    with allowing_kernels(settings.run.kernels):
-        model: Model[Any] = model_class(settings.model)(Setup([then], encoding, facts["train_rows"], device))
-    restore(model, checkpoint.state)
-    require_within("stage", facts["position"]["stage"], 0, len(model.stages()))
-    model.stage = facts["position"]["stage"]
-    return model
+    return SavedModel(then, encoding, facts["train_rows"], facts["position"]["stage"], checkpoint.state).rebuild(device)
 
 
 def _of_replica(model: Model[Any], replica: int) -> Mapping[str, torch.Tensor]:

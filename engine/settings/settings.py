@@ -80,6 +80,10 @@ class Settings:
         settings.model.check(settings)
         return settings
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickled as plain values, since the schema of a user's own model may be in a file that is not yet loaded."""
+        return Settings.build, (self.values(),)
+
     @property
     def sources(self) -> dict[str, str]:
         """Where the data and the separate test data are, by key."""

@@ -1,0 +1,86 @@
+"""X and y as scikit-learn gives them, as a source of data in which nothing is left to be guessed."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import check_array
+
+from reverie.engine.arrays import Array
+from reverie.engine.data.infer.missing_codes import NO_CODE
+from reverie.engine.data.read.arrays import densified
+from reverie.engine.data.read.base import Arrays
+from reverie.engine.settings.data import Role
+
+AS_GIVEN = {
+    "data.source": "-",
+    "data.test_source": "",
+    "data.validation": 0,
+    "data.test": 0,
+    "data.split": "random",
+    "data.outliers": "keep",
+    "data.missing": [NO_CODE],
+    "data.case": "keep",
+}
+"""The settings that learn from every row, and take each value as it is."""
+_WEIGHT = "sample weight"
+
+
+def is_mixed(X: Any) -> bool:
+    """Whether it is a data frame with a column that does not hold numbers."""
+    if not hasattr(X, "columns"):
+        return False
+    return not all(dtype.is_numeric() if hasattr(dtype, "is_numeric") else dtype.kind in "biuf" for dtype in X.dtypes)
+
+
+def as_array(X: Any, estimator: Any) -> Array:
+    """Dense numbers, with NaN for a missing value."""
+    if hasattr(X, "columns") and (values := np.asarray(X)).dtype.kind in "iuf":
+        X = values  # scikit-learn takes a millisecond to look through a frame's columns.
+    # The engine finds infinite values itself, in a pass that it makes anyway.
+    checked = check_array(
+        X, accept_sparse="csr", ensure_all_finite=False, allow_nd=True, input_name="X", estimator=estimator
+    )
+    return densified(checked) if hasattr(checked, "toarray") else np.asarray(checked)
+
+
+def as_frame(X: Any) -> Any:
+    """A Polars frame of the columns alone: an index is no input."""
+    from reverie.engine.data.read.frames import to_polars
+
+    return to_polars(X.reset_index(drop=True) if hasattr(X, "reset_index") else X)
+
+
+def labelled_array(x: Array, y: Array | None, role: Role, weight: Array | None) -> tuple[Arrays, dict[str, Any]]:
+    """The source to train on, and the settings that describe it. `role` is that of y."""
+    described: dict[str, Any] = {} if y is None else {"data.roles.y": role}
+    if weight is None:
+        return Arrays(x, y, "X"), described
+    return Arrays(x, y, "X", extra={_WEIGHT: weight}), described | {"data.weight": _WEIGHT}
+
+
+def labelled_frame(frame: Any, y: Array | None, role: Role, weight: Array | None) -> tuple[Any, dict[str, Any]]:
+    """As `labelled_array`. Each column has the role that its type says, so none is left out."""
+    from reverie.engine.data.read.frames import Y_COLUMN
+
+    roles = {name: _role_of(dtype) for name, dtype in frame.schema.items()}
+    described: dict[str, Any] = {"data.roles": roles}
+    added = {}
+    if y is not None and y.ndim == 1:
+        added[Y_COLUMN] = y
+        roles[Y_COLUMN] = role
+        described["data.target"] = Y_COLUMN
+    elif y is not None:
+        added = {f"{Y_COLUMN} {number}": column for number, column in enumerate(y.T, 1)}
+        roles |= dict.fromkeys(added, "target")
+    if weight is not None:
+        added[_WEIGHT] = weight
+        described["data.weight"] = _WEIGHT
+    return frame.with_columns(**added), described
+
+
+def _role_of(dtype: Any) -> Role:
+    import polars as pl
+
+    if dtype in (pl.Date, pl.Datetime):
+        return "date"
+    return "number" if dtype.is_numeric() or dtype == pl.Duration else "category"
