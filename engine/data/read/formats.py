@@ -69,7 +69,7 @@ _OPENINGS = {
     "stockholm": r"\s*+# STOCKHOLM",
     "fasta": r"(\s*+[#;][^\r\n]*+)*+\s*+>[^\r\n]*+\s++[A-Za-z*.-]++[ \t]*+([\r\n]|\Z)",
 }
-_LIBSVM_ROW = re.compile(r"([+-]?[\d.][\d.,eE+-]*+(?!:))?(\s*+(qid|\d++):[^\s:]++)++")
+_LIBSVM_ROW = re.compile(r"([+-]?[\d.][\d.,eE+-]*+(?!:))?(\s*+(qid|\d++):[^\s:,;|]++)++")
 _TIMES = re.compile(r"(\S+\s+)??(\d\d?:[0-5]\d\s*)+")
 
 
