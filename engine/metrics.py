@@ -5,7 +5,7 @@ from collections.abc import Container, Mapping
 Metrics = Mapping[str, Mapping[str, float]]
 """By split, then by name."""
 
-_HIGHER = {"accuracy", "likelihood", "precision", "auc", "modes"}
+_HIGHER = {"accuracy", "likelihood", "precision", "ndcg", "auc", "modes"}
 _LOWER = {"loss", "error", "rmse", "nrmse", "mae"}
 
 
@@ -16,5 +16,5 @@ def main_metric(names: Container[str], objective: str = "") -> str:
 
 def higher_is_better(name: str) -> bool | None:
     """None if the last word of the name does not say."""
-    word = name.rpartition("_")[2]
+    word = name.removesuffix("_at_10").rpartition("_")[2]
     return word in _HIGHER if word in _HIGHER | _LOWER else None

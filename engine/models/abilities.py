@@ -62,6 +62,12 @@ class HasBaseline(Protocol):
 
 
 @runtime_checkable
+class Lists(Protocol):
+    def list_metrics(self, split: Batch) -> dict[str, Tensor]:
+        """Each user's metrics of their list of items, and with "popular_" before the name, of the most popular."""
+
+
+@runtime_checkable
 class Encodes(Protocol):
     def encode(self, x: Tensor) -> Tensor: ...
 

@@ -16,6 +16,7 @@ from reverie.engine.intervals import loss_interval, paired_test, share_interval
 from reverie.engine.metrics import higher_is_better, main_metric
 from reverie.engine.models.abilities import (
     HasBaseline,
+    Lists,
     MeasuresInOrder,
     MeasuresSome,
     Predicts,
@@ -57,6 +58,10 @@ def baseline_report(
         split = split.rows(model.measured_rows(split))
     if predicts_a_target(model, trivial):
         report = _beside_trivial_answer(model, name, split, trivial, train, describe)
+    elif isinstance(model, Lists):
+        report = {"part": name, "rows": len(split)} | _beside_popular(
+            model.list_metrics(batch_of(model, split)), metric
+        )
     elif train is None:
         return {}
     else:
@@ -167,6 +172,19 @@ def _independent_scores(model: Model[Any], train: Batch) -> Callable[[Batch], Te
         return terms.sum(1) + encoding.log_jacobian
 
     return scores
+
+
+def _beside_popular(by_user: Mapping[str, Tensor], metric: str) -> dict[str, Any]:
+    own, popular = to_array(by_user[metric]), to_array(by_user[f"popular_{metric}"])
+    lead = paired_test(own - popular, np.ones(len(own)))
+    return {
+        "metric": metric,
+        "value": float(own.mean()),
+        "interval": [float(popular.mean() + end) for end in lead.interval],
+        "paired": True,
+        "baseline": float(popular.mean()),
+        "baseline_answer": "the most popular items",
+    }
 
 
 def _beside_mean_row(model: Model[Any], metric: str, value: float, train: Split, split: Split) -> dict[str, Any]:

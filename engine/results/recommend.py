@@ -1,23 +1,34 @@
-"""The items that a user has not rated and is expected to like best."""
+"""The items that a user has not had, and is likeliest to choose and like."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 
 from reverie.engine.arrays import Array
 from reverie.engine.caveats import Caveat
 from reverie.engine.data.labels import Labels, native
-from reverie.engine.data.layouts.ratings import ITEM, RATING, USER, RatingEncoding, Ratings, latest
+from reverie.engine.data.layouts.ratings import ITEM, RATING, USER, Ratings, latest
 from reverie.engine.data.wording import spell
 from reverie.engine.errors import InputError
 from reverie.engine.models.base import Model
 from reverie.engine.models.batch import to_array, to_tensor
 from reverie.engine.models.ratings.base import RatingModel
+from reverie.engine.models.ratings.recommender import Recommender
 from reverie.engine.results.answers import Answer
 
-Expected = tuple[Array, Array]
-"""For one user, the encoded rating expected for every item, and the items that they have rated."""
+
+@dataclass(frozen=True)
+class Scored:
+    """One model's view of every item, for one user."""
+
+    scores: Array
+    expected: Array | None
+    """The encoded ratings, if the model has any."""
+    seen: Array
+    """The items that the user has had."""
 
 
 def recommend(
@@ -26,7 +37,7 @@ def recommend(
     """For a `user` of the training data, or for whoever gave the ratings in `data`. Best first.
 
     `data` holds items and ratings, and may name several users. Ratings of a known user join those that they had.
-    The predictions of several models are averaged.
+    The scores and predictions of several models are averaged.
     """
     raters = [_rating_model(each) for each in (model if isinstance(model, Sequence) else [model])]
     encodings = [rater.ratings for rater in raters]
@@ -39,7 +50,7 @@ def recommend(
     rows = None if data is None else encodings[0].read(data, (ITEM, RATING), (ITEM, RATING))
     notes = list(rows.notes) if rows else []
     by_model = [_from_ratings(each, rows, notes) if rows else _of_user(each, user) for each in raters]
-    lists = [_best(encodings, each, count) for each in zip(*by_model, strict=True)]
+    lists = [_best(raters, each, count) for each in zip(*by_model, strict=True)]
     items, values = (np.concatenate(column) for column in zip(*lists, strict=True))
     if not len(items):
         raise InputError("Every item has been rated already, so there is none to recommend.")
@@ -47,24 +58,27 @@ def recommend(
     keys = {}
     if rows and rows.users:
         keys[encodings[0].headings[USER]] = np.repeat(rows.users.names, [len(found) for found, _ in lists])
-    return Answer(names, {"item": names, "prediction": values}, keys, notes=tuple(dict.fromkeys(notes)))
+    heading = "prediction" if encodings[0].rated else "score"
+    return Answer(names, {"item": names, heading: values}, keys, notes=tuple(dict.fromkeys(notes)))
 
 
-def _rating_model(model: Model[Any]) -> RatingModel[Any]:
-    if not isinstance(model, RatingModel):
+def _rating_model(model: Model[Any]) -> Recommender[Any]:
+    if not isinstance(model, Recommender):
         raise InputError(f"The {model.config.kind} model cannot recommend. Train rbm-ratings or matrix-factorization.")
     return model
 
 
-def _of_user(model: RatingModel[Any], user: object) -> Iterator[Expected]:
+def _of_user(model: Recommender[Any], user: object) -> Iterator[Scored]:
     encoding = model.ratings
     number = int(encoding.number(USER, Labels(np.zeros(1, int), [spell(user)]))[0])
     if number == len(encoding.names[USER]):
         raise InputError(f"There is no user {spell(user)!r} in the data. For a new user, give --data their ratings.")
-    yield to_array(model.expect(model.pairs_of(number))), encoding.pairs[encoding.pairs[:, USER] == number, ITEM]
+    own = encoding.pairs[:, USER] == number
+    items = encoding.pairs[own, ITEM]
+    yield _scored(model, items, encoding.values[own], items, number)
 
 
-def _from_ratings(model: RatingModel[Any], rows: Ratings, notes: list[str]) -> Iterator[Expected]:
+def _from_ratings(model: Recommender[Any], rows: Ratings, notes: list[str]) -> Iterator[Scored]:
     encoding = model.ratings
     assert rows.items is not None and rows.values is not None
     items, values = encoding.number(ITEM, rows.items), encoding.code(rows.values)
@@ -76,7 +90,7 @@ def _from_ratings(model: RatingModel[Any], rows: Ratings, notes: list[str]) -> I
     low, high = encoding.ends
     slack = (high - low) / 4
     outside = usable & ((values < low - slack) | (values > high + slack))
-    if outside.any():
+    if encoding.rated and outside.any():
         scale = " to ".join(f"{end:.4g}" for end in encoding.restore_target(np.array(encoding.ends)))
         raise InputError(f"The rating {rows.values[outside][0]:g} is off the scale that the run learned, {scale}.")
     if not usable.all():
@@ -94,9 +108,19 @@ def _from_ratings(model: RatingModel[Any], rows: Ratings, notes: list[str]) -> I
         old, new = before[number], own[usable[own]]
         rated = np.concatenate([encoding.pairs[old, ITEM], items[new]])
         last = latest(np.column_stack([0 * rated, rated]))
-        given = rated[last], np.concatenate([encoding.values[old], values[new]])[last]
-        expected = model.fold_in(*(to_tensor(array, model.device, model.dtype) for array in given))
-        yield to_array(expected), np.concatenate([rated, items[own[known[own]]]])
+        given = np.concatenate([encoding.values[old], values[new]])
+        yield _scored(model, rated[last], given[last], np.concatenate([rated, items[own[known[own]]]]))
+
+
+def _scored(model: Recommender[Any], items: Array, values: Array, seen: Array, user: int | None = None) -> Scored:
+    """For someone who gave the `items` these `values`. Unless they are a trained `user`, they are folded in."""
+    chosen = to_tensor(items, model.device, model.dtype).long()
+    given = to_tensor(values, model.device, model.dtype)
+    shares = model.shares((torch.zeros_like(chosen), chosen, given), 1)[0]
+    if not isinstance(model, RatingModel):
+        return Scored(to_array(shares), None, seen)
+    expected = model.fold_in(chosen, given) if user is None else model.expect(model.pairs_of(user))
+    return Scored(to_array(shares * model.liking_of(expected)), to_array(expected), seen)
 
 
 def _grouped(owners: Array, count: int) -> list[Array]:
@@ -104,17 +128,19 @@ def _grouped(owners: Array, count: int) -> list[Array]:
     return np.split(np.argsort(owners, kind="stable"), np.bincount(owners, minlength=count).cumsum()[:-1])
 
 
-def _best(encodings: Sequence[RatingEncoding], by_model: Sequence[Expected], count: int) -> tuple[Array, Array]:
-    """The items and their predictions. Those that tie at the top of the scale go by how far beyond it they lie."""
-    unseen = np.ones(len(encodings[0].names[ITEM]), bool)
-    unseen[np.concatenate([seen for _, seen in by_model])] = False
+def _best(models: Sequence[Recommender[Any]], by_model: Sequence[Scored], count: int) -> tuple[Array, Array]:
+    """The items, and their predicted ratings or else their scores."""
+    unseen = np.ones(len(by_model[0].scores), bool)
+    unseen[np.concatenate([each.seen for each in by_model])] = False
     items = np.flatnonzero(unseen)
-    expected = [each[items] for each, _ in by_model]
-    held = [
-        encoding.restore_target(each.clip(encoding.ends[0], encoding.ends[1]))
-        for encoding, each in zip(encodings, expected, strict=True)
+    scores = np.mean([each.scores[items] for each in by_model], axis=0)
+    ratings = [
+        model.ratings.restore_target(each.expected[items].clip(*model.ratings.ends))
+        for model, each in zip(models, by_model, strict=True)
+        if each.expected is not None
     ]
-    predicted = np.mean(held, axis=0).round(6)
-    near = np.flatnonzero(predicted >= (np.partition(predicted, -count)[-count] if count < len(items) else -np.inf))
-    best = near[np.lexsort((-np.sum(expected, axis=0)[near], -predicted[near]))[:count]]
-    return items[best], predicted[best]
+    shown = np.mean(ratings, axis=0).round(6) if ratings else scores
+    rank = scores if all(model.choices for model in models) else shown
+    near = np.flatnonzero(rank >= (np.partition(rank, -count)[-count] if count < len(items) else -np.inf))
+    best = near[np.lexsort((-scores[near], -rank[near]))[:count]]  # Ratings tie at the top of the scale.
+    return items[best], shown[best]

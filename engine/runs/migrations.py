@@ -11,6 +11,7 @@ FORMAT_1_SETTINGS: dict[str, Any] = {
     "data.known_ahead": ["none"],
     "data.refit": False,
     "model.shared_draws": False,
+    "model.choice_factors": 0,
     "data.split": "random",
     "data.drop_overlap": False,
 }

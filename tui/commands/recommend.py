@@ -16,7 +16,7 @@ def recommend(
     device: o.Device = None,
     trust: o.Trust = False,
 ) -> None:
-    """List the unseen items that a user should like best."""
+    """List the unseen items that a user is likeliest to choose and like."""
     check_out(out, data)
     run = o.open_predictor(path, at, trust, device, out)
     deliver(run.recommend_answer(user, data, count), out)

@@ -1,4 +1,7 @@
-"""Tables of (user, item, rating). An encoded row is two numbers, so memory grows with the ratings alone."""
+"""Tables of (user, item, rating). An encoded row is two numbers, so memory grows with the ratings alone.
+
+A table of clicks or purchases has no rating. The value of a pair then says how often it was chosen.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -30,6 +33,8 @@ from reverie.engine.stored import DamagedRecord, stored
 USER, ITEM, RATING = range(3)
 ROLES = ("user", "item", "rating")
 _MOST_LEVELS = 12
+_FEWEST_REPEATED_CHOICES = 50
+"""People click again and again, so repeats cast doubt only on a table with fewer different pairs than this."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +48,7 @@ class Ratings:
     notes: list[str]
 
 
-@stored("headings all_headings names mean scale levels ends missing decimal dtype trained pairs values case")
+@stored("headings all_headings names mean scale levels ends missing decimal dtype trained pairs values case rated")
 @dataclass(eq=False)
 class RatingEncoding(Encoding):
     """Users and items are numbered from 0. The number after the last stands for any that the data did not hold."""
@@ -51,7 +56,7 @@ class RatingEncoding(Encoding):
     layout = "ratings"
 
     headings: list[str]
-    """Of the user, item and rating columns."""
+    """Of the user, item and rating columns. With no ratings, the last is that of a count, or is empty."""
     all_headings: list[str]
     names: list[list[str]]
     """Of the users, and of the items."""
@@ -70,6 +75,7 @@ class RatingEncoding(Encoding):
     values: Array
     """Their ratings, standardised."""
     case: Case = "keep"
+    rated: bool = True
 
     def __post_init__(self) -> None:
         if self.pairs.shape != (len(self.values), 2):
@@ -78,31 +84,43 @@ class RatingEncoding(Encoding):
         require_within("trained", self.trained, 1, len(self.pairs) + 1)
         self.inputs = "states"
         self.features = 2
-        self.outputs = 1
+        self.outputs = 1 if self.rated else 0
         self.feature_names = tuple(self.headings[:RATING])
-        self.target_names = (self.headings[RATING],)
+        self.target_names = (self.headings[RATING],) if self.rated else ()
         self.target_scale = np.array([self.scale])
-        roles: dict[str, Role] = dict(zip(self.headings, ("category", "category", "target"), strict=True))
+        last: Role = "target" if self.rated else "number"
+        roles: dict[str, Role] = dict(zip(self.headings, ("category", "category", last), strict=True))
         self.columns = {name: roles.get(name, "ignored") for name in self.all_headings}
 
+    @property
+    def liked(self) -> float:
+        """The least value that counts as liked: any choice, or a rating in the top quarter of the scale."""
+        low, high = self.ends
+        return low + (0.75 - 1e-6) * (high - low) if self.rated else 0.0
+
     def read(self, source: Any, needed: Sequence[int], bare: Sequence[int]) -> Ratings:
-        """Columns are found by name. Two without names are taken as the roles that are `bare`."""
+        """Columns are found by name. Those without names are taken as the roles that are `bare`."""
         table = _as_table(read(source, Hints(self.all_headings, self.headings[:RATING], comma=self.decimal == "comma")))
         given = list(table.cells)
         if table.headed:
             usual = by_usual_names(given)
             found = [table.find(name) or usual[role] for role, name in enumerate(self.headings)]
         elif len(given) == len(self.all_headings):
-            found = [given[self.all_headings.index(name)] for name in self.headings]
+            found = [given[self.all_headings.index(name)] if name else None for name in self.headings]
         else:
+            bare = [role for role in bare if self.rated or role != RATING]
             by_role = dict(zip(bare if len(given) == len(bare) else range(3), given, strict=False))
             found = [by_role.get(role) for role in range(3)]
+        if not self.rated:
+            needed = [role for role in needed if role != RATING]
+            found[RATING] = found[RATING] if self.headings[RATING] else None
         for role in needed:
             if found[role] is None:
                 raise InputError(
                     f"{table.name} has no {ROLES[role]} column; in training it was {self.headings[role]!r}."
                 )
-        return _parse(table, found, self.missing, self.decimal, self)
+        rows = _parse(table, found, self.missing, self.decimal, self)
+        return rows if self.rated else _as_choices(rows)
 
     def number(self, side: int, labels: Labels) -> Array:
         indices = replace(labels, case=self.case).among(self.names[side])
@@ -147,15 +165,18 @@ def prepare(
     loaded = load(settings, sources)
     table = _as_table(loaded.data)
     decimal = settings.decimal
-    headings = stored.headings if stored else find_rating_columns(table, settings)
+    headings, rated = (stored.headings, stored.rated) if stored else find_rating_columns(table, settings)
     missing = spellings_for(headings[RATING], settings.missing, table.find)
     rows = _parse(table, headings, missing, decimal, stored)
+    if rated:
+        check_missing_codes(table, [_rating_column(table, headings[RATING], missing, decimal)], settings.missing)
+    else:
+        rows = _as_choices(rows)
     assert rows.users is not None and rows.items is not None and rows.values is not None
-    check_missing_codes(table, [_rating_column(table, headings[RATING], missing, decimal)], settings.missing)
     names = stored.names if stored else [list(rows.users.names), list(rows.items.names)]
     pairs = np.column_stack([rows.users.among(names[USER]), rows.items.among(names[ITEM])])
-    usable = _usable(pairs, rows.values, table.name, headings, rows.notes)
-    if settings.outliers == "omit":
+    usable = _usable(pairs, rows.values, table.name, headings, rated, rows.notes)
+    if rated and settings.outliers == "omit":
         outliers = usable[find_outliers(rows.values[usable])]
         cells = [Outlier(row, repr(headings[RATING]), f"{rows.values[row]:.10g}") for row in outliers.tolist()]
         rows.notes.extend(outlier_notes(cells, table.lines))
@@ -163,7 +184,7 @@ def prepare(
     partition = Partition(usable, Repeats(row_hashes([pairs]), 0, 0.0), settings, loaded.test is not None)
     train = partition.train
 
-    mean, std = (float(each[0]) for each in moments(rows.values[:, None], train)[:2])
+    mean, std = (float(each[0]) for each in moments(rows.values[:, None], train)[:2]) if rated else (0.0, 1.0)
     if not std > 1e-12 * abs(mean):
         raise InputError(f"Every rating to train on in {table.name} is {mean:g}, so there is nothing to learn.")
     y = stored.code(rows.values) if stored else ((rows.values - mean) / std).astype(dtype)
@@ -182,6 +203,7 @@ def prepare(
         trained=len(train),
         pairs=pairs[order].astype(np.int32),
         values=y[order],
+        rated=rated,
     )
     fingerprints = loaded.fingerprints()
     notes = [*rows.notes, _summary(encoding, len(usable))]
@@ -234,26 +256,47 @@ def _parse(
     return Ratings(users, items, values, {name: table.written(name) for name in (user, item) if name}, notes)
 
 
+def _as_choices(rows: Ratings) -> Ratings:
+    """Each row's value becomes log₂(1 + the times that its pair was chosen), or missing if that is never."""
+    assert rows.items is not None
+    items = rows.items.codes
+    users = np.zeros_like(items) if rows.users is None else rows.users.codes
+    _, pair = np.unique(pair_keys(np.column_stack([users, items]) + 1), return_inverse=True)
+    counts = None if rows.values is None else np.nan_to_num(rows.values, nan=1).clip(0)
+    times = np.bincount(pair, counts)[pair]
+    return replace(rows, values=np.where(times > 0, np.log2(1 + times), np.nan))
+
+
+def pair_keys(pairs: Array) -> Array:
+    """One number for each pair."""
+    keys: Array = pairs[:, USER].astype(np.int64) << 32 | pairs[:, ITEM]
+    return keys
+
+
 def latest(pairs: Array) -> Array:
     """The rows that are the last of their pair, in order."""
-    keys = pairs[:, USER].astype(np.int64) << 32 | pairs[:, ITEM]
-    return np.sort(len(keys) - 1 - np.unique(keys[::-1], return_index=True)[1])
+    return np.sort(len(pairs) - 1 - np.unique(pair_keys(pairs)[::-1], return_index=True)[1])
 
 
-def _usable(pairs: Array, values: Array, source: str, headings: Sequence[str], notes: list[str]) -> Array:
+def _usable(pairs: Array, values: Array, source: str, headings: Sequence[str], rated: bool, notes: list[str]) -> Array:
     complete = np.flatnonzero((pairs >= 0).all(1) & ~np.isnan(values))
     usable: Array = complete[latest(pairs[complete])]
+    value = "a rating" if rated else "a count above 0"
     if not len(complete):
-        raise InputError(f"No row of {source} has all of a user, an item and a rating.")
-    if 4 * len(usable) < len(complete):
+        raise InputError(f"No row of {source} has all of a user, an item and {value}.")
+    if 4 * len(usable) < len(complete) and (rated or len(usable) < _FEWEST_REPEATED_CHOICES):
         raise InputError(
             f"Most rows of {source} repeat a pair of {headings[USER]!r} and {headings[ITEM]!r}, so those do not "
             "look like users and items. Name the two, user first, with --set data.roles.COLUMN=category."
         )
     if len(complete) < len(pairs):
-        notes.append(Caveat(f"Left out rows that lack a user, an item or a rating: {len(pairs) - len(complete):,}."))
-    if len(usable) < len(complete):
-        notes.append(f"Left out ratings that a later row replaces: {len(complete) - len(usable):,}.")
+        lacking = f"a user, an item or {value}" if headings[RATING] else "a user or an item"
+        notes.append(Caveat(f"Left out rows that lack {lacking}: {len(pairs) - len(complete):,}."))
+    if repeats := len(complete) - len(usable):
+        what = (
+            "Left out ratings that a later row replaces" if rated else "Rows that repeat a pair, and add to its count"
+        )
+        notes.append(f"{what}: {repeats:,}.")
     return usable
 
 
@@ -267,8 +310,9 @@ def _levels(y: Array) -> list[float]:
 
 def _summary(encoding: RatingEncoding, ratings: int) -> str:
     user, item, rating = encoding.headings
+    whose = f"by {len(encoding.names[USER]):,} users ({user}) of {len(encoding.names[ITEM]):,} items ({item})"
+    if not encoding.rated:
+        counted = f", counted by {rating}," if rating else ""
+        return f"{ratings:,} choices{counted} {whose}. No column is taken as a rating; --target names one."
     low, high = encoding.restore_target(np.array(encoding.ends))
-    return (
-        f"{ratings:,} ratings ({rating}) from {low:.4g} to {high:.4g}, by {len(encoding.names[USER]):,} users ({user}) "
-        f"of {len(encoding.names[ITEM]):,} items ({item})."
-    )
+    return f"{ratings:,} ratings ({rating}) from {low:.4g} to {high:.4g}, {whose}."

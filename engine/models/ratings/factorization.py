@@ -50,6 +50,7 @@ class Factorization(RatingModel[FactorizationSettings]):
         self._grams = [(gram, (gram + torch.eye(2, device=self.device)).inverse()) for gram in grams]
 
     def start(self, train: Batch) -> None:
+        super().start(train)
         self.variances.fill_(_FIRST_VARIANCE)
         self.noise.fill_(_FIRST_NOISE)
         mean = pad(0.1 * self.random.normal(*self.means[ITEM].shape)[:, 1:], (0, 1))
@@ -132,7 +133,7 @@ class Factorization(RatingModel[FactorizationSettings]):
     def export(self) -> dict[str, Tensor]:
         """In the user's units: a rating is mean + user_bias + item_bias + user_factors · item_factors."""
         users, items = (mean[:-1] for mean in self.means)
-        return {
+        return super().export() | {
             "user_factors": users[:, :-1] * self.ratings.scale,
             "item_factors": items[:, :-1],
             "user_bias": users[:, -1] * self.ratings.scale,

@@ -63,6 +63,7 @@ class RatingRBM(RatingModel[RatingRBMSettings]):
         self._codes: tuple[int, Tensor] | None = None
 
     def start(self, train: Batch) -> None:
+        super().start(train)
         shares = torch.bincount(self.given_levels, minlength=len(self.levels)).double().add(1)
         shares /= shares.sum()
         # Polynomials that are uncorrelated over the ratings, each counting for less than the one before.
@@ -215,7 +216,8 @@ class RatingRBM(RatingModel[RatingRBMSettings]):
         return self.codes() if self.case_side == ITEM else self.values["weights"][:, 0]
 
     def export(self) -> dict[str, Tensor]:
-        return self.values | {"shapes": self.shapes, "levels": self.levels * self.ratings.scale + self.ratings.mean}
+        levels = self.levels * self.ratings.scale + self.ratings.mean
+        return super().export() | self.values | {"shapes": self.shapes, "levels": levels}
 
     def views(self) -> Sequence[Showing]:
         layers = {name.replace("_", " "): self.values[name] for name in ("weights", "visible_bias", "hidden_bias")}

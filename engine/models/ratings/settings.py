@@ -16,8 +16,19 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class RatingSettings(ModelSettings):
+    choice_factors: int = setting(
+        64,
+        "Most patterns in who chooses what, which rank the lists; 0 ranks by predicted rating alone",
+        low=0,
+        high=1000,
+        auto=True,
+    )
+
     def needs(self) -> Needs:
         return Needs(target="required", layout="ratings")
+
+    def tailor(self, settings: Settings, data: Dataset) -> Mapping[str, Any]:
+        return {"model.choice_factors": 64 if len(data.train) < 500_000 else 128}
 
 
 @dataclass(frozen=True)
@@ -51,7 +62,11 @@ class RatingRBMSettings(RatingSettings):
         cases = len(items if self.cases == "items" else users)
         ratings = len(data.train)
         steps = max(20, ratings // 100_000)  # In an epoch.
-        return {"train.batch_size": math.ceil(cases / steps), "train.epochs": min(30, max(15, 20_000_000 // ratings))}
+        return {
+            **super().tailor(settings, data),
+            "train.batch_size": math.ceil(cases / steps),
+            "train.epochs": min(30, max(15, 20_000_000 // ratings)),
+        }
 
 
 @dataclass(frozen=True)

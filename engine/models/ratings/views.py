@@ -17,31 +17,21 @@ from reverie.engine.views import Bars, Curve, Line, Matrix, Scatter, Table, View
 if TYPE_CHECKING:
     from reverie.engine.models.ratings.base import RatingModel
     from reverie.engine.models.ratings.factorization import Factorization
+    from reverie.engine.models.ratings.recommender import Recommender
 
 _SHOWN = 48
 
 
-class RatingViews:
-    def __init__(self, model: RatingModel[Any]) -> None:
+class ListViews:
+    def __init__(self, model: Recommender[Any]) -> None:
         self.model = model
         self.users, self.items = model.sides
 
     def showings(self) -> list[Showing]:
-        states = [
-            ("predicted", self.predicted, "The busiest users' ratings, all filled in: above or below the mean."),
-            ("given", self.given, "The ratings that those users really gave."),
-            ("items", self.item_map, "Items that the same people like lie together."),
-            ("favourites", self.favourites, "What some users liked, and what to offer them."),
-            ("agreement", self.agreement, "Held-out ratings against what was predicted."),
+        return [
+            Showing("items", self.item_map, caption="Items that the same people like lie together."),
+            Showing("favourites", self.favourites, caption="What some users liked, and what to offer them."),
         ]
-        return [Showing(name, build, caption=caption) for name, build, caption in states]
-
-    def predicted(self) -> View:
-        users, items, table = self._corner
-        return self._matrix(self.model.predict(torch.cartesian_prod(users, items)).value.view_as(table))
-
-    def given(self) -> View:
-        return self._matrix(self._corner[2])
 
     def item_map(self) -> View:
         codes = self.model.item_codes()[self.items.busiest(400)].cpu()
@@ -52,16 +42,38 @@ class RatingViews:
         return Scatter(to_array(points), (-across, across, -up, up))
 
     def favourites(self) -> View:
-        users, _, _ = self._corner
+        users = self.users.busiest(_SHOWN)
         lines = []
         for user in users[:: max(1, len(users) // 12), None]:
-            _, places = self.users.find(user)
-            rated = self.users.others[places]
-            liked = rated[self.users.values[places].argsort(descending=True, stable=True)[:3]]
-            expected = self.model.expect(self.model.pairs_of(int(user))).index_fill(0, rated, -torch.inf)
-            offered = expected.topk(min(3, len(expected) - len(rated))).indices
+            groups, places = self.users.find(user)
+            rated, values = self.users.others[places], self.users.values[places]
+            liked = rated[values.argsort(descending=True, stable=True)[:3]]
+            offered = self.model.best_items(user, (groups, rated, values), 3)[0, : self.items.size - 1 - len(rated)]
             lines.append((*self._names(USER, user), *(", ".join(self._names(ITEM, some)) for some in (liked, offered))))
         return Table(("user", "liked", "might like"), tuple(lines))
+
+    def _names(self, side: int, numbers: Tensor) -> tuple[str, ...]:
+        return tuple(self.model.ratings.names[side][number] for number in numbers.tolist())
+
+
+class RatingViews(ListViews):
+    model: RatingModel[Any]
+
+    def showings(self) -> list[Showing]:
+        filled_in = "The busiest users' ratings, all filled in: above or below the mean."
+        return [
+            Showing("predicted", self.predicted, caption=filled_in),
+            Showing("given", self.given, caption="The ratings that those users really gave."),
+            *super().showings(),
+            Showing("agreement", self.agreement, caption="Held-out ratings against what was predicted."),
+        ]
+
+    def predicted(self) -> View:
+        users, items, table = self._corner
+        return self._matrix(self.model.predict(torch.cartesian_prod(users, items)).value.view_as(table))
+
+    def given(self) -> View:
+        return self._matrix(self._corner[2])
 
     def agreement(self) -> View:
         model = self.model
@@ -87,9 +99,6 @@ class RatingViews:
     def _matrix(self, table: Tensor) -> Matrix:
         users, items, _ = self._corner
         return Matrix(to_array(table * self.model.ratings.scale), self._names(USER, users), self._names(ITEM, items))
-
-    def _names(self, side: int, numbers: Tensor) -> tuple[str, ...]:
-        return tuple(self.model.ratings.names[side][number] for number in numbers.tolist())
 
 
 def strengths(model: Factorization) -> Bars:

@@ -48,7 +48,7 @@ CASES = {
     "ratings": (
         {"user": STEPS // 6, "item": STEPS % 6, "rating": STEPS % 5},
         Needs(layout="ratings"),
-        {"coding": "headings all_headings names mean scale levels ends missing decimal dtype trained case"},
+        {"coding": "headings all_headings names mean scale levels ends missing decimal dtype trained case rated"},
     ),
     "series": (
         {"day": DAYS, "y": NUMBERS[:, 0, 0]},

@@ -48,6 +48,39 @@ def test_files_as_people_save_them_read_alike(source):
     assert triples(load(source)) == ROWS
 
 
+@pytest.mark.parametrize(
+    "source",
+    [
+        written("user,item", "{0},{1}"),
+        written("user,item,bought", "{0},{1},1"),
+        written("user,item,rating", "{0},{1},1"),
+        written("user_id,item_id,timestamp", "{0},{1},17015457{n:02}"),
+        written("Click time;Visitor;SKU", "2024-01-01 10:{n:02};{0};{1}"),
+        written("who,what,when", "{0},{1},2024-01-{n:02}"),
+        written("order_id,customer_id,product_id,price,created_at", "{n},{0},{1},{2},2024-01-01"),
+        written("", "{0}\t{1}\t17015457{n:02}000"),
+        np.array(ROWS)[:, :2],
+    ],
+    ids=range(9),
+)
+def test_logs_with_no_rating_give_their_pairs(source):
+    data = load(source)
+    assert not data.encoding.rated
+    assert triples(data) == [(user, item, 1) for user, item, _ in ROWS]
+
+
+def test_repeats_and_counts_add_up_alike():
+    repeated = load(written("user,item", "{0},{1}") + "6,50\n" * 6)
+    counted = load(written("user,item,play_count", "{0},{1},1") + "6,50,4\n6,50,2\n2,999,0\n")
+    assert triples(repeated) == triples(counted) and triples(counted)[-1] == (6, 50, 3)
+
+
+def test_counts_are_known_by_their_long_tail_unless_they_are_the_target():
+    text = written("user,item,heard", "{0},{1},1{n}") + "7,10,5000\n"
+    assert not load(text).encoding.rated
+    assert load(text, target="heard").encoding.rated
+
+
 def test_unclear_columns_are_refused_until_they_are_named():
     text = written("a,b,c,d,e", "{n},{0},{1},7,{2}")
     with pytest.raises(InputError, match="not clear which"):
@@ -77,9 +110,9 @@ def test_new_rows_keep_their_order_and_strangers_get_the_spare_number():
 @pytest.mark.parametrize(
     ("source", "message"),
     [
-        (written("user,item,rating", "{0},{1},1"), "nothing to learn"),
+        (written("user,item,rating", "{0},{1},0"), "nothing to learn"),
         (written("user,item,rating", "{0},{1},good"), "not a number"),
-        (written("user,item", "{0},{1}"), "not clear which"),
+        (written("user,item,verdict", "{0},{1},dislike"), "not a number"),
         (written("sex,smoker,age", "1,0,{n}"), "do not look like users and items"),
         (np.zeros((5, 9)), "rows of user, item and rating"),
     ],

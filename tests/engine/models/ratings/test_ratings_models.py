@@ -59,8 +59,8 @@ def test_new_users_are_predicted_without_retraining(runs, kind):
     assert all(torch.equal(tensor, before[name]) for name, tensor in model.state.items())
 
 
-def test_recommend_lists_the_best_unseen_items(runs, reverie):
-    run = runs["factors"]
+def test_with_no_choice_factors_lists_follow_the_predicted_rating(reverie):
+    run = train("matrix-factorization", KNOWN, settings={"model.choice_factors": 0}, epochs=4)
     listed = pd.read_csv(io.StringIO(reverie("recommend", run.path, "--user", 7, "-n", 5).out))
     unseen = sorted(set(KNOWN.item) - set(KNOWN.item[KNOWN.user == 7]))
     predicted = pd.Series(run.predict({"user": [7] * len(unseen), "item": unseen}), unseen)
@@ -207,6 +207,7 @@ def test_overriding_an_equation_changes_training(model, equation, change, monkey
     ],
 )
 def test_the_kernels_match_torch(preset, settings, epochs):
+    settings = settings | {"model.choice_factors": 2}  # The directions that noise sets are not stable.
     fast = train(preset, KNOWN[:3000], settings=settings, epochs=epochs).model.state
     slow = train(preset, KNOWN[:3000], settings=settings | {"run.kernels": False}, epochs=epochs).model.state
     torch.testing.assert_close(fast, slow, rtol=1e-3, atol=2e-6 if preset == "rbm-ratings" else 1e-4)
