@@ -10,14 +10,17 @@ import matplotlib.style
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.cm import ScalarMappable
 from matplotlib.collections import PolyCollection
-from matplotlib.colors import LinearSegmentedColormap, to_rgba_array
+from matplotlib.colors import Colormap, LinearSegmentedColormap, ListedColormap, Normalize, to_rgba_array
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import LogFormatter
+from matplotlib.typing import LineStyleType
 from PIL import Image
 
 from reverie.engine import views
+from reverie.engine.arrays import Array
 from reverie.engine.pictures import arrays
 from reverie.engine.pictures.scales import number
 
@@ -63,9 +66,12 @@ def render(view: views.View, title: str) -> Image.Image:
 
 
 def _curve(axes: Axes, curve: views.Curve) -> None:
+    values = arrays.finite_values(line.y for line in curve.lines)
+    log = arrays.prefers_log(curve) and arrays.allows_log(values)
     for index, line in enumerate(curve.lines):
-        _line(axes, line, _colour(index))
-    if arrays.prefers_log(curve) and arrays.allows_log(arrays.finite_values(line.y for line in curve.lines)):
+        covered = sum(_runs_along(line, earlier, values, log) for earlier in curve.lines[:index])
+        _line(axes, line, _colour(index), (0, (3, 3 * covered)) if covered else "-")
+    if log:
         axes.set_yscale("log")
         axes.yaxis.set(major_formatter=lambda value, _: number(value), minor_formatter=LogFormatter())
     left, right = axes.get_xlim()
@@ -73,9 +79,18 @@ def _curve(axes: Axes, curve: views.Curve) -> None:
         if left <= x <= right:
             axes.axvline(x, color="grey", linewidth=0.8)
             axes.text(x, 0.97 - 0.04 * (index % 4), " " + _short(label), transform=axes.get_xaxis_transform())
-    axes.set_xlabel(curve.x_label)
+    axes.set(xlabel=curve.x_label, ylabel=curve.y_label)
     axes.grid(alpha=0.3)
     _legend(axes, [line.name for line in curve.lines])
+
+
+def _runs_along(line: views.Line, other: views.Line, values: Array, log: bool) -> bool:
+    """Whether one line would hide a fifth of the other or more, on an axis that spans these values."""
+    if line.dots or other.dots or not (len(line.x) and len(other.x) and len(values)):
+        return False
+    heights = [np.interp(other.x, line.x, line.y, np.nan, np.nan), other.y, values[values > 0] if log else values]
+    own, hidden, span = map(np.log, heights) if log else heights
+    return bool(np.mean(abs(own - hidden) <= np.ptp(span) / 200) >= 0.2)
 
 
 def _histogram(figure: Figure, histogram: views.Histogram) -> None:
@@ -86,6 +101,8 @@ def _histogram(figure: Figure, histogram: views.Histogram) -> None:
         axes.stairs(np.where(negative, counts, 0), edges, fill=True, color=_NEGATIVE)
         axes.stairs(np.where(negative, 0, counts), edges, fill=True, color=_POSITIVE)
         axes.text(0.01, 0.95, _short(bins.name), va="top", transform=axes.transAxes)
+    figure.supxlabel("value", size="medium")
+    figure.supylabel("count", size="medium")
 
 
 def _tiles(figure: Figure, tiles: views.Tiles) -> None:
@@ -107,11 +124,13 @@ def _tiles(figure: Figure, tiles: views.Tiles) -> None:
             axes.text(left + width / 2, top + 1.04 * height, label, ha="center", va="top")
     axes.set(xlim=(0, size[0]), ylim=(size[1], 0))
     axes.set_axis_off()
+    if tiles.signed:
+        _key(axes, _SIGNED, "", ("negative", "positive"))
 
 
 def _matrix(axes: Axes, matrix: views.Matrix) -> None:
     values = np.atleast_2d(matrix.values)
-    levels, _ = arrays.levels(values)
+    levels, signed = arrays.levels(values)
     heat_map = axes.imshow(levels, _SIGNED, vmin=-1, vmax=1, aspect="auto")
     if matrix.style == "hinton" and max(values.shape) <= 100:  # A square's area is its value's size.
         heat_map.remove()
@@ -126,22 +145,39 @@ def _matrix(axes: Axes, matrix: views.Matrix) -> None:
     axes.set_yticks(*_ticks(matrix.rows))
     axes.set_xticks(*_ticks(matrix.columns), rotation=90 if sum(map(len, matrix.columns)) > 60 else 0)
     axes.xaxis.tick_top()
-    axes.set_frame_on(False)
+    axes.xaxis.set_label_position("top")
+    axes.set(xlabel=matrix.x_label, ylabel=matrix.y_label, frame_on=False)
+    peak = float(abs(arrays.finite(values)).max())
+    colours = _SIGNED if signed else ListedColormap(_SIGNED(np.linspace(0.5, 1, 128)))
+    _key(axes, colours, matrix.value_label, (number(-peak) if signed else "0", number(peak)))
 
 
 def _scatter(axes: Axes, scatter: views.Scatter) -> None:
     if scatter.field is not None and scatter.field.size:
-        field = arrays.finite(scatter.field)
-        groups, strength = arrays.winners(field) if field.ndim == 3 else (np.full(field.shape, 4), 2 * field)
-        tint = to_rgba_array([_colour(group) for group in range(10)])[groups % 10]
-        tint[..., 3] = (0.35 * strength).clip(0, 1)
+        tint = _tint(arrays.finite(scatter.field), scatter)
         axes.imshow(tint, extent=scatter.extent, origin="lower", aspect="auto", interpolation="bilinear")
+    if key := arrays.field_key(scatter):
+        _key(axes, ListedColormap(_tint(key.field, scatter)[0]), key.label, key.ends)
     x, y = np.reshape(scatter.points, (-1, 2)).T
     axes.scatter(x, y, 12, [_colour(group) for group in arrays.point_groups(scatter)], linewidths=0)
     for index, path in enumerate(scatter.paths):
         _line(axes, path, "black" if path.dots else _colour(index))
-    axes.set(xlim=scatter.extent[:2], ylim=scatter.extent[2:])
+    axes.set(xlim=scatter.extent[:2], ylim=scatter.extent[2:], xlabel=scatter.x_label, ylabel=scatter.y_label)
     _legend(axes, scatter.names)
+
+
+def _tint(field: Array, scatter: views.Scatter) -> Array:
+    """A field's colours, as [height, width, 3]."""
+    groups, strength = arrays.winners(field, scatter) if field.ndim == 3 else (np.full(field.shape, 4), field)
+    hues = to_rgba_array([_colour(group) for group in range(10)])[groups % 10, :3]
+    tints: Array = 1 - 0.55 * strength.clip(0, 1)[..., None] * (1 - hues)
+    return tints
+
+
+def _key(axes: Axes, colours: Colormap, label: str, ends: tuple[str, str]) -> None:
+    scale = ScalarMappable(Normalize(0, 1), colours)
+    bar = axes.figure.colorbar(scale, ax=axes, label=label, shrink=0.5, aspect=25)
+    bar.set_ticks([0, 1], labels=ends)
 
 
 def _bars(axes: Axes, bars: views.Bars) -> None:
@@ -153,6 +189,7 @@ def _bars(axes: Axes, bars: views.Bars) -> None:
     if len(values) <= _MOST_LABELS:
         axes.bar_label(drawn, [number(value) for value in bars.values.tolist()], padding=4)
     axes.set_yticks(*_ticks(bars.labels))
+    axes.set_xlabel(bars.value_label)
     axes.margins(x=0.1, y=0.01)
     axes.invert_yaxis()
 
@@ -166,10 +203,13 @@ def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
     return ["  ".join(map(str.ljust, row, widths)) for row in rows]
 
 
-def _line(axes: Axes, line: views.Line, colour: str) -> None:
+def _line(axes: Axes, line: views.Line, colour: str, dashes: LineStyleType = "-") -> None:
     if line.lower is not None and line.upper is not None:
         axes.fill_between(line.x, line.lower, line.upper, color=colour, alpha=0.2, linewidth=0)
-    axes.plot(line.x, line.y, "o" if line.dots or len(line.x) == 1 else "-", color=colour, markersize=4)
+    if line.dots or len(line.x) == 1:
+        axes.plot(line.x, line.y, "o", color=colour, markersize=4)
+    else:
+        axes.plot(line.x, line.y, color=colour, linestyle=dashes)
 
 
 def _legend(axes: Axes, names: Sequence[str]) -> None:

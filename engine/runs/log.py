@@ -83,7 +83,7 @@ class MetricLog:
         if name not in self._curves:
             splits = self._points.get(name, {})
             lines = [Line(split, *np.array(splits[split]).T) for split in _SPLITS if split in splits]
-            self._curves[name] = Curve(tuple(lines), "epoch", marks=tuple(self._marks[-50:]))
+            self._curves[name] = Curve(tuple(lines), "epoch", marks=tuple(self._marks[-50:]), y_label=name)
         return self._curves[name]
 
     def _remember(self, record: Record) -> None:

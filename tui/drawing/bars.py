@@ -88,10 +88,17 @@ def draw_history(canvas: Canvas, history: Sequence[tuple[float, Histogram]]) -> 
 
 
 def draw_bars(canvas: Canvas, bars: Bars, beside: bool = False) -> None:
-    if len(bars.values) > canvas.height:
-        _standing(canvas, bars)
-    elif len(bars.values):
-        _lying(canvas, bars, beside)
+    count = len(bars.values)
+    title = f"{bars.value_label} (log)" if bars.log and bars.value_label else bars.value_label
+    top = 1 if title and count and canvas.height >= 4 and count != canvas.height else 0
+    body = Canvas(canvas.width, canvas.height - top, canvas.look)
+    if count > body.height:
+        _standing(body, bars)
+        canvas.text(0, 0, title)
+    elif count:
+        _lying(body, bars, beside)
+        canvas.right(canvas.width, 0, shorten(title, canvas.width))
+    canvas.paste(0, top, body.rows)
 
 
 def _lying(canvas: Canvas, bars: Bars, beside: bool) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 import plotext
 
 from reverie.engine.arrays import Array
-from reverie.engine.pictures.arrays import prefers_log
+from reverie.engine.pictures.arrays import finite_values, prefers_log
 from reverie.engine.pictures.scales import number
 from reverie.engine.views import Curve, Line
 from reverie.tui.drawing import axes, pixels
@@ -38,6 +38,8 @@ def draw(canvas: Canvas, curve: Curve, lens: Lens) -> int:
         return 0
     log = prefers_log(curve) if lens.log is None else lens.log
     up = axis_over((array for line in lines for array in heights(line)), log=log)
+    if lens.log is None and curve.x_label == "epoch":
+        up = _past_the_start(up, lines, whole)
     inks = [look.of_group(place or line.name == "validation") for place, line in enumerate(curve.lines)]
     runs = [*dict.fromkeys(ghost.name for ghost in lens.ghosts)]
     spare = (look.dim, *look.series[2:])
@@ -45,18 +47,23 @@ def draw(canvas: Canvas, curve: Curve, lens: Lens) -> int:
     markers = [_PLAIN_MARKERS[0 if look.colours else place % 5] for place in range(len(lines))]
 
     cursor = None if lens.cursor is None else whole.low + lens.cursor * whole.span
-    start = 0 if cursor is None else canvas.text(0, 0, f"at {number(cursor, 4)} ", look.accent)
     read = cursor is not None or curve.x_label == "epoch"  # The end of any other line is nothing special.
     entries = {
-        line.name: ("━" if marker == "braille" else marker, ink, line.name, reading(line, cursor) if read else "")
+        line.name: axes.entry(
+            canvas, "━" if marker == "braille" else marker, ink, line.name, reading(line, cursor) if read else ""
+        )
         for line, ink, marker in zip(given, inks, markers, strict=True)
         if line.name and len(line.x)
     }
-    top = axes.legend(canvas, list(entries.values()), start) or 1
+    pieces = list(entries.values())
+    if cursor is not None:
+        pieces.insert(0, axes.piece(canvas, f"at {number(cursor, 4)}", look.accent))
+    title = f"{curve.y_label} (log)".strip() if up.log else curve.y_label
+    top = axes.legend(canvas, pieces, axes.piece(canvas, title)) or 1
     left, plot = axes.frame(canvas, across, up, top, curve.x_label)
 
     for place, line in enumerate(lines):
-        _band(plot, line, across, up, look.raised if place else look.tints[0][-1])
+        _band(plot, line, across, up, look.raised if place else look.tints[0][2])
     inside = sorted((mark for mark in curve.marks if across.low <= mark[0] <= across.high), key=lambda mark: mark[0])
     marks = [(_column(plot, across, x), label) for x, label in inside]
     for column, _ in marks:
@@ -113,6 +120,20 @@ def thin(x: Array, y: Array, columns: int) -> tuple[Array, Array]:
     kept = np.unique(np.concatenate([order[starts], order[np.append(starts[1:], len(x)) - 1]]))
     kept = kept[:: len(kept) // (8 * columns) + 1]  # Only a path that doubles back has so many.
     return x[kept], y[kept]
+
+
+def _past_the_start(up: Axis, lines: list[Line], whole: Axis) -> Axis:
+    """An axis that cuts off the first rush of learning, if that would squeeze the rest of the lines together."""
+    later = [line.y[line.x >= whole.low + whole.span / 10] for line in lines]
+    if sum(len(values) > 1 for values in later) < 2:
+        return up
+    shares = finite_values(along(up, values) for values in later)
+    if not len(shares) or np.ptp(shares) > 1 / 3:
+        return up
+    margin = max(float(np.ptp(shares)) / 2, 0.02)
+    low = max(float(shares.min()) - margin, 0.0)
+    high = min(float(shares.max()) + margin, 1.0)
+    return Axis.over(up.low + low * up.span, up.low + high * up.span, log=up.log)
 
 
 def _within(line: Line, across: Axis) -> Line:
@@ -177,12 +198,13 @@ def _lines(plot: Canvas, lines: list[tuple[Line, int, str]], across: Axis, up: A
     plotext.xlim(0, 1)
     plotext.ylim(0, 1)
     lone = []
+    joined = []
     lost = []
     for line, ink, marker in lines:
         x, y = along(across, line.x).clip(0, 1), along(up, line.y)
         finite = np.isfinite(y)
         lost += np.unique(np.rint(x[~finite] * (plot.width - 1))).tolist()
-        x, y = x[finite], y[finite].clip(0, 1)
+        x, y = _cut(x[finite], y[finite])
         if line.dots and len(x) > plot.width:
             pixels.dots(plot, x, y, ink)
         elif line.dots or len(x) == 1:
@@ -190,6 +212,7 @@ def _lines(plot: Canvas, lines: list[tuple[Line, int, str]], across: Axis, up: A
         elif len(x):
             x, y = thin(x, y, plot.width * 2)
             plotext.plot(x.tolist(), y.tolist(), color=ink, marker=marker)
+            joined.append((*pixels.joined(x, y + 1e-9, plot), ink, marker))  # plotext rounds a tie upwards.
     for row, text in enumerate(plotext.build().splitlines()):
         column = 0
         ink = plot.look.text
@@ -198,9 +221,41 @@ def _lines(plot: Canvas, lines: list[tuple[Line, int, str]], across: Axis, up: A
             for place, glyph in enumerate(glyphs, column):
                 plot.stamp(place, row, glyph, ink)
             column += len(spaces) + len(glyphs)
+    _take_turns(plot, joined)
     for x, y, ink in lone:
         _, columns, rows = pixels.spots(x, y, plot.width, plot.height)
         for column, row in zip(columns.tolist(), rows.tolist(), strict=True):
             plot.stamp(column, row, "•", ink)
     for column in lost:  # A NaN or an infinity must not simply vanish.
         plot.stamp(int(column), 0, "!", plot.look.bad)
+
+
+def _cut(x: Array, y: Array) -> tuple[Array, Array]:
+    """A line that starts beyond the top or bottom begins where it comes into sight."""
+    first = int((np.abs(y - 0.5) < 0.5001).argmax()) if len(y) else 0
+    if first:
+        share = (np.clip(y[first - 1], 0, 1) - y[first]) / (y[first - 1] - y[first])
+        x = np.append(x[first] + share * (x[first - 1] - x[first]), x[first:])
+        y = y[first - 1 :]
+    return x, y.clip(0, 1)
+
+
+def _take_turns(plot: Canvas, lines: list[tuple[Array, Array, int, str]]) -> None:
+    """A cell has one ink, so lines that run through the same cells have them in turn, and none is hidden."""
+    if len(lines) < 2:
+        return
+    places = []
+    passes = np.zeros((len(lines), plot.height, plot.width), bool)
+    for line, (x, y, _, _) in enumerate(lines):
+        _, columns, rows = pixels.spots(x, y, plot.width * 2, plot.height * 4)
+        places.append((rows // 4, columns // 2))
+        passes[line][places[-1]] = True
+    sharers = passes.sum(0)
+    turn = np.arange(plot.width) % sharers.clip(1) + 1
+    owns = passes & (sharers > 1) & (passes.cumsum(0) == turn)
+    for (x, y, ink, marker), (rows, columns), own in zip(lines, places, owns, strict=True):
+        if marker == "braille":
+            pixels.dots(plot, x[own[rows, columns]], y[own[rows, columns]], ink)
+        else:
+            for row, column in np.argwhere(own).tolist():
+                plot.stamp(column, row, marker, ink)

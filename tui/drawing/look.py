@@ -25,6 +25,8 @@ class Look:
     """One for each line or group."""
     tints: tuple[Ramp, ...]
     """Backgrounds for each group, from unsure to sure."""
+    on_tints: Ramp
+    """For each group, an ink that shows on every tint."""
     glow: Ramp
     """Backgrounds for a density, quiet enough for points to show on them."""
     grey: Ramp
@@ -61,7 +63,22 @@ DARK = Look(
     warning=221,
     bad=203,
     series=(75, 215, 114, 177, 204, 80, 227, 147, 180, 252),
-    tints=tuple((234, 236, tint, tint) for tint in (17, 52, 22, 53, 89, 23, 58, 60, 94, 239)),
+    tints=tuple(
+        (234, 237, *hues)
+        for hues in (
+            (23, 24, 25),
+            (58, 94, 130),
+            (22, 22, 28),
+            (53, 54, 91),
+            (52, 89, 125),
+            (23, 29, 30),
+            (58, 58, 100),
+            (17, 60, 61),
+            (52, 95, 131),
+            (239, 241, 243),
+        )
+    ),
+    on_tints=(117, 222, 157, 219, 218, 123, 229, 189, 223, 255),
     glow=(233, 234, 235, 236, 237, 238, 239, 60, 60, 61, 61, 97),
     grey=(16, *range(233, 256, 2), 231),
     heat=(16, 234, 236, 238, 95, 131, 173, 209, 215, 222, 230),
@@ -80,7 +97,22 @@ LIGHT = Look(
     warning=130,
     bad=160,
     series=(26, 166, 28, 127, 161, 30, 136, 61, 94, 238),
-    tints=tuple((231, 254, tint, tint) for tint in (153, 223, 157, 225, 218, 159, 229, 189, 187, 251)),
+    tints=tuple(
+        (231, *hues)
+        for hues in (
+            (195, 153, 117, 111),
+            (230, 223, 222, 215),
+            (194, 157, 151, 114),
+            (225, 183, 183, 177),
+            (224, 218, 218, 211),
+            (195, 159, 123, 80),
+            (230, 229, 228, 185),
+            (189, 189, 147, 141),
+            (230, 187, 181, 180),
+            (254, 252, 250, 248),
+        )
+    ),
+    on_tints=(19, 124, 22, 90, 125, 23, 58, 55, 52, 16),
     glow=(231, 255, 254, 189, 189, 183, 183, 147, 141),
     grey=DARK.grey[::-1],
     heat=(231, 230, 223, 222, 215, 209, 208, 166, 130, 88, 52),
@@ -100,6 +132,7 @@ BASIC = Look(
     bad=9,
     series=(14, 11, 10, 13, 9, 12, 15),
     tints=tuple((0, tint, tint) for tint in (4, 1, 2, 5, 3, 6, 8)),
+    on_tints=(14, 11, 10, 13, 9, 12, 15),
     glow=(0, 4, 4, 5),
     grey=(0, 8, 7, 15),
     heat=(0, 8, 1, 3, 11, 15),

@@ -1,12 +1,12 @@
 """Matrices: heat maps, Hinton diagrams and tables of counts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from rich.cells import cell_len
 
 from reverie.engine.arrays import Array
-from reverie.engine.pictures.arrays import levels
+from reverie.engine.pictures.arrays import finite, levels
 from reverie.engine.pictures.scales import number
 from reverie.engine.views import Matrix
 from reverie.tui.drawing import axes, pixels
@@ -37,23 +37,32 @@ def draw(canvas: Canvas, matrix: Matrix, beside: bool = False) -> None:
         return
     look = canvas.look
     if not matrix.rows and canvas.width // 6 < len(matrix.columns) <= 2 * canvas.height and matrix.values.ndim == 2:
-        matrix = Matrix(matrix.values.T, matrix.columns, (), matrix.style)  # Names are legible only down the side.
+        matrix = _transposed(matrix)  # Names are legible only down the side.
     scaled, signed = levels(matrix.shades() if isinstance(matrix, Ranked) else np.atleast_2d(matrix.values))
     rows, columns = scaled.shape
     left = min(max(map(cell_len, matrix.rows)), canvas.width // 4) + 1 if matrix.rows else 0
     top = 1 if matrix.columns else 0
-    width, height = max(canvas.width - left, 1), max(canvas.height - top, 1)
+    names = axes.piece(
+        canvas, "  ".join(f"{way} {label}" for way, label in (("↓", matrix.y_label), ("→", matrix.x_label)) if label)
+    )
+    is_roomy = canvas.height >= 8 and canvas.height - top != rows
+    foot = (2 if names and len(names) + 32 > canvas.width and canvas.height >= 14 else 1) if is_roomy else 0
+    width, height = max(canvas.width - left, 1), max(canvas.height - top - foot, 1)
+    peak = float(np.abs(finite(matrix.values)).max())
     wide = width // columns
     tall = height // rows
     if matrix.style == "counts" and tall and wide > max(len(number(float(v))) for v in matrix.values.flat):
         body = _counts(canvas, np.atleast_2d(matrix.values), scaled, min(wide, 11), min(tall, 3))
+        key = _key(canvas, matrix, peak, 0.85, signed=False) if isinstance(matrix, Ranked) else []
     elif matrix.style == "hinton" and min(wide, 2 * tall) >= 4:
         body = _squares(canvas, scaled, min(wide, 2 * tall, 12) // 2 * 2)
+        key = _size_key(canvas, matrix, peak)
     elif matrix.style == "hinton" and wide and tall:
         glyphs = pixels.pick(" ·•▪■" if look.colours else "=-- ·▪■", _sizes(scaled, bool(look.colours)))
         inks = np.where(scaled < 0, look.of_sign(-1), look.of_sign(1))
         body = np.full((rows, columns * min(wide, 2)), canvas.rows[0][0])
         body[:, :: min(wide, 2)] = glyphs << GLYPH | inks << INK | look.ground
+        key = _size_key(canvas, matrix, peak)
     else:
         # Cells stay about square unless labels need the width, or the matrix is far from the pane's shape.
         size = min(width / columns, 2 * height / rows)
@@ -64,12 +73,23 @@ def draw(canvas: Canvas, matrix: Matrix, beside: bool = False) -> None:
         if rows == columns and not matrix.columns:
             across = down = size
         shape = [max(int(n * (int(each) or each)), 1) for n, each in ((rows, down), (columns, min(across, 12)))]
-        shrunk, _ = levels(resize(np.sqrt(scaled.clip(0)) if matrix.style == "counts" else scaled, *shape))
-        if signed and np.median(np.abs(shrunk)) > 0.9:  # Both ends of the ramp are pale, and bits would look alike.
-            shrunk = shrunk * 0.7
-        body = pixels.cells(shrunk, look, signed=signed, ramp=look.heat)
+        power = 2 if matrix.style == "counts" else 1
+        shrunk = resize(np.sqrt(scaled.clip(0)) if matrix.style == "counts" else scaled, *shape)
+        peak *= float(np.abs(shrunk).max()) ** power  # Cells that share a pixel are averaged.
+        shrunk, _ = levels(shrunk)
+        # Both ends of the signed ramp are pale, and bits would look alike.
+        reach = 0.7 if signed and np.median(np.abs(shrunk)) > 0.9 else 1.0
+        body = pixels.cells(shrunk * reach, look, signed=signed, ramp=look.heat)
+        key = _key(canvas, matrix, peak, reach, signed=signed)
     x, y = left + (width - body.shape[1]) // 2, top + (0 if beside else (height - len(body)) // 2)
     canvas.paste(x, y, body.tolist())
+    if foot:
+        _explain(
+            canvas,
+            y + len(body),
+            [names, key] if foot == 2 else [_side_by_side(canvas, names, key)],
+            x + body.shape[1] // 2,
+        )
     taken = -1
     for place, label in enumerate(matrix.rows):
         if (row := int((place + 0.499) * len(body) / rows)) > taken:
@@ -81,6 +101,38 @@ def draw(canvas: Canvas, matrix: Matrix, beside: bool = False) -> None:
     else:
         for place, label in zip(places, matrix.columns, strict=False):
             canvas.centre(y - 1, shorten(label, int(each) - 1), look.dim, place, int(each))
+
+
+def _transposed(matrix: Matrix) -> Matrix:
+    turned = replace(matrix, values=matrix.values.T, rows=matrix.columns, columns=matrix.rows)
+    return replace(turned, x_label=matrix.y_label, y_label=matrix.x_label)
+
+
+def _key(canvas: Canvas, matrix: Matrix, peak: float, reach: float, *, signed: bool) -> axes.Piece:
+    ends = (number(-peak, 2) if signed else "0", number(peak, 2))
+    colours = pixels.ramp_cells(-reach if signed else 0, reach, canvas.look, signed=signed)
+    return axes.colour_key(
+        canvas, matrix.value_label, ("worse", "better") if isinstance(matrix, Ranked) else ends, colours
+    )
+
+
+def _size_key(canvas: Canvas, matrix: Matrix, peak: float) -> axes.Piece:
+    """For a Hinton diagram: the colour of each sign, and the value of the largest square."""
+    look = canvas.look
+    negative = axes.piece(canvas, "■▪·" if look.colours else "==-", look.of_sign(-1))
+    positive = axes.piece(canvas, "·▪■", look.of_sign(1))
+    return axes.colour_key(canvas, matrix.value_label, (number(-peak, 2), number(peak, 2)), negative + positive)
+
+
+def _side_by_side(canvas: Canvas, names: axes.Piece, key: axes.Piece) -> axes.Piece:
+    """Both if they fit, or else the key."""
+    both = names + axes.piece(canvas, "   ") + key
+    return both if names and key and len(both) <= canvas.width else key or names
+
+
+def _explain(canvas: Canvas, top: int, rows: list[axes.Piece], middle: int) -> None:
+    for y, row in enumerate(rows, top):
+        canvas.paste(max(min(middle - len(row) // 2, canvas.width - len(row)), 0), y, [row])
 
 
 def _sizes(scaled: Array, coloured: bool) -> Array:

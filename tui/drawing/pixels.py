@@ -6,6 +6,7 @@ from reverie.engine.arrays import Array
 from reverie.tui.drawing.canvas import GLYPH, INK, SPACE, Canvas
 from reverie.tui.drawing.look import Look, Ramp
 
+KEY_WIDTH = 9
 _UPPER = ord("▀") << GLYPH
 _CUBE = np.array([48, 115, 155, 195, 235]) / 255
 """Midway between the six levels of the palette's colour cube."""
@@ -44,6 +45,14 @@ def cells(levels: Array, look: Look, *, signed: bool = False, ramp: Ramp | None 
     return halves(colours, look.ground)
 
 
+def ramp_cells(low: float, high: float, look: Look, *, signed: bool) -> list[int]:
+    """A heat map's colours from one level to another, for its key."""
+    row: list[int] = cells(np.linspace(low, high, KEY_WIDTH)[None].repeat(2, 0), look, signed=signed, ramp=look.heat)[
+        0
+    ].tolist()
+    return row
+
+
 def _lettered(levels: Array, look: Look, signed: bool) -> Array:
     levels = np.nan_to_num(np.vstack([levels, levels[-1:]]) if len(levels) % 2 else levels)
     top, bottom = levels[::2], levels[1::2]
@@ -65,6 +74,14 @@ def spots(x: Array, y: Array, width: int, height: int) -> tuple[Array, Array, Ar
     inside = (np.abs(x - 0.5) < 0.5001) & (np.abs(y - 0.5) < 0.5001)
     columns = (x[inside] * (width - 1) + 0.5).astype(np.intp)
     return inside, columns, ((1 - y[inside]) * (height - 1) + 0.5).astype(np.intp)
+
+
+def joined(x: Array, y: Array, canvas: Canvas) -> tuple[Array, Array]:
+    """Points along a path, a braille dot apart."""
+    steps = np.nan_to_num(np.hypot(np.diff(x) * canvas.width * 2, np.diff(y) * canvas.height * 4)).clip(1e-9, 2000)
+    reached = np.cumsum(np.append(0.0, steps))
+    places = np.linspace(0, reached[-1], min(int(reached[-1]) + 2, 20_000))
+    return np.interp(places, reached, x), np.interp(places, reached, y)
 
 
 def dots(canvas: Canvas, x: Array, y: Array, inks: Array | int) -> None:

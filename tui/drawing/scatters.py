@@ -3,31 +3,42 @@
 import numpy as np
 
 from reverie.engine.arrays import Array
-from reverie.engine.pictures.arrays import finite, point_groups, winners
+from reverie.engine.pictures.arrays import field_key, finite, point_groups, winners
 from reverie.engine.views import Scatter
 from reverie.tui.drawing import axes, pixels
 from reverie.tui.drawing.canvas import GLYPH, INK, Canvas
 from reverie.tui.drawing.scaling import along, plane
 
 _PLAIN_MARKERS = "ox+*#@%&=$"
-"""What tells groups apart when colour cannot."""
+"""What tells groups apart when colour cannot, or in ASCII."""
+_PLAIN_FIELDS = np.array([list(map(ord, glyphs)) for glyphs in (" ·:", " -~", " ,;", " '\"")])
+"""The same for their regions, from unsure to sure."""
 
 
 def draw(canvas: Canvas, scatter: Scatter) -> tuple[int, int, Canvas]:
     """Returns the plot's corner and its canvas, for whoever must turn a cell back into a point."""
     look = canvas.look
     across, up = plane(scatter)
-    markers = "•" if look.colours else _PLAIN_MARKERS
-    named = [(markers[i % len(markers)], look.of_group(i), name, "") for i, name in enumerate(scatter.names) if name]
-    top = axes.legend(canvas, named)
-    left, plot = axes.frame(canvas, across, up, top)
+    markers = _PLAIN_MARKERS if look.lettered else "•"
+    is_tinted = scatter.field is not None and scatter.field.ndim == 3
+    palette = np.array(look.on_tints if is_tinted else look.series)
+    pieces = [
+        axes.entry(canvas, markers[group % len(markers)], int(palette[group % len(palette)]), name)
+        for group, name in enumerate(scatter.names)
+        if name
+    ]
+    if key := field_key(scatter):
+        colours = _field(Canvas(pixels.KEY_WIDTH, 1, look), key.field, scatter)[0].tolist()
+        pieces.append(axes.colour_key(canvas, key.label, key.ends, colours))
+    top = axes.legend(canvas, pieces, axes.piece(canvas, scatter.y_label))
+    left, plot = axes.frame(canvas, across, up, top, scatter.x_label)
     if scatter.field is not None and scatter.field.size:
-        plot.paste(0, 0, _field(plot, finite(scatter.field)[::-1], bool(scatter.paths)).tolist())
+        plot.paste(0, 0, _field(plot, finite(scatter.field)[::-1], scatter).tolist())
     points = np.reshape(scatter.points, (-1, 2))
     x = along(across, points[:, 0])
     y = along(up, points[:, 1])
     groups = point_groups(scatter)
-    inks = np.where(groups < 0, look.dim, np.array(look.series).take(groups, mode="wrap"))
+    inks = np.where(groups < 0, look.dim, palette.take(groups, mode="wrap"))
     if scatter.groups is None:
         inks[:] = look.bright if scatter.field is not None else look.series[0]
     dense = len(x) > plot.width * plot.height // 3 and not look.lettered
@@ -45,17 +56,9 @@ def draw(canvas: Canvas, scatter: Scatter) -> tuple[int, int, Canvas]:
             for column, row in zip(columns.tolist(), rows.tolist(), strict=True):
                 plot.stamp(column, row, "◆", look.bright)
         elif len(x):
-            pixels.dots(plot, *_joined(x, y, plot), look.of_group(place))
+            pixels.dots(plot, *pixels.joined(x, y, plot), int(palette[place % len(palette)]))
     canvas.paste(left, top, plot.rows)
     return left, top, plot
-
-
-def _joined(x: Array, y: Array, plot: Canvas) -> tuple[Array, Array]:
-    """Points along a path, a dot apart."""
-    steps = np.nan_to_num(np.hypot(np.diff(x) * plot.width * 2, np.diff(y) * plot.height * 4)).clip(1e-9, 2000)
-    reached = np.cumsum(np.append(0.0, steps))
-    places = np.linspace(0, reached[-1], min(int(reached[-1]) + 2, 20_000))
-    return np.interp(places, reached, x), np.interp(places, reached, y)
 
 
 def _stretch(field: Array, size: int, axis: int) -> Array:
@@ -67,15 +70,16 @@ def _stretch(field: Array, size: int, axis: int) -> Array:
     return mixed
 
 
-def _field(plot: Canvas, field: Array, quiet: bool) -> Array:
+def _field(plot: Canvas, field: Array, scatter: Scatter) -> Array:
     look = plot.look
     field = _stretch(_stretch(field, plot.height * (1 if look.lettered else 2), 0), plot.width, 1)
     if field.ndim == 2:
         groups = np.zeros(field.shape, np.intp)
         strength = field
-        tints = np.array([look.glow[:7] if quiet else look.glow])  # Thin paths would be lost on its brighter end.
+        # Thin paths would be lost on the brighter end.
+        tints = np.array([look.glow[:7] if scatter.paths else look.glow])
     else:
-        groups, strength = winners(field)
+        groups, strength = winners(field, scatter)
         tints = np.array(look.tints)
     shade = (strength * (tints.shape[1] - 1) + 0.5).astype(np.intp).clip(0, tints.shape[1] - 1)
     colours = tints[groups % len(tints), shade]
@@ -84,5 +88,5 @@ def _field(plot: Canvas, field: Array, quiet: bool) -> Array:
     if look.colours:
         spaces: Array = ord(" ") << GLYPH | colours
         return spaces
-    glyphs = pixels.pick(" ·:░", strength) if field.ndim == 2 else pixels.pick(" ·,'", groups % 4 / 3)
+    glyphs = pixels.pick(" ·:░", strength) if field.ndim == 2 else _PLAIN_FIELDS[groups % len(_PLAIN_FIELDS), shade]
     return glyphs << GLYPH | look.frame << INK | look.ground

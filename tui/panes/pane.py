@@ -52,7 +52,10 @@ class Pane(Surface, can_focus=True):
     @property
     def view(self) -> View | None:
         """The one in sight, or the first of several."""
-        return next((self.views[name] for name in self.wanted() if name in self.views), None)
+        return next(iter(self._in_sight()), None)
+
+    def _in_sight(self) -> list[View]:
+        return [self.views[name] for name in self.wanted() if name in self.views]
 
     @property
     def records(self) -> bool:
@@ -158,7 +161,6 @@ class Pane(Surface, can_focus=True):
                 canvas.centre(y, line, look.dim)
         lens = self.lens
         modes = {
-            "log": lens.log,
             "smoothed": lens.smooth,
             f"zoom {lens.zoom:+}": lens.zoom,
             "over time": self.over_time,
@@ -166,6 +168,8 @@ class Pane(Surface, can_focus=True):
         end = canvas.width - 2
         if said := " · ".join(mode for mode, on in modes.items() if on):
             end = canvas.right(end, canvas.height - 1, f" {said} ", look.warning)
+        if end > 40 and any(isinstance(view, views.Tiles) and view.signed for view in self._in_sight()):
+            end = _paint_sign_key(canvas, end)
         caption = next((tab.caption for tab in self.tabs if tab.name == columns[0][0]), "") if len(columns) == 1 else ""
         if caption and end > 12:
             canvas.text(2, canvas.height - 1, f" {shorten(caption, end - 5)} ", look.dim)
@@ -236,6 +240,15 @@ class Pane(Surface, can_focus=True):
                 draw_text(picture, f"This view cannot be drawn: {error!r}", look.bad)
             self._drawn[name], self._costs[name] = (key, picture), time.thread_time() - began
         return self._drawn[name][1]
+
+
+def _paint_sign_key(canvas: Canvas, end: int) -> int:
+    """The key to signed tiles stands in the frame, as they need every row. Returns its first column."""
+    from reverie.tui.drawing import axes, pixels
+
+    key = axes.colour_key(canvas, "", (" −", "+ "), pixels.ramp_cells(-1, 1, canvas.look, signed=True))
+    canvas.paste(end - len(key), canvas.height - 1, [key])
+    return end - len(key)
 
 
 def _remember(past: list[tuple[float, views.Histogram]], step: int, histogram: views.Histogram) -> None:
