@@ -25,6 +25,7 @@ __all__ = ["describe", "dump_encoding", "keep", "locate", "prepare", "require_me
 _ENCODINGS = {
     "rows": "encode.rows:RowEncoding",
     "series": "layouts.series:SeriesEncoding",
+    "panel": "layouts.panel:PanelEncoding",
     "cases": "layouts.cases:CaseEncoding",
     "ratings": "layouts.ratings:RatingEncoding",
     "text": "layouts.text:TextEncoding",

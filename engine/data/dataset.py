@@ -41,6 +41,8 @@ class Split:
     """For a held-out split, a hash of its source and row numbers: equal for runs measured on the same rows."""
     group: Array | None = None
     """[rows], in a split that was held out by groups: equal for rows that are one case, such as a patient's."""
+    bounds: Array | None = None
+    """[series + 1], if the rows are several series end to end: where each starts, and where the last stops."""
 
     def __len__(self) -> int:
         return len(self.x)

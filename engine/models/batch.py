@@ -19,13 +19,15 @@ class Batch:
     y: Tensor | None = None
     weight: Tensor | None = None
     known: Tensor | None = None
+    bounds: Tensor | None = None
+    """Only a whole split has these."""
 
     @classmethod
     def of(cls, split: Split, device: torch.device, dtype: torch.dtype) -> "Batch":
         def move(array: Array | None) -> Tensor | None:
             return None if array is None else to_tensor(array, device, dtype)
 
-        return cls(to_tensor(split.x, device, dtype), move(split.y), move(split.weight), move(split.known))
+        return cls(to_tensor(split.x, device, dtype), *map(move, (split.y, split.weight, split.known, split.bounds)))
 
     @property
     def target(self) -> Tensor:

@@ -20,6 +20,7 @@ OF_ONE_SOURCE = (
     "data.split",
     "data.group",
     "data.picture",
+    "data.series",
     "data.season",
     "data.trend",
     "data.calendar",
@@ -67,6 +68,9 @@ class DataSettings:
         "threshold", "How grey pixels become bits: at mid-grey, or each sampled once"
     )
     picture: tuple[int, ...] = setting((), "Reads flat rows as pictures of this height and width", low=1)
+    series: str = setting(
+        "", "The column that tells the series of a long file apart, or several as store,item; if empty, it is found"
+    )
     season: int = setting(0, "Steps in a series' season; 0 to find it, and 1 for none", low=0, high=10**6, zero="found")
     trend: Literal["auto", "none", "linear", "exponential"] = setting(
         "auto", "A series with a trend is modelled by its changes, or if exponential by those of its logarithm"
@@ -109,6 +113,8 @@ class Needs:
     """The name of the layout that prepares the data: rows, series, cases, text or ratings."""
     pictures: Inputs | None = None
     """The encoding for pictures, if it is not the first of `inputs` that suits them."""
+    levels: bool = False
+    """For a series: the model follows the trend and the season itself, from each target's own past."""
 
     @property
     def supervised(self) -> bool:
