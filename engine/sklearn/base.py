@@ -5,11 +5,10 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any, ClassVar, Self, TypeVar
 
-import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_consistent_length, check_random_state
-from sklearn.utils.validation import check_array, validate_data
+from sklearn.utils.validation import validate_data
 
 from reverie.engine.arrays import Array
 from reverie.engine.backend import devices
@@ -99,16 +98,17 @@ class PresetEstimator(BaseEstimator):
         """Any further settings that this kind of estimator gives the model."""
         return {}
 
-    def _fit(self, X: Any, y: Array | None, role: Role, sample_weight: Any) -> None:
+    def _fit(self, X: Any, y: Array | None, role: Role) -> None:
         vars(self).pop("model_", None)
         settings = self._resolve({})
         self._takes_frames = inputs.is_mixed(X) or (hasattr(X, "columns") and bool(settings.data.roles))
         rows = self._rows(X, reset=True)
-        weight = None if sample_weight is None else _checked_weights(sample_weight)
-        check_consistent_length(rows, y, weight)
+        check_consistent_length(rows, y)
+        if len(rows) < 2:
+            raise InputError(f"{type(self).__name__} needs at least 2 rows to learn from; got n_samples={len(rows)}.")
         self._check_preset(settings, rows, has_target=y is not None)
         label = inputs.labelled_frame if self._takes_frames else inputs.labelled_array
-        source, described = label(rows, y, role, weight)
+        source, described = label(rows, y, role)
         settings = self._resolve(described | self._describe(rows, settings) | {"run.seed": seed_of(self.random_state)})
         threads = devices.threads_now()
         try:
@@ -163,10 +163,3 @@ def seed_of(random_state: Any) -> int:
     if isinstance(random_state, Integral):
         return int(random_state)
     return int(check_random_state(random_state).randint(2**31 - 1))
-
-
-def _checked_weights(sample_weight: Any) -> Array:
-    weight: Array = check_array(sample_weight, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
-    if weight.ndim != 1 or (weight < 0).any() or not weight.any():
-        raise InputError("sample_weight must hold a weight for each row, none negative and not all zero.")
-    return weight

@@ -32,13 +32,13 @@ class Classifier(ClassifierMixin, PresetEstimator):
 
     ability = "predict"
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any) -> Self:
         labels = column_or_1d(_checked_target(y, self, dtype=None), warn=True)
         check_classification_targets(labels)
         self.classes_, numbers = np.unique(labels, return_inverse=True)
         if len(self.classes_) < 2:
             raise InputError(f"y holds only one class, {self.classes_[0]}, so there is nothing to learn.")
-        self._fit(X, numbers, "category", sample_weight)
+        self._fit(X, numbers, "category")
         return self
 
     def predict(self, X: Any) -> Array:
@@ -69,10 +69,10 @@ class Regressor(RegressorMixin, PresetEstimator):
 
     ability = "predict"
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any) -> Self:
         values = _checked_target(y, self, dtype=np.float64)
         self._target_shape = values.shape[1:]
-        self._fit(X, values[:, 0] if self._target_shape == (1,) else values, "number", sample_weight)
+        self._fit(X, values[:, 0] if self._target_shape == (1,) else values, "number")
         return self
 
     def predict(self, X: Any) -> Array:
@@ -103,13 +103,13 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PresetEstim
         options: dict[str, Any] = {"epochs": epochs, "max_seconds": max_seconds, "device": device, "threads": threads}
         super().__init__(preset, settings, random_state=random_state, **options)
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None) -> Self:
         if not self._resolve({}).model.needs().supervised:
-            self._fit(X, None, "ignored", sample_weight)
+            self._fit(X, None, "ignored")
         elif type_of_target(target := _checked_target(y, self, dtype=None)) in ("binary", "multiclass"):
-            self._fit(X, np.unique(target.ravel(), return_inverse=True)[1], "category", sample_weight)
+            self._fit(X, np.unique(target.ravel(), return_inverse=True)[1], "category")
         else:
-            self._fit(X, target.astype(np.float64), "number", sample_weight)
+            self._fit(X, target.astype(np.float64), "number")
         return self
 
     def transform(self, X: Any) -> Array:
@@ -159,8 +159,8 @@ class DensityEstimator(DensityMixin, PresetEstimator):
         options: dict[str, Any] = {"epochs": epochs, "max_seconds": max_seconds, "device": device, "threads": threads}
         super().__init__(preset, settings, random_state=random_state, **options)
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        self._fit(X, None, "ignored", sample_weight)
+    def fit(self, X: Any, y: Any = None) -> Self:
+        self._fit(X, None, "ignored")
         return self
 
     def score_samples(self, X: Any) -> Array:
@@ -177,14 +177,9 @@ class DensityEstimator(DensityMixin, PresetEstimator):
         return self._ask(answers.sample, n_samples, seed=seed).values
 
     @available_if(lambda estimator: estimator._can("predict") and estimator._can("encode"))
-    def predict_proba(self, X: Any) -> Array:
-        """A mixture's responsibilities."""
-        return self._ask_about(_outcome, X).value
-
-    @available_if(lambda estimator: hasattr(estimator, "predict_proba"))
     def predict(self, X: Any) -> Array:
-        """Each row's likeliest component."""
-        return np.asarray(self.predict_proba(X).argmax(1))
+        """Each row's likeliest component of a mixture."""
+        return np.asarray(self._ask_about(_outcome, X).value.argmax(1))
 
 
 def _checked_target(y: Any, estimator: PresetEstimator, dtype: Any) -> Array:

@@ -22,7 +22,6 @@ AS_GIVEN = {
     "data.case": "keep",
 }
 """The settings that learn from every row, and take each value as it is."""
-_WEIGHT = "sample weight"
 
 
 def is_mixed(X: Any) -> bool:
@@ -50,15 +49,12 @@ def as_frame(X: Any) -> Any:
     return to_polars(X.reset_index(drop=True) if hasattr(X, "reset_index") else X)
 
 
-def labelled_array(x: Array, y: Array | None, role: Role, weight: Array | None) -> tuple[Arrays, dict[str, Any]]:
+def labelled_array(x: Array, y: Array | None, role: Role) -> tuple[Arrays, dict[str, Any]]:
     """The source to train on, and the settings that describe it. `role` is that of y."""
-    described: dict[str, Any] = {} if y is None else {"data.roles.y": role}
-    if weight is None:
-        return Arrays(x, y, "X"), described
-    return Arrays(x, y, "X", extra={_WEIGHT: weight}), described | {"data.weight": _WEIGHT}
+    return Arrays(x, y, "X"), {} if y is None else {"data.roles.y": role}
 
 
-def labelled_frame(frame: Any, y: Array | None, role: Role, weight: Array | None) -> tuple[Any, dict[str, Any]]:
+def labelled_frame(frame: Any, y: Array | None, role: Role) -> tuple[Any, dict[str, Any]]:
     """As `labelled_array`. Each column has the role that its type says, so none is left out."""
     from reverie.engine.data.read.frames import Y_COLUMN
 
@@ -72,9 +68,6 @@ def labelled_frame(frame: Any, y: Array | None, role: Role, weight: Array | None
     elif y is not None:
         added = {f"{Y_COLUMN} {number}": column for number, column in enumerate(y.T, 1)}
         roles |= dict.fromkeys(added, "target")
-    if weight is not None:
-        added[_WEIGHT] = weight
-        described["data.weight"] = _WEIGHT
     return frame.with_columns(**added), described
 
 
