@@ -23,10 +23,11 @@ class PresetInfo:
     rule: str = setting("", "Its learning rule")
     watch: str = setting("", "What to watch for")
     lecture: int = setting(0, "The lecture of Hinton's course that teaches it; 0 for none", low=0)
+    order: int = setting(1, "Its place among that lecture's lessons, the lowest first", low=0)
     pace: float = setting(0.0, "Steps a second in the app; 0 for full speed", low=0)
     reference: str = setting("", "The published result that this preset reproduces, with its source")
     reference_metric: str = setting("", "The metric to print beside that result, as SPLIT.NAME")
-    captions: tuple[str, ...] = setting((), "A lesson's captions, shown in turn as the run goes on")
+    captions: tuple[str, ...] = setting((), "Shown in turn on the training screen. A lesson has steps")
 
 
 @dataclass(frozen=True)

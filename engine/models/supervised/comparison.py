@@ -10,7 +10,7 @@ from torch import Tensor
 
 from reverie.engine.data.encode.whitening import Whitening
 from reverie.engine.models.abilities import Prediction
-from reverie.engine.models.base import Figures, Phases, Setup, Showing, Stage
+from reverie.engine.models.base import Figures, Phases, Setup, Showing, Stage, finish
 from reverie.engine.models.batch import Batch, to_array
 from reverie.engine.models.showing import histogram
 from reverie.engine.models.supervised.base import SupervisedModel
@@ -20,7 +20,7 @@ from reverie.engine.models.supervised.surface import error_surface
 from reverie.engine.models.supervised.trace import ThinnedTrace
 from reverie.engine.models.supervised.views import PredictionViews
 from reverie.engine.settings import Settings
-from reverie.engine.views import Curve, Line, Scatter
+from reverie.engine.views import Curve, Line, Scatter, Table
 
 
 class Entrant:
@@ -146,7 +146,16 @@ class Comparison(SupervisedModel[ComparisonSettings]):
         else:
             offered += [replace(shared.of_weights(each.first_layer)[0], name=name) for name, each in entrants.items()]
         layers = {name: entrant.first_layer()[0] for name, entrant in entrants.items()}
-        return [*offered, Showing("weights", lambda: histogram(layers), "weights")]
+        scores = Showing("scores", self._scores, "weights", "Each net's metrics, on held-out cases if there are any.")
+        return [*offered, Showing("weights", lambda: histogram(layers), "weights"), scores]
+
+    def _scores(self) -> Table:
+        split = self.data.get("validation") or self.data["train"]
+        rows = []
+        for name, entrant in self.entrants.items():
+            found = finish(entrant.mlp.evaluate({"held-out": entrant.transform(split)}, final=False))["held-out"]
+            rows.append((name, *(f"{float(value):.4g}" for value in found.values())))
+        return Table(("net", *found), tuple(rows))
 
     def _curves(self, column: int) -> Curve:
         steps, *losses = to_array(self.history.entries()).T

@@ -283,12 +283,15 @@ class ComparisonSettings(MLPSettings):
 
     entrants: Mapping[str, str] = setting({}, "What sets each net apart, as model.entrants.NAME = 'KEY=VALUE; ...'")
 
+    def differences(self) -> dict[str, dict[str, Any]]:
+        """The settings that each entrant has of its own."""
+        return {name: parse_overrides(filter(str.strip, text.split(";"))) for name, text in self.entrants.items()}
+
     def entrant_settings(self, settings: Settings) -> dict[str, Settings]:
         shared = settings.values() | {"model.kind": "mlp", "model.class": "", "events": []}
         del shared["model.entrants"]
         found = {}
-        for name, text in self.entrants.items():
-            own = parse_overrides(filter(str.strip, text.split(";")))
+        for name, own in self.differences().items():
             for key, value in own.items():
                 may_differ = key.startswith(("model.", "train.")) and key not in _SHARED
                 if not may_differ and (key, value) != _WHITENING:
