@@ -24,6 +24,7 @@ _NARROW = {
     "model.values": 2,
     "model.most_components": 3,
     "model.ais_chains": 4,
+    "model.summary_samples": 0,
     "model.ais_temperatures": 10,
     "model.importance_samples": 4,
     "model.inference_sweeps": 2,

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, wraps
@@ -101,8 +102,8 @@ class BaseRun(ABC):
     def models(self) -> Sequence[Model[Any]]: ...
 
     @abstractmethod
-    def evaluate(self, data: Any = None) -> evaluation.Evaluation:
-        """Measure on new data, or else on the run's own splits."""
+    def evaluate(self, data: Any = None, settings: Mapping[str, Any] | None = None) -> evaluation.Evaluation:
+        """Measure on new data, or else on the run's own splits. `settings` change how, as `eval --set` does."""
 
     @abstractmethod
     def outcome(self, data: Any) -> Outcome: ...
@@ -163,7 +164,14 @@ class Run(BaseRun):
 
     @cached_property
     def model(self) -> Model[Any]:
-        return revive(self._fitted_with, self.checkpoint, self._device)
+        return self._revive({})
+
+    def _revive(self, changes: Mapping[str, Any]) -> Model[Any]:
+        model = revive(
+            self._fitted_with.replace(changes) if changes else self._fitted_with, self.checkpoint, self._device
+        )
+        model.estimates.load(self._fitted_in.estimates(), without=changes)
+        return model
 
     @property
     def models(self) -> Sequence[Model[Any]]:
@@ -230,9 +238,11 @@ class Run(BaseRun):
         return self.ask(similar, data, count, distance, self.attach_data)
 
     @_answering
-    def evaluate(self, data: Any = None) -> evaluation.Evaluation:
+    def evaluate(self, data: Any = None, settings: Mapping[str, Any] | None = None) -> evaluation.Evaluation:
         if data is None and self.refitted:
-            return self.backtest.evaluate()
+            return self.backtest.evaluate(None, settings)
+        if settings:
+            return self._evaluate_with(settings, data)
         trivial = self.checkpoint.facts["baseline"]
         if data is None:
             own = self.attach_data()
@@ -244,6 +254,18 @@ class Run(BaseRun):
             train = self.training_rows() if wants_train else None
             found = evaluation.evaluate_given(self.model, given, origins, trivial, train)
         warn(found.remarks)
+        return found
+
+    def _evaluate_with(self, changes: Mapping[str, Any], data: Any) -> evaluation.Evaluation:
+        """The run keeps any estimate that comes out finer than its own."""
+        evaluation.require_measuring(self.settings, changes)
+        changed = copy.copy(self)
+        changed.model = self._revive(changes)
+        found = changed.evaluate(data)
+        is_result = self.checkpoint.step == self._fitted_in.summary().result_step
+        if self.model.estimates.refine(changed.model.estimates) and is_result:
+            with suppress(OSError):  # Someone else's run can still be measured.
+                self._fitted_in.write_estimates(self.model.estimates.dump())
         return found
 
     @_answering

@@ -106,7 +106,7 @@ def pixels(rows, visible, *, test=False):
 def boltzmann_run(x, hidden, **options):
     settings = {"model.hidden": hidden, "model.phases": "gibbs", "model.sweeps": 1, "train.batch_size": 100}
     settings |= {"train.optimizer": "adam", "train.learning_rate": 0.01, "data.validation": 0, "data.test": 0}
-    return fitted("boltzmann", x, settings=settings, epochs=1, **options)
+    return fitted("boltzmann", x, settings=settings | {"model.ais_chains": 0}, epochs=1, **options)
 
 
 @benchmark(
@@ -159,6 +159,7 @@ def boltzmann(rows, visible, hidden):
 def sampling(chains, visible, hidden):
     run = boltzmann_run(pixels(3_000, visible), hidden, threads=allowed_cpus())
     weights, bias = (torch.from_numpy(run.export()[name]) for name in ("weights", "bias"))
+    noise = np.random.default_rng(0).integers(0, 2, (chains, visible))
 
     def loop():
         s = torch.rand(len(bias), chains).round()
@@ -169,4 +170,7 @@ def sampling(chains, visible, hidden):
     def ink(v):
         return f"pixels on {float(v.mean()):.2f}"
 
-    return {"Reverie": lambda: clocked(lambda: run.sample(chains), ink), "PyTorch loop": lambda: clocked(loop, ink)}
+    def ours():
+        return run.sample(chains, steps=200, start=noise)
+
+    return {"Reverie": lambda: clocked(ours, ink), "PyTorch loop": lambda: clocked(loop, ink)}

@@ -22,6 +22,7 @@ from reverie.engine.data.dataset import Encoding
 from reverie.engine.data.memory import require_memory
 from reverie.engine.errors import InputError
 from reverie.engine.models.batch import Batch
+from reverie.engine.models.estimates import Estimates
 from reverie.engine.settings import GradientSettings, ModelSettings, Settings
 from reverie.engine.views import Pane, View
 
@@ -132,6 +133,9 @@ class Model(ABC, Generic[S]):
         self.growing: set[str] = set()
         self.bounds: dict[str, Bounds] = {}
         self.parameters: list[Parameters] = []
+        self.estimates = Estimates(self.parameters, self.replicas, self.device)
+        self.sample_notes: Sequence[str] = ()
+        """What the user should know of the rows that `sample` last drew."""
         self.schedulers: list[Callable[[float], None]] = []
         """Each is told the stage's progress, from 0 to 1, before every few steps."""
         self.data: Mapping[str, Batch] = {}

@@ -195,7 +195,7 @@ def sample(model: Model[Any], /, count: int | None = None, *, seed: int = 0, **o
     # Tidying float32's last digits is slow, and matters only in a table, or for a value that the user gave.
     is_tidied = encoding.inputs != "real" or encoding.feature_names or encoding.picture or is_prose
     x = to_array(drawn) if is_tidied or "start" in options else drawn.numpy().astype(np.float64)
-    return replace(as_inputs(x, encoding), is_prose=is_prose)
+    return replace(as_inputs(x, encoding), is_prose=is_prose, notes=tuple(model.sample_notes))
 
 
 def as_inputs(x: Array, encoding: Encoding, restored: Array | Mapping[str, Array] | None = None) -> Answer:

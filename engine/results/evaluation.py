@@ -16,6 +16,7 @@ from reverie.engine.models.base import EVALUATION, Model, as_floats, finish
 from reverie.engine.results.answers import batch_of
 from reverie.engine.results.baselines import baseline_report, with_verdict
 from reverie.engine.results.report import has_target, report
+from reverie.engine.settings import Settings
 
 NO_TARGET = "The data has no target that this run knows, so there is nothing to measure against."
 
@@ -37,6 +38,14 @@ class Evaluation:
         report = self.report if self.report.get("part", "test") == "test" else {**self.report, "interval": None}
         trained = int(np.count_nonzero(origins == TRAIN))
         return replace(self, report=report, remarks=(*counted, *self.remarks), trained_rows=trained)
+
+
+def require_measuring(settings: Settings, changes: Mapping[str, Any]) -> None:
+    """Refuse to change any setting but those that say how a trained model is measured."""
+    allowed = [key for key, setting in settings.fields().items() if setting.measures]
+    if refused := [key for key in changes if key not in allowed]:
+        instead = f"These do: {', '.join(allowed)}." if allowed else "None of its settings does."
+        raise InputError(f"{refused[0]} does not say how the {settings.model.kind} model is measured. {instead}")
 
 
 def evaluate_given(model: Model[Any], given: Split, origins: Array, trivial: Any, train: Split | None) -> Evaluation:

@@ -33,7 +33,8 @@ SWEEP = "sweep.json"
 _LOCK = "lock"
 _CHECKPOINTS = "checkpoints"
 _DRAFTS = ".*.partial.*"
-_OWN = ("config.toml", "metrics.jsonl", "summary.json", "stop", "background.log", _LOCK, _CHECKPOINTS, MEMBERS, REFIT)
+_FILES = ("config.toml", "metrics.jsonl", "summary.json", "estimates.json", "stop", "background.log", _LOCK)
+_OWN = (*_FILES, _CHECKPOINTS, MEMBERS, REFIT)
 
 
 class RunFolder:
@@ -43,6 +44,7 @@ class RunFolder:
         self.log = self.path / "metrics.jsonl"
         self.checkpoints = self.path / _CHECKPOINTS
         self._summary = self.path / "summary.json"
+        self._estimates = self.path / "estimates.json"
         self._stop = self.path / "stop"
         self._lock = FileLock(self.path / _LOCK, thread_local=False)
 
@@ -160,6 +162,17 @@ class RunFolder:
         if (self.path / REFIT).is_dir():
             (self.path / REFIT / self.config.name).unlink(missing_ok=True)  # First, so that what is left is no run.
             shutil.rmtree(self.path / REFIT)
+
+    def estimates(self) -> Any:
+        """What `write_estimates` was given. They can be computed again, so a file that cannot be read is as none."""
+        try:
+            return json.loads(self._estimates.read_bytes())
+        except (OSError, ValueError):
+            return None
+
+    def write_estimates(self, estimates: Any) -> None:
+        if estimates:
+            replace_file(self._estimates, json.dumps(estimates).encode())
 
     def is_ensemble(self) -> bool:
         return (self.path / MEMBERS).is_dir()

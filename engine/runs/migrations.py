@@ -12,6 +12,8 @@ FORMAT_1_SETTINGS: dict[str, Any] = {
     "data.refit": False,
     "model.shared_draws": False,
     "model.choice_factors": 0,
+    "model.sample_from": "chains",
+    "model.ais_temperatures": 1000,
     "data.split": "random",
     "data.drop_overlap": False,
 }

@@ -57,7 +57,9 @@ class Ensemble(BaseRun):
     def outcome_on(self, split: str) -> Outcome:
         return averaged([member.outcome_on(split) for member in self.members])
 
-    def evaluate(self, data: Any = None) -> Evaluation:
+    def evaluate(self, data: Any = None, settings: Mapping[str, Any] | None = None) -> Evaluation:
+        if settings:
+            raise InputError("An ensemble is measured by its predictions, which no setting changes.")
         found = self.measured(data)
         warn(found.remarks)
         return found

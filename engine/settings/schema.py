@@ -30,18 +30,20 @@ def setting(
     live: bool = False,
     stacks: bool = False,
     auto: bool = False,
+    measures: bool = False,
     zero: str = "",
 ) -> T:
     """Declare a field of a settings dataclass.
 
     `live` fields may change mid-run. Runs that differ only in `stacks` fields can train as replicas of one
     model. An `auto` field also takes "auto", which `ModelSettings.tailor` settles once the data is known.
+    A field that `measures` says how a trained model is evaluated, so `eval --set` may change it.
     Where 0 is no quantity, `zero` is the word for it, such as "all". The app shows that word, and it may be typed.
     """
     limits = zip(_BOUNDS, (low, above, high, below), strict=True)
     bounds = {word: limit for word, limit in limits if limit is not None}
     metadata = {"help": help, "bounds": bounds, "live": live, "stacks": stacks, "auto": auto, "zero": zero}
-    return dataclasses.field(default_factory=lambda: default, metadata=metadata)
+    return dataclasses.field(default_factory=lambda: default, metadata=metadata | {"measures": measures})
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,7 @@ class Field:
     stacks: bool
     auto: bool
     zero: str
+    measures: bool
 
     @property
     def choices(self) -> tuple[str, ...]:

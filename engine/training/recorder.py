@@ -178,6 +178,7 @@ class Recorder:
         model = self._model
         if model.replicas > 1:  # Only the first of a stack gives answers.
             model = revive(self.settings, self.result(), model.device)
+            model.estimates.load(self._model.estimates.dump(self.replica))
         name = list(metrics)[-1]
         split, train = self._splits[name], self._splits["train"]
         return baseline_report(model, name, split, metrics[name], self._facts["baseline"], train)
@@ -190,6 +191,7 @@ class Recorder:
             ours = f" This run's {split} {name}: {metrics[split][name]:.5g}." if name in metrics.get(split, {}) else ""
             remarks.append(f"Reference: {preset.reference}{ours}")
         self.summary = self.summary.concluded(list(filter(None, remarks)), report)
+        self.folder.write_estimates(self._model.estimates.dump(self.replica))
         self.write_summary(status="finished", metrics=metrics, train_seconds=self.summary.train_seconds + refit_seconds)
 
     def write_summary(self, **changes: Any) -> None:

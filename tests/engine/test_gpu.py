@@ -18,6 +18,7 @@ LIGHT = {
     "train.batch_size": 16,
     "model.ais_chains": 4,
     "model.ais_temperatures": 8,
+    "model.summary_samples": 0,
     "model.importance_samples": 2,
     "model.inference_sweeps": 2,
     "model.leapfrog_steps": 2,

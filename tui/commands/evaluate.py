@@ -1,8 +1,9 @@
 """`eval`."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Annotated, Any
 
+from reverie.engine.settings.presets import parse_overrides
 from reverie.tui.commands import options as o
 from reverie.tui.commands.output import beside_baseline, number, print_json, print_metrics, print_table, printable
 
@@ -12,6 +13,9 @@ _WIDEST_MATRIX = 20
 def evaluate(
     path: o.RunPath,
     data: o.Data = None,
+    assignments: Annotated[
+        list[str] | None, o.option("KEY=VALUE", "Change how it is measured; repeatable", "--set")
+    ] = None,
     at: o.At = None,
     device: o.Device = None,
     as_json: o.Json = False,
@@ -19,7 +23,7 @@ def evaluate(
 ) -> None:
     """Measure a run on its own splits, or on new data."""
     run = o.open_predictor(path, at, trust, device, answers=False)
-    found = run.evaluate(data)
+    found = run.evaluate(data, parse_overrides(assignments or ()))
     step = getattr(run, "step", 0)
     if as_json:
         summary = run.summary.concluded(found.remarks, found.report).as_dict()

@@ -39,7 +39,7 @@ class DirectedSettings(ModelSettings):
         (64,), "Units in each hidden layer, from the data up", low=1, high=_WIDEST, auto=True
     )
     importance_samples: int = setting(
-        100, "Samples a row in the final estimate of the likelihood, and in score", low=1, high=1_000_000
+        100, "Samples a row in the final estimate of the likelihood, and in score", low=1, high=1_000_000, measures=True
     )
     shared_draws: bool = setting(
         True, "Answer every row with the same random numbers, so that other rows never matter; off, errors average out"
@@ -70,7 +70,9 @@ class SigmoidBeliefNetSettings(DirectedSettings):
     implementation = ".sigmoid_belief_net:SigmoidBeliefNet"
 
     sweeps: int = setting(1, "Gibbs sweeps of a row's causes before learning from it", low=1, high=10_000, live=True)
-    inference_sweeps: int = setting(12, "Gibbs sweeps to explain a row not seen before", low=2, high=100_000)
+    inference_sweeps: int = setting(
+        12, "Gibbs sweeps to explain a row not seen before", low=2, high=100_000, measures=True
+    )
 
     def tailor(self, settings: Settings, data: Dataset) -> Mapping[str, Any]:
         if data.encoding.inputs != "bits":  # A sweep is then far slower.

@@ -105,6 +105,7 @@ class Boltzmann(BoltzmannSampler[BoltzmannSettings]):
             Stage(
                 self.learn,
                 batch_size=self.batch_size,
+                tallies=self.tallies,
                 monitor=lambda: {name: m.mean() for name, m in self.measure(self.data["train"].spread(128)).items()},
                 objective="log_likelihood" if self.is_enumerable else "pseudo_likelihood",
                 maximize=True,

@@ -1,6 +1,6 @@
 """The distribution of a Boltzmann machine, p(s) = exp(-E(s)) / Z, where a state s is v followed by h.
 
-Gibbs sampling draws from it. Sums of exp(-E) are exact if the states can be listed, and found by annealing otherwise.
+Gibbs sampling draws from it. Sums of exp(-E) are exact if the states can be listed. Otherwise see path.py.
 """
 
 import math
@@ -11,7 +11,6 @@ import torch
 from torch import Tensor
 
 from reverie.engine.backend.random import Random
-from reverie.engine.models.base import Work
 from reverie.engine.models.hopfield.hopfield import HopfieldNet
 
 _ENERGIES_AT_ONCE = 1 << 21
@@ -19,7 +18,12 @@ _ENERGIES_AT_ONCE = 1 << 21
 
 class BoltzmannNet(HopfieldNet):
     def gibbs(
-        self, s: Tensor, random: Random, sweeps: int = 1, temperature: float = 1.0, clamped: Tensor | None = None
+        self,
+        s: Tensor,
+        random: Random,
+        sweeps: int = 1,
+        temperature: Tensor | float = 1.0,
+        clamped: Tensor | None = None,
     ) -> Tensor:
         """Each unit in turn comes on with p = σ(ΔE_i / T), given all the others. `s` changes in place."""
         if not s.numel():
@@ -33,6 +37,10 @@ class BoltzmannNet(HopfieldNet):
     def draw_unjoined(self, inputs: Tensor, random: Random) -> Tensor:
         """The states of units that have these inputs and do not affect each other."""
         return self.from_bits(random.bernoulli(torch.sigmoid(inputs * (1 - self.off))))
+
+    def unjoined_log_sums(self, inputs: Tensor) -> Tensor:
+        """For each such unit, log Σ exp(s × input) over its states."""
+        return torch.logaddexp(inputs, inputs * self.off)
 
     def subnet(self, start: int, stop: int | None = None) -> Self:
         """Some of the units, cut off from the rest."""
@@ -64,29 +72,6 @@ class BoltzmannNet(HopfieldNet):
     def log_partition(self) -> Tensor:
         """log Z = log Σ_s exp(-E(s)). Any half of the units can stand for v."""
         return self.log_sum(self.subnet(0, len(self.weights) // 2).configurations()).logsumexp(0)
-
-    def anneal(self, base: Tensor, temperatures: int, random: Random, fixed: Tensor | None = None) -> Work[Tensor]:
-        """Annealed importance sampling (Neal 2001), from unjoined units with the biases `base` [chains, units].
-
-        It gives each chain a log weight. The mean weight is Z, or the share of Z that agrees with the `fixed`
-        states [chains, units], in which NaN leaves a unit free.
-        """
-        s = self.draw_unjoined(base, random)
-        log_sums = torch.logaddexp(base, base * self.off)
-        clamped = None
-        if fixed is not None:
-            clamped = ~fixed.isnan()
-            s = fixed.where(clamped, s)
-            base = base.masked_fill(clamped, 0)
-            log_sums.masked_fill_(clamped, 0)
-        log_weights = log_sums.sum(1).double()
-        for step in range(1, temperatures + 1):
-            log_weights -= (self.energy(s) + (s * base).sum(1)) / temperatures
-            # The energy β E + (1 - β) E_base is that of this net, with more bias, at the temperature 1 / β.
-            temperature = temperatures / step
-            replace(self, bias=self.bias + base * (temperature - 1)).gibbs(s, random, 1, temperature, clamped)
-            yield "annealing"
-        return log_weights
 
 
 def configuration_index(s: Tensor) -> Tensor:

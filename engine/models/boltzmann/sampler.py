@@ -12,18 +12,20 @@ from reverie.engine.backend.random import Random
 from reverie.engine.errors import InputError
 from reverie.engine.models.base import EVALUATION, Figures, Model, Phases, Setup, Showing, Stage, Work, average, finish
 from reverie.engine.models.batch import Batch
+from reverie.engine.models.boltzmann.chains import BoltzmannChains
 from reverie.engine.models.boltzmann.net import BoltzmannNet, configuration_index, log_mean_exp
+from reverie.engine.models.boltzmann.path import BoltzmannPath
 from reverie.engine.models.boltzmann.settings import MOST_ENUMERATED, BoltzmannSamplerSettings
 from reverie.engine.models.boltzmann.views import MOST_JOINT, boltzmann_views
 from reverie.engine.models.boltzmann.wiring import wire
-from reverie.engine.models.sampling import check_sampling
+from reverie.engine.models.mcmc.annealing import LogPartition, anneal, estimate_log_partition
+from reverie.engine.models.mcmc.final import bracket, stored_log_partition, summarise_samples
+from reverie.engine.models.mcmc.tempering import temper
 from reverie.engine.optim.parameters import Parameters
 
 S = TypeVar("S", bound=BoltzmannSamplerSettings)
-_CHAINS = 100
 _MOST_HIDDEN = 12
 """Up to this many hidden units are summed over exactly for each row."""
-_TEMPERATURES = 1000
 _BURN_IN = 20
 
 
@@ -41,23 +43,31 @@ class BoltzmannSampler(Model[S]):
         self.learned = Parameters(self, "", {"weights": (self.units, self.units), "bias": (self.units,)})
         off = -1.0 if self.config.states == "plus-minus" else 0.0
         self.net = self.net_class(self.learned["weights"][0], self.learned["bias"][0], off)
-        self.chains = self.keep("chains", self.zeros(_CHAINS, self.units))
+        self.chains = self.keep("chains", self.zeros(self.config.chains, self.units))
+        self.tallies: dict[str, Tensor] = {}
+        if self.config.rungs > 1:
+            self.ladder = self.keep("ladder", self.zeros(1, self.config.rungs, *self.chains.shape))
+            self.tallies["swap_rate"] = self.keep("swaps", self.zeros(1))
         self.mean = self.keep("mean", self.zeros(self.units))  # Each unit's recent mean in the clamped phase.
         # How often the chains have been in each configuration: of all the units if they are few, or else of v.
         self._counted = self.units if self.units <= MOST_JOINT else self.visible
         self.visits = self.keep(
             "visits", self.zeros(2**self._counted if self.is_enumerable else 1, dtype=torch.float64)
         )
-        self._annealed: tuple[Tensor, Tensor] | None = None  # The parameters, and the log weights that they gave.
+        self._remarks: list[str] = []
 
     def start(self, train: Batch) -> None:
         p = pad((train.x.sum(0) + 1) / (len(train) + 2), (0, self.config.hidden), value=0.5)
         self.mean.copy_(self.net.from_bits(p))
         wire(self.net.weights, self.net.bias, self.config.weights, self.visible)
-        self.chains.copy_(self.net.from_bits(self.random.bernoulli(p.repeat(_CHAINS, 1))))
+        self.chains.copy_(self.net.from_bits(self.random.bernoulli(p.repeat(len(self.chains), 1))))
+        if self.config.rungs > 1:
+            self.ladder.copy_(self.chains)
 
     def stages(self) -> Sequence[Stage]:
-        return [Stage(self.step, monitor=self._chain_metrics, objective="distance", capturable=False)]
+        return [
+            Stage(self.step, tallies=self.tallies, monitor=self._chain_metrics, objective="distance", capturable=False)
+        ]
 
     def step(self, batch: Batch) -> Phases:
         self.run_free(1.0)
@@ -65,11 +75,23 @@ class BoltzmannSampler(Model[S]):
 
     def run_free(self, fading: float) -> Tensor:
         """Move the persistent chains on, and count where they arrive."""
-        s = self.net.gibbs(self.chains, self.random, self.config.sweeps)
+        s = self._temper() if self.config.rungs > 1 else self.net.gibbs(self.chains, self.random, self.config.sweeps)
         if self.is_enumerable:
             arrivals = torch.bincount(configuration_index(s[:, : self._counted]), minlength=len(self.visits))
             self.visits.mul_(fading).add_(arrivals)
         return s
+
+    def _temper(self) -> Tensor:
+        path = self.path(self.random)
+        for _ in range(self.config.sweeps):
+            _, swap_rate = temper(path, self.ladder)
+            self.tallies["swap_rate"].add_(swap_rate, alpha=1 / self.config.sweeps)
+        return self.chains.copy_(self.ladder[0, 0])
+
+    def path(self, random: Random) -> BoltzmannPath:
+        """From unjoined units that have their means in the clamped phase."""
+        base = self.net.to_bits(self.mean).logit(1e-3) / (1 - self.net.off)
+        return BoltzmannPath(self.net, base[None], random, self.visible)
 
     def clamp(self, x: Tensor, known: Tensor | None, sweeps: int) -> Tensor:
         """Draw states in which the visible units are held at `x`, wherever that is known."""
@@ -78,9 +100,9 @@ class BoltzmannSampler(Model[S]):
         h = hidden.draw_unjoined(hidden.inputs(self.mean[self.visible :].expand(len(v), -1)), self.random)
         if known is None:
             return torch.cat([v, hidden.gibbs(h, self.random, sweeps)], 1)
-        return self.net.gibbs(torch.cat([v, h], 1), self.random, sweeps, clamped=self._clamped_units(known))
+        return self.net.gibbs(torch.cat([v, h], 1), self.random, sweeps, clamped=self.clamped_units(known))
 
-    def _clamped_units(self, known: Tensor) -> Tensor:
+    def clamped_units(self, known: Tensor) -> Tensor:
         return pad(known, (0, self.config.hidden))
 
     # Probabilities.
@@ -99,14 +121,19 @@ class BoltzmannSampler(Model[S]):
         return torch.where(agreements == known.sum(1, keepdim=True), log_sums, -math.inf)
 
     @property
-    def score_kind(self) -> Literal["exact", "an estimate"]:
-        return "exact" if self.is_enumerable else "an estimate"
+    def score_kind(self) -> Literal["exact", "an estimate", "unnormalised"]:
+        if self.is_enumerable:
+            return "exact"
+        return "an estimate" if self.config.ais_chains else "unnormalised"
 
     def score(self, x: Tensor, known: Tensor | None = None) -> Tensor:
         chains = 1 if self._sums_exactly(known) else min(32, max(1, 512 // self.units))
         with self.random.shared_by(len(x), axis=0):
             log_sums = self._log_sums(x.repeat(chains, 1), None if known is None else known.repeat(chains, 1))
-        return log_mean_exp(log_sums.view(chains, -1)) - finish(self._log_partition())
+        unnormalised = log_mean_exp(log_sums.view(chains, -1))
+        if self.score_kind == "unnormalised":
+            return unnormalised
+        return unnormalised - finish(self._log_partition()).value[0].to(self.dtype)
 
     def _sums_exactly(self, known: Tensor | None) -> bool:
         return self.is_enumerable or (known is None and self.config.hidden <= _MOST_HIDDEN)
@@ -120,8 +147,8 @@ class BoltzmannSampler(Model[S]):
         if known is None:  # With v clamped, h is nearly decided, so a short anneal is enough.
             hidden = net.given(v)
             base = hidden.inputs(self.mean[self.visible :].expand(len(v), -1))
-            log_weights = finish(hidden.anneal(base, 50 if hidden.weights.any() else 1, self.random))
-            return log_weights.to(self.dtype) - net.subnet(0, self.visible).energy(v)
+            log_sums = self._anneal_each(BoltzmannPath(hidden, base, self.random), 50 if hidden.weights.any() else 1)
+            return log_sums - net.subnet(0, self.visible).energy(v)
         if self.is_enumerable:
             log_sums = self.goodness().logsumexp(1)
             rows = max(1, 2**22 // len(log_sums))
@@ -129,17 +156,18 @@ class BoltzmannSampler(Model[S]):
             return torch.cat([self.completions(*piece, log_sums).logsumexp(1) for piece in pieces])
         fixed = pad(v.where(known, math.nan), (0, self.config.hidden), value=math.nan)
         base = net.inputs(fixed.where(~fixed.isnan(), self.mean))
-        return finish(net.anneal(base, 100, self.random, fixed)).to(self.dtype)
+        return self._anneal_each(BoltzmannPath(net, base, self.random, fixed=fixed), 100)
 
-    def _log_partition(self) -> Work[Tensor]:
+    def _anneal_each(self, path: BoltzmannPath, temperatures: int) -> Tensor:
+        """One chain for each row, which has a base of its own."""
+        return finish(anneal(path, len(path.base), temperatures)).log_weights[0].to(self.dtype)
+
+    def _log_partition(self) -> Work[LogPartition]:
         if self.is_enumerable:
-            return self.net.log_partition()
-        if self._annealed is None or not torch.equal(self._annealed[0], self.learned.flat):
-            base = self.net.to_bits(self.mean).logit(1e-3) / (1 - self.net.off)
-            random = Random(self.random.seeds, self.device, self.dtype, EVALUATION)
-            log_weights = yield from self.net.anneal(base.repeat(_CHAINS, 1), _TEMPERATURES, random)
-            self._annealed = self.learned.flat.clone(), log_weights
-        return log_mean_exp(self._annealed[1]).to(self.dtype)
+            return LogPartition(self.net.log_partition().view(1, 1))
+        path = self.path(Random(self.random.seeds, self.device, self.dtype, EVALUATION))
+        estimate = estimate_log_partition(path, self.config.ais_chains, self.config.ais_temperatures)
+        return (yield from stored_log_partition(self, estimate))
 
     def measure(self, batch: Batch) -> Figures:
         if self.is_enumerable:
@@ -150,14 +178,25 @@ class BoltzmannSampler(Model[S]):
         return {"pseudo_likelihood": logsigmoid(agreement[:, : self.visible]).sum(1)}
 
     def likelihoods(self, splits: Mapping[str, Batch], final: bool) -> Work[dict[str, Figures]]:
+        self._remarks = []
         results = {}
         for name, split in splits.items():
             results[name] = yield from average(self.measure, split, 512)
-            if final and not self.is_enumerable:
-                log_z = yield from self._log_partition()
+        if final and splits and self.score_kind == "an estimate":
+            forward = yield from self._log_partition()
+            held_out = list(splits.values())[-1]
+            log_z = yield from bracket(self, forward, self.path(self.random), held_out, self._to_units)
+            for name, split in splits.items():
                 means = yield from average(lambda rows: {"log_sum": self._log_sums(rows.x, rows.known)}, split, 256)
-                results[name]["log_likelihood"] = means["log_sum"] - log_z
+                found = {key: value[0] for key, value in log_z.likelihoods(means["log_sum"].view(1, 1)).items()}
+                results[name] = found | results[name]
+            self._remarks += log_z.remarks(found)
+        if final:
+            self._remarks += yield from summarise_samples(BoltzmannChains(self), splits, results)
         return results
+
+    def _to_units(self, x: Tensor) -> Tensor:
+        return self.net.from_bits(x)[None]
 
     def evaluate(self, splits: Mapping[str, Batch], final: bool) -> Work[dict[str, Figures]]:
         """With nothing learned, the training rows mean nothing, and the sampler is measured in their place."""
@@ -172,37 +211,21 @@ class BoltzmannSampler(Model[S]):
         return metrics
 
     def remarks(self) -> Sequence[str]:
-        if self._annealed is None:
-            return ()
-        error = float(self._annealed[1].softmax(0).std()) * math.sqrt(_CHAINS)
-        return [
-            f"log_likelihood is an estimate by annealed importance sampling ({_CHAINS} chains, {_TEMPERATURES:,} "
-            f"temperatures), with a standard error near {error:.2f} nats."
-        ]
+        return self._remarks
 
     # Answers.
 
     def sample(
         self,
         count: int,
-        steps: int = 200,
+        steps: int | None = None,
+        thin: int | None = None,
         temperature: float = 1.0,
         start: Tensor | None = None,
         known: Tensor | None = None,
     ) -> Tensor:
-        """Each sample is the end of a Gibbs chain of its own."""
-        temperature = check_sampling(steps, temperature)
-        if start is not None:
-            s = self.clamp(start, known, 1)
-        elif self.is_enumerable:  # A chain that begins at equilibrium has no need to mix.
-            totals = self.goodness().div(temperature).flatten().double().softmax(0).cumsum(0)
-            drawn = torch.searchsorted(totals[:-1], self.random.uniform(count).double())
-            v, h = self.configurations()
-            s = torch.cat([v[drawn // len(h)], h[drawn % len(h)]], 1)
-        else:
-            s = self.chains[torch.arange(count, device=self.device) % _CHAINS]
-        self.net.gibbs(s, self.random, steps, temperature, None if known is None else self._clamped_units(known))
-        return self.net.to_bits(s[:, : self.visible])
+        samples, self.sample_notes = finish(BoltzmannChains(self).sample(count, steps, thin, temperature, start, known))
+        return samples
 
     def recall(self, x: Tensor, known: Tensor | None) -> Tensor:
         """Each missing value gets its likelier state. Complete rows roll downhill to the nearest minimum."""
@@ -222,7 +245,7 @@ class BoltzmannSampler(Model[S]):
         return p @ self.net.to_bits(self.net.subnet(self.visible).configurations())
 
     def _posterior_means(self, x: Tensor, known: Tensor | None) -> Tensor:
-        clamped = self._clamped_units(torch.ones_like(x, dtype=torch.bool) if known is None else known)
+        clamped = self.clamped_units(torch.ones_like(x, dtype=torch.bool) if known is None else known)
         with self.random.shared_by(len(x), axis=0):
             s = self.clamp(x, known, _BURN_IN)
             total = torch.zeros_like(s)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, cast
 
 from reverie.engine.errors import InputError
 from reverie.engine.models.hopfield.settings import States, refuse_unused
+from reverie.engine.models.mcmc.settings import ChainSettings
 from reverie.engine.settings import GradientSettings, ModelSettings, Needs, Settings, TrainSettings, setting
 from reverie.engine.settings.kinds import overrides
 
@@ -27,7 +28,7 @@ class SamplerTraining(TrainSettings):
 
 
 @dataclass(frozen=True)
-class BoltzmannSamplerSettings(ModelSettings):
+class BoltzmannSamplerSettings(ChainSettings):
     kind = "boltzmann-sampler"
     implementation = ".sampler:BoltzmannSampler"
     train_schema: ClassVar[type[TrainSettings]] = SamplerTraining
@@ -38,11 +39,20 @@ class BoltzmannSamplerSettings(ModelSettings):
     )
     states: States = setting("zero-one", "A unit's two values")
     sweeps: int = setting(1, "Gibbs sweeps over the units in a phase", low=1, high=10_000, live=True, auto=True)
+    chains: int = setting(100, "Chains that run free, at each temperature", low=1, high=100_000, auto=True)
+    rungs: int = setting(
+        1,
+        "Temperatures whose chains swap states, and so cross between modes; 1 for no tempering",
+        low=1,
+        high=1000,
+        auto=True,
+    )
 
     def needs(self) -> Needs:
         return Needs(inputs=("bits",))
 
     def check(self, settings: Settings) -> None:
+        super().check(settings)
         _check_names("weights", self.weights, f"{_UNITS}(-{_UNITS})?")
 
 

@@ -48,25 +48,25 @@ class HopfieldNet:
         """z_i = b_i + Σ_j s_j w_ij. For units of 0 and 1, this is the energy gap."""
         return (s @ self.weights).add_(self.bias)
 
-    def noise(self, rows: int, turns: int, temperature: float, random: Random) -> Tensor:
+    def noise(self, rows: int, turns: int, temperature: Tensor | float, random: Random) -> Tensor:
         """At a temperature T, a unit's threshold is not 0 but logistic noise, which makes p(on) = σ(ΔE_i / T)."""
         thresholds = random.uniform(rows, turns).logit_()
-        scale = temperature / (1 - self.off)
-        return thresholds if scale == 1 else thresholds.mul_(scale)
+        return thresholds.mul_(temperature / (1 - self.off))
 
     def update(
         self,
         s: Tensor,
         order: Tensor,
         random: Random,
-        temperature: float = 0.0,
+        temperature: Tensor | float = 0.0,
         clamped: Tensor | None = None,
         z: Tensor | None = None,
         sweeps: int = 1,
     ) -> None:
         """Each unit in `order`, in turn, comes on if z_i is above its threshold. Both s and z change in place."""
         z = self.inputs(s) if z is None else z
-        thresholds = self.noise(s.shape[0], order.numel(), temperature, random) if temperature else None
+        is_warm = isinstance(temperature, Tensor) or temperature > 0  # A tensor has one for each row.
+        thresholds = self.noise(s.shape[0], order.numel(), temperature, random) if is_warm else None
         update_in_turn(s, z, self.weights, order, self.off, thresholds, clamped, sweeps)
 
     def update_all(self, s: Tensor, random: Random, temperature: float = 0.0, clamped: Tensor | None = None) -> None:

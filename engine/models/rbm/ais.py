@@ -1,69 +1,35 @@
-"""Estimates log Z of an RBM by annealed importance sampling (Neal 2001; Salakhutdinov and Murray 2008)."""
-
-import math
-from itertools import pairwise
-from typing import NamedTuple
+"""Estimates log Z of an RBM by annealed importance sampling (Salakhutdinov and Murray 2008). See models/mcmc/."""
 
 import torch
 from torch import Tensor
 
-from reverie.engine.intervals import Z95
 from reverie.engine.models.base import Work
+from reverie.engine.models.mcmc.annealing import (
+    Annealed,
+    LogPartition,
+    estimate_log_partition,
+    log_mean_weight,
+    until_agreed,
+)
 from reverie.engine.models.rbm.rbm import RBM, dot
-from reverie.engine.models.rbm.tempering import AnnealingPath
+from reverie.engine.models.rbm.tempering import RBMPath
 
-_MOST_REDRAWN = 64
-"""Hidden units up to which redrawing them one at a time is worth its cost."""
-_FEWEST, _MOST, _MOST_FOR_WORDS = 100, 5000, 1000
-"""Temperatures, when their number is left to `anneal`."""
-
-
-class LogPartition(NamedTuple):
-    value: Tensor
-    """[R, 1] or, for word counts, [R, lengths]."""
-    margin: Tensor | None = None
-    """Half the width of a 95% interval. None if the value is exact."""
-    temperatures: int = 0
+_FEWEST, _MOST = 100, 1000
+"""Temperatures for word counts, when their number is left to `anneal`."""
 
 
 def anneal(rbm: RBM, chains: int, temperatures: int = 0, lengths: Tensor | None = None) -> Work[LogPartition]:
     """With no number of `temperatures`, it takes more and more until the chains agree."""
-    count = temperatures or _FEWEST
-    most = _MOST if lengths is None else _MOST_FOR_WORDS
-    while True:
-        if lengths is None:
-            log_weights = yield from _log_weights(rbm, chains, count)
-        else:
-            log_weights = yield from _log_weights_by_length(rbm, chains, count, lengths)
-        # The variance of the log-weights falls in proportion to the temperatures. Near 1, their mean is reliable.
-        variance = float(log_weights.var(-1).median(-1).values.max())
-        if temperatures or count == most or not variance > 1:
-            break
-        count = math.ceil(min(most, count * max(2, 1.5 * variance)))
-    # The error is the jackknife's, which grows large when a single chain decides the mean.
-    without_each = (1 - log_weights.softmax(-1)).clamp(min=1e-16).log()
-    error = (without_each.var(-1, correction=0) * (chains - 1)).sqrt()
-    return LogPartition(log_weights.logsumexp(-1) - math.log(chains), Z95 * error, count)
+    if lengths is None:
+        return (yield from estimate_log_partition(RBMPath(rbm), chains, temperatures))
+    annealed = yield from until_agreed(
+        lambda count: _anneal_by_length(rbm, chains, count, lengths), temperatures or _FEWEST, temperatures or _MOST
+    )
+    return log_mean_weight(annealed)
 
 
-def _log_weights(rbm: RBM, chains: int, temperatures: int) -> Work[Tensor]:
-    """Each chain's estimate of log Z, as [R, 1, chains]: log Z at β = 0, plus the sum of Δβ (E₀ − E)."""
-    path = AnnealingPath(rbm)
-    h = torch.zeros_like(rbm.hidden_bias).repeat(1, chains, 1)
-    log_weights = path.log_base_partition().double().repeat(1, chains)
-    # The temperatures crowd towards β = 1, where chains mix slowly and most of the variance arises.
-    betas = (1 - (1 - step / temperatures) ** 2 for step in range(temperatures + 1))
-    for step, (beta, next_beta) in enumerate(pairwise(betas)):
-        if step and rbm.hidden.bits <= _MOST_REDRAWN:
-            path.redraw_unit(h, beta, step % len(rbm.hidden))
-        _, _, h, gain = path.gibbs(h, beta)
-        log_weights.add_(gain, alpha=next_beta - beta)
-        yield "evaluating"
-    return log_weights[:, None]
-
-
-def _log_weights_by_length(rbm: RBM, chains: int, temperatures: int, lengths: Tensor) -> Work[Tensor]:
-    """The same for word counts, as [R, lengths, chains], with one run for every length.
+def _anneal_by_length(rbm: RBM, chains: int, temperatures: int, lengths: Tensor) -> Work[Annealed]:
+    """For word counts the log weights are [R, lengths, chains], with one run for every length.
 
     Z(D) = Σ_h exp(D g(h)), where g(h) = b·h + log Σ_word exp(a + W h). So the length acts as an inverse temperature,
     and the chains anneal from the empty document to the longest. Early words matter most, so each of those is faded in.
@@ -94,4 +60,4 @@ def _log_weights_by_length(rbm: RBM, chains: int, temperatures: int, lengths: Te
             h = rbm.draw_hidden(rbm.up(v))
             yield "evaluating"
         length += words
-    return found
+    return Annealed(found, h, temperatures)

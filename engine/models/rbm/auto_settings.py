@@ -24,7 +24,7 @@ def auto_settings(config: RBMSettings, settings: Settings, data: Dataset) -> dic
     encoding = data.encoding
     rows = len(data.train)
     is_wide = encoding.features > 50
-    is_discrete = encoding.inputs in ("bits", "states")
+    is_discrete = encoding.inputs in ("bits", "states", "unit")
     is_bounded = is_discrete and config.hidden_units != "linear"
     if config.hidden_units == "linear" and not is_discrete:
         raise InputError(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from itertools import islice
 from typing import TYPE_CHECKING
 
@@ -9,7 +10,9 @@ import torch
 from torch import Tensor
 
 from reverie.engine.models.batch import Batch
+from reverie.engine.models.mcmc.sampling import Sampler
 from reverie.engine.models.rbm.exact import hidden_states
+from reverie.engine.models.rbm.tempering import RBMPath
 
 if TYPE_CHECKING:
     from reverie.engine.models.rbm.model import RBMModel
@@ -24,51 +27,56 @@ def starts(model: RBMModel, count: int) -> tuple[Tensor, Tensor | None]:
 
     A small hidden layer is drawn exactly. Otherwise they are where the negative chains stand.
     """
-    rbm, chains = model.rbm, model.learner.chains
-    turn = torch.arange(count, device=model.device) % chains.shape[1]
-    if model.lengths is not None:
-        return chains[:, turn], model.lengths[:, turn]
-    if model.config.method != "exact" and 2.0 ** min(rbm.hidden.bits, 30) * len(rbm.visible) > _MOST_ENUMERATED:
-        return chains[:, turn], None
-    h, _, log_weights = hidden_states(rbm)
-    edges = log_weights.double().softmax(-1).cumsum(-1)[:, :-1].contiguous()
-    return h[0, torch.searchsorted(edges, model.random.uniform(model.replicas, count).double())], None
+    sampler = RBMSampler(model)
+    exact = sampler.exact(1.0)
+    return (exact or sampler.persistent)(count), sampler.lengths(count)
 
 
-def sample(
-    model: RBMModel,
-    count: int,
-    steps: int,
-    thin: int | None,
-    temperature: float,
-    start: Tensor | None,
-    known: Tensor | None,
-) -> Tensor:
-    """Each sample ends a chain of its own. With `thin`, one chain for each different start gives them in turn."""
-    rbm = model.rbm
-    if thin is None:
-        chain_of = torch.arange(count, device=model.device)
-    elif start is None:
-        chain_of = torch.zeros(count, dtype=torch.int64, device=model.device)
-    else:
-        _, chain_of = (start if known is None else torch.cat([start, known], 1)).unique(dim=0, return_inverse=True)
-    by_chain = chain_of.argsort(stable=True)
-    sizes = chain_of.bincount()  # The samples that each chain gives.
-    firsts = sizes.cumsum(0) - sizes
-    samples = model.zeros(count, model.coding.features)
-    piece = max(1, _PIECE_VALUES // sum(rbm.weights.shape[1:]))
-    for first, size in zip(firsts.split(piece), sizes.split(piece), strict=True):
-        held = None if known is None else known[by_chain[first]]
-        if start is None:
-            h, like = starts(model, len(first))
-        else:
-            like = model.to_units(start[by_chain[first]])
-            h = rbm.up(like, temperature) if held is None else rbm.up(rbm.impute(like, held, _BURN_IN))
-        for turn in range(int(size.max())):
-            v, h = rbm.gibbs(h, thin if turn and thin else steps, like, held, temperature)
-            wanted = size > turn
-            samples[by_chain[first[wanted] + turn]] = model.scaling.from_units(v)[0, wanted]
-    return samples if known is None or start is None else torch.where(known, start, samples)
+class RBMSampler(Sampler):
+    """A state is the mean of the hidden layer."""
+
+    model: RBMModel
+    persistent_steps = 500
+
+    def __init__(self, model: RBMModel) -> None:
+        _, visible, hidden = model.rbm.weights.shape
+        super().__init__(model, visible + hidden, visible * hidden)
+        self.rbm = model.rbm
+
+    def path(self) -> RBMPath | None:
+        return RBMPath(self.rbm) if self.model.lengths is None else None
+
+    def exact(self, temperature: float) -> Callable[[int], Tensor] | None:
+        model, rbm = self.model, self.rbm
+        is_small = 2.0 ** min(rbm.hidden.bits, 30) * len(rbm.visible) <= _MOST_ENUMERATED
+        if model.lengths is not None or not (is_small or model.config.method == "exact"):
+            return None
+        if temperature != 1 and model.config.sample_from == "noise":
+            return None
+        h, _, log_weights = hidden_states(rbm)
+        edges = log_weights.double().softmax(-1).cumsum(-1)[:, :-1].contiguous()
+        return lambda count: h[0, torch.searchsorted(edges, model.random.uniform(model.replicas, count).double())]
+
+    def persistent(self, count: int) -> Tensor:
+        return self._in_turn(self.model.learner.chains, count)
+
+    def lengths(self, count: int) -> Tensor | None:
+        return None if self.model.lengths is None else self._in_turn(self.model.lengths, count)
+
+    def noise(self, count: int) -> Tensor:
+        return self.rbm.hidden.mean(self.model.zeros(1, count, len(self.rbm.hidden)))
+
+    def at(self, rows: Batch, temperature: float) -> Tensor:
+        rbm, v = self.rbm, self.model.to_units(rows.x)
+        return rbm.up(v, temperature) if rows.known is None else rbm.up(rbm.impute(v, rows.known, _BURN_IN))
+
+    def run(self, state: Tensor, steps: int, temperature: float, rows: Batch | None) -> tuple[Tensor, Tensor]:
+        like = self.lengths(state.shape[1]) if rows is None else self.model.to_units(rows.x)
+        v, h = self.rbm.gibbs(state, steps, like, None if rows is None else rows.known, temperature)
+        return h, self.model.scaling.from_units(v)[0]
+
+    def _in_turn(self, values: Tensor, count: int) -> Tensor:
+        return values[:, torch.arange(count, device=values.device) % values.shape[1]]
 
 
 def fill_in(model: RBMModel, x: Tensor, known: Tensor) -> Tensor:

@@ -7,16 +7,21 @@ import weakref
 from collections.abc import Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING
+from zlib import crc32
 
 import torch
 from torch import Tensor
 
 from reverie.engine.caveats import Caveat
 from reverie.engine.models.base import Figures, Work, average, finish
-from reverie.engine.models.batch import Batch
+from reverie.engine.models.batch import Batch, to_array
+from reverie.engine.models.mcmc.annealing import LogPartition
+from reverie.engine.models.mcmc.final import Bracket, bracket, stored_log_partition, summarise_samples
 from reverie.engine.models.rbm import exact
-from reverie.engine.models.rbm.ais import LogPartition, anneal
+from reverie.engine.models.rbm.ais import anneal
+from reverie.engine.models.rbm.chains import RBMSampler
 from reverie.engine.models.rbm.pseudo_likelihood import pseudo_likelihood
+from reverie.engine.models.rbm.tempering import RBMPath
 
 if TYPE_CHECKING:
     from reverie.engine.models.rbm.model import RBMModel
@@ -35,7 +40,6 @@ class RBMEvaluator:
         self.is_exact = exact.is_enumerable(self.rbm) and not model.config.always_anneal
         self.is_tracked = self.is_exact and model.lengths is None and exact.is_enumerable(self.rbm, _TRACKED_VALUES)
         self.remarks: list[str] = []
-        self._log_z: dict[object, LogPartition] = {}
 
     def measure(self, batch: Batch) -> Figures:
         model, rbm = self.model, self.rbm
@@ -52,7 +56,7 @@ class RBMEvaluator:
         rows = self._monitored
         metrics = self.model.measure(rows)
         if self.is_tracked:
-            log_z = LogPartition(finish(exact.log_partition(self.rbm)))
+            log_z = Bracket(finish(self._log_partition(None)))
             metrics = self._likelihood(rows.x, log_z, None) | metrics
         weight = torch.ones_like(rows.x[:, 0]) if rows.weight is None else rows.weight
         return {name: (values * weight).sum(-1) / weight.sum() for name, values in metrics.items()}
@@ -66,47 +70,48 @@ class RBMEvaluator:
             results[name] = yield from average(self.model.measure, rows, 128)
         if self.is_tracked or (final and self.model.score_kind != "unnormalised"):
             lengths = self._distinct_lengths(*(split.x for split in splits.values()))
-            log_z = yield from self._log_partition(lengths)
+            log_z = Bracket((yield from self._log_partition(lengths)))
+            if lengths is None:
+                held_out = list(splits.values())[-1]
+                log_z = yield from bracket(self.model, log_z.forward, RBMPath(self.rbm), held_out, self.model.to_units)
             for name, split in splits.items():
                 found = yield from average(lambda batch: self._likelihood(batch.x, log_z, lengths), split)
                 results[name] = found | results[name]
-            if log_z.margin is not None:
-                margins = found["log_likelihood_upper"] - found["log_likelihood"]
-                self._remark_on_ais(log_z.temperatures, float(margins.max()))
+            self.remarks += log_z.remarks(found)
+        if final and self.model.lengths is None:
+            self.remarks += yield from summarise_samples(RBMSampler(self.model), splits, results)
         return results
 
     def score(self, x: Tensor) -> Tensor:
         if self.model.score_kind == "unnormalised":
             return self._unnormalised(x)[0]
         lengths = self._distinct_lengths(x)
-        found = self._likelihood(x, finish(self._log_partition(lengths)), lengths)
+        found = self._likelihood(x, Bracket(finish(self._log_partition(lengths))), lengths)
         return found["log_likelihood"][0] - self.model.coding.log_jacobian
 
     def _unnormalised(self, x: Tensor) -> Tensor:
         return self.model.scaling.log_jacobian() - self.rbm.free_energy(self.model.to_units(x)).double()
 
-    def _likelihood(self, x: Tensor, log_z: LogPartition, lengths: Tensor | None) -> Figures:
+    def _likelihood(self, x: Tensor, log_z: Bracket, lengths: Tensor | None) -> Figures:
         """log p = −F(v) − log Z, in the user's units."""
         place = slice(None) if lengths is None else torch.searchsorted(lengths, x.sum(1).double())
-        value = self._unnormalised(x) + self.model.coding.log_jacobian - log_z.value[:, place]
-        if log_z.margin is None:
-            return {"log_likelihood": value}
-        margin = log_z.margin[:, place]
-        return {"log_likelihood": value, "log_likelihood_lower": value - margin, "log_likelihood_upper": value + margin}
+        return log_z.likelihoods(self._unnormalised(x) + self.model.coding.log_jacobian, place)
 
     def _log_partition(self, lengths: Tensor | None) -> Work[LogPartition]:
-        config, rbm = self.model.config, self.rbm
-        # Kernels change the weights unseen by torch, so their sums are what tells that an estimate is stale.
-        sums = tuple(float(value.sum(dtype=torch.float64)) for value in rbm.parameters.values.values())
-        key = sums, None if lengths is None else tuple(lengths.tolist())
-        if key not in self._log_z:
-            if self.is_exact:
-                found = LogPartition((yield from exact.log_partition(rbm, lengths)))
-            else:
-                with rbm.random.aside(_AIS_STREAM):
-                    found = yield from anneal(rbm, config.ais_chains, config.ais_temperatures, lengths)
-            self._log_z = {key: found}
-        return self._log_z[key]
+        estimate = self._estimate_log_partition(lengths)
+        if self.is_tracked:
+            return estimate
+        name = "exact_log_z" if self.is_exact else "log_z"
+        if lengths is not None:  # Each length of document has a Z of its own.
+            name += f"_{crc32(to_array(lengths).tobytes()):08x}"
+        return stored_log_partition(self.model, estimate, name)
+
+    def _estimate_log_partition(self, lengths: Tensor | None) -> Work[LogPartition]:
+        config = self.model.config
+        if self.is_exact:
+            return LogPartition((yield from exact.log_partition(self.rbm, lengths)))
+        with self.rbm.random.aside(_AIS_STREAM):
+            return (yield from anneal(self.rbm, config.ais_chains, config.ais_temperatures, lengths))
 
     def _distinct_lengths(self, *rows: Tensor) -> Tensor | None:
         return None if self.model.lengths is None else torch.cat([x.sum(1) for x in rows]).double().unique()
@@ -126,12 +131,3 @@ class RBMEvaluator:
             return split
         self.remarks.append("The metrics leave out rows with missing values.")
         return dataclasses.replace(split[complete], known=None)
-
-    def _remark_on_ais(self, temperatures: int, margin: float) -> None:
-        self.remarks.append(
-            f"log_likelihood is estimated by annealed importance sampling ({self.model.config.ais_chains:,} chains, "
-            f"{temperatures:,} temperatures); its 95% interval is ±{margin:.2g} nats."
-        )
-        if margin > 1:
-            advice = "Raise model.ais_temperatures or model.ais_chains."
-            self.remarks.append(Caveat(f"The chains disagree, so log_likelihood may be too high. {advice}"))

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from reverie.engine.arrays import Array
 from reverie.engine.data.dataset import Split
-from reverie.engine.models.base import Figures, Model, Phases, Setup, Showing, Stage, Work
+from reverie.engine.models.base import Figures, Model, Phases, Setup, Showing, Stage, Work, finish
 from reverie.engine.models.batch import Batch
 from reverie.engine.models.rbm import chains
 from reverie.engine.models.rbm.centring import CentredOptimizer
@@ -20,7 +20,6 @@ from reverie.engine.models.rbm.settings import RBMSettings
 from reverie.engine.models.rbm.tempering import ParallelTempering
 from reverie.engine.models.rbm.units import Binary, Counts, Gaussian, Spin, units_for
 from reverie.engine.models.rbm.views import RBMViews
-from reverie.engine.models.sampling import check_sampling
 
 _HIDDEN_UNITS = {"binary": Binary, "spin": Spin, "linear": Gaussian}
 _SHARED_WORK = 4e6
@@ -147,14 +146,16 @@ class RBMModel(Model[RBMSettings]):
     def sample(
         self,
         count: int,
-        steps: int = 500,
+        steps: int | None = None,
         thin: int | None = None,
         temperature: float = 1.0,
         start: Tensor | None = None,
         known: Tensor | None = None,
     ) -> Tensor:
-        temperature = check_sampling(steps, temperature, thin)
-        return chains.sample(self, count, steps, thin, temperature, start, known)
+        samples, self.sample_notes = finish(
+            chains.RBMSampler(self).sample(count, steps, thin, temperature, start, known)
+        )
+        return samples
 
     def export(self) -> dict[str, Tensor]:
         return self.scaling.export()

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, cast
 
 from reverie.engine.errors import InputError
+from reverie.engine.models.mcmc.settings import ChainSettings
 from reverie.engine.models.rbm.auto_settings import auto_settings
-from reverie.engine.settings import GradientSettings, ModelSettings, Needs, Settings, setting
+from reverie.engine.settings import GradientSettings, Needs, Settings, setting
 
 if TYPE_CHECKING:
     from reverie.engine.data.dataset import Dataset, Encoding
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 _INPUTS: dict[str, tuple[Inputs, ...]] = {
     "auto": ("bits", "counts", "states", "real"),
     "binary": ("bits",),
+    "probability": ("unit",),
     "spin": ("bits",),
     "gaussian": ("real",),
     "softmax": ("states",),
@@ -27,14 +29,15 @@ _MOST_EXACT = 16
 
 
 @dataclass(frozen=True)
-class RBMSettings(ModelSettings):
+class RBMSettings(ChainSettings):
     kind = "rbm"
     implementation = ".model:RBMModel"
     train_schema = GradientSettings
 
     hidden: int = setting(256, "Hidden units", low=1, high=1_000_000, auto=True)
-    visible_units: Literal["auto", "binary", "spin", "gaussian", "softmax", "counts"] = setting(
-        "auto", "The kind of visible unit; a spin is ±1. auto follows the data"
+    visible_units: Literal["auto", "binary", "probability", "spin", "gaussian", "softmax", "counts"] = setting(
+        "auto",
+        "The kind of visible unit; a probability is a binary unit given values in [0, 1], and a spin is ±1. auto follows the data",
     )
     hidden_units: Literal["binary", "spin", "linear"] = setting("binary", "The kind of hidden unit")
     method: Literal["pcd", "cd", "pt", "exact"] = setting(
@@ -59,18 +62,15 @@ class RBMSettings(ModelSettings):
         0.1, "Gaussian units: the least noise that is learned, as a share of the column's std", above=0, high=1
     )
     temperature: float = setting(1.0, "Of the dreams on view; it never changes learning", low=0.01, high=100, live=True)
-    ais_chains: int = setting(
-        100, "Annealing runs that estimate the likelihood; 0 for none", low=0, high=100_000, zero="none"
+    always_anneal: bool = setting(
+        False, "Estimate the final likelihood by annealing even where it could be exact", measures=True
     )
-    ais_temperatures: int = setting(
-        0, "Steps in each annealing run; 0 for as many as it needs, up to 5,000", low=0, high=10**8, zero="chosen"
-    )
-    always_anneal: bool = setting(False, "Estimate the final likelihood by annealing even where it could be exact")
 
     def needs(self) -> Needs:
         return Needs(inputs=_INPUTS[self.visible_units])
 
     def check(self, settings: Settings) -> None:
+        super().check(settings)
         if self.cd_schedule and self.cd_steps > 1:
             raise InputError("Set model.cd_steps or model.cd_schedule, not both.")
         if self.method == "exact" and self.has_long_chains:
@@ -86,8 +86,6 @@ class RBMSettings(ModelSettings):
             raise InputError("model.sparsity needs model.hidden_units=binary.")
         if self.always_anneal and not self.ais_chains:
             raise InputError("model.always_anneal needs some model.ais_chains.")
-        if self.ais_chains == 1:
-            raise InputError("model.ais_chains must be 0, or at least 2 to give an interval.")
 
     @property
     def has_long_chains(self) -> bool:

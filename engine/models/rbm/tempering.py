@@ -1,40 +1,59 @@
-"""A path from independent units to a trained machine, along which chains can cross between its modes.
-
-At β, the energy is β E + (1 − β) E₀, where E₀ is that of the independent units. Parallel tempering keeps chains at
-several β (Desjardins and others 2010), and annealed importance sampling moves its chains from 0 to 1.
-"""
+"""An RBM's path from independent units, and its training by parallel tempering along that. See models/mcmc/."""
 
 import torch
 from torch import Tensor
 
 from reverie.engine.models.base import Work
+from reverie.engine.models.mcmc.path import Chains, Path
+from reverie.engine.models.mcmc.tempering import temper
 from reverie.engine.models.rbm.centring import CentredOptimizer
 from reverie.engine.models.rbm.rbm import RBM, ContrastiveDivergence, States, dot, mean_weight
 from reverie.engine.models.rbm.units import Binary
 
+_MOST_REDRAWN = 64
+"""Hidden units up to which redrawing them one at a time is worth its cost."""
 
-class AnnealingPath:
+
+class RBMPath(Path):
+    """A state is the hidden layer."""
+
     def __init__(self, rbm: RBM) -> None:
         """The independent units have the means of the data, and of the hidden layer if centring tracks those."""
         self.rbm = rbm
+        self.random = rbm.random
         self.a0 = rbm.base_bias
         self.b0 = torch.zeros_like(rbm.hidden_bias)
         if rbm.centred:
             self.b0 = rbm.hidden.bias_for(rbm.hidden_offset * 100, 100)
 
     def log_base_partition(self) -> Tensor:
-        """log Z at β = 0, as [R, 1]."""
         return self.rbm.visible.log_partition(self.a0) + self.rbm.hidden.log_partition(self.b0)
 
-    def gibbs(self, h: Tensor, beta: Tensor | float) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """One Gibbs step at β. Returns v, the mean of h, h, and E₀ − E for each chain [R, chains]."""
+    def blank(self, chains: int) -> Tensor:
+        return torch.zeros_like(self.b0).repeat(1, chains, 1)
+
+    def step(self, state: Tensor, beta: Tensor | float) -> Chains:
         rbm = self.rbm
-        v = rbm.draw_visible(rbm.visible.mean(torch.lerp(self.a0, rbm.visible_input(h), beta)))
+        return self._up(rbm.draw_visible(rbm.visible.mean(torch.lerp(self.a0, rbm.visible_input(state), beta))), beta)
+
+    def enter(self, visible: Tensor) -> Chains:
+        return self._up(visible, 1.0)
+
+    def _up(self, v: Tensor, beta: Tensor | float) -> Chains:
+        rbm = self.rbm
         z = rbm.hidden_input(v)
-        mean_h = rbm.hidden.mean(torch.lerp(self.b0, z, beta))
-        h = rbm.draw_hidden(mean_h)
+        h = rbm.draw_hidden(rbm.hidden.mean(torch.lerp(self.b0, z, beta)))
         base_energy = -dot(v, self.a0) - dot(h, self.b0)
-        return v, mean_h, h, base_energy - rbm.energy(v, h, z)
+        return Chains(h, v, base_energy - rbm.energy(v, h, z))
+
+    def beta(self, progress: float) -> float:
+        """The temperatures crowd towards β = 1, where chains mix slowly and most of the variance arises."""
+        return 1 - (1 - progress) ** 2
+
+    def anneal_step(self, state: Tensor, beta: float, turn: int) -> Chains:
+        if turn and self.rbm.hidden.bits <= _MOST_REDRAWN:
+            self.redraw_unit(state, beta, turn % len(self.rbm.hidden))
+        return self.step(state, beta)
 
     def redraw_unit(self, h: Tensor, beta: float, unit: int) -> None:
         """Draw one two-state hidden unit afresh, given the others and with v summed out.
@@ -64,32 +83,11 @@ class ParallelTempering(ContrastiveDivergence):
         self.ladder.copy_(self.chains[:, None])
 
     def negative_phase(self, data: States, k: int) -> Work[States]:
+        path = RBMPath(self.rbm)
         for step in range(1, k + 1):
-            v, h, swap_rate = temper(self.rbm, self.ladder)
+            v, swap_rate = temper(path, self.ladder)
+            h = self.rbm.up(v)
             self.swaps.add_(swap_rate, alpha=1 / k)
             yield self.phase("negative", f"step {step}", v, h)
         self.chains.copy_(h)
         return States(v, h, mean_weight(data, v))
-
-
-def temper(rbm: RBM, ladder: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Take a Gibbs step on each rung of a `ladder` [R, rungs, chains, units], and then let neighbours swap states.
-
-    They swap with probability min(1, exp((β − β′)(gain′ − gain))), where a state's gain is E₀ − E.
-    Returns v and the mean of h at β = 1, and the share of swaps accepted [R].
-    """
-    replicas, rungs, chains, _ = ladder.shape
-    betas = torch.linspace(1, 0, rungs, dtype=ladder.dtype, device=ladder.device)[:, None].expand(-1, chains)
-    v, mean_h, h, gain = AnnealingPath(rbm).gibbs(ladder.flatten(1, 2), betas.reshape(-1, 1))
-    ladder.copy_(h.view_as(ladder))
-    gain = gain.view(replicas, rungs, chains)
-    accepted = ladder.new_zeros(replicas)
-    for first in range(min(2, rungs - 1)):  # The even pairs, and then the odd.
-        colder, warmer = slice(first, rungs - 1, 2), slice(first + 1, rungs, 2)
-        log_odds = (gain[:, warmer] - gain[:, colder]) / (rungs - 1)
-        swap = rbm.random.uniform(*log_odds.shape).log_() < log_odds
-        for values, chosen in ((gain, swap), (ladder, swap[..., None])):
-            cold, warm = values[:, colder], values[:, warmer]
-            values[:, colder], values[:, warmer] = torch.where(chosen, warm, cold), torch.where(chosen, cold, warm)
-        accepted += swap.sum((1, 2))
-    return v[:, :chains], mean_h[:, :chains], accepted / ((rungs - 1) * chains)

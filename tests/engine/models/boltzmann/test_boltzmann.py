@@ -47,10 +47,9 @@ def test_the_lectures_table_and_the_sampler_agree_with_it():
 @pytest.mark.parametrize("states", ["zero-one", "plus-minus"])
 @pytest.mark.parametrize("phases", ["exact", "gibbs"])
 @pytest.mark.parametrize("missing", [False, True])
-def test_the_two_phases_give_the_gradient_of_the_likelihood(states, phases, missing, monkeypatch):
-    monkeypatch.setattr(sampler, "_CHAINS", 5000)
+def test_the_two_phases_give_the_gradient_of_the_likelihood(states, phases, missing):
     settings = {"model.states": states, "model.phases": phases, "model.biases": False, "model.sweeps": 20}
-    model = shaken(**settings).model
+    model = shaken(**settings | {"model.chains": 5000}).model
     rows = torch.tensor(DATA).float()
     rows[:2, 1] = torch.nan if missing else 1
     weights = model.net.weights.clone().requires_grad_()
@@ -64,14 +63,13 @@ def test_the_two_phases_give_the_gradient_of_the_likelihood(states, phases, miss
 @pytest.mark.parametrize("states", ["zero-one", "plus-minus"])
 @pytest.mark.parametrize("connections", [["v-v", "v-h", "h-h"], ["v-h"]])
 def test_scores_match_enumeration_whether_summed_or_annealed(states, connections, monkeypatch):
-    run = shaken(4, **{"model.states": states, "model.connections": connections})
+    run = shaken(4, **{"model.states": states, "model.connections": connections, "model.ais_temperatures": 200})
     net, incomplete = run.model.net, np.where(np.eye(5, 3), np.nan, DATA)
     expected = [enumerated(net.weights, net.bias, net.off, rows) for rows in (DATA, incomplete)]
     for rows, log_p in zip((DATA, incomplete), expected, strict=True):
         np.testing.assert_allclose(run.score(rows), log_p, atol=1e-4)
     run.model.is_enumerable = False
     monkeypatch.setattr(sampler, "_MOST_HIDDEN", 0)
-    monkeypatch.setattr(sampler, "_TEMPERATURES", 200)
     for rows, log_p in zip((DATA, incomplete), expected, strict=True):
         np.testing.assert_allclose(run.score(np.tile(rows, (20, 1))).reshape(20, -1).mean(0), log_p, atol=0.08)
 

@@ -180,7 +180,7 @@ def test_a_large_machine_is_estimated_with_an_interval(tmp_path):
     found = run.metrics["train"]
     assert found["log_likelihood_lower"] < found["log_likelihood"] < found["log_likelihood_upper"]
     assert run.score(x).mean() == pytest.approx(found["log_likelihood"], abs=1e-3)
-    assert "200 temperatures" in run.summary.remarks[-1] and run.model.score_kind == "an estimate"
+    assert "200 temperatures" in run.summary.remarks[-2] and run.model.score_kind == "an estimate"
 
 
 def test_annealing_can_be_checked_against_enumeration(tmp_path):

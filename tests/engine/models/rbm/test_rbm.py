@@ -12,13 +12,14 @@ import torch
 from reverie.engine.backend.random import Random
 from reverie.engine.models.base import finish
 from reverie.engine.models.batch import Batch
+from reverie.engine.models.mcmc.tempering import temper
 from reverie.engine.models.rbm.ais import anneal
 from reverie.engine.models.rbm.centring import CentredOptimizer
 from reverie.engine.models.rbm.exact import ExactGradient, log_partition
 from reverie.engine.models.rbm.mixing import autocorrelation, autocorrelation_time
 from reverie.engine.models.rbm.pseudo_likelihood import pseudo_likelihood
 from reverie.engine.models.rbm.rbm import RBM, ContrastiveDivergence, States
-from reverie.engine.models.rbm.tempering import ParallelTempering, temper
+from reverie.engine.models.rbm.tempering import ParallelTempering, RBMPath
 from reverie.engine.models.rbm.units import Binary, Counts, Gaussian, Mixed, Softmax, Spin
 from reverie.engine.settings import GradientSettings
 
@@ -229,7 +230,7 @@ def test_tempering_crosses_between_modes_where_gibbs_sampling_cannot():
     ladder = -torch.ones(1, 8, 500, 3, dtype=torch.float64)
     assert machine.gibbs(ladder[:, 0], 150)[0].mean() < -0.95
     for _ in range(150):
-        v, _, swaps = temper(machine, ladder)
+        v, swaps = temper(RBMPath(machine), ladder)
     assert v.mean() == pytest.approx(math.tanh(6 * 0.05), abs=0.1)
     assert 0.2 < swaps < 1
 

@@ -1,0 +1,1 @@
+"""The Markov chain methods that every Boltzmann machine shares. A model supplies a `Path`, and these do the rest."""

@@ -1,0 +1,30 @@
+"""The settings of the sampler and of annealing, which every Boltzmann machine has."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from reverie.engine.errors import InputError
+from reverie.engine.settings import ModelSettings, Settings, setting
+
+
+@dataclass(frozen=True)
+class ChainSettings(ModelSettings):
+    ais_chains: int = setting(
+        100, "Annealing runs that estimate the likelihood; 0 for none, and no summary of samples",
+        low=0, high=100_000, zero="none", measures=True,
+    )  # fmt: skip
+    ais_temperatures: int = setting(
+        0, "Steps in each annealing run; 0 for as many as it needs, up to 5,000",
+        low=0, high=10**8, zero="chosen", measures=True,
+    )  # fmt: skip
+    summary_samples: int = setting(
+        500, "Samples that the final evaluation compares with the data; 0 for none",
+        low=0, high=100_000, zero="none", measures=True,
+    )  # fmt: skip
+    sample_from: Literal["noise", "chains"] = setting(
+        "noise", "Where samples start: annealed from noise, or at the chains that training left"
+    )
+
+    def check(self, settings: Settings) -> None:
+        if self.ais_chains == 1:
+            raise InputError("model.ais_chains must be 0, or at least 2 to give an interval.")
