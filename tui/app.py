@@ -7,6 +7,7 @@ import shlex
 import sys
 from collections.abc import Awaitable, Iterable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar
 
@@ -15,7 +16,7 @@ from textual.binding import Binding, BindingType
 from textual.driver import Driver
 from textual.screen import Screen
 
-from reverie.engine.errors import ReverieError
+from reverie.engine.errors import InputError, ReverieError
 from reverie.engine.training.background import has_set_end, resume_in_background, signals_caught
 from reverie.engine.training.request import RunRequest
 from reverie.tui.drawing.letters import printable, wants_ascii
@@ -32,13 +33,16 @@ class Reverie(App[None]):
     ENABLE_COMMAND_PALETTE = False  # Each screen has its own, made from its keys.
     BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+c", "quit", priority=True)]
 
-    def __init__(self, request: RunRequest | None = None, *, paused: bool = False, link: Link | None = None) -> None:
+    def __init__(
+        self, request: RunRequest | None = None, *, paused: bool = False, link: Link | None = None, course: bool = False
+    ) -> None:
         self.link = link or Link()
         super().__init__(ansi_color=True if "NO_COLOR" in os.environ else None)  # Or it would send greys.
         self.worker = Worker()
         self.detaching = False
         self._first = request
         self._paused = paused
+        self._opens_course = course
         self._draft = Draft()
         self._shown = False
         self._wear(light=False)
@@ -62,6 +66,8 @@ class Reverie(App[None]):
             self.exit()
         elif self._first:
             await self.start(self._first, paused=self._paused)
+        elif self._opens_course:
+            await self.action_course()
         else:
             await self.pick("rbm")
 
@@ -88,9 +94,16 @@ class Reverie(App[None]):
             from reverie.tui.screens.sweep import Sweep
 
             return self.push_screen(Sweep(request.run, request.trusted))
+        from reverie.tui.screens.lesson import Lesson
         from reverie.tui.screens.training import Training
 
-        screen = Training(self.worker.start(request, paused=paused), ghosts)
+        try:
+            session = self.worker.start(request, paused=paused)
+        except InputError as error:  # The settings have been changed to ones that the lesson's steps do not fit.
+            assert request.settings
+            plain = replace(request, settings=replace(request.settings, steps=()))
+            return self.start(plain, paused=paused, news=f"This is a plain run, and not the lesson. {error}")
+        screen = Lesson(session) if session.script else Training(session, ghosts)
         with self.batch_update():
             while len(self.screen_stack) > 1 and self.screen is not over:
                 self.pop_screen()
@@ -119,6 +132,12 @@ class Reverie(App[None]):
 
         self.push_screen(Runs())
 
+    def action_course(self) -> Awaitable[object]:
+        from reverie.tui.screens.course import Course
+
+        script = self.worker.current and self.worker.current.script
+        return self.push_screen(Course(script.settings.preset.name if script else ""))
+
     def action_switch_look(self) -> None:
         self._wear(light=self.theme == "dark")
         screen: Screen[object]
@@ -137,11 +156,18 @@ def _is_sweep(path: Path) -> bool:
     return is_sweep(path)
 
 
-def launch(request: RunRequest | None, *, paused: bool = False, ascii: bool = False, fps: float | None = None) -> int:
+def launch(
+    request: RunRequest | None,
+    *,
+    paused: bool = False,
+    ascii: bool = False,
+    fps: float | None = None,
+    course: bool = False,
+) -> int:
     """Run the app, and return the exit status."""
     gc.freeze()  # Nothing imported is garbage, and looking for some would hold up the first frame.
     link = Link(ascii or wants_ascii(), fps)
-    app = Reverie(request, paused=paused, link=link)
+    app = Reverie(request, paused=paused, link=link, course=course)
 
     def react(number: int) -> None:
         link.lose() if number == HANG_UP else link.leave()

@@ -10,6 +10,8 @@ from importlib import import_module
 from queue import SimpleQueue
 
 from reverie.engine.errors import ReverieError
+from reverie.engine.lessons.page import LessonControl
+from reverie.engine.lessons.script import Script
 from reverie.engine.training.control import ENDED, Control, Snapshot
 from reverie.engine.training.request import RunRequest
 
@@ -18,6 +20,8 @@ from reverie.engine.training.request import RunRequest
 class Session:
     request: RunRequest
     control: Control
+    script: Script | None = None
+    """Of a lesson, which is played in place of a run."""
 
 
 class Worker:
@@ -31,9 +35,11 @@ class Worker:
 
     def start(self, request: RunRequest, *, paused: bool = False) -> Session:
         """Save and end the request in hand, then begin this one."""
+        script = Script.of(request.settings) if request.settings and request.is_lesson else None
         self.release()
         pace = request.settings.preset.pace if request.settings else 0.0
-        self.current = Session(request, Control(paused=paused, pace=pace))
+        control = LessonControl(paused=paused) if script else Control(paused=paused, pace=pace)
+        self.current = Session(request, control, script)
         self._waiting.put(self.current)
         return self.current
 
@@ -100,6 +106,11 @@ def _run(session: Session) -> None:
     from reverie.engine.training.session import run_session
 
     _settle_in()
+    if session.script and isinstance(session.control, LessonControl):
+        from reverie.engine.lessons.drivers import serve
+
+        serve(session.script, session.control)
+        return
     if session.request.run and not session.request.read_only:
         with suppress(ReverieError):  # `run_session` meets the same fault, and reports it.
             session.control.pace = (

@@ -21,6 +21,7 @@ from reverie.tui.commands import (
     evaluate,
     forecast,
     inspect,
+    lessons,
     listing,
     plot,
     posterior,
@@ -42,6 +43,7 @@ cli.callback(invoke_without_command=True)(app.root)
 
 COMMANDS: dict[str, Callable[..., None]] = {
     "open": app.open_app,
+    "course": app.course,
     "presets": listing.presets,
     "inspect": inspect.inspect,
     "run": train.run,
@@ -63,6 +65,8 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "sweep": sweep.sweep,
     "ensemble": compare.ensemble,
     "compare": compare.compare,
+    "rehearse": lessons.rehearse,
+    "record": lessons.record,
 }
 for name, command in COMMANDS.items():
     cli.command(name)(command)

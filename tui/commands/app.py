@@ -1,4 +1,4 @@
-"""`reverie` and `reverie open`: the ways into the app."""
+"""`reverie`, `reverie open` and `reverie course`: the ways into the app."""
 
 import sys
 from pathlib import Path
@@ -64,15 +64,32 @@ def open_app(
         request = RunRequest(o.settings_from(**context.params), out)
         if data == "-":
             raise InputError("The app reads keys from standard input. Give --data a file, or use `reverie run`.")
+        if request.settings and request.is_lesson:
+            from reverie.engine.lessons.script import Script
+
+            Script.of(request.settings)  # A fault in the steps is named before the app opens.
     before = context.find_root().params  # They may also stand before the word "open".
     _launch(request, paused, ascii or before["ascii"], fps or before["fps"])
 
 
-def _launch(request: RunRequest | None, paused: bool, ascii: bool, fps: int | None) -> None:
+def course(context: typer.Context, ascii: Ascii = False, fps: Fps = None) -> None:
+    """Open the app at the lectures and their lessons. With no terminal, list them."""
+    from reverie.engine.lessons.course import is_done, lectures
+
+    if sys.stdout.isatty():
+        before = context.find_root().params
+        _launch(None, False, ascii or before["ascii"], fps or before["fps"], course=True)
+    for lecture in lectures():
+        print(lecture.heading)
+        for info in lecture.lessons:
+            print(f"  {'done' if is_done(info.name) else '':4}  {info.name:32}{info.summary}")
+
+
+def _launch(request: RunRequest | None, paused: bool, ascii: bool, fps: int | None, course: bool = False) -> None:
     if not (sys.stdin.isatty() and sys.stderr.isatty()):
         raise InputError(
             "The app needs a terminal. Without one, use `reverie run PRESET`; `reverie presets` lists them."
         )
     from reverie.tui.app import launch
 
-    raise typer.Exit(launch(request, paused=paused, ascii=ascii, fps=fps))
+    raise typer.Exit(launch(request, paused=paused, ascii=ascii, fps=fps, course=course))
