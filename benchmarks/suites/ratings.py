@@ -29,14 +29,15 @@ def made_up(count):
     return np.column_stack([user, item, ((2 * liking).round() / 2).clip(0.5, 5)])
 
 
+def movielens():
+    table = load_named("movielens-small").data
+    return np.column_stack([table.written(name).astype(float) for name in ("userId", "movieId", "rating")])
+
+
 @cache
 def ratings(count=MOVIELENS):
     """Rows of user, item and rating: those to learn from, and those held out."""
-    if count != MOVIELENS:
-        rows = made_up(count)
-    else:
-        table = load_named("movielens-small").data
-        rows = np.column_stack([table.written(name).astype(float) for name in ("userId", "movieId", "rating")])
+    rows = movielens() if count == MOVIELENS else made_up(count)
     held = np.arange(len(rows)) % 10 == 9
     return rows[~held], rows[held]
 
