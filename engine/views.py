@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
@@ -114,7 +114,157 @@ class Text:
     text: str
 
 
-View = Curve | Histogram | Tiles | Matrix | Scatter | Bars | Table | Text
+@dataclass(frozen=True)
+class Focus:
+    """The weight and the case that the user wants to follow, counted from 0. Each number wraps round."""
+
+    layer: int = -1
+    source: int | None = None
+    """The unit that the weight comes from. None leaves that to the model."""
+    target: int = 0
+    case: int = 0
+    """A row of the step's batch."""
+
+
+@dataclass(frozen=True)
+class Pick:
+    """A focus within one net and batch."""
+
+    layer: int
+    source: int
+    target: int
+    case: int
+    shapes: tuple[tuple[int, int], ...]
+    """The sources and targets of each layer of weights."""
+    cases: int
+
+    @classmethod
+    def of(cls, focus: Focus, shapes: tuple[tuple[int, int], ...], cases: int) -> Pick:
+        layer = focus.layer % len(shapes)
+        sources, targets = shapes[layer]
+        return cls(layer, (focus.source or 0) % sources, focus.target % targets, focus.case % cases, shapes, cases)
+
+    @property
+    def focus(self) -> Focus:
+        return Focus(self.layer, self.source, self.target, self.case)
+
+    def next_weight(self, by: int) -> Pick:
+        """Through the weights into this unit, and then on to those of the next. `by` is 1 or -1."""
+        if 0 <= self.source + by < self.shapes[self.layer][0]:
+            return replace(self, source=self.source + by)
+        return replace(self.next_unit(by), source=0 if by > 0 else -1)
+
+    def next_unit(self, by: int) -> Pick:
+        if 0 <= self.target + by < self.shapes[self.layer][1]:
+            return replace(self, target=self.target + by)
+        return replace(self, layer=self.layer + by, target=0 if by > 0 else -1)
+
+
+@dataclass(frozen=True)
+class Walk:
+    """The phases of a step, and how many are done. With None the step has not begun, and is shown whole."""
+
+    phases: tuple[str, ...] = ()
+    done: int | None = None
+
+    @property
+    def phase(self) -> str:
+        """The one just done."""
+        return self.phases[self.done - 1] if self.done else ""
+
+    def has_done(self, phase: str) -> bool:
+        return self.done is None or phase not in self.phases[self.done :]
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    """With `labels` it is drawn unit by unit, if there is room. Otherwise it is a block."""
+
+    name: str
+    values: Array
+    """Each unit's activity. NaN is one that is not yet known."""
+    labels: tuple[str, ...] = ()
+    grads: Array | None = None
+    """Each unit's error derivative."""
+    notes: tuple[str, ...] = ()
+    dropped: Array | None = None
+    responses: Array | None = None
+    """Each unit's activity over the plane of two inputs, as [units, height, width] in [-1, 1]."""
+    places: tuple[float, ...] = ()
+    """How far down each unit is, from 0 to 1, where even spacing will not do."""
+    marked: int | None = None
+    picture: tuple[int, ...] | None = None
+    """The shape of its block."""
+    window: tuple[int, int, int, int] | None = None
+    """The top, left, height and width of a frame on the picture."""
+    numbered: bool = False
+    """Write each value on the picture."""
+    lit: bool = True
+
+
+@dataclass(frozen=True, eq=False)
+class Edges:
+    """From one of a diagram's layers to another, by number. A layer that is joined to itself is drawn as a ring."""
+
+    source: int
+    target: int
+    values: Array | None
+    """[source units, target units], with NaN for no edge. With None, only the name stands between the layers."""
+    flow: Literal["forward", "backward", "none"] = "none"
+    """Forward is from the source to the target."""
+    name: str = ""
+    picked: tuple[int, int] | None = None
+    lit: bool = True
+
+    @property
+    def arrow(self) -> str:
+        if self.flow == "none":
+            return ""
+        return "→" if (self.flow == "forward") == (self.source < self.target) else "←"
+
+
+@dataclass(frozen=True, eq=False)
+class Diagram:
+    """A net, with its layers from left to right."""
+
+    layers: tuple[Layer, ...]
+    edges: tuple[Edges, ...]
+    walk: Walk = Walk()
+    text: str = ""
+    """What happens in this phase."""
+    title: str = ""
+    edge_label: str = "weight"
+    shows_grads: bool = False
+    """Units take the colour of their error derivatives, and not of their activities."""
+    pick: Pick | None = None
+
+
+@dataclass(frozen=True)
+class Formula:
+    """name = symbols = numbers = value, as in Δw = −ε g = −0.5 × 0.2 = −0.1."""
+
+    name: str
+    symbols: str
+    numbers: str
+    value: float | None
+    """None until the step has got this far."""
+
+
+@dataclass(frozen=True, eq=False)
+class Derivation:
+    """A rule worked through in numbers."""
+
+    title: str
+    lines: tuple[Formula, ...]
+    case: str = ""
+    pick: Pick | None = None
+
+    def value(self, name: str) -> float | None:
+        """That of the last line with this name."""
+        return {line.name: line.value for line in self.lines}[name]
+
+
+View = Curve | Histogram | Tiles | Matrix | Scatter | Bars | Table | Text | Diagram | Derivation
 Pane = Literal["curve", "weights", "states"]
 
 

@@ -95,9 +95,11 @@ class Showing:
     """A view on offer. `build` runs only while someone is looking, and must change no kept state."""
 
     name: str
-    build: Callable[[], View]
+    build: Callable[..., View]
     pane: Pane = "states"
     caption: str = ""
+    follows: bool = False
+    """It follows a step of training, so `build` is given a `Rehearsal` of that step. Otherwise it is given nothing."""
 
 
 @dataclass(frozen=True)

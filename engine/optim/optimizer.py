@@ -32,7 +32,7 @@ class Optimizer:
         owner = parameters.owner
         name = f"{name}.{parameters.name}".rstrip(".")
         rule, memories = RULES[self.train.optimizer]
-        self._update = Update(
+        self.update = Update(
             rule,
             penalised,
             parameters.flat,
@@ -54,18 +54,22 @@ class Optimizer:
         if grad and self._is_plain:
             self._descend(grad)
             return
-        for key, value in (grad or {}).items():
-            if isinstance(value, OuterSum):
-                value.write(self.parameters.grad[key])
-            else:
-                self.parameters.grad[key].copy_(value)
+        self.write(grad or {})
         if self.train.clip:
             clip_norm(self.parameters.rows(self.parameters.flat_grad), self.train.clip)
-        self._update()
+        self.update()
         if self.train.max_norm:
             for key, weights in self.parameters.values.items():
                 if not is_bias(key):
                     max_norm(weights, self.train.max_norm)
+
+    def write(self, grad: Mapping[str, Tensor | OuterSum]) -> None:
+        """Put a gradient in `parameters.grad`."""
+        for key, value in grad.items():
+            if isinstance(value, OuterSum):
+                value.write(self.parameters.grad[key])
+            else:
+                self.parameters.grad[key].copy_(value)
 
     def schedule(self, progress: float) -> None:
         """Set the rates for this point in the stage. They are a tensor, so a replayed step reads the new ones."""
@@ -74,9 +78,9 @@ class Optimizer:
         if (trains, rates) == self._scheduled:
             return
         self._scheduled = trains, rates
-        self._update.rates.copy_(torch.tensor(rates, dtype=torch.float64))
+        self.update.rates.copy_(torch.tensor(rates, dtype=torch.float64))
         asks_for_plain = all(t.optimizer == "sgd" and not (t.clip or t.max_norm or t.l1_decay) for t in trains)
-        self._is_plain = asks_for_plain and _is_plain_descent(self._update.rule, self._update.penalty)
+        self._is_plain = asks_for_plain and _is_plain_descent(self.update.rule, self.update.penalty)
         if self._is_plain:
             factors = [(1 - rate * decay, -rate) for rate, _, decay, _ in rates]
             self._factors.copy_(torch.tensor(factors, dtype=torch.float64))
@@ -94,7 +98,7 @@ class Optimizer:
 
     def forget(self) -> None:
         """Start afresh, as for new weights."""
-        for memory in (*self._update.memories, self._update.steps):
+        for memory in (*self.update.memories, self.update.steps):
             memory.zero_()
 
     def _settings(self) -> list[GradientSettings]:

@@ -21,7 +21,8 @@ from PIL import Image
 
 from reverie.engine import views
 from reverie.engine.arrays import Array
-from reverie.engine.pictures import arrays
+from reverie.engine.pictures import arrays, net_charts
+from reverie.engine.pictures.diagrams import result
 from reverie.engine.pictures.scales import number
 
 _NEGATIVE = "tab:blue"
@@ -58,6 +59,14 @@ def render(view: views.View, title: str) -> Image.Image:
                 _bars(figure.subplots(), view)
             case views.Table():
                 _text(figure, _aligned([view.header, *view.rows]))
+            case views.Diagram():
+                net_charts.draw(figure, view, _SIGNED)
+            case views.Derivation():
+                lines = [
+                    (line.name, f"= {line.symbols}", line.numbers and f"= {line.numbers}", f"= {result(line)}")
+                    for line in view.lines
+                ]
+                _text(figure, [f"{view.title}   {view.case}", "", *_aligned(lines)])
             case views.Text():
                 _text(figure, [textwrap.fill(line, 100) for line in view.text.splitlines()])
         canvas = FigureCanvasAgg(figure)

@@ -34,8 +34,27 @@ def columns_of(view: views.View) -> dict[str, Array]:
             return _grid("label", view.labels, ("value",), "", np.reshape(view.values, (-1, 1)))
         case views.Table():
             return _grid("", (), view.header, "column", np.array(view.rows, str).reshape(-1, len(view.header)))
+        case views.Diagram():
+            units = [(layer.name, "", _unit_names(layer), layer.values, layer.grads) for layer in view.layers]
+            edges = [_edge_rows(view, each) for each in view.edges if each.values is not None]
+            return _stacked(["layer", "from", "unit", "value", "grad"], [*units, *edges])
+        case views.Derivation():
+            lines = [([line.name], line.symbols, line.numbers, line.value) for line in view.lines]
+            return _stacked(["name", "formula", "numbers", "value"], lines)
         case views.Text():
             return {"text": np.array(view.text.splitlines(), str)}
+
+
+def _unit_names(layer: views.Layer) -> Array:
+    return np.array(layer.labels or range(1, len(layer.values) + 1), str)
+
+
+def _edge_rows(diagram: views.Diagram, edges: views.Edges) -> tuple[str, Array, Array, Array, None]:
+    source, target = diagram.layers[edges.source], diagram.layers[edges.target]
+    values = np.asarray(edges.values)
+    sources, targets = np.nonzero(~np.isnan(values))
+    name = f"{diagram.edge_label}: {source.name} to {target.name}"
+    return name, _unit_names(source)[sources], _unit_names(target)[targets], values[sources, targets], None
 
 
 def _stacked(names: Sequence[str], blocks: Sequence[Sequence[Any]]) -> dict[str, Array]:

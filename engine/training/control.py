@@ -9,7 +9,7 @@ from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from reverie.engine.settings import Settings
-from reverie.engine.views import View, ViewInfo
+from reverie.engine.views import Focus, View, ViewInfo
 
 if TYPE_CHECKING:
     from reverie.engine.errors import ReverieError
@@ -86,6 +86,7 @@ class Control:
         self.pace = pace
         self.stopping = False
         self.watched: frozenset[str] = frozenset()
+        self.focus = Focus()
         self.view_interval = 0.25
         """The least time between two computations of a view, in seconds."""
         self.commands: SimpleQueue[Callable[[Subject], object]] = SimpleQueue()
@@ -133,6 +134,11 @@ class Control:
     def watch(self, names: Iterable[str]) -> None:
         """Compute these views, and no others, from now on."""
         self.watched = frozenset(names)
+        self._wake()
+
+    def pick(self, focus: Focus) -> None:
+        """Have the views that follow a step show this weight and this case."""
+        self.focus = focus
         self._wake()
 
     def _wake(self) -> None:

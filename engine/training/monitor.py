@@ -58,6 +58,7 @@ def monitor(request: RunRequest, control: Control) -> None:
         epoch = log.epoch if live else summary.epochs
         epochs = shown.model.settings.train.epochs if len(shown.model.stages()) == 1 else 0
         progress = min(1.0, epoch / epochs) if epochs else None
+        shown.viewer.pick(control.focus)
         with allowing_kernels(run.uses_kernels):
             snapshot = Snapshot(
                 status=summary.status,

@@ -87,7 +87,7 @@ class _Session:
     def __init__(self, trainer: Trainer, control: Control) -> None:
         self.trainer, self.control = trainer, control
         self.recorder = trainer.recorders[0]
-        self.viewer = Viewer(trainer.model, self.recorder.log)
+        self.viewer = Viewer(trainer.model, self.recorder.log, trainer.step_in_sight)
         self._recent: deque[tuple[float, int]] = deque(maxlen=60)
         """The training time and the step at the latest snapshots."""
         self._refusal = ""
@@ -146,6 +146,7 @@ class _Session:
 
     def publish(self) -> None:
         trainer, recorder, status = self.trainer, self.recorder, self._status()
+        views = self._views(status)  # First, as it may finish a step.
         position, plan, speed = trainer.position, trainer.plan, self._steps_per_second()
         progress = eta = None
         if position.last_step is not None:
@@ -172,7 +173,7 @@ class _Session:
             saved_step=recorder.saved_step,
             metrics=recorder.summary.metrics_with_nan() if trainer.ended else recorder.log.latest,
             catalogue=self.viewer.catalogue,
-            views=self._views(status),
+            views=views,
             summary=recorder.summary if trainer.ended else None,
         )
         self.control.publish(snapshot)
@@ -195,6 +196,7 @@ class _Session:
         trainer, control, position = self.trainer, self.control, self.trainer.position
         moment = (position.step, position.events_applied, position.reviewed_at, trainer.phase, trainer.ended)
         interval = control.view_interval if status in ("running", "evaluating") else None
+        self.viewer.pick(control.focus)
         if self.recorder.summary.status not in ("diverged", "failed"):
             return self.viewer.refresh(control.watched, moment, interval)
         # What a spoilt model would show means nothing, but its curves do.

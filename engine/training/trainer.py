@@ -7,6 +7,7 @@ decision that shapes the numbers is tied to a step, so how steps fall into chunk
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
 from reverie.engine.backend import clock, devices
@@ -14,6 +15,7 @@ from reverie.engine.backend.cuda.graphs import undone
 from reverie.engine.errors import InputError
 from reverie.engine.isolation import allowing_kernels
 from reverie.engine.models.base import EVALUATION, Work, as_floats, finish
+from reverie.engine.models.rehearsal import Step, saved_state
 from reverie.engine.runs import refit
 from reverie.engine.runs.checkpoints import Checkpoint
 from reverie.engine.runs.summary import Summary
@@ -45,6 +47,9 @@ class Trainer:
         self._open_refit = open_refit
         self._stopwatch = Stopwatch(self.position)
         self._mid_step = False
+        self._is_walking = False
+        self._walked: Step | None = None
+        """The step under way as it began, if it was begun by walking one phase."""
         self._pause_at = math.inf
         """The step that the driver wants to stop at, which a replayed stride must not pass."""
         self._saved_at = self.position.seconds
@@ -76,9 +81,8 @@ class Trainer:
         """Take the steps up to the next point at which the loop has anything to decide."""
         position, loader = self.position, self.plan.loader
         count = self.plan.free_steps()
-        stride_start = position.step - position.stage_step % loader.steps_per_epoch % loader.stride
         for scheduler in self.model.schedulers:
-            scheduler(position.progress(stride_start))
+            scheduler(self._scheduled_progress())
 
         # A single step is never replayed, so that it can be walked by phase.
         if loader.graphs and count == loader.stride and max(count, 2) <= self._pause_at - position.step:
@@ -90,6 +94,7 @@ class Trainer:
 
         events_applied = position.events_applied
         for _ in range(count):
+            self._walked = replace(self._next_step(), state=saved_state(self.model)) if self._is_walking else None
             self._mid_step = True
             yield from loader.step(position.stage_step, by_phase=self._pause_at - position.step < 2)
             self._mid_step = False
@@ -236,9 +241,18 @@ class Trainer:
 
     def take_step(self, *, phase: bool = False) -> None:
         """Take one step, or one phase of a step."""
+        self._is_walking = phase
         self.advance(0 if phase else math.inf, 1)
-        while phase and not self.phase and not self.ended:
+        while phase and not self._mid_step and not self.evaluating and not self.ended:
             self.advance(0, 1)
+        self._is_walking = False
+
+    def step_in_sight(self) -> Step:
+        """The step that is being walked by phase, or else the next. Any other that is under way is finished first."""
+        if self._mid_step and self._walked:
+            return replace(self._walked, phase=self.phase)
+        self._finish_step()
+        return self._next_step()
 
     @property
     def mid_step(self) -> bool:
@@ -301,6 +315,15 @@ class Trainer:
             recorder.folder.unlock()
 
     # Helpers.
+
+    def _next_step(self) -> Step:
+        batch = self.plan.loader.batch(self.position.stage_step)
+        return Step(self.model.state, batch, self._scheduled_progress(), self.position.step)
+
+    def _scheduled_progress(self) -> float:
+        """Schedules move on only at the start of a stride."""
+        position, loader = self.position, self.plan.loader
+        return position.progress(position.step - position.stage_step % loader.steps_per_epoch % loader.stride)
 
     def _begin_stage(self, number: int) -> None:
         self.plan.begin_stage(number)

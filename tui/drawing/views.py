@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from reverie.engine import views
-from reverie.tui.drawing import bars, curves, matrices, scatters, tiles, words
+from reverie.tui.drawing import bars, curves, derivations, diagrams, matrices, scatters, tiles, words
 from reverie.tui.drawing.canvas import Canvas
 from reverie.tui.drawing.lens import Lens
 from reverie.tui.drawing.look import Look
@@ -32,6 +32,10 @@ def draw(view: views.View, width: int, height: int, look: Look, lens: Lens | Non
             bars.draw_bars(canvas, view, lens.beside)
         case views.Table():
             words.draw_table(canvas, view, lens.beside)
+        case views.Diagram():
+            diagrams.draw(canvas, view)
+        case views.Derivation():
+            derivations.draw(canvas, view)
         case views.Text():
             words.draw_text(canvas, view.text)
     return canvas
@@ -73,6 +77,10 @@ def _least_width(view: views.View | None, height: int) -> int:
         case views.Tiles() if view.images.size:
             wide = view.images.shape[2]
             return max(min(wide // max(min(view.images.shape[1:3]) // tiles.LEGIBLE, 1), 40), _NARROWEST)
+        case views.Diagram():
+            return diagrams.least_width(view)
+        case views.Derivation():
+            return derivations.least_width(view)
         case views.Scatter():
             return max(2 * height, 30)
         case views.Matrix() if view.style == "counts":

@@ -22,14 +22,14 @@ from reverie.tui.panes.side import Side, live_keys
 from reverie.tui.screens.base import Base, about
 from reverie.tui.screens.dialogs import Choice, Prompt, Sheet, ask_for_file
 from reverie.tui.screens.form import ask_value, form_items
-from reverie.tui.screens.watching import Watching
+from reverie.tui.screens.picking import Picking
 from reverie.tui.worker import Session
 
 _PACES = (0.5, 1, 2, 5, 10, 30, 100, 300, 1000, 0)
 _ROUND = (1, 1.5, 2, 3, 5, 7)
 
 
-class Training(Watching):
+class Training(Picking):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("space", "pause", "Pause, or go on"),
         Binding("full_stop", "step(False)", "Take one step"),

@@ -12,7 +12,9 @@ from reverie.engine.data.encode.whitening import Whitening
 from reverie.engine.models.abilities import Prediction
 from reverie.engine.models.base import Figures, Phases, Setup, Showing, Stage, finish
 from reverie.engine.models.batch import Batch, to_array
+from reverie.engine.models.rehearsal import Rehearsal, step_views
 from reverie.engine.models.showing import histogram
+from reverie.engine.models.supervised import backprop_views
 from reverie.engine.models.supervised.base import SupervisedModel
 from reverie.engine.models.supervised.mlp import MLP
 from reverie.engine.models.supervised.settings import ComparisonSettings, MLPSettings
@@ -20,7 +22,7 @@ from reverie.engine.models.supervised.surface import error_surface
 from reverie.engine.models.supervised.trace import ThinnedTrace
 from reverie.engine.models.supervised.views import PredictionViews
 from reverie.engine.settings import Settings
-from reverie.engine.views import Curve, Line, Scatter, Table
+from reverie.engine.views import Curve, Derivation, Diagram, Line, Scatter, Table
 
 
 class Entrant:
@@ -147,7 +149,13 @@ class Comparison(SupervisedModel[ComparisonSettings]):
             offered += [replace(shared.of_weights(each.first_layer)[0], name=name) for name, each in entrants.items()]
         layers = {name: entrant.first_layer()[0] for name, entrant in entrants.items()}
         scores = Showing("scores", self._scores, "weights", "Each net's metrics, on held-out cases if there are any.")
-        return [*offered, Showing("weights", lambda: histogram(layers), "weights"), scores]
+        followed = (view for name in entrants for view in step_views(partial(self._follow, name, shared), name))
+        return [*offered, Showing("weights", lambda: histogram(layers), "weights"), scores, *followed]
+
+    def _follow(self, name: str, shared: PredictionViews, rehearsal: Rehearsal) -> tuple[Diagram, Derivation]:
+        entrant = rehearsal.rewind(self).entrants[name]
+        plane = shared.plane if self.coding.features == 2 and entrant.whitening is None else None
+        return backprop_views.follow(rehearsal, entrant.mlp, plane, f"{name}: ")
 
     def _scores(self) -> Table:
         split = self.data.get("validation") or self.data["train"]

@@ -13,11 +13,14 @@ from reverie.engine.backend.convolutions import convolve
 from reverie.engine.models.abilities import Prediction
 from reverie.engine.models.base import Showing, finish
 from reverie.engine.models.batch import to_array
+from reverie.engine.models.diagrams import with_step_views
+from reverie.engine.models.rehearsal import Rehearsal, step_views
 from reverie.engine.models.showing import TILES, histogram, rows_view
+from reverie.engine.models.supervised import backprop_views
 from reverie.engine.models.supervised.surface import error_surface
 from reverie.engine.models.supervised.views import PredictionViews
 from reverie.engine.optim.parameters import is_bias
-from reverie.engine.views import Bars, Curve, Line, Tiles, View
+from reverie.engine.views import Bars, Curve, Derivation, Diagram, Line, Tiles, View
 
 if TYPE_CHECKING:
     from reverie.engine.models.supervised.boosting import Boosting
@@ -43,7 +46,13 @@ def of_mlp(model: MLP[Any]) -> list[Showing]:
         own.append(Showing("surface", lambda: error_surface({"": model}, model.data["train"]), caption=caption))
     # A linear neuron's two weights have an error surface that can be drawn whole.
     is_bowl = model.sizes == (2, 1) and not model.coding.classes
-    return _leading(["surface"] if is_bowl else [], [*shared.around(*own), *later_layers])
+    offered = _leading(["surface"] if is_bowl else [], [*shared.around(*own), *later_layers])
+
+    def follow(rehearsal: Rehearsal) -> tuple[Diagram, Derivation]:
+        plane = shared.plane if model.coding.features == 2 else None
+        return backprop_views.follow(rehearsal, rehearsal.rewind(model), plane)
+
+    return with_step_views(offered, *step_views(follow), model.sizes, place=1)
 
 
 def of_cnn(model: CNN) -> list[Showing]:
