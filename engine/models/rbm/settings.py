@@ -37,7 +37,7 @@ class RBMSettings(ChainSettings):
     hidden: int = setting(256, "Hidden units", low=1, high=1_000_000, auto=True)
     visible_units: Literal["auto", "binary", "probability", "spin", "gaussian", "softmax", "counts"] = setting(
         "auto",
-        "The kind of visible unit; a probability is a binary unit given values in [0, 1], and a spin is ±1. auto follows the data",
+        "The kind of visible unit; probability takes values in [0, 1], and spin ±1. auto follows the data",
     )
     hidden_units: Literal["binary", "spin", "linear"] = setting("binary", "The kind of hidden unit")
     method: Literal["pcd", "cd", "pt", "exact"] = setting(
