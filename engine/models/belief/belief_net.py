@@ -140,7 +140,7 @@ class BeliefNet(Model[S]):
 
     def encode(self, x: Tensor) -> Tensor:
         """The probabilities of the first hidden layer, which holds the direct causes of the data."""
-        with self._drawing_for(len(x)):
+        with self._drawing_for(x.shape[0]):
             return self.explain(self.level(x))[0][0, 0]
 
     def decode(self, codes: Tensor) -> Tensor:

@@ -68,12 +68,12 @@ class BayesianNet(SupervisedModel[S]):
     def predict(self, x: Tensor) -> Prediction:
         """An interval's variance is that of the nets' answers plus that of the noise."""
         posterior = self.posterior()
-        mean = self.zeros(len(x), self.coding.outputs, dtype=torch.float64)
+        mean = self.zeros(self.coding.outputs, dtype=torch.float64)
         mean_square = torch.zeros_like(mean)
         for some, z in self.nets.outputs(posterior.weights, x):
             y, p = self.output.answer(z).double(), posterior.probabilities[some].double()
-            mean += torch.tensordot(p, y, 1)
-            mean_square += torch.tensordot(p, y.square_(), 1)
+            mean = mean + torch.tensordot(p, y, 1)
+            mean_square = mean_square + torch.tensordot(p, y.square(), 1)
         if self.coding.classes:
             return Prediction(mean.to(self.dtype))
         margin = Z95 * ((mean_square - mean.square()).clamp(min=0) + posterior.noise).sqrt()

@@ -134,11 +134,13 @@ class Boosting(SupervisedModel[BoostingSettings]):
             return Prediction(self.output.answer(self.zeros(len(x), self.output.units)))
         outputs = self.nets.outputs(self.members, x)
         if self.coding.classes:
-            votes = self.zeros(self.coding.outputs, len(x))
+            classes = torch.arange(self.coding.outputs, device=self.device)
+            votes = self.zeros(self.coding.outputs)
             for some, z in outputs:
-                votes.scatter_add_(0, z.argmax(2), self.alphas[some, None].expand(-1, len(x)))
+                chosen = (z.argmax(2, keepdim=True) == classes).to(z.dtype)  # [members, rows, classes]
+                votes = votes + torch.tensordot(self.alphas[some], chosen, 1)
             # Where boosting's exponential loss is least, the votes are these probabilities' logarithms.
-            return Prediction(votes.T.softmax(1))
+            return Prediction(votes.softmax(1))
         answers, order = torch.cat([z for _, z in outputs]).sort(0)
         median = (self.alphas[order].cumsum(0) < self.alphas.sum() / 2).sum(0, keepdim=True)
         return Prediction(answers.gather(0, median)[0])

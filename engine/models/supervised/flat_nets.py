@@ -29,7 +29,8 @@ class FlatNets:
 
     def outputs(self, w: Tensor, x: Tensor) -> Iterator[tuple[slice, Tensor]]:
         """z [nets, rows, units] for the rows of x, a slice of the nets at a time."""
-        size = max(1, ACTIVITIES // max(len(x) * self.widest, 1))
+        rows = len(x) if isinstance(x, Tensor) else 1  # While a model is exported, x stands for any number of rows.
+        size = max(1, ACTIVITIES // max(rows * self.widest, 1))
         for start in range(0, len(w), size):
             some = slice(start, start + size)
             yield some, self.layers(w[some])(x.expand(len(w[some]), *x.shape))
