@@ -46,13 +46,13 @@ class ArraySchema(Schema):
         if set(settings.roles) - {"y"}:
             raise InputError(f"{data.name} has no named columns; of data.roles, only data.roles.y applies.")
         name = settings.target or "y"
-        y = _target_of(data, name)
+        role = settings.roles.get("y")
+        y = _target_of(data, name, may_be_classes=role != "number")
         if y is None and needs.supervised:
             raise InputError(
                 f"This model needs a target, and {data.name} has none. Give an .npz with x and y, "
                 "a table with --target, or a folder of pictures with a subfolder for each class."
             )
-        role = settings.roles.get("y")
         wanted = needs.target == "classes"
         schema = cls(
             picture=list(settings.picture) or _picture_of(data.x),
@@ -95,7 +95,7 @@ class ArraySchema(Schema):
             row, column = np.argwhere(np.isinf(x))[0] + 1
             raise InputError(f"In {data.name}, row {row:,}, column {column:,} is infinite.")
         rows = ParsedRows(len(x), {ALL_COLUMNS: x}, keys=dict(data.keys), notes=list(data.notes))
-        y = _target_of(data, name) if self.targets else None
+        y = _target_of(data, name, may_be_classes=self.classify) if self.targets else None
         if y is not None and len(y) == len(x):
             rows.target = parse_target(blank_target(y, self.missing, name), self.classify, self.case, data.name)
         if self.weight in data.extra:
@@ -110,10 +110,10 @@ class ArraySchema(Schema):
             raise InputError(
                 f"The rows of {data.name} have {x[0].size:,} values, but the model was trained on {width:,}."
             )
-        return (np.moveaxis(x, 1, -1) if _channels_first(list(x.shape[1:])) else x).reshape(len(x), width)
+        return (np.moveaxis(x, 1, -1) if channels_first(list(x.shape[1:])) else x).reshape(len(x), width)
 
     def unflatten(self, x: Array) -> Array:
-        if _channels_first(self.shape):
+        if channels_first(self.shape):
             return np.moveaxis(x.reshape(len(x), *self.shape[1:], 3), -1, 1)
         return x.reshape(len(x), *self.shape)
 
@@ -136,7 +136,7 @@ def parse_target(y: Array, classify: bool, case: Case, source: str) -> Labels | 
     return y.reshape(len(y), -1).astype(np.float64)
 
 
-def _target_of(data: Arrays, name: str) -> Array | None:
+def _target_of(data: Arrays, name: str, *, may_be_classes: bool) -> Array | None:
     """[rows] if there is one value a row or the rows are one-hot, and otherwise [rows, outputs]."""
     y = data.extra.get(name, data.y)
     if y is None or y.ndim == 1:
@@ -144,11 +144,11 @@ def _target_of(data: Arrays, name: str) -> Array | None:
     y = y.reshape(len(y), -1)
     if y.shape[1] == 1:
         return y[:, 0]
-    one_hot = np.isin(y, (0, 1)).all() and (y.sum(axis=1) == 1).all()
+    one_hot = may_be_classes and np.isin(y, (0, 1)).all() and (y.sum(axis=1) == 1).all()
     return y.argmax(axis=1) if one_hot else y
 
 
-def _channels_first(shape: list[int]) -> bool:
+def channels_first(shape: list[int]) -> bool:
     return len(shape) == 3 and shape[0] == 3 and shape[2] not in (1, 3)
 
 
@@ -159,7 +159,7 @@ def _picture_of(x: Array) -> list[int]:
         return []
     if shape == [784]:
         return [28, 28]
-    if _channels_first(shape):
+    if channels_first(shape):
         return [*shape[1:], 3]
     sides = [side for side in shape if side > 1]
     return sides if len(sides) == 2 or (len(sides) == 3 and sides[2] == 3) else []
