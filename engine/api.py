@@ -1,8 +1,9 @@
 """The Python interface."""
 
+import builtins
 import signal
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,7 @@ from reverie.engine.settings import Settings, by_key, resolve
 from reverie.engine.training.background import signals_caught
 from reverie.engine.training.callback import Callback
 from reverie.engine.training.control import Control
+from reverie.engine.training.progress import progress_bar
 from reverie.engine.training.request import Listener, RunRequest
 from reverie.engine.training.session import run_session
 
@@ -44,20 +46,22 @@ def train(
     out: str | Path | None = None,
     trust: bool = False,
     callback: Listener | None = None,
+    progress: bool = False,
 ) -> Run:
     """Train a preset, given by name or as a TOML file. The arguments are those of `reverie run`.
 
     `data` is a name, a path, an array, a tensor, an (x, y) pair or a data frame. Bad input raises `InputError`,
     and a run that diverges or fails raises `TrainingError`.
-    `callback` gets each logged record, and stops the run by returning False.
+    `callback` gets each logged record, and stops the run by returning False. `progress` shows a bar.
     """
     options = {"target": target, "epochs": epochs, "max_seconds": max_seconds, "seed": seed, "device": device}
     resolved = _resolved(preset, data, test_data, settings, options | {"threads": threads}, trust)
-    return _train(RunRequest(resolved, Path(out) if out else None, _in_memory(data), _in_memory(test_data)), callback)
+    request = RunRequest(resolved, Path(out) if out else None, _in_memory(data), _in_memory(test_data))
+    return _train(request, callback, progress)
 
 
 def resume(
-    run: str | Path,
+    run: str | Path | Run,
     *,
     epochs: int | None = None,
     max_seconds: float | None = None,
@@ -66,10 +70,12 @@ def resume(
     threads: int | None = None,
     trust: bool = False,
     callback: Listener | None = None,
+    progress: bool = False,
 ) -> Run:
     """Continue a run from its latest checkpoint, to `epochs` or `max_seconds` in all if either is given."""
-    request = RunRequest(run=Path(run), edits=settings or {}, device=device, threads=threads, trusted=trust)
-    return _train(replace(request, epochs=epochs, max_seconds=max_seconds), callback)
+    path = run.path if isinstance(run, Run) else Path(run)
+    request = RunRequest(run=path, edits=settings or {}, device=device, threads=threads, trusted=trust)
+    return _train(replace(request, epochs=epochs, max_seconds=max_seconds), callback, progress)
 
 
 def load(run: str | Path, *, at: int | None = None, device: str = "cpu", trust: bool = False) -> Run | Ensemble:
@@ -102,7 +108,8 @@ def sweep(
     space = Space(grid or {}, random, seeds, folds, bags)
     folder = Path(out) if out else None
     request = SweepRequest(base, space, folder, rank, gpus, cluster, _in_memory(data), _in_memory(test_data))
-    with _interruptible() as control:
+    control = Control()
+    with _interruptible(control):
         leaderboard = run_sweep(request, control)
     if leaderboard.best_summary:
         warn(map(Caveat, leaderboard.best_summary.caveats))
@@ -153,25 +160,36 @@ def _in_memory(data: Any) -> Any:
 
 
 @contextmanager
-def _interruptible() -> Iterator[Control]:
+def _interruptible(control: Control) -> Iterator[None]:
     """A signal stops the work at a checkpoint, and is then raised again. The caller gets its thread count back."""
-    control = Control()
     threads = devices.threads_now()
     caught: list[int] = []
     try:
         with isolated(), signals_caught(lambda _: control.stop()) as caught:
-            yield control
+            yield
     finally:
         devices.use(devices.CPU, threads)
         if caught:
             signal.raise_signal(caught[0])
 
 
-def _train(request: RunRequest, callback: Listener | None) -> Run:
+def _train(request: RunRequest, callback: Listener | None, progress: bool) -> Run:
+    """An interrupt goes on up in a script. In a notebook it ends only the training, so that the cell gets its run."""
     listener = Callback(callback)
-    with _interruptible() as control:
-        last = run_session(replace(request, listeners=[listener]), control)
-    listener.raise_fault(last.path)
+    control = Control()
+    try:
+        with _interruptible(control), progress_bar() if progress else nullcontext() as control.on_snapshot:
+            run_session(replace(request, listeners=[listener]), control)
+        listener.raise_fault(control.snapshot.path)
+    except KeyboardInterrupt as interrupt:
+        if control.snapshot.path is None:
+            raise
+        kept = f"Interrupted. The run is kept in {control.snapshot.path}, and `resume` continues it."
+        if not hasattr(builtins, "__IPYTHON__"):
+            interrupt.add_note(kept)
+            raise
+        warn([Caveat(kept)])
+    last = control.snapshot
     if request.run:  # A continued run's notes are of damaged checkpoints.
         warn(map(Caveat, last.notes))
     if last.error:

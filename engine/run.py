@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, wraps
 from pathlib import Path
-from typing import Any, Concatenate, ParamSpec, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar, cast
 
 import numpy as np
 
@@ -29,11 +29,17 @@ from reverie.engine.results import answers, baselines, evaluation, weights
 from reverie.engine.results.answers import Answer
 from reverie.engine.runs import checkpoints, datasets, refit
 from reverie.engine.runs.folder import RunFolder
-from reverie.engine.runs.log import MetricLog
+from reverie.engine.runs.log import MetricLog, columns_of
 from reverie.engine.runs.state import revive
 from reverie.engine.runs.summary import Summary
 from reverie.engine.runs.viewer import Viewer
 from reverie.engine.views import View, ViewInfo
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+    from torch import nn
+
+    from reverie.engine.export.modules import Ability
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -59,10 +65,18 @@ class BaseRun(ABC):
     path: Path
     warnings: tuple[str, ...]
     uses_kernels: bool
+    _carried_summary: Summary | None = None
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.summary.in_brief()}, in {self.path}>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy carries all that it answers from, so it outlives the folder."""
+        return vars(self) | {"_carried_summary": self.summary}
 
     @property
     def summary(self) -> Summary:
-        return self.folder.summary()
+        return self._carried_summary or self.folder.summary()
 
     @cached_property
     def verdicts(self) -> list[Verdict]:
@@ -92,6 +106,31 @@ class BaseRun(ABC):
         from reverie.engine.results.recommend import recommend  # It loads Polars.
 
         return recommend(self.models, user, data, count)
+
+    @_answering
+    def preprocess(self, data: Any) -> Array:
+        """The rows as the model takes them, which is also what `to_torch` takes."""
+        split = self.models[0].coding.apply(data)
+        warn(split.notes)
+        return split.x
+
+    @_answering
+    def to_torch(self, ability: Ability | None = None, *, raw: bool = False) -> nn.Module:
+        """A plain module from encoded rows, or `raw` numbers, to class probabilities, values or else codes."""
+        from reverie.engine.export.modules import Export
+
+        return Export(self.models, ability).module(raw=raw)
+
+    @_answering
+    def to_onnx(self, out: str | Path, ability: Ability | None = None) -> str:
+        """Write that module as ONNX. Returns a sentence on what it takes and gives."""
+        from reverie.engine.export.modules import Export
+        from reverie.engine.export.onnx_file import encoding_file, write_onnx
+
+        path = Path(out).expanduser()
+        self.folder.protect(path)
+        self.folder.protect(encoding_file(path))
+        return write_onnx(Export(self.models, ability), path)
 
     def _warned(self, answer: Answer) -> Answer:
         warn([*answer.notes, *self.verdicts])
@@ -145,8 +184,17 @@ class Run(BaseRun):
         elif wants_refit:
             self.warnings += (refit.MISSING,)
 
-    def __repr__(self) -> str:
-        return f"Run({str(self.path)!r}, step={self.step})"
+    def __getstate__(self) -> dict[str, Any]:
+        """The model is built again from the checkpoint. The data is not carried."""
+        state = super().__getstate__() | {"_log": self._log, "_dataset": None}
+        if self.refitted:
+            state["_before_refit"] = self._before_refit
+        return {name: value for name, value in state.items() if name not in ("model", "_viewer")}
+
+    @property
+    def history(self) -> dict[str, list[Any]]:
+        """The logged metrics as columns of equal length, such as step, epoch, train_loss and validation_loss."""
+        return columns_of(self._log.records)
 
     @property
     def checkpoints(self) -> list[int]:
@@ -313,7 +361,10 @@ class Run(BaseRun):
 
     @_answering
     def export(self, out: str | Path | None = None) -> dict[str, Array]:
-        """The weights by name, also written to an .npz or .safetensors file if one is given."""
+        """The weights by name, also written to an .npz or .safetensors file if one is given. See `to_onnx` too."""
+        if out and Path(out).suffix.lower() == ".onnx":
+            self.to_onnx(out)
+            return weights.export(self.model, None)
         self.folder.protect(out)
         return weights.export(self.model, out)
 
@@ -326,12 +377,23 @@ class Run(BaseRun):
     def view(self, name: str) -> View:
         return self._viewer.view(name)
 
-    def plot(self, name: str, out: str | Path) -> None:
-        """Write a view as a .png picture, or its numbers as .csv."""
+    def plot(self, name: str | None = None, out: str | Path | None = None) -> Figure:
+        """A view, by default the main curve, as a matplotlib figure. `out` is a .png, .svg, .pdf or .csv file."""
+        from reverie.engine.pictures.charts import chart
         from reverie.engine.pictures.files import save_view
 
-        self.folder.protect(out)
-        save_view(self.view(name), Path(out))
+        curves = self._log.names
+        if name is None:
+            name = (
+                self.summary.objective
+                if self.summary.objective in curves
+                else next(iter(curves), None) or self.catalogue[0].name
+            )
+        view = self._log.curve(name) if name in curves else self.view(name)
+        if out:
+            self.folder.protect(out)
+            save_view(view, Path(out), name)
+        return chart(view, name)
 
     @_answering
     def attach_data(self, progress: datasets.Progress | None = None) -> Dataset:
@@ -356,6 +418,10 @@ class Run(BaseRun):
     @cached_property
     def _viewer(self) -> Viewer:
         self.backtest.attach_data()
+        return Viewer(self.backtest.model, self._log)
+
+    @cached_property
+    def _log(self) -> MetricLog:
         log = MetricLog(self.folder.log)
         log.read()
-        return Viewer(self.backtest.model, log)
+        return log

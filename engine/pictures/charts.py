@@ -1,9 +1,11 @@
 """Draws any view with matplotlib."""
 
+import io
 import math
 import textwrap
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import zip_longest
 
 import matplotlib.style
@@ -39,10 +41,38 @@ _MOST_LABELS = 36
 """Lines of text that fit along an axis."""
 
 
-def render(view: views.View, title: str) -> Image.Image:
+class Chart(Figure):
+    """A figure that a notebook shows, whether or not pyplot has been imported."""
+
+    def _repr_png_(self) -> bytes:
+        return encoded(self, "png")
+
+
+@contextmanager
+def _styled() -> Iterator[None]:
+    """The warnings are of letters that the font lacks and of values too large to plot. The picture shows both."""
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings(action="ignore"):
-        # The warnings are of letters that the font lacks and of values too large to plot. The picture shows both.
-        figure = Figure(figsize=(9, 6), dpi=100)
+        yield
+
+
+def render(view: views.View, title: str) -> Image.Image:
+    canvas = FigureCanvasAgg(chart(view, title))
+    with _styled():
+        canvas.draw()
+    return Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+
+
+def encoded(figure: Figure, format: str) -> bytes:
+    """As a png, svg or pdf file holds it."""
+    file = io.BytesIO()
+    with _styled():
+        figure.savefig(file, format=format)
+    return file.getvalue()
+
+
+def chart(view: views.View, title: str) -> Chart:
+    with _styled():
+        figure = Chart(figsize=(9, 6), dpi=100)
         figure.suptitle(title, x=0.01, ha="left")
         match view:
             case views.Curve():
@@ -69,9 +99,7 @@ def render(view: views.View, title: str) -> Image.Image:
                 _text(figure, [f"{view.title}   {view.case}", "", *_aligned(lines)])
             case views.Text():
                 _text(figure, [textwrap.fill(line, 100) for line in view.text.splitlines()])
-        canvas = FigureCanvasAgg(figure)
-        canvas.draw()
-    return Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+    return figure
 
 
 def _curve(axes: Axes, curve: views.Curve) -> None:

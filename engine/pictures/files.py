@@ -18,11 +18,17 @@ def picture(view: View, title: str = "") -> Image.Image:
 
 
 def save_view(view: View, path: str | Path, title: str = "") -> None:
-    """As a picture (.png), or as its numbers (.csv)."""
+    """As a picture (.png, .svg or .pdf), or as its numbers (.csv)."""
     path = Path(path).expanduser()
-    if format_of(path, (".csv", ".png")) == ".png":
+    kind = format_of(path, (".csv", ".png", ".svg", ".pdf"))
+    if kind == ".png":
         with replacing(path) as draft:
             picture(view, title).save(draft, "PNG")
+    elif kind != ".csv":
+        from reverie.engine.pictures.charts import chart, encoded
+
+        with replacing(path) as draft:
+            draft.write_bytes(encoded(chart(view, title), kind.removeprefix(".")))
     else:
         columns = columns_of(view)
         with replacing(path) as draft:

@@ -48,6 +48,10 @@ class RunFolder:
         self._stop = self.path / "stop"
         self._lock = FileLock(self.path / _LOCK, thread_local=False)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy has a lock of its own."""
+        return RunFolder, (self.path,)
+
     @classmethod
     def create(cls, out: Path | None, name: str) -> "RunFolder":
         """A new, locked folder: `out` if that is absent or empty, or else one under ./runs."""

@@ -72,6 +72,17 @@ class Summary:
                 return split, name, metrics[split][name]
         return None
 
+    def in_brief(self) -> str:
+        """Such as: mlp, finished after 40 epochs, test accuracy 0.97 (baseline 0.1)."""
+        parts = [self.preset, f"{self.status} after {self.epochs:g} epochs" if self.epochs else self.status]
+        if headline := self.headline():
+            split, name, value = headline
+            is_beside_baseline = self.baseline is not None and self.report.get("metric") == name
+            parts.append(
+                f"{split} {name} {value:.4g}" + (f" (baseline {self.baseline:.4g})" if is_beside_baseline else "")
+            )
+        return ", ".join(filter(None, parts))
+
     def as_dict(self) -> dict[str, Any]:
         values = dataclasses.asdict(self)
         return {key: values[key] for key in _KEYS.split()}

@@ -38,9 +38,6 @@ class Ensemble(BaseRun):
         self.warnings = tuple(warning for member in self.members for warning in member.warnings)
         self.uses_kernels = all(member.uses_kernels for member in self.members)
 
-    def __repr__(self) -> str:
-        return f"Ensemble({str(self.path)!r}, members={len(self.members)})"
-
     def outcome(self, data: Any) -> Outcome:
         with rereadable(data) as source:
             return averaged([member.outcome(source) for member in self.members])

@@ -18,7 +18,7 @@ class Callback:
         if function is not None and not callable(function):
             raise InputError(f"callback must be a function of one record; got {function!r}.")
         self._function = function
-        self._fault: Exception | None = None
+        self._fault: BaseException | None = None
 
     def __call__(self, record: Mapping[str, Any]) -> bool:
         """Returns whether the run may go on."""
@@ -26,7 +26,7 @@ class Callback:
             return True
         try:
             answer = self._function(deepcopy(record))
-        except Exception as fault:
+        except BaseException as fault:
             self._fault = fault
             return False
         return answer is not False and answer is not np.False_

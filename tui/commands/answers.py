@@ -96,11 +96,15 @@ def sample(
 
 def export(
     path: o.RunPath,
-    out: Annotated[Path, o.option("FILE", "An .npz or .safetensors file", "--out")],
+    out: Annotated[Path, o.option("FILE", "An .npz, .safetensors or .onnx file", "--out")],
     at: o.At = None,
     trust: o.Trust = False,
 ) -> None:
-    """Write a run's weights."""
+    """Write a run's weights, or its net as ONNX."""
+    if out.suffix.lower() == ".onnx":
+        usage = o.open_predictor(path, at, trust, out=out).to_onnx(out)
+        say(f"Wrote {out}. {usage}")
+        return
     arrays = o.open_run(path, at, trust).export(out)
     say(f"Wrote {', '.join(arrays)} to {out}")
 

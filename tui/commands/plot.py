@@ -19,13 +19,15 @@ from reverie.tui.commands.output import console, say
 if TYPE_CHECKING:
     from reverie.engine.run import Run
 
-_KINDS = (".csv", ".png", ".gif")
+_KINDS = (".csv", ".png", ".svg", ".pdf", ".gif")
 
 
 def plot(
     run: o.RunPath,
     name: Annotated[str | None, o.option("NAME", "The view; by default the main curve", "--view")] = None,
-    out: Annotated[Path | None, o.option("FILE", "A .png, a .gif over the checkpoints, or a .csv", "--out")] = None,
+    out: Annotated[
+        Path | None, o.option("FILE", "A .png, .svg or .pdf, a .gif over the checkpoints, or a .csv", "--out")
+    ] = None,
     at: o.At = None,
     log: Annotated[bool, typer.Option("--log", help="Give a curve a log scale")] = False,
     ascii: Ascii = False,

@@ -4,9 +4,9 @@ import sys
 import time
 from contextlib import suppress
 
-from reverie.engine.pictures.scales import clock
 from reverie.engine.training.control import ENDED, Snapshot
-from reverie.tui.commands.output import console, number, printable, say
+from reverie.engine.training.progress import describe
+from reverie.tui.commands.output import console, printable, say
 
 _LINE_SECONDS = 2.0
 
@@ -43,7 +43,7 @@ class Progress:
             say(f"Training {snapshot.settings.preset.name} on {run.device} (threads: {run.threads}) in {snapshot.path}")
         if snapshot.status in ENDED:
             return
-        place, detail = _describe(snapshot)
+        place, detail = describe(snapshot)
         if self._bar:
             total = None if snapshot.progress is None or not (snapshot.settings or snapshot.message) else 1
             self._bar.update(
@@ -60,25 +60,3 @@ class Progress:
                 say(line)
             self._last_line = line
             self._next_line = time.monotonic() + max(_LINE_SECONDS, snapshot.seconds / 50)
-
-
-def _describe(snapshot: Snapshot) -> tuple[str, str]:
-    if snapshot.status == "loading":
-        return snapshot.message or "loading", f"{snapshot.progress:.0%}" if snapshot.progress else ""
-    if snapshot.status == "evaluating":
-        return snapshot.stage or "evaluating", ""
-    place = f"{snapshot.stage} epoch {snapshot.epoch:.1f}" + (f"/{snapshot.epochs}" if snapshot.epochs else "")
-    name = next(
-        (
-            info.name
-            for info in snapshot.catalogue
-            if info.pane == "curve" and any(info.name in split for split in snapshot.metrics.values())
-        ),
-        "",
-    )
-    latest = [f"{split} {number(values[name])}" for split, values in snapshot.metrics.items() if name in values]
-    details = [f"{name}: {', '.join(latest)}"] if latest else []
-    if snapshot.step > 1 and snapshot.seconds >= 1:  # The first moments say little of the speed.
-        details.append(f"{snapshot.samples_per_second:,.0f} rows/s")
-        details += [] if snapshot.eta is None else [f"ETA {clock(snapshot.eta)}"]
-    return place.strip(), "  ".join(details)
