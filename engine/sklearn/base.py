@@ -16,7 +16,6 @@ from reverie.engine.caveats import warn
 from reverie.engine.errors import InputError
 from reverie.engine.isolation import allowing_kernels, exclusive, isolated
 from reverie.engine.models.base import Model
-from reverie.engine.runs.datasets import load_data
 from reverie.engine.runs.log import columns_of
 from reverie.engine.runs.state import SavedModel
 from reverie.engine.settings import Settings, by_key, resolve
@@ -113,7 +112,7 @@ class PresetEstimator(BaseEstimator):
         threads = devices.threads_now()
         try:
             with isolated():
-                data = load_data(settings, source=source)
+                data = inputs.dataset_of(source, settings)
                 self.model_, log = train_in_memory(settings, data)
         finally:
             devices.use(devices.CPU, threads)

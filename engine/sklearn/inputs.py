@@ -6,9 +6,13 @@ import numpy as np
 from sklearn.utils.validation import check_array
 
 from reverie.engine.arrays import Array
+from reverie.engine.data.dataset import Dataset
 from reverie.engine.data.infer.missing_codes import NO_CODE
+from reverie.engine.data.layouts.rows import prepare_whole
 from reverie.engine.data.read.arrays import densified
 from reverie.engine.data.read.base import Arrays
+from reverie.engine.runs.datasets import load_data
+from reverie.engine.settings import Settings
 from reverie.engine.settings.data import Role
 
 AS_GIVEN = {
@@ -69,6 +73,15 @@ def labelled_frame(frame: Any, y: Array | None, role: Role) -> tuple[Any, dict[s
         added = {f"{Y_COLUMN} {number}": column for number, column in enumerate(y.T, 1)}
         roles |= dict.fromkeys(added, "target")
     return frame.with_columns(**added), described
+
+
+def dataset_of(source: Any, settings: Settings) -> Dataset:
+    """An array is only encoded, unless the user's settings leave some of its rows out."""
+    data, needs = settings.data, settings.model.needs()
+    leaves_out = data.validation or data.test or data.test_source or data.folds or data.bag or data.outliers == "omit"
+    if isinstance(source, Arrays) and needs.layout == "rows" and not leaves_out:
+        return prepare_whole(source, data, needs, settings.train.dtype)
+    return load_data(settings, source=source)
 
 
 def _role_of(dtype: Any) -> Role:

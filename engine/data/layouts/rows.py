@@ -52,10 +52,17 @@ def prepare(settings: DataSettings, needs: Needs, dtype: str, sources: Sources, 
     else:
         if needs.target != "unused" and not schema.picture:
             partition.notes += _leakage(rows, partition)
-        encoding, whole = _fit(schema, rows, partition, needs, dtype)
+        encoding, whole = _fit(schema, rows, partition.train, partition.usable, holdout, settings, needs, dtype)
     notes = [*whole.notes, *partition.notes]
     own_test = None if test_rows is None else _own_test(encoding, test_rows, fingerprints[1], needs, notes)
     return partition.dataset(whole, encoding, fingerprints, notes, own_test)
+
+
+def prepare_whole(data: Arrays, settings: DataSettings, needs: Needs, dtype: str) -> Dataset:
+    """Every row as the training split, for a model that is neither tested nor stored, so that none need be hashed."""
+    schema, rows = ArraySchema.fit(data, settings, needs)
+    encoding, whole = _fit(schema, rows, np.arange(rows.count), rows.count, Holdout(), settings, needs, dtype)
+    return Dataset(replace(whole, notes=()), None, None, encoding, rows.count, fingerprint="", notes=whole.notes)
 
 
 def _infer(loaded: Loaded, settings: DataSettings, needs: Needs) -> tuple[Schema, ParsedRows, Repeats, Holdout]:
@@ -108,16 +115,24 @@ def _leakage(rows: ParsedRows, partition: Partition) -> list[str]:
     return leakage_caveats(rows.inputs, rows.target, cases)
 
 
-def _fit(schema: Schema, rows: ParsedRows, partition: Partition, needs: Needs, dtype: str) -> tuple[RowEncoding, Split]:
+def _fit(
+    schema: Schema,
+    rows: ParsedRows,
+    train: Array,
+    usable: int,
+    holdout: Holdout,
+    settings: DataSettings,
+    needs: Needs,
+    dtype: str,
+) -> tuple[RowEncoding, Split]:
     """An encoding that is fitted on the training rows alone, and every row in that encoding."""
-    train, settings = partition.train, partition.settings
     fitted = fit_picture(rows.inputs[ALL_COLUMNS], train, schema.picture, settings, needs) if schema.picture else None
     inputs, encoders, notes = fitted or fit_encoders(rows.inputs, train, settings, needs)
     target = None if rows.target is None else TargetEncoder.fit(schema.targets, rows.target, train)
     if target and needs.target != "unused":
-        _check_target(target, needs, partition.usable)
+        _check_target(target, needs, usable)
         notes.append(target.summary())
-    encoding = RowEncoding(schema, inputs, encoders, target, dtype, partition.holdout)
+    encoding = RowEncoding(schema, inputs, encoders, target, dtype, holdout)
     whole = encoding.encode(rows)
     if inputs == "real" and settings.normalize in ("pca", "whiten"):
         floor = 1e-4 if schema.picture else 1e-8  # Pictures have corners that hardly ever vary.
