@@ -1,4 +1,4 @@
-"""A lesson's page on one canvas. The app and `reverie record` both draw it here, so a recording is what the app shows."""
+"""A lesson's page on one canvas. Both the app and `reverie record` draw it here."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
