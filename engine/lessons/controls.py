@@ -1,6 +1,6 @@
 """The settings that a lesson changes. In a comparison of nets, `NET.KEY` is a setting of that net alone."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from reverie.engine.errors import InputError, unknown
@@ -13,6 +13,15 @@ from reverie.engine.settings.settings import SECTIONS
 def nets_of(settings: Settings) -> dict[str, Settings]:
     model = settings.model
     return model.entrant_settings(settings) if isinstance(model, ComparisonSettings) else {}
+
+
+def with_nets(settings: Settings, names: Sequence[object]) -> Settings:
+    """A comparison of only these of its nets."""
+    entrants = settings.values().get("model.entrants", {})
+    for name in names:
+        if str(name) not in entrants:
+            raise unknown("net", str(name), entrants)
+    return settings.replace({"model.entrants": {name: entrants[name] for name in names}})
 
 
 def net_and_key(key: str) -> tuple[str, str]:

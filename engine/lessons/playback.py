@@ -93,7 +93,7 @@ class Playback:
     def take_phase(self) -> None:
         assert self.moment
         self.trainer.take_step(phase=True)
-        while not self.trainer.mid_step and not self.trainer.ended:  # Validating is no phase of a step.
+        while not self.trainer.mid_step and not self.trainer.ended:  # The final evaluation is no phase of a step.
             self.trainer.take_step(phase=True)
         self._note(phases=self.moment.phases + 1 if self.step == self.moment.step else 1)
 
@@ -124,7 +124,7 @@ class Playback:
             self._loaded = wanted, load_data(settings, self._progress)
         with RunFolder.creating(self._folder, "") as folder:
             self.trainer = setup.begin([settings], self._loaded[1], [folder])
-        self.viewer = Viewer(self.trainer.model, self.trainer.recorders[0].log)
+        self.viewer = Viewer(self.trainer.model, self.trainer.recorders[0].log, self.trainer.step_in_sight)
         self.moment = Moment(settings)
         self.stride = 1
 

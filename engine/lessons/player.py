@@ -21,7 +21,7 @@ from reverie.engine.models.base import Model
 from reverie.engine.runs.datasets import Progress
 from reverie.engine.settings import Settings
 from reverie.engine.settings.settings import SECTIONS
-from reverie.engine.views import View
+from reverie.engine.views import Derivation, Diagram, Focus, Pick, View
 
 Work = Iterator[float]
 """Training in hand. After each piece it yields the seconds that the piece should last, to keep the lesson's pace."""
@@ -43,6 +43,7 @@ class Player:
         self._paced = True
         self._single = False
         self._rest = 0.0
+        self._focus = Focus()
         self._work: Work | None = None
         self._ends: dict[int, Moment] = {}
         """Where the script leaves each step that has been played."""
@@ -113,6 +114,15 @@ class Player:
         else:
             self.go(self.index)
 
+    def pick(self, move: Callable[[Pick], Pick]) -> None:
+        """Follow another weight or case, in the views that follow one."""
+        views = (panel.view for row in self.page().rows for panel in row)
+        if pick := next((view.pick for view in views if isinstance(view, Diagram | Derivation) and view.pick), None):
+            self._follow(move(pick).focus)
+            if self.state != "waiting":
+                self._problems = []
+                self._judge(self.step)
+
     def take_step(self, *, phase: bool = False) -> None:
         """A wait goes on by its own least unit. After it, training goes on only if the step offers that."""
         if self.state == "waiting":
@@ -176,7 +186,13 @@ class Player:
         start = Moment(step.restart) if step.restart else self._ends[index - 1]
         for _ in self.playback.seek(start.with_changes({**step.edits, **changes})):
             yield 0.0
+        self._follow(step.focus)
         self._remembered = self._readings().remember(step.formulas())
+
+    def _follow(self, focus: Focus) -> None:
+        self._focus = focus
+        self.playback.viewer.pick(focus)
+        self._views = None, {}
 
     def _wait(self, step: Step) -> Work:
         if step.wait.trains and self.playback.is_over:
@@ -247,7 +263,8 @@ class Player:
             for words, condition in step.claims.items():
                 self._evidence[words] = readings.evidence(condition)
                 if not readings.holds(condition):
-                    self._complain(f"In this run, “{words}” is not so.")
+                    as_written = self._own_changes == _solution(step) and self._focus == step.focus
+                    self._complain(f"{'In this run' if as_written else 'With your choice'}, “{words}” is not so.")
         except InputError as error:
             self._complain(str(error))
 
@@ -288,7 +305,8 @@ class Player:
             return panel
         captions = {info.name: info.caption for info in self.playback.viewer.catalogue}
         try:
-            return replace(panel, view=self._view(slot.view), caption=captions[slot.view])
+            view = self._view(slot.view)
+            return replace(panel, view=view, caption=captions[slot.view] if panel.title == slot.view else "")
         except InputError as error:
             if self.playback.step:  # Until then, it may be the curve of a metric that has yet to be logged.
                 faults.append(str(error))

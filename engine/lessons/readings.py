@@ -171,6 +171,10 @@ def _parts(value: Any) -> Mapping[str, Any]:
     match value:
         case views.Curve():
             return fields | {line.name: line for line in value.lines}
+        case views.Diagram():
+            return fields | {layer.name: layer for layer in value.layers}
+        case views.Derivation():
+            return fields | {line.name: line.value for line in value.lines}
         case views.Bars():
             return fields | dict(zip(value.labels, value.values, strict=True))
         case views.Matrix() if value.columns:
@@ -191,7 +195,9 @@ def _numbers(value: Any) -> Array:
             return _numbers(value.y)
         case views.Curve(lines=[line]):
             return _numbers(line)
-        case views.Bars() | views.Matrix():
+        case None:
+            raise InputError("it has no value yet")
+        case views.Bars() | views.Matrix() | views.Layer() | views.Edges():
             return _numbers(value.values)
         case views.Tiles():
             return _numbers(value.images)

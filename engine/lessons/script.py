@@ -6,16 +6,17 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
 from reverie.engine.errors import InputError, unknown
-from reverie.engine.lessons.controls import changed, is_live, look_up, net_and_key
+from reverie.engine.lessons.controls import changed, is_live, look_up, net_and_key, with_nets
 from reverie.engine.lessons.formulas import Formula, Template
 from reverie.engine.settings import Settings, catalogue, resolve
+from reverie.engine.views import Focus
 
 T = TypeVar("T")
-TOOLS = ("run",)
+TOOLS = ("run", "weight", "case")
 """The controls that are not settings."""
 _STEP_KEYS = (
-    *("title", "text", "then", "views", "claims"),
-    *("restart", "preset", "set", "wait", "pace", "paused", "controls", "task"),
+    *("title", "text", "then", "views", "weight", "case", "claims"),
+    *("restart", "preset", "nets", "set", "wait", "pace", "paused", "controls", "task"),
 )
 _NOUNS = {str: "text", bool: "true or false", int: "a whole number", float: "a number", list: "a list", dict: "a table"}
 
@@ -75,6 +76,7 @@ class Step:
     then: Template
     """Added once the wait is over, or the task is solved."""
     rows: tuple[tuple[Slot, ...], ...]
+    focus: Focus
     claims: Mapping[str, Formula]
     """Words of the text, each with the condition that makes them true once the wait is over."""
     wait: Wait
@@ -139,8 +141,11 @@ def _step(table: Mapping[str, Any], first: Settings, running: Settings, last: St
     controls: list[Any] = _get(table, "controls", [])
     changes = _dotted(_get(table, "set", {}))
     restart = None
-    if not last or "preset" in table or _get(table, "restart", False):
-        restart = changed(_preset(_get(table, "preset", ""), first), changes)
+    if not last or table.keys() & {"preset", "nets"} or _get(table, "restart", False):
+        restart = _preset(_get(table, "preset", ""), first, changes)
+        if "nets" in table:
+            restart = with_nets(restart, _get(table, "nets", []))
+        restart = changed(restart, changes)
     elif fixed := [key for key in changes if not is_live(running, key)]:
         raise InputError(f"{fixed[0]} cannot change during a run. Add restart = true.")
     return Step(
@@ -148,6 +153,7 @@ def _step(table: Mapping[str, Any], first: Settings, running: Settings, last: St
         text=text,
         then=then,
         rows=rows,
+        focus=_focus(table, last.focus if last else Focus()),
         claims=_claims(_get(table, "claims", {}), f"{text.source} {then.source}"),
         wait=_wait(table.get("wait", "key")),
         pace=_get(table, "pace", 0.0) if "pace" in table else None,
@@ -160,13 +166,14 @@ def _step(table: Mapping[str, Any], first: Settings, running: Settings, last: St
     )
 
 
-def _preset(name: str, first: Settings) -> Settings:
+def _preset(name: str, first: Settings, changes: Mapping[str, Any]) -> Settings:
     """The lesson's own settings, or those of another preset with the lesson's seed, device and pace."""
     if not name:
         return first
     if name not in (names := [info.name for info in catalogue()]):
         raise unknown("preset", name, names)
-    return dataclasses.replace(resolve(name), preset=first.preset, run=first.run, steps=())
+    source = {key: value for key, value in changes.items() if key == "data.source"}
+    return dataclasses.replace(resolve(name, source), preset=first.preset, run=first.run, steps=())
 
 
 def _rows(views: Sequence[Any]) -> tuple[tuple[Slot, ...], ...]:
@@ -179,6 +186,17 @@ def _rows(views: Sequence[Any]) -> tuple[tuple[Slot, ...], ...]:
 def _slot(entry: str) -> Slot:
     view, _, title = entry.partition(": ")
     return Slot(view, Template.parse(title or view))
+
+
+def _focus(table: Mapping[str, Any], focus: Focus) -> Focus:
+    """A script counts from 1, as the screen does."""
+    if "weight" in table:
+        match table["weight"]:
+            case [int(layer), int(source), int(target)] if min(layer, source, target) > 0:
+                focus = dataclasses.replace(focus, layer=layer - 1, source=source - 1, target=target - 1)
+            case other:
+                raise InputError(f"weight must be [layer, from, to], each counted from 1; got {other!r}.")
+    return dataclasses.replace(focus, case=_get(table, "case", focus.case + 1) - 1)
 
 
 def _claims(table: Mapping[str, Any], text: str) -> dict[str, Formula]:
@@ -211,7 +229,7 @@ def _knob(entry: Any) -> Knob:
     _require_known(table, ("key", "label", "values"), "key of a control")
     key = _get(table, "key", "")
     if "." not in key:
-        raise InputError(f"A control is a setting, such as train.learning_rate, or {', '.join(TOOLS)}; got {key!r}.")
+        raise InputError(f"A control is a setting's key, such as train.momentum, or {' or '.join(TOOLS)}; got {key!r}.")
     net, setting = net_and_key(key)
     label = setting.partition(".")[2].replace("_", " ")
     return Knob(key, _get(table, "label", f"{net}: {label}" if net else label), tuple(_get(table, "values", [])))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
 from rich.cells import cell_len
 
@@ -16,8 +17,12 @@ from reverie.tui.drawing.look import Look, Tone
 from reverie.tui.drawing.words import draw_text, wrap
 
 _WIDEST_TEXT = 116
+_ONWARD = {"waiting": "skip ahead", "unsolved": "show a solution"}
+_LEAST_WIDTH = 40
 _LEAST_HEIGHT = 12
 """Of a row of pictures, with its frame. Rows that would get less take turns."""
+_LEAST_WORDS = 6
+"""The height to which a row of words may shrink, to leave that much."""
 
 
 @dataclass
@@ -49,7 +54,7 @@ class LessonPainter:
             _paint_dials(canvas, page.dials, stance.dial % len(page.dials))
         y = 1
         for row, height in self._heights(page.rows, bottom - 1, stance.turn):
-            edges = [canvas.width * place // len(row) for place in range(len(row) + 1)]
+            edges = _edges(row, canvas.width, height)
             for panel, left, right in zip(row, edges, edges[1:], strict=False):
                 canvas.paste(left, y, self._panel(panel, right - left, height, canvas.look).rows)
             y += height
@@ -58,12 +63,11 @@ class LessonPainter:
         """The keys that do something now."""
         step = self.script.steps[page.index]
         is_last = page.index == len(self.script.steps) - 1
-        onward = {"waiting": "skip ahead", "unsolved": "show a solution"}.get(
-            page.state, "finish" if is_last else "next"
-        )
+        onward = _ONWARD.get(page.state, "finish" if is_last else "next")
         hints = [("n", onward), *([("N", "back")] if page.index else [])]
         if page.dials:
             hints += [("←→", "change"), *([("↑↓", "choose")] if len(page.dials) > 1 else [])]
+        hints += [(keys, tool) for keys, tool in (("j", "weight"), ("f", "case")) if tool in step.tools]
         if self.takes_turns:
             hints.append(("tab", "more views"))
         if page.state == "waiting" or "run" in step.tools:
@@ -80,11 +84,12 @@ class LessonPainter:
             place = "loading" if page.state == "loading" else "winding"
         else:
             place = f"{'‖' if stance.paused else '▶'} {page.place}" if page.moving else page.place
-        canvas.right(canvas.width - 1, 0, shorten(place, canvas.width // 3), look.warning if page.moving else look.text)
-        x = canvas.width * 2 // 3 - 2
+        x = canvas.width - 1
         if canvas.width >= 100 and count <= 12:
-            x = canvas.right(x, 0, " ".join("●" if index <= page.index else "○" for index in range(count)), look.accent)
-        end = canvas.right(x - 1, 0, f"{page.index + 1} of {count}", look.dim) - 2
+            dots = " ".join("●" if index <= page.index else "·" for index in range(count))
+            x = canvas.right(x, 0, dots, look.accent) - 2
+        x = canvas.right(x, 0, f"{page.index + 1} of {count}", look.dim) - 3
+        end = canvas.right(x, 0, shorten(place, canvas.width // 3), look.warning if page.moving else look.text) - 2
         x = canvas.text(1, 0, f"Lecture {preset.lecture}" if preset.lecture else "Lesson", look.accent, flags=BOLD)
         title = self.script.steps[page.index].title or (preset.lecture and TITLES.get(preset.lecture)) or preset.name
         canvas.text(x, 0, shorten(f" · {title}", end - x), look.bright, flags=BOLD)
@@ -111,6 +116,9 @@ class LessonPainter:
         """Rows of words get what they need, and rows of pictures share the rest, with the most for the first."""
         needs = {place: need for place, row in enumerate(rows) if (need := _need(row))}
         pictures = [place for place in range(len(rows)) if place not in needs]
+        if pictures and needs:
+            most = max((room - _LEAST_HEIGHT) // len(needs), _LEAST_WORDS)
+            needs = {place: min(need, most) for place, need in needs.items()}
         if not pictures or room - sum(needs.values()) < _LEAST_HEIGHT - 2:
             needs = {}
             pictures = list(range(len(rows)))
@@ -131,6 +139,19 @@ class LessonPainter:
         return self._drawn[panel.name][1]
 
 
+def _edges(row: Sequence[Panel], width: int, height: int) -> list[int]:
+    """Views of one kind are there to be compared, so they get one width. Beside others, a net or a plane gets more."""
+    leads = [isinstance(panel.view, views.Diagram | views.Scatter) for panel in row]
+    widths = [width / len(row)] * len(row)
+    if 0 < sum(leads) < len(row):
+        others = len(row) - sum(leads)
+        is_plane = any(isinstance(panel.view, views.Scatter) for panel in row)
+        most = (width - _LEAST_WIDTH * others) / sum(leads)
+        wide = max(min(2 * height + 2 if is_plane else 0.55 * width, most), widths[0])
+        widths = [wide if lead else (width - wide * sum(leads)) / others for lead in leads]
+    return [round(edge) for edge in accumulate(widths, initial=0.0)]
+
+
 def _need(row: Sequence[Panel]) -> int:
     """The height of a row that gains nothing by being taller; 0 for any other."""
     needs = []
@@ -138,6 +159,8 @@ def _need(row: Sequence[Panel]) -> int:
         match panel.view:
             case views.Table(rows=lines):
                 needs.append(len(lines) + 4)
+            case views.Derivation(lines=formulas):
+                needs.append(len(formulas) + 3)
             case views.Text(text):
                 needs.append(len(wrap(text, 76 // len(row))) + 2)
             case _:
@@ -168,9 +191,9 @@ def _paint_dials(canvas: Canvas, dials: Sequence[Dial], chosen: int) -> None:
     y = canvas.height - 1
     values = [dial.field.zero if dial.field.zero and dial.value == 0 else format_value(dial.value) for dial in dials]
     widths = [cell_len(dial.label + value) + 8 for dial, value in zip(dials, values, strict=True)]
-    first = next(
-        place for place in range(chosen + 1) if place == chosen or sum(widths[place : chosen + 1]) <= canvas.width
-    )
+    first = 0
+    while first < chosen and sum(widths[first : chosen + 1]) > canvas.width:
+        first += 1
     x = 1
     for place in range(first, len(dials)):
         x = canvas.text(x, y, f"{dials[place].label} ", look.text if place == chosen else look.dim)

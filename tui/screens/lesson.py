@@ -13,6 +13,7 @@ from reverie.engine.lessons.controls import changed
 from reverie.engine.lessons.page import Dial, LessonControl, Page
 from reverie.engine.lessons.script import Script
 from reverie.engine.training.request import RunRequest
+from reverie.engine.views import Pick
 from reverie.tui.drawing.canvas import Canvas
 from reverie.tui.drawing.lesson import LessonPainter, Stance
 from reverie.tui.link import Cadence
@@ -60,6 +61,10 @@ class Lesson(Base):
         Binding("right,right_square_bracket", "nudge(1)", "Change it", key_display="← →", group=_TRYING),
         Binding("left,left_square_bracket", "nudge(-1)"),
         Binding("e", "edit", "Type a value for it", group=_TRYING),
+        Binding("j", "pick_weight(1)", "Follow the next weight, or the last", key_display="j k", group=_TRYING),
+        Binding("k", "pick_weight(-1)"),
+        Binding("f", "pick_case(1)", "Follow the next case, or the last", key_display="f F", group=_TRYING),
+        Binding("F", "pick_case(-1)"),
         Binding("T", "train", "Leave the lesson, and train this net as a run, with every view", group=_TRYING),
         Binding("p,slash", "presets", "Switch to another preset", group=_TRYING),
     ]
@@ -200,6 +205,16 @@ class Lesson(Base):
             self._asked = {dial.key: value}
             self._send(lambda player: player.edit(dial.key, value))
             self.draw()
+
+    def action_pick_weight(self, by: int) -> None:
+        self._pick("weight", lambda pick: pick.next_weight(by))
+
+    def action_pick_case(self, by: int) -> None:
+        self._pick("case", lambda pick: replace(pick, case=pick.case + by))
+
+    def _pick(self, tool: str, move: Callable[[Pick], Pick]) -> None:
+        if tool in self.script.steps[self.slide.page.index].tools:
+            self._send(lambda player: player.pick(move), paused=self.control.paused)
 
     def action_train(self) -> None:
         if settings := self.slide.page.settings:

@@ -44,7 +44,7 @@ class EMLesson(GMM):
             self.shrink,
             "shrinking variance",
             begin=self._begin_shrinking,
-            monitor=self._hardness,
+            monitor=self.monitor,
             objective="squared_error",
             capturable=False,
         )
@@ -68,13 +68,11 @@ class EMLesson(GMM):
     def _make_round(self, means: Tensor) -> None:
         self.best.start(means.clone(), self.variance[0].expand(self.coding.features))
 
-    def _hardness(self) -> Figures:
-        """Certainty is the mean of each row's greatest responsibility. In k-means it is 1."""
-        x = self.data["train"].x
-        return {"squared_error": assign(x, self.means)[0].mean(), "certainty": self.encode(x).amax(1).mean()}
-
     def monitor(self) -> Figures:
-        return {"log_likelihood": super().monitor()["log_likelihood"]} | self._hardness()
+        """As the M step left them. Certainty is the mean of each row's greatest responsibility: 1 in k-means."""
+        train = self.data["train"]
+        metrics = {name: rows.mean() for name, rows in self.measure(train).items()}
+        return metrics | {"certainty": self.encode(train.x).amax(1).mean()}
 
     def measure(self, batch: Batch) -> Figures:
         return super().measure(batch) | {"squared_error": assign(batch.x, self.means)[0]}

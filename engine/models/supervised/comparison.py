@@ -12,6 +12,7 @@ from reverie.engine.data.encode.whitening import Whitening
 from reverie.engine.models.abilities import Prediction
 from reverie.engine.models.base import Figures, Phases, Setup, Showing, Stage, finish
 from reverie.engine.models.batch import Batch, to_array
+from reverie.engine.models.plane import Plane
 from reverie.engine.models.rehearsal import Rehearsal, step_views
 from reverie.engine.models.showing import histogram
 from reverie.engine.models.supervised import backprop_views
@@ -145,6 +146,10 @@ class Comparison(SupervisedModel[ComparisonSettings]):
             for name, entrant in entrants.items():
                 regions = partial(shared.regions, None, entrant.predict)
                 offered.append(Showing(name, regions, caption=f"The answer at each point: {name}."))
+            for name, entrant in entrants.items():
+                if self.coding.classes and len(entrant.mlp.sizes) > 2 and entrant.mlp.sizes[-1] == 1:
+                    caption = "The cases, placed by their hidden activities."
+                    offered.append(Showing(f"{name} features", partial(self._features, entrant), caption=caption))
         else:
             offered += [replace(shared.of_weights(each.first_layer)[0], name=name) for name, each in entrants.items()]
         layers = {name: entrant.first_layer()[0] for name, entrant in entrants.items()}
@@ -169,6 +174,21 @@ class Comparison(SupervisedModel[ComparisonSettings]):
         steps, *losses = to_array(self.history.entries()).T
         lines = (Line(name, steps, loss) for name, loss in zip(self.entrants, losses[column::2], strict=True))
         return Curve(tuple(lines), "step", log=True, y_label="loss")
+
+    def _features(self, entrant: Entrant) -> Scatter:
+        """A flat slice of the hidden units' space: along the output's weights, and where the rest varies most."""
+        cases = entrant.transform(self.shown_cases())
+        h = entrant.mlp.encode(cases.x)
+        w = entrant.mlp.net.weights[-1][0, :, 0]
+        z = entrant.mlp.forward(cases.x[None]).output[0, :, 0]
+        rest = h - torch.outer(h @ w, w) / (w @ w).clamp(min=1e-12)
+        rest -= rest.mean(0)
+        axis = torch.linalg.svd(rest, full_matrices=False).Vh[0]
+        points = torch.stack([z, rest @ axis * axis.sum().sign()], 1)
+        plane = Plane(points)
+        plane.labels = ["output's input", "across"]
+        y = plane.grid[:, 0].sigmoid()
+        return plane.scatter(points, cases.target, self.coding.classes, torch.stack([1 - y, y], 1))
 
     def _surface(self, names: list[str]) -> Scatter:
         train = self.entrants[names[0]].transform(self.data["train"])
