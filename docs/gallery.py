@@ -1,9 +1,9 @@
 """Takes the screenshots in docs/images from the real app, in a 256-colour pseudo-terminal.
 
-    python -m docs.gallery                       the gallery and the README's picture
+    python -m docs.gallery                       the gallery
     python -m docs.gallery --all 80x24 FOLDER    every preset at one size, to look over
 
-It needs pyte, and the DejaVu Sans Mono font.
+It needs pyte. Lessons are left out, since `reverie record` takes their pictures.
 """
 
 import argparse
@@ -11,14 +11,13 @@ import tempfile
 import time
 from pathlib import Path
 
-from PIL import Image, ImageDraw, ImageFont
+from rich.segment import Segment
+from rich.style import Style
 
 from benchmarks.terminal import REVERIE, Terminal
 from reverie.engine.settings import catalogue
+from reverie.tui.drawing.photograph import photograph, save_picture
 
-WIDE, TALL = 9, 18
-"""A cell, in pixels."""
-NAMED = {"brown": "#aa5500", "brightbrown": "yellow", "white": "#bbbbbb", "brightblack": "#555555"}
 SHOTS = {
     "rbm": ("rbm", (120, 40), ()),
     "picker": ("", (120, 36), ()),
@@ -30,39 +29,22 @@ SHOTS = {
 """Each picture's preset, window and keys."""
 
 
-def colour(name, default):
-    if name == "default":
-        return default
-    return f"#{name}" if set(name) <= set("0123456789abcdef") else NAMED.get(name, name.split("ight")[-1])
+def colour(name):
+    """pyte's name for a colour, as Rich spells it."""
+    if set(name) <= set("0123456789abcdef"):
+        return f"#{name}"
+    return name.replace("brown", "yellow").replace("bright", "bright_").replace("bfight", "bright_")
 
 
-def photograph(screen):
-    """Blocks, braille and lines are drawn to fill their cells, as terminals draw them."""
-    image = Image.new("RGB", (screen.columns * WIDE, screen.lines * TALL))
-    pen = ImageDraw.Draw(image)
-    fonts = [ImageFont.truetype(f"DejaVuSansMono{weight}.ttf", 15) for weight in ("", "-Bold")]
-    cells = [(x * WIDE, y * TALL, screen.buffer[y][x]) for y in range(screen.lines) for x in range(screen.columns)]
-    inks = []
-    for x, y, cell in cells:
-        ink, ground = (colour(cell.fg, "#d0d0d0"), colour(cell.bg, "#000000"))[:: -1 if cell.reverse else 1]
-        pen.rectangle((x, y, x + WIDE - 1, y + TALL - 1), ground)
-        inks.append(ink)
-    for (x, y, cell), ink in zip(cells, inks, strict=True):
-        code = ord(cell.data[:1] or " ")
-        if 0x2800 <= code <= 0x28FF:
-            for bit, (column, row) in enumerate([(0, 0), (0, 1), (0, 2), (1, 0), (1, 1), (1, 2), (0, 3), (1, 3)]):
-                if code >> bit & 1:
-                    left, top = x + round(column * 4.5) + 1, y + round(row * 4.5) + 1
-                    pen.ellipse((left, top, left + 2, top + 2), ink)
-        elif code == 0x2580:
-            pen.rectangle((x, y, x + WIDE - 1, y + TALL // 2 - 1), ink)
-        elif 0x2581 <= code <= 0x2588:
-            pen.rectangle((x, y + TALL - round(TALL * (code - 0x2580) / 8), x + WIDE - 1, y + TALL - 1), ink)
-        elif 0x2589 <= code <= 0x258F:
-            pen.rectangle((x, y, x + round(WIDE * (0x2590 - code) / 8) - 1, y + TALL - 1), ink)
-        elif code != 32:
-            pen.text((x, y), cell.data, ink, fonts[cell.bold])
-    return image
+def segment(cell):
+    return Segment(
+        cell.data, Style(color=colour(cell.fg), bgcolor=colour(cell.bg), bold=cell.bold, reverse=cell.reverse)
+    )
+
+
+def save_screen(screen, path):
+    rows = [[segment(screen.buffer[y][x]) for x in range(screen.columns)] for y in range(screen.lines)]
+    save_picture(photograph(rows), Path(path))
 
 
 def shoot(arguments, size, path, *, seconds=600.0, keys=()):
@@ -77,7 +59,7 @@ def shoot(arguments, size, path, *, seconds=600.0, keys=()):
             terminal.listen(1.5)
         while terminal.listen(0.02):
             pass
-        photograph(terminal.screen).quantize(256, dither=Image.Dither.NONE).save(path, optimize=True)
+        save_screen(terminal.screen, path)
     print(path, flush=True)
 
 
@@ -99,7 +81,7 @@ def main():
         return
     size, folder = tuple(map(int, options.all[0].split("x"))), Path(options.all[1])
     folder.mkdir(parents=True, exist_ok=True)
-    for name in options.presets or [info.name for info in catalogue() if not info.name.startswith("paper/")]:
+    for name in options.presets or [info.name for info in catalogue() if "/" not in info.name]:
         shoot(["open", name], size, folder / f"{name.replace('/', '-')}.png", seconds=options.seconds)
 
 
