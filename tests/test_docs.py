@@ -6,8 +6,10 @@ import runpy
 import shlex
 import socket
 import tomllib
+from contextlib import nullcontext
 from importlib.util import find_spec
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -30,6 +32,7 @@ COMMANDS = typer.main.get_command(cli).commands
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 STEPS = 3
 """Of each stage."""
+ADVANCE = Trainer.advance
 
 
 def text_of(page):
@@ -152,7 +155,9 @@ class Reader:
                 self.type(["reverie", "run", *RUNS[run].split(), "--out", run])
         for key in ("data", "test_data", "source", "start", "clamp"):
             bring(given.get(key) or "")
-        outcome = self.reverie(*(word for word in words if word != "--detach"))
+        # A lesson's claims hold only if it is not cut short.
+        with patch.object(Trainer, "advance", ADVANCE) if words[0] == "rehearse" else nullcontext():
+            outcome = self.reverie(*(word for word in words if word != "--detach"))
         assert outcome.status == 0, f"reverie {shlex.join(words)}\n{outcome.err}"
         assert not given.get("out") or Path(given["out"]).exists()
 
@@ -167,12 +172,10 @@ class Reader:
 
 @pytest.fixture
 def reader(reverie, monkeypatch):
-    advance = Trainer.advance
-
     def advance_briefly(trainer, seconds=math.inf, steps=math.inf):
         if trainer.position.stage_step >= STEPS and not (trainer.position.at_end or trainer.evaluating):
             trainer.end_stage()
-        advance(trainer, seconds, min(steps, STEPS))
+        ADVANCE(trainer, seconds, min(steps, STEPS))
 
     def open_unseen(job, *_):
         """In place of the app, which has its own tests."""
@@ -209,7 +212,7 @@ def test_the_course_map_has_every_preset_and_its_variations_train(reader):
 
 @pytest.mark.parametrize("page", PAGES)
 def test_what_the_prose_names_exists(page):
-    keys = set(fields_of(DataSettings, "data"))
+    keys = {*fields_of(DataSettings, "data"), "train.loss"}
     for schema in schemas():
         keys |= {*fields_of(schema, "model"), *fields_of(schema.train_schema, "train"), "model.kind"}
     for span in spans_of(page):

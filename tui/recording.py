@@ -28,12 +28,12 @@ class Recorder:
         self.problems: list[str] = []
         self._painter = LessonPainter(script)
 
-    def save_steps(self, path: Path) -> list[Path]:
+    def save_steps(self, folder: Path) -> list[Path]:
         """A numbered picture of each step's end. A task has a second, with its solution."""
         written = []
         for page, _ in self._pages(tick=0):
             ending = "-solved" if page.state == "solved" else ""
-            written.append(path.with_stem(f"{path.stem}-{page.index + 1:02}{ending}"))
+            written.append(folder / f"{page.index + 1:02}{ending}.png")
             save_picture(self._picture(page), written[-1])
         return written
 

@@ -41,7 +41,7 @@ def rehearse(
 
 def record(
     lesson: Lesson,
-    out: Annotated[Path, o.option("FILE", "A .gif, or a .png to be numbered for each step", "--out")],
+    out: Annotated[Path, o.option("FILE.gif|DIR", "A film, or a folder for a picture of each step", "--out")],
     size: Annotated[str, o.option("COLUMNSxROWS", "The size of the screen; 120x40 by default")] = "120x40",
     light: Annotated[bool, typer.Option("--light", help="Use the light theme")] = False,
     ascii: Ascii = False,
@@ -50,17 +50,19 @@ def record(
 ) -> None:
     """Play a lesson into a film, or into a picture of each step."""
     from reverie.engine.lessons.script import Script
-    from reverie.engine.output.files import format_of, require_writable
+    from reverie.engine.output.files import require_writable
     from reverie.tui.drawing.look import look_for
 
-    kind = format_of(out, (".gif", ".png"))
-    require_writable(out)
+    is_film = out.suffix.lower() == ".gif"
+    if out.suffix and not is_film and not out.is_dir():
+        raise InputError(f"--out must end in .gif, or name a folder for a picture of each step; got {out.name!r}.")
+    require_writable(out if is_film else out / "01.png")
     script = Script.of(o.settings_from(lesson, assignments, trust=False, seed=seed))
     cells = _cells(size)
     from reverie.tui.recording import Recorder
 
     recorder = Recorder(script, cells, look_for("256", light=light, ascii=ascii))
-    if kind == ".gif":
+    if is_film:
         recorder.save_film(out)
         say(f"Wrote {out}.")
     else:

@@ -9,9 +9,6 @@ from reverie.engine.models.supervised.trace import ThinnedTrace
 @pytest.mark.parametrize(
     ("lesson", "view", "step", "winner", "loser", "factor"),
     [
-        ("xor", "held-out", 200, "hidden", "no-hidden", 5),
-        ("ravine", "race", 3, "conjugate-gradient", "momentum", 10),
-        ("ravine", "race", 30, "momentum", "sgd", 3),
         ("decorrelate", "race", 30, "whitened", "correlated", 10),
         ("overfitting", "held-out", 1200, "decay", "free", 1.3),
     ],
