@@ -58,7 +58,9 @@ def mlp_pictures(rows):
     return classifying(ours, net(neural_network.MLPClassifier, 5), *pictures(rows))
 
 
-@benchmark("Estimator: `Classifier` of `mlp`, each side's defaults, whole", small=dict(rows=500), usual=dict(rows=5_000))
+@benchmark(
+    "Estimator: `Classifier` of `mlp`, each side's defaults, whole", small=dict(rows=500), usual=dict(rows=5_000)
+)
 def mlp_defaults(rows):
     return classifying(Classifier("mlp"), neural_network.MLPClassifier(random_state=0), *clusters(rows))
 

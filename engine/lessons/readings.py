@@ -52,7 +52,9 @@ class Readings:
         self._remembered = remembered
 
     def holds(self, condition: Formula) -> bool:
-        return bool(np.all(self._answer(condition)))
+        """For each of its values, of which there must be some."""
+        truths = np.asarray(self._answer(condition))
+        return bool(truths.size and truths.all())
 
     def remember(self, formulas: Iterable[Formula]) -> dict[ast.Call, Any]:
         """The present value of all that these formulas ask for by `before`."""

@@ -1,0 +1,67 @@
+import pytest
+
+from reverie.engine.lessons.course import is_done
+from reverie.engine.settings import resolve
+from reverie.engine.training.request import RunRequest
+
+
+def lesson(name, changes=None, out=None):
+    return RunRequest(resolve(name, {"run.threads": 1} | (changes or {})), out)
+
+
+def test_a_learner_solves_a_task_and_finishes(use, tmp_path):
+    async def script(user):
+        await user.until("0 updates")
+        assert "╭─ No hidden units" in user.text.splitlines()[1] and "Four linear" in user.text.splitlines()[1]
+        await user.press("n", "n")
+        await user.until("Both losses stick")
+        await user.press("n", "n")
+        await user.until("Not yet.")
+
+        await user.press("right")  # The learning rate, which is no help.
+        await user.until(lambda: "◀ 0.2 ▶" in user.text and "skip ahead" in user.text)
+        await user.press("up", "right", "n")
+        await user.until("Solved.")
+        assert "◀ tanh ▶" in user.text and " 0.05 " in user.text, "Only one setting may differ"
+
+        await user.press("N")
+        await user.until("Both losses stick")
+        assert not is_done("lesson/xor")
+        while "n finish" not in user.text:
+            await user.press("n")
+            await user.until(lambda: "winding" not in user.text)
+        await user.press("n")
+        await user.until("Lessons: 1 of")
+        assert "Lecture 2 · The perceptron" in user.text and "✓ xor" in user.text
+
+    use(script, lesson("lesson/xor", {"preset.pace": 1}), size=(80, 24))
+    assert not (tmp_path / "runs").exists()
+
+
+def test_the_header_names_the_phase_that_the_text_explains(use):
+    async def script(user):
+        await user.until("0 updates")
+        for phase in ("E step", "M step"):
+            await user.press("n")
+            await user.until(lambda phase=phase: f"{phase} · EM" in user.text.splitlines()[0])
+            assert f"{phase}: " in user.text
+        await user.press("T")
+        await user.until("paused")
+        assert user.snapshot.path
+
+    use(script, lesson("lesson/em"))
+
+
+@pytest.mark.parametrize("way", ["out", "data", "unfit"])
+def test_a_lesson_is_a_plain_run_where_its_steps_do_not_apply(use, tmp_path, way):
+    requests = {
+        "out": lesson("lesson/xor", {"train.epochs": 1}, tmp_path / "kept"),
+        "data": lesson("lesson/xor", {"train.epochs": 1, "data.source": "moons"}),
+        "unfit": lesson("lesson/xor", {"train.epochs": 1, "model.entrants": {"other": "model.hidden=[]"}}),
+    }
+
+    async def script(user):
+        await user.until(lambda: user.snapshot.status == "finished")
+        assert "[[steps]]" not in (user.snapshot.path / "config.toml").read_text()
+
+    use(script, requests[way])
