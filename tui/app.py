@@ -115,8 +115,8 @@ class Reverie(App[None]):
         return mounting
 
     def employ(self) -> None:
-        if not self.workers:
-            self.run_worker(self.worker.work, thread=True)
+        if all(worker.group != "engine" for worker in self.workers):
+            self.run_worker(self.worker.work, group="engine", thread=True)
 
     def pick(self, preset: str) -> Awaitable[object]:
         from reverie.tui.screens.picker import Picker

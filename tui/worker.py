@@ -94,7 +94,11 @@ class Worker:
 
 @cache
 def _settle_in() -> None:
-    for module in ("reverie.tui.drawing.views", "reverie.engine.interactive.diagnostics"):
+    for module in (
+        "reverie.tui.drawing.views",
+        "reverie.engine.interactive.diagnostics",
+        "reverie.engine.interactive.offers",
+    ):
         import_module(module)  # Now, and not on training's clock.
     gc.freeze()  # Each full collection would otherwise walk all of torch, while keys and training wait.
 

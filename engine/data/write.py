@@ -2,9 +2,11 @@
 
 import csv
 import io
+import itertools
 import math
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
@@ -17,6 +19,8 @@ from reverie.engine.output.csv_text import csv_text
 from reverie.engine.output.files import format_of, replacing, require_writable, would_change
 
 FORMATS = (".csv", ".npy", ".png", ".txt")
+_LAYOUT = "pictures, height, width, zoom"
+"""The note in a sheet that says how to cut it up again."""
 
 
 def check_out(path: Path, *inputs: object) -> None:
@@ -45,9 +49,7 @@ def write(
         if suffix == ".npy":
             np.save(file, values.astype(str) if values.dtype == object else values, allow_pickle=False)
         elif suffix == ".png":
-            from PIL import Image
-
-            Image.fromarray(_sheet(pictures)).save(file, "PNG")
+            _write_sheet(file, pictures)
         else:
             pieces = csv_text(values, columns, keys) if suffix == ".csv" else plain_text(values)
             file.writelines(piece.encode(errors="replace") for piece in pieces)
@@ -67,8 +69,21 @@ def plain_text(values: Array) -> Iterator[str]:
             yield "".join(between.join(row) + "\n" for row in rows)
 
 
-def _sheet(pictures: Array | None) -> Array:
-    """Pictures in a square grid as bytes, with small ones enlarged so that they can be seen."""
+def pictures_in(path: Path) -> Array:
+    """Those of a sheet that `write` made."""
+    from PIL import Image
+
+    with Image.open(path) as image:
+        count, height, width, zoom = map(int, image.info[_LAYOUT].split())
+        grid = np.asarray(image)[::zoom, ::zoom]
+    corners = itertools.product(range(0, len(grid), height + 1), range(0, grid.shape[1], width + 1))
+    return np.stack([grid[y : y + height, x : x + width] for y, x in itertools.islice(corners, count)]) / 255
+
+
+def _write_sheet(file: BinaryIO, pictures: Array | None) -> None:
+    """Pictures in a square grid, with small ones enlarged so that they can be seen."""
+    from PIL import Image, PngImagePlugin
+
     if pictures is None:
         raise InputError("These results are not pictures. Give --out a .csv, .npy or .txt file.")
     count, height, width, *colours = pictures.shape
@@ -81,4 +96,6 @@ def _sheet(pictures: Array | None) -> Array:
     grid = tiles.reshape(down, across, *tiles.shape[1:]).swapaxes(1, 2)
     grid = grid.reshape(down * (height + 1), across * (width + 1), *colours)[:-1, :-1]
     zoom = max(1, 512 // max(grid.shape[:2]))
-    return grid.repeat(zoom, axis=0).repeat(zoom, axis=1)
+    notes = PngImagePlugin.PngInfo()
+    notes.add_text(_LAYOUT, f"{count} {height} {width} {zoom}")
+    Image.fromarray(grid.repeat(zoom, axis=0).repeat(zoom, axis=1)).save(file, "PNG", pnginfo=notes)

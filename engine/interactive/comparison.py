@@ -1,9 +1,10 @@
-"""Runs side by side. All but `verdict` read only their folders, and need neither torch nor the data."""
+"""Runs side by side. This reads only their folders, and needs neither torch nor the data."""
 
 import json
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +14,23 @@ from reverie.engine.runs.folder import RunFolder
 from reverie.engine.runs.log import MetricLog
 from reverie.engine.runs.summary import Summary
 from reverie.engine.settings.settings import flatten
-from reverie.engine.views import Curve, Table
+from reverie.engine.views import Curve, Line, Table
 
 
 def curves_of(run: Path) -> dict[str, Curve]:
     log = MetricLog(RunFolder(run).log)
     log.read()
     return {name: log.curve(name) for name in log.names}
+
+
+def overlaid(runs: Mapping[str, Mapping[str, Curve]], first: str) -> dict[str, Curve]:
+    """The curves of runs, given by their labels, with one metric `first`. Among several, each has its held-out line."""
+    lines: dict[str, list[Line]] = {first: []}
+    for label, curves in runs.items():
+        for name, curve in curves.items():
+            own = curve.lines if len(runs) == 1 else [replace(curve.lines[-1], name=label)]
+            lines.setdefault(name, []).extend(own)
+    return {name: Curve(tuple(found), "epoch", y_label=name) for name, found in lines.items() if found}
 
 
 def curve_until(run: Path, name: str, step: int | None) -> Curve:
@@ -62,20 +73,3 @@ def _settings(run: Path) -> dict[str, Any]:
     except (OSError, ValueError):
         return {}
     return values | {"events": len(values.get("events", ()))}
-
-
-def verdict(first: Path, second: Path) -> str:
-    """A sentence that says whether two runs, called A and B, differ by more than chance on their test rows."""
-    from reverie.engine.search.compare import compare
-    from reverie.engine.search.ensemble import open_run
-
-    found = compare(open_run(first), open_run(second))
-    a, b = (number(mean, 4) for mean in found["means"])
-    test = "A paired test"
-    if found["only_first_wrong"] is not None:
-        test = f"Only A is wrong on {found['only_first_wrong']}, and only B on {found['only_second_wrong']}. McNemar"
-    judgement = "unlikely to be chance" if found["p_value"] < 0.05 else "no more than chance could make it"
-    return (
-        f"{found['metric']} on {found['rows']:,} test rows: A {a}, B {b}. "
-        f"{test} gives p = {number(found['p_value'], 2)}, so the difference is {judgement}."
-    )

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from reverie.engine.errors import InputError
-from reverie.engine.settings import Settings, catalogue, parse_value, resolve
+from reverie.engine.settings import Field, Settings, catalogue, parse_value, resolve
 
 _OPTIONS = {"data.source": "--data", "data.test_source": "--test-data", "data.target": "--target", "run.seed": "--seed"}
 
@@ -23,6 +23,13 @@ def format_value(value: Any, *, bare: bool = True) -> str:
     if bare and isinstance(value, str) and parse_value(value) == value:
         return value
     return json.dumps(value, ensure_ascii=False)
+
+
+def spell_value(field: Field, value: Any) -> str:
+    """As it would be typed, with a word for a 0 that is no quantity."""
+    if field.zero and value == 0:
+        return field.zero
+    return value if field.type is str else format_value(value)
 
 
 def _format_key(key: str) -> str:

@@ -1,6 +1,6 @@
 """The tools that a model's abilities allow, which run in the loop's thread."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -17,11 +17,20 @@ TOOL_STREAM = 9
 _TOOLS: tuple[type[Tool], ...] = (DrawTool, PointsTool, DreamTool, UnitTool, CodesTool)
 
 
+def has_tools(model: Model[Any]) -> bool:
+    with model.random.aside(TOOL_STREAM):
+        return any(_suitable(model))
+
+
+def _suitable(model: Model[Any]) -> Iterator[type[Tool]]:
+    has_rows = "train" in model.data and model.data["train"].x.ndim == 2
+    return (tool for tool in _TOOLS if has_rows and tool.suits(model))
+
+
 class Toolbox:
     def __init__(self, model: Model[Any]) -> None:
-        has_rows = "train" in model.data and model.data["train"].x.ndim == 2
         with model.random.aside(TOOL_STREAM):
-            self._tools = {tool.name: tool(model) for tool in _TOOLS if has_rows and tool.suits(model)}
+            self._tools = {tool.name: tool(model) for tool in _suitable(model)}
         self._name = next(iter(self._tools), "")
         self._draws = 0
         """Every gesture but a press brings new random numbers, so that dragging the cursor does not flicker."""

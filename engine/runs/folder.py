@@ -302,11 +302,11 @@ def summaries(root: Path = RUNS) -> list[Summary]:
         with suppress(FileNotFoundError):  # A run that could not start has just been removed.
             is_refit = config.parent.name == REFIT and config.parent.with_name(config.name) in configs
             if (config.parent / _CHECKPOINTS).is_dir() and not is_refit:
-                found.append((config.stat().st_mtime, _listed(RunFolder(config.parent))))
+                found.append((config.stat().st_mtime, listed_summary(RunFolder(config.parent))))
     return [summary for _, summary in sorted(found, key=lambda pair: -pair[0])]
 
 
-def _listed(folder: RunFolder) -> Summary:
+def listed_summary(folder: RunFolder) -> Summary:
     try:
         return folder.summary()
     except InputError as error:  # One run from a newer release must not hide the rest.

@@ -23,7 +23,7 @@ from reverie.engine.results.baselines import with_verdict
 from reverie.engine.results.evaluation import NO_TARGET, Evaluation
 from reverie.engine.results.report import report
 from reverie.engine.run import BaseRun, Run
-from reverie.engine.runs import checkpoints
+from reverie.engine.runs import checkpoints, registry
 from reverie.engine.runs.folder import MEMBERS, RunFolder
 from reverie.engine.runs.summary import Summary
 from reverie.engine.search.leaderboard import is_sweep, read_leaderboard
@@ -128,6 +128,7 @@ def make_ensemble(paths: Sequence[str | Path], out: str | Path | None = None, *,
         remarks = with_verdict([*remarks, *_shared_caveats(runs)], found.report)
         folder.write_summary(summary.concluded(remarks, found.report))
     folder.unlock()
+    registry.remember(folder.path)
     return ensemble
 
 

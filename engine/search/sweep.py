@@ -16,6 +16,7 @@ from typing import Any
 from reverie.engine.backend import devices
 from reverie.engine.errors import InputError
 from reverie.engine.run import Run
+from reverie.engine.runs import registry
 from reverie.engine.runs.folder import RUNS, RunFolder, require_unused, unused_folder
 from reverie.engine.search import cluster, leaderboard, local, tasks
 from reverie.engine.search.ensemble import make_ensemble
@@ -65,6 +66,7 @@ def run_sweep(sweep: SweepRequest, control: Control, begun: Callable[[Path], Non
             raise
         leaderboard.write_record(folder.path, record)
         stack.enter_context(_watching_for_stop(folder, control))
+        registry.remember(folder.path)
         begun(folder.path)
         began = time.perf_counter()
         try:

@@ -41,6 +41,8 @@ class Snapshot:
     epoch: float = 0.0
     epochs: int = 0
     """Of this stage; 0 with no limit."""
+    epochs_before: float = 0.0
+    """Those of the earlier stages, which `epoch` and `epochs` leave out."""
     progress: float | None = 0.0
     """Of the whole run (or of a download, while loading), from 0 to 1; None with no set end."""
     seconds: float = 0.0

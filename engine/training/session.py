@@ -14,6 +14,7 @@ import torch
 from reverie.engine.backend.thread_contention import ContentionMonitor
 from reverie.engine.errors import InputError, ReverieError, TrainingError
 from reverie.engine.isolation import allowing_kernels
+from reverie.engine.runs import registry
 from reverie.engine.runs.viewer import Viewer
 from reverie.engine.training import setup
 from reverie.engine.training.control import Abandoned, Control, Snapshot, Status
@@ -39,6 +40,7 @@ def run_session(request: RunRequest, control: Control, *, linger: bool = False) 
                 monitor(request, control)
             else:
                 trainer = (setup.new_run if request.settings else setup.continued_run)(request, control.report_loading)
+                registry.remember(trainer.recorders[0].folder.path)
                 drive(trainer, control, linger=linger)
     except Abandoned:
         control.publish(Snapshot("stopped"))
@@ -166,6 +168,7 @@ class _Session:
             step=position.step,
             epoch=plan.epoch,
             epochs=plan.epochs,
+            epochs_before=position.epochs_before,
             progress=progress,
             seconds=position.seconds,
             samples_per_second=speed * plan.loader.batch_size,

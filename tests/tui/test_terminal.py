@@ -103,23 +103,24 @@ def test_training_goes_on_behind_a_stalled_terminal_and_sigterm_saves_it(folder)
 def test_a_plainer_terminal_gets_only_what_it_can_show(environment, forbidden):
     with Terminal(REVERIE, size=(80, 24), **environment) as terminal:
         terminal.expect("a few words")
-        terminal.expect("Train")
+        terminal.expect("Presets")
         terminal.type("\x03")
         assert terminal.finish() == 0
         assert not re.search(forbidden, terminal.output)
         assert_restored(terminal)
 
 
-def test_the_picker_loads_neither_torch_nor_numpy_nor_plotext():
+def test_the_picker_loads_no_torch_and_its_first_frame_needs_no_numpy():
     code = (
-        "import sys; from reverie.tui.app import launch; launch(None); import reverie.tui.screens.training;"
-        "print('loaded:', [name for name in ('torch', 'numpy', 'plotext') if name in sys.modules])"
+        "import sys; from reverie.tui.app import launch; import reverie.tui.screens.picker;"
+        "import reverie.tui.screens.training; early = [name for name in ('numpy', 'plotext') if name in sys.modules];"
+        "launch(None); print('loaded:', early, 'torch' in sys.modules)"
     )
     with Terminal(sys.executable, "-c", code) as terminal:
-        terminal.expect("Train")
+        terminal.expect("Presets")
         terminal.type("q")
         terminal.finish()
-        assert b"loaded: []" in terminal.output
+        assert b"loaded: [] False" in terminal.output
 
 
 @pytest.mark.skipif(not (SSHD and os.environ.get("REVERIE_TEST_SSH")), reason="set REVERIE_TEST_SSH=1, with sshd")

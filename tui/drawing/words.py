@@ -1,7 +1,9 @@
 """Tables and text. Nothing here loads NumPy."""
 
 import textwrap
+from contextlib import suppress
 from itertools import zip_longest
+from pathlib import Path
 
 from rich.cells import cell_len
 
@@ -13,6 +15,16 @@ from reverie.tui.drawing.letters import printable, shorten
 def wrap(text: str, width: int) -> list[str]:
     lines = (printable(line.expandtabs(4)) for line in text.splitlines())
     return [piece for line in lines for piece in textwrap.wrap(line, max(width, 1)) or [""]]
+
+
+def short_path(path: Path) -> str:
+    """From the working directory or from home, where that is shorter."""
+    spellings = [str(path)]
+    with suppress(OSError, ValueError):
+        spellings.append(f"./{path.relative_to(Path.cwd())}".removesuffix("/."))
+    with suppress(RuntimeError, ValueError):
+        spellings.append(str("~" / path.relative_to(Path.home())))
+    return min(spellings, key=len)
 
 
 def draw_text(canvas: Canvas, text: str, ink: int | None = None) -> None:

@@ -1,5 +1,6 @@
 """The one-line strips above and below the panes."""
 
+import re
 from collections.abc import Sequence
 from pathlib import PurePath
 
@@ -11,7 +12,7 @@ from reverie.engine.settings import Settings
 from reverie.engine.training.control import ENDED, Snapshot
 from reverie.tui.drawing.canvas import BOLD, REVERSE, Canvas
 from reverie.tui.drawing.letters import shorten
-from reverie.tui.drawing.look import Tone
+from reverie.tui.drawing.look import Look, Tone
 from reverie.tui.drawing.words import wrap
 from reverie.tui.panes.surface import Surface
 
@@ -79,8 +80,9 @@ class Status(Line):
         """Each with a rank: the highest is the first to go from a narrow window."""
         now = self.snapshot
         moving = self.state == "running"
-        epoch = f"{now.epoch:.1f}" if now.epoch < 100 and now.epoch % 1 else f"{now.epoch:.0f}"
-        epoch += f"/{now.epochs}" if now.epochs and self.state != "finished" else ""  # It may have ended early.
+        epoch = _epoch(now.epochs_before + now.epoch)  # As the curves count them.
+        if now.epochs and self.state != "finished":  # It may have ended early.
+            epoch += f"/{_epoch(now.epochs_before + now.epochs)}"
         speed = f"{number(self.pace)} steps/s" if self.pace else f"{number(now.samples_per_second)} samples/s"
         facts = [
             (0, f"epoch {epoch}"),
@@ -93,6 +95,10 @@ class Status(Line):
             (5, clock(now.seconds) if self.state in ENDED else ""),
         ]
         return [(rank, text) for rank, text in facts if text]
+
+
+def _epoch(count: float) -> str:
+    return f"{count:.1f}" if count < 100 and count % 1 else f"{count:.0f}"
 
 
 class Caption(Line):
@@ -120,6 +126,13 @@ class Caption(Line):
             canvas.text(1, y, line, canvas.look.ink(self.tone))
 
 
+def spelt(keys: str, look: Look) -> str:
+    """In ASCII the arrows are named, since the signs that look like them are keys too."""
+    if not look.ascii:
+        return keys
+    return re.sub("↑ ?↓", "up/down", re.sub("← ?→", "left/right", keys))
+
+
 class Keys(Line):
     """Keys and what they do, each of which can be clicked. The last two stay in a narrow window."""
 
@@ -139,7 +152,7 @@ class Keys(Line):
     def paint(self, canvas: Canvas) -> None:
         look = canvas.look
         hints = list(self.hints)
-        while len(hints) > 3 and sum(len(key) + len(words) + 3 for key, words in hints) > canvas.width:
+        while len(hints) > 3 and sum(len(spelt(key, look)) + len(words) + 3 for key, words in hints) > canvas.width:
             del hints[-3]
         x = 0
         self._ends = []
@@ -147,7 +160,7 @@ class Keys(Line):
             if key == self.chosen:
                 x = canvas.text(x, 0, f" {key} {words} ", look.accent, flags=BOLD | REVERSE)
             else:
-                x = canvas.text(x + 1, 0, key, look.accent, flags=BOLD)
+                x = canvas.text(x + 1, 0, spelt(key, look), look.accent, flags=BOLD)
                 x = canvas.text(x + 1, 0, words, look.dim) + 1
             self._ends.append((x, key))
 

@@ -1,4 +1,4 @@
-"""The column beside the panes: presets, settings and the latest metrics."""
+"""The settings and the latest metrics: all in a column beside the panes, or the chief ones folded into a line."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -6,14 +6,17 @@ from dataclasses import dataclass
 from textual import events
 from textual.message import Message
 
-from reverie.engine.interactive.reproduce import format_value, unused_keys
+from reverie.engine.interactive.reproduce import spell_value, unused_keys
 from reverie.engine.pictures.scales import number
-from reverie.engine.settings import Settings, catalogue
+from reverie.engine.settings import Field, Settings, catalogue
 from reverie.tui.drawing.canvas import BOLD, Canvas
 from reverie.tui.drawing.letters import shorten
+from reverie.tui.panes.lines import Line
 from reverie.tui.panes.surface import Surface
 
 _NOTABLE = ("train.optimizer", "train.batch_size", "train.epochs", "run.seed")
+_SPLITS = ("train", "validation", "test")
+_IDLE = ("0", "false", "none", "off")
 
 
 def live_keys(settings: Settings) -> list[str]:
@@ -38,7 +41,8 @@ class Side(Surface, can_focus=True):
         """The live setting that the keys change."""
         self.metrics: Mapping[str, Mapping[str, float | None]] = {}
         self.machine: Mapping[str, str] = {}
-        self._rows: list[tuple[str, str, bool]] = []
+        self.rows: list[tuple[str, str, bool]] = []
+        """Each setting's key and value, and whether it is live."""
         self._presets: Sequence[str] = ()
         self._targets: dict[int, Side.Picked] = {}
 
@@ -48,10 +52,11 @@ class Side(Surface, can_focus=True):
         if not self.settings:
             self.set_timer(0.1, self._list_presets)  # The first frame does not wait for every preset to be read.
         values = settings.values()
+        fields = settings.fields()
         live = live_keys(settings)
         fixed = [key for key in values if key.startswith("model.") and key not in ("model.kind", "model.class")]
         keys = dict.fromkeys([*live, *fixed, *(key for key in _NOTABLE if key in values)])
-        self._rows = [(key, _brief(values[key]), key in live) for key in keys]
+        self.rows = [(key, _brief(fields[key], values[key]), key in live) for key in keys]
         self.settings = settings
         self.chosen = self.chosen or next(iter(live), "")
 
@@ -68,7 +73,7 @@ class Side(Surface, can_focus=True):
         metric_rows = self._metric_rows()
         self._targets = {}
         lower = min(len(metric_rows) + len(self.machine) + 2, max(canvas.height * 2 // 3, 3))
-        middle = min(len(self._rows) + 2, canvas.height - lower)
+        middle = min(len(self.rows) + 2, canvas.height - lower)
         upper = min(len(self._presets) + 2, canvas.height - lower - middle)
         upper = upper if upper >= 4 else 0
         if upper:
@@ -92,8 +97,8 @@ class Side(Surface, can_focus=True):
         look = canvas.look
         canvas.box(top, height, look.accent if self.has_focus else look.frame, "Settings")
         if self.chosen:
-            canvas.right(canvas.width - 2, top + height - 1, " ↑↓ choose  [ ] change ", look.dim)
-        for y, (key, value, live) in enumerate(self._rows[: max(height - 2, 0)], top + 1):
+            canvas.right(canvas.width - 2, top + height - 1, " [ ] change ", look.dim)
+        for y, (key, value, live) in enumerate(self.rows[: max(height - 2, 0)], top + 1):
             value = shorten(value, canvas.width // 2)
             start = canvas.right(canvas.width - 2, y, value, look.bright if live else look.dim)
             name = shorten(key.partition(".")[2].replace("_", " "), start - 4)
@@ -105,9 +110,7 @@ class Side(Surface, can_focus=True):
 
     def _metric_rows(self) -> list[tuple[str, list[tuple[str, int]]]]:
         """Rows of a name and its values by split. A long name has a row to itself."""
-        splits = [
-            (place, split) for place, split in enumerate(("train", "validation", "test")) if self.metrics.get(split)
-        ]
+        splits = [(place, split) for place, split in enumerate(_SPLITS) if self.metrics.get(split)]
         rows = [("", [(split[:5], place) for place, split in splits])] if splits else []
         for name in dict.fromkeys(name for _, split in splits for name in self.metrics[split]):
             values = [(self.metrics[split].get(name), place) for place, split in splits]
@@ -133,8 +136,65 @@ class Side(Surface, can_focus=True):
                 canvas.right(canvas.width - 2, y, value, look.dim)
 
 
-def _brief(value: object) -> str:
-    return number(value) if isinstance(value, float) else format_value(value)
+class Folded(Line):
+    """The side panel as one line: the live settings that are in use, or where the run is saved, and then metrics."""
+
+    def __init__(self, side: Side) -> None:
+        super().__init__()
+        self.side = side
+        self.saved_in = ""
+        """Shown in place of the settings, once none can change."""
+        self._ends: list[tuple[int, str]] = []
+
+    def paint(self, canvas: Canvas) -> None:
+        look = canvas.look
+        self._ends = []
+        if self.saved_in:
+            x = canvas.text(1, 0, "saved in ", look.dim)
+            room = canvas.width - x - 1
+            x = canvas.text(x, 0, self.saved_in if len(self.saved_in) <= room else f"…{self.saved_in[1 - room :]}")
+        else:
+            x = self._paint_settings(canvas)
+        self._paint_metrics(canvas, x + 3)
+
+    def on_click(self, event: events.Click) -> None:
+        if key := next((key for end, key in self._ends if event.x < end), ""):
+            self.post_message(Side.Picked(key))
+
+    def _paint_settings(self, canvas: Canvas) -> int:
+        look = canvas.look
+        chosen = self.side.chosen
+        shown = [
+            (key, key.partition(".")[2].replace("_", " "), value)
+            for key, value, live in self.side.rows
+            if live and (key == chosen or value not in _IDLE)
+        ]
+        while sum(len(name) + len(value) + 4 for _, name, value in shown) > canvas.width and len(shown) > 1:
+            shown.remove(next(row for row in shown[::-1] if row[0] != chosen))
+        x = 0
+        for key, name, value in shown:
+            x = canvas.text(x + 1, 0, "▸" if key == chosen else " ", look.accent)
+            x = canvas.text(x, 0, f"{name} ", look.text if key == chosen else look.dim)
+            x = canvas.text(x, 0, value, look.bright, flags=BOLD if key == chosen else 0) + 1
+            self._ends.append((x, key))
+        return x
+
+    def _paint_metrics(self, canvas: Canvas, start: int) -> None:
+        """As many as fit, of the split that says most."""
+        splits = [(place, split) for place, split in enumerate(_SPLITS) if self.side.metrics.get(split)]
+        if not splits:
+            return
+        place, split = splits[-1]
+        metrics = self.side.metrics[split].items()
+        texts = [f"{name.replace('_', ' ')} {_format_metric(value)}" for name, value in metrics if value is not None]
+        while texts and start + len(text := f"{split}: {'  '.join(texts)}") >= canvas.width:
+            texts.pop()
+        if texts:
+            canvas.right(canvas.width - 1, 0, text, canvas.look.series[place])
+
+
+def _brief(field: Field, value: object) -> str:
+    return number(value) if isinstance(value, float) and value else spell_value(field, value).removesuffix(".0")
 
 
 def _format_metric(value: float) -> str:

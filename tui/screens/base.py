@@ -1,49 +1,84 @@
 """What every full screen has: one list of keys that gives its bindings, its help and its command palette."""
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, ClassVar, cast
 
 from textual.binding import Binding, BindingType
 from textual.screen import Screen
 
 from reverie.engine.settings import PresetInfo
-from reverie.tui.panes.menu import Item, Paragraph
+from reverie.tui.jobs import JOBS, InHand, summary_of
+from reverie.tui.panes.lines import spelt
+from reverie.tui.panes.menu import Item, Paragraph, TwoColumnPage
 from reverie.tui.screens.dialogs import Choice, Sheet
 
 if TYPE_CHECKING:
     from reverie.tui.app import Reverie
 
+_ANYWHERE = Binding.Group("Anywhere")
+
 
 class Base(Screen[None]):
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("question_mark,f1", "help", "List the keys"),
-        Binding("ctrl+p,colon", "palette", "Search the commands"),
-        Binding("ctrl+t", "app.switch_look", "Switch between light and dark"),
-        Binding("q", "app.quit", "Save and quit", key_display="q ^c"),
+        Binding("question_mark,f1", "help", "List the keys", group=_ANYWHERE),
+        Binding("ctrl+p,colon", "palette", "Search the commands and the jobs, such as predict", group=_ANYWHERE),
+        Binding("ctrl+t", "app.switch_look", "Switch between light and dark", group=_ANYWHERE),
+        Binding("q", "app.quit", "Save and quit", key_display="q ^c", group=_ANYWHERE),
     ]
 
     @property
     def reverie(self) -> "Reverie":
         return cast("Reverie", self.app)
 
-    def commands(self) -> list[Item]:
-        """Each action once, with its first key."""
-        found: dict[str, Item] = {}
+    def in_hand(self) -> InHand:
+        """What a job that is asked for on this screen is for."""
+        return InHand()
+
+    def commands(self) -> dict[str, list[Item]]:
+        """Each action once, with its first key, under the name of its group."""
+        bindings: dict[str, Binding] = {}
         for screen in type(self).__mro__[: type(self).__mro__.index(Base) + 1]:
             for binding in Binding.make_bindings(vars(screen).get("BINDINGS", ())):
                 if binding.description and self.check_action(binding.action, ()):
-                    key = self.app.get_key_display(binding)
-                    found.setdefault(binding.action, Item((binding.description, key), binding.action))
-        return list(found.values())
+                    bindings.setdefault(binding.action, binding)
+        groups: dict[str, list[Item]] = {}
+        for action, binding in bindings.items():
+            key = spelt(self.app.get_key_display(binding), self.reverie.look)
+            name = binding.group.description if binding.group else "On this screen"
+            groups.setdefault(name, []).append(Item((binding.description, key), action))
+        return groups
 
     def action_help(self) -> None:
-        self.app.push_screen(Sheet("Keys", [Paragraph(item.cells[0], label=item.cells[1]) for item in self.commands()]))
+        paragraphs = []
+        for name, items in self.commands().items():
+            keys = (Paragraph(item.cells[0], label=item.cells[1]) for item in items)
+            paragraphs += [Paragraph(), Paragraph(name, "bright"), *keys]
+        self.app.push_screen(Sheet("Keys", paragraphs[1:], TwoColumnPage))
 
     def action_palette(self) -> None:
-        async def run(action: str | None) -> None:
-            if action:
-                await self.run_action(action)
+        items = [Item(("Jobs",)), *job_items(JOBS)]
+        for name, commands in self.commands().items():
+            items += [Item((name,)), *commands]
+        self.app.push_screen(Choice("Commands", items, search=True), self.run_chosen)
 
-        self.app.push_screen(Choice("Commands", self.commands(), search=True), run)
+    async def run_chosen(self, action: str | None) -> None:
+        if action:
+            await self.run_action(action)
+
+    def action_job(self, job: str) -> None:
+        from reverie.tui.screens.offering import begin
+
+        begin(self, job, self.in_hand())
+
+    def action_jobs(self) -> None:
+        """Offer the jobs that suit the run in hand."""
+        offer = self.in_hand().offer
+        items = job_items(job for job in JOBS if not offer or job in offer.commands)
+        self.app.push_screen(Choice("Use this run", items), self.run_chosen)
+
+
+def job_items(jobs: Iterable[str]) -> list[Item]:
+    return [Item((job, summary_of(job)), f"job({job!r})") for job in jobs]
 
 
 def about(info: PresetInfo) -> list[Paragraph]:

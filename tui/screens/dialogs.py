@@ -1,21 +1,22 @@
 """Small screens that ask one thing or tell one thing."""
 
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
-from textual.containers import Vertical
 from textual.screen import ModalScreen
+from textual.widget import Widget
 from textual.widgets import Input
 
 from reverie.engine.errors import InputError, ReverieError
+from reverie.tui.drawing.canvas import Canvas
 from reverie.tui.drawing.letters import printable
 from reverie.tui.panes.lines import Keys
 from reverie.tui.panes.menu import Item, Menu, Page, Paragraph
-
-_WIDTH = 84
+from reverie.tui.panes.surface import Surface
 
 
 class Box(Input):
@@ -27,25 +28,43 @@ class Box(Input):
         self.border_title = title
 
 
+class Backdrop(Surface):
+    """What the screen under a dialog shows in these rows, less its keys, which do not work now."""
+
+    def paint(self, canvas: Canvas) -> None:
+        under = next(screen for screen in self.app.screen_stack[::-1] if not isinstance(screen, Dialog))
+        for surface in under.query(Surface):
+            if surface.canvas and (place := surface.region) and not isinstance(surface, Keys):
+                canvas.paste(place.x, place.y - self.region.y, surface.canvas.rows)
+
+
 class Dialog(ModalScreen[Any]):
+    """It hangs from the top of the window, so the picture that it is about stays in sight."""
+
     BINDINGS: ClassVar[list[BindingType]] = [Binding("escape", "dismiss")]
+
+    def parts(self) -> Iterable[Widget]:
+        raise NotImplementedError
+
+    def compose(self) -> ComposeResult:
+        yield from (*self.parts(), Backdrop())
 
     def fit(self, page: Page, spare: int) -> Page:
         """Make the page as tall as its text."""
-        rows = len(page.lines(min(_WIDTH, self.app.size.width))) + 2
-        page.styles.height = max(min(rows, self.app.size.height - spare), 3)
+        page.styles.height = max(min(page.height_for(self.app.size.width), self.app.size.height - spare), 3)
         return page
 
 
 class Sheet(Dialog):
     BINDINGS: ClassVar[list[BindingType]] = [Binding("enter,q,question_mark,i,c", "dismiss")]
 
-    def __init__(self, title: str, paragraphs: Sequence[Paragraph]) -> None:
+    def __init__(self, title: str, paragraphs: Sequence[Paragraph], kind: type[Page] = Page) -> None:
         super().__init__()
-        self.page = Page(title, paragraphs)
+        self.page = kind(title, paragraphs)
 
-    def compose(self) -> ComposeResult:
-        yield Vertical(self.fit(self.page, 1), Keys(("↑↓", "scroll"), ("esc", "close")))
+    def parts(self) -> Iterable[Widget]:
+        scrolls = self.page.height_for(self.app.size.width) >= self.app.size.height
+        return self.fit(self.page, 1), Keys(*([("↑↓", "scroll")] if scrolls else []), ("esc", "close"))
 
 
 class Prompt(Dialog):
@@ -59,8 +78,8 @@ class Prompt(Dialog):
         self.box = Box("", value)
         self.page.can_focus = False
 
-    def compose(self) -> ComposeResult:
-        yield Vertical(self.fit(self.page, 4), self.box, Keys(("enter", "accept"), ("esc", "cancel")))
+    def parts(self) -> Iterable[Widget]:
+        return self.fit(self.page, 4), self.box, Keys(("enter", "accept"), ("esc", "cancel"))
 
     def attempt(self, text: str) -> bool:
         try:
@@ -77,15 +96,20 @@ class Prompt(Dialog):
             self.dismiss()
 
 
+def require_new(path: Path) -> None:
+    """Refuse a file that is there already, or that a run may yet write."""
+    from reverie.engine.runs.folder import runs_around
+
+    if os.path.lexists(path):
+        raise InputError(f"{path} already exists, and is never overwritten. Choose another name.")
+    for folder in runs_around(path):
+        folder.require_spared(path)
+
+
 def ask_for_file(title: str, help: str, name: str, write: Callable[[Path], object]) -> Prompt:
     def accept(text: str) -> None:
-        from reverie.engine.runs.folder import runs_around
-
         path = Path(text.strip()).expanduser()
-        if path.exists():
-            raise InputError(f"{path} already exists, and is never overwritten. Choose another name.")
-        for folder in runs_around(path):
-            folder.require_spared(path)
+        require_new(path)
         write(path)
 
     return Prompt(title, help, name, accept)
@@ -97,18 +121,18 @@ class Choice(Dialog):
     def __init__(self, title: str, items: Sequence[Item], at: Any = None, *, search: bool = False) -> None:
         super().__init__()
         self.menu = Menu(title)
+        self.box = Box("Search")
         self.items = items
         self.at = at
         self.search = search
 
-    def compose(self) -> ComposeResult:
+    def parts(self) -> Iterable[Widget]:
         self.menu.styles.height = max(min(len(self.items) + 2, self.app.size.height - 1 - 3 * self.search), 3)
         self.menu.can_focus = not self.search
-        with Vertical():
-            if self.search:
-                yield Box("Search")
-            yield self.menu
-            yield Keys(("↑↓", "move"), ("enter", "choose"), ("esc", "cancel"))
+        if self.search:
+            yield self.box
+        yield self.menu
+        yield Keys(("↑↓", "move"), ("enter", "choose"), ("esc", "cancel"))
 
     def on_mount(self) -> None:
         self.menu.fill(self.items, self.at)
@@ -122,12 +146,22 @@ class Choice(Dialog):
             self.menu.action_move(1)
 
     def on_input_changed(self, event: Input.Changed) -> None:
-        words = event.value.casefold().split()
-        self.menu.fill([item for item in self.items if all(w in " ".join(item.cells).casefold() for w in words)])
+        self.menu.fill(self.matching(event.value))
+
+    def matching(self, typed: str) -> list[Item]:
+        words = typed.casefold().split()
+        found = [item for item in self.items if all(word in " ".join(item.cells).casefold() for word in words)]
+        if words:  # What begins with the first word comes first, and headings go.
+            found = [item for item in found if item.value is not None]
+            found.sort(key=lambda item: not item.cells[0].casefold().startswith(words[0]))
+        return found
 
     def on_input_submitted(self) -> None:
         self.menu.action_choose()
 
     def on_menu_chosen(self, event: Menu.Chosen) -> None:
         if self.is_active:
-            self.dismiss(event.value)
+            self.chosen(event.value)
+
+    def chosen(self, value: Any) -> None:
+        self.dismiss(value)

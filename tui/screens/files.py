@@ -13,8 +13,6 @@ from textual.message import Message
 
 from reverie.engine.data import describe
 from reverie.engine.data.description import Description
-from reverie.engine.data.read import named
-from reverie.engine.pictures.scales import number
 from reverie.engine.settings import DataSettings, Settings
 from reverie.engine.settings.data import Role
 from reverie.engine.views import Table
@@ -23,6 +21,7 @@ from reverie.tui.panes.menu import Item, Menu
 from reverie.tui.panes.pane import Pane
 from reverie.tui.screens.base import Base
 from reverie.tui.screens.dialogs import Box, Choice
+from reverie.tui.screens.folders import file_items
 from reverie.tui.screens.form import ask_value
 
 _GLANCE_BYTES = 5_000_000
@@ -61,6 +60,7 @@ class Files(Base):
         self.columns = Menu("Columns", empty="")
         self.preview = Pane("First rows")
         self.caption = Caption()
+        self.keys = Keys()
         self.entries.can_focus = self.preview.can_focus = False
         self._reading = threading.Lock()
 
@@ -71,36 +71,30 @@ class Files(Base):
             yield Vertical(self.path, self.entries, id="folder")
             yield Vertical(self.columns, self.preview)
         yield self.caption
-        hints = [("enter", "choose, or set target"), ("u", "use"), ("r", "role"), ("m", "missing"), ("d", "dates")]
-        yield Keys(*hints, (".", "decimal"), ("?", "help"), ("esc", "back"))
+        yield self.keys
+
+    def on_descendant_focus(self) -> None:
+        """In the box, letters are typed."""
+        if self.path.has_focus:
+            hints = [("↑↓", "move"), ("enter", "choose"), ("tab", "columns"), ("f1", "help")]
+        else:
+            hints = [("enter", "set target"), ("u", "use"), ("r", "role"), ("m", "missing"), ("d", "dates")]
+            hints += [(".", "decimal"), ("?", "help")]
+            if self.columns.value == _USE:
+                hints[:2] = [("enter", "use"), ("↑↓", "columns")]
+        self.keys.show([*hints, ("esc", "back")])
 
     def on_mount(self) -> None:
         self.on_input_changed()
 
     def on_input_changed(self) -> None:
-        """List the folder that is typed so far, with the names that hold what follows it."""
-        head, slash, tail = self.path.value.strip().rpartition("/")
-        folder = head + slash
-        items = []
-        try:
-            paths = sorted(Path(folder).expanduser().iterdir(), key=lambda path: (not path.is_dir(), path.name.lower()))
-            paths = [path for path in paths if tail.casefold() in path.name.casefold() and path.exists()]
-            paths.sort(key=lambda path: path.name != tail)
-            for path in [path for path in paths if tail.startswith(".") or not path.name.startswith(".")][:2000]:
-                name = path.name + "/" * path.is_dir()
-                items.append(Item((name, "" if path.is_dir() else f"{number(path.stat().st_size)}B"), folder + name))
-        except (OSError, RuntimeError, ValueError):
-            items = []
-        if not tail:
-            items += [Item(("../", ""), f"{folder}../"), Item(("this folder's pictures", ""), f"{folder}.")]
-        if not folder and (sets := [name for name in named.names() if tail.casefold() in name]):
-            items += [Item(("Named sets",)), *(Item((name, ""), (name,)) for name in sets)]
-        self.entries.fill(items)
+        self.entries.fill(file_items(self.path.value))
 
     def on_input_submitted(self) -> None:
         self.entries.action_choose()
 
     def on_menu_moved(self, event: Menu.Moved) -> None:
+        self.on_descendant_focus()
         if event.menu is self.entries and isinstance(entry := self.entries.value, str):
             path = Path(entry).expanduser()
             if path.is_file() and path.stat().st_size <= _GLANCE_BYTES:

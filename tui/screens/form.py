@@ -6,7 +6,7 @@ from typing import Any
 
 from textual.app import App
 
-from reverie.engine.interactive.reproduce import format_value
+from reverie.engine.interactive.reproduce import spell_value
 from reverie.engine.settings import Field, Settings, parse_value
 from reverie.tui.panes.menu import Item
 from reverie.tui.screens.dialogs import Choice, Prompt
@@ -31,7 +31,7 @@ def form_items(settings: Settings, keys: Iterable[str], changed: Collection[str]
     for key in keys:
         if section != (section := key.partition(".")[0]):
             items.append(Item((section,)))
-        value = format_value(values[key]) if values[key] != "" else "-"
+        value = spell_value(fields[key], values[key]) or "-"
         cells = (key.partition(".")[2], value if len(value) <= 18 else f"…{value[-17:]}", fields[key].help)
         items.append(Item(cells, key, key in changed))
     return items
@@ -44,7 +44,7 @@ def explained(field: Field) -> str:
 def ask_value(app: App[Any], field: Field, value: Any, accept: Callable[[Any], object]) -> None:
     """`accept` raises `InputError` to have the user try again."""
     choices = ("true", "false") if field.type is bool else field.choices
-    text = value if field.type is str else format_value(value)
+    text = spell_value(field, value)
     prompt = Prompt(
         field.key,
         explained(field),

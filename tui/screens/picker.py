@@ -1,23 +1,35 @@
 """The first screen: find a preset, change its settings, and train it."""
 
+import threading
+from dataclasses import dataclass
+from importlib import import_module
 from itertools import groupby
 from typing import Any, ClassVar
 
 from textual import events
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
-from textual.containers import Horizontal, Vertical
+from textual.containers import Horizontal
+from textual.message import Message
 
 from reverie.engine.errors import InputError
+from reverie.engine.interactive.reproduce import spell_value
 from reverie.engine.settings import PresetInfo, Settings, catalogue, resolve
+from reverie.engine.settings.search import search
 from reverie.engine.training.request import RunRequest
+from reverie.engine.views import View
+from reverie.tui.jobs import InHand
 from reverie.tui.panes.lines import Keys, Title
 from reverie.tui.panes.menu import Item, Menu, Page, Paragraph
+from reverie.tui.panes.pane import Pane
 from reverie.tui.screens.base import Base, about
 from reverie.tui.screens.dialogs import Box
 from reverie.tui.screens.form import Draft, ask_value, explained, form_items
 
 _TRAIN = "train"
+_CHOOSING = Binding.Group("Choosing")
+_CHANGING = Binding.Group("Settings and data")
+_ELSEWHERE = Binding.Group("Elsewhere")
 
 
 class Search(Box):
@@ -33,19 +45,25 @@ class Search(Box):
 
 class Picker(Base):
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("ctrl+r", "train", "Train the preset", key_display="enter"),
+        Binding("ctrl+r", "train", "Train the preset", key_display="enter", group=_CHOOSING),
         Binding("up", "move(-1)"),
         Binding("down", "move(1)"),
         Binding("pageup", "move(-10)"),
         Binding("pagedown", "move(10)"),
-        Binding("tab,shift+tab", "app.focus_next", "Go between the presets and their settings"),
-        Binding("slash", "search", "Search the presets"),
-        Binding("ctrl+f", "data", "Choose a file of your own", priority=True),
-        Binding("ctrl+n", "reset", "Go back to the preset's own settings and data"),
-        Binding("ctrl+l", "order", "List by family, or in course order"),
-        Binding("ctrl+o", "app.browse", "Browse the runs"),
-        Binding("escape", "back", "Clear the search, or go back"),
+        Binding("tab,shift+tab", "switch", "Go between the presets and their settings", group=_CHANGING),
+        Binding("slash", "search", "Search the presets", group=_CHOOSING),
+        Binding("ctrl+f", "data", "Choose a file of your own", priority=True, group=_CHANGING),
+        Binding("ctrl+n", "reset", "Go back to the preset's own settings and data", group=_CHANGING),
+        Binding("ctrl+l", "order", "List by family, or in course order", group=_CHOOSING),
+        Binding("ctrl+g", "app.course", "Go to the course: the lectures and their lessons", group=_ELSEWHERE),
+        Binding("ctrl+o", "app.browse", "Browse the runs", group=_ELSEWHERE),
+        Binding("escape", "back", "Clear the search, or go back", group=_ELSEWHERE),
     ]
+
+    @dataclass
+    class Previewed(Message):
+        preset: str
+        views: dict[str, View]
 
     def __init__(self, start: str, draft: Draft) -> None:
         super().__init__()
@@ -54,37 +72,47 @@ class Picker(Base):
         self.infos = {info.name: info for info in catalogue()}
         self.changes = draft.changes
         self.data = draft.data
-        self.search = Search("Search", placeholder="type a name or a few words")
-        self.presets = Menu("Presets", empty="no preset matches")
+        self.search = Search("Search", placeholder="type a name, a few words, or a lecture's number: lecture 3")
+        self.presets = Menu("Presets", empty="no preset matches", wraps=True)
         self.about = Page("About")
-        self.form = Menu("Settings", empty="")
-        self.presets.can_focus = self.about.can_focus = False
+        self.preview = Pane("Preview", "preview")
+        self.form = Menu("Settings", empty="", wraps=True)
+        self.keys = Keys()
+        self.presets.can_focus = self.about.can_focus = self.preview.can_focus = False
+        self.form.display = False
+        self._previewed = ""
 
     def compose(self) -> ComposeResult:
         yield Title("watch the classic neural networks learn")
-        with Horizontal():
-            yield Vertical(self.search, self.presets, id="choices")
-            yield Vertical(self.about, self.form, id="details")
-        hints = [("enter", "train"), ("tab", "settings"), ("^f", "your data"), ("^o", "runs"), ("^l", "order")]
-        yield Keys(*hints, ("?", "help"), ("q", "quit"))
+        yield from (self.search, self.presets, self.form, Horizontal(self.about, self.preview, id="details"), self.keys)
 
     def on_mount(self) -> None:
         self._list(self.start)
 
     def on_input_changed(self) -> None:
         self._list()
+        self._hint()
 
     def on_input_submitted(self) -> None:
         self.action_train()
 
     def on_menu_moved(self, event: Menu.Moved) -> None:
-        if event.menu is self.presets or self.form.has_focus:
-            self._explain()
+        self._explain()
+        self._hint()
         if event.menu is self.presets:
-            self.set_timer(0.05, self._fill_form)  # The first frame does not wait for the models' schemas.
+            self._fill_form()
+            self.set_timer(0.1, self._load_preview)  # The first frame does not wait for NumPy.
 
     def on_descendant_focus(self) -> None:
+        self.form.display = self.form.has_focus
+        self.presets.display = not self.form.has_focus
         self._explain()
+        self._hint()
+
+    def on_picker_previewed(self, event: Previewed) -> None:
+        if event.preset == self.presets.value:
+            self.preview.notice = "No preview is stored for this preset."
+            self.preview.present(event.views)
 
     def on_menu_chosen(self, event: Menu.Chosen) -> None:
         if event.menu is self.presets or event.value == _TRAIN:
@@ -95,12 +123,23 @@ class Picker(Base):
             key = event.value
             ask_value(self.app, settings.fields()[key], settings.values()[key], lambda v: self._change({key: v}))
 
+    def in_hand(self) -> InHand:
+        return InHand(settings=self._settings())
+
     def action_train(self) -> None:
         if settings := self._settings():
             self.reverie.start(RunRequest(settings))
 
     def action_move(self, rows: int) -> None:
         self.presets.action_move(rows)
+
+    def action_switch(self) -> None:
+        if self.form.has_focus:
+            self.search.focus()
+        elif self.presets.value:
+            self.form.display = True
+            self._fill_form()
+            self.set_focus(self.form)
 
     def action_search(self) -> None:
         self.search.focus()
@@ -136,8 +175,34 @@ class Picker(Base):
         if settings := self._settings():
             self.app.push_screen(Files(settings, chosen))
 
+    def _hint(self) -> None:
+        is_typing = self.search.has_focus and self.search.value
+        if self.form.has_focus:
+            hints = [("enter", "train")] if self.form.value == _TRAIN else [("enter", "edit"), ("^r", "train")]
+            hints += [("esc", "presets"), ("^f", "your data"), ("^n", "reset")]
+        else:
+            hints = [("enter", "train"), ("tab", "settings"), ("^f", "your data")] if self.presets.value else []
+            hints += [("esc", "clear")] if is_typing else [("^g", "course"), ("^o", "runs")]
+            hints += [("^p", "commands"), ("^l", "order")]
+        self.keys.show([*hints, ("f1" if is_typing else "?", "help"), ("^c" if is_typing else "q", "quit")])
+
+    def _load_preview(self) -> None:
+        def load(name: str) -> None:
+            import_module("reverie.tui.drawing.views")
+            from reverie.engine.pictures import previews
+
+            path = previews.path_of(name)
+            self.post_message(self.Previewed(name, dict([previews.read(path)]) if path.exists() else {}))
+
+        if (name := self.presets.value) != self._previewed:
+            self._previewed = name
+            self.preview.notice = ""
+            self.preview.present({})
+            if name:
+                threading.Thread(target=load, args=(name,), daemon=True).start()
+
     def _explain(self) -> None:
-        """The setting under the cursor, whose row has room for only a few words; or else the preset."""
+        """The setting under the cursor, or else the preset."""
         name = self.presets.value
         key = self.form.value
         if not name:
@@ -146,14 +211,27 @@ class Picker(Base):
             if (settings := self._settings()) and key in settings.fields():
                 self.about.write(key, [Paragraph(explained(settings.fields()[key]))])
         else:
-            note = [Paragraph(self.data["data.source"], "warning", "Data")] if self.data else []
-            self.about.write(name, [*about(self.infos[name]), *note])
+            _summary, *rest = about(self.infos[name])  # That is in the list.
+            self.about.write(name, [*self._changed(), *rest])
+
+    def _changed(self) -> list[Paragraph]:
+        changed = self._changed_keys()
+        if not changed or not (settings := self._settings()):
+            return []
+        fields = settings.fields()
+        values = settings.values()
+        texts = (f"{key.partition('.')[2]} {spell_value(fields[key], values[key])}" for key in changed)
+        return [Paragraph(", ".join(texts), "warning", "Yours")]
+
+    def _changed_keys(self) -> list[str]:
+        chosen = [key for key, value in self.data.items() if value and value != "auto"]
+        return [*dict.fromkeys([*chosen, *self.changes.get(self.presets.value, {})])]
 
     def _list(self, at: str | None = None) -> None:
-        query = self.search.value.casefold().strip()
-        infos = [info for info in self.infos.values() if _matches(info, query)]
+        query = self.search.value.strip()
+        infos = list(self.infos.values())
         if query:
-            infos.sort(key=lambda i: (i.name != query, not i.name.startswith(query), query not in i.name))
+            infos = search(infos, query)
         elif self.in_course_order:
             infos.sort(key=lambda info: info.lecture or 99)
         items = []
@@ -183,20 +261,15 @@ class Picker(Base):
         self._fill_form()
 
     def _fill_form(self) -> None:
-        settings = self._settings()
+        settings = self._settings() if self.form.display else None
         items = []
         if settings:
             keys = [key for key in settings.fields() if not key.startswith("preset.") and key != "model.class"]
-            changed = [key for key, value in self.data.items() if value and value != "auto"]
-            changed += self.changes.get(settings.preset.name, {})
+            changed = self._changed_keys()
+            self.form.heading = f"Settings of {settings.preset.name}"
             keys.sort(key=lambda key: not (self.data and key.startswith("data.")))
             items = [
                 Item(("▶ Train", "", "^n resets what is marked" if changed else ""), _TRAIN),
                 *form_items(settings, keys, changed),
             ]
         self.form.fill(items, self.form.value if self.form.has_focus else None)
-
-
-def _matches(info: PresetInfo, query: str) -> bool:
-    text = f"{info.name} {info.family} {info.summary} {info.about}".casefold()
-    return all(word in text for word in query.split())

@@ -2,8 +2,8 @@
 
 import math
 import statistics
+import threading
 import time
-from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
 from typing import Any, ClassVar
@@ -14,15 +14,18 @@ from textual.binding import Binding, BindingType
 from textual.containers import Horizontal
 
 from reverie.engine.errors import ReverieError
+from reverie.engine.interactive.comparison import overlaid
 from reverie.engine.interactive.reproduce import format_value
 from reverie.engine.pictures.scales import number
 from reverie.engine.runs.folder import RunFolder
 from reverie.engine.runs.log import MetricLog
 from reverie.engine.search.leaderboard import Candidate, Leaderboard, TrialRun, read_leaderboard
 from reverie.engine.training.request import RunRequest
-from reverie.engine.views import Curve, Line, View
+from reverie.engine.views import View
 from reverie.tui.drawing.matrices import Ranked
-from reverie.tui.panes.lines import Keys, Title
+from reverie.tui.drawing.words import short_path
+from reverie.tui.jobs import InHand
+from reverie.tui.panes.lines import Caption, Keys, Title
 from reverie.tui.panes.menu import Item, Menu
 from reverie.tui.panes.pane import Pane
 from reverie.tui.screens.base import Base
@@ -34,6 +37,8 @@ _OVERLAID = 5
 class Sweep(Base):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("enter", "open", "Open the trial; escape comes back"),
+        Binding("u", "jobs", "Use the trial: predict, eval, export"),
+        Binding("x", "stop", "Stop the sweep"),
         Binding("s", "sort", "Sort by the next column"),
         Binding("r", "reverse", "Reverse the order"),
         Binding("right", "turn(1)", "Show the next curve", key_display="← →"),
@@ -51,6 +56,8 @@ class Sweep(Base):
         self.column = 0
         self.reversed = False
         self.banner = Title()
+        self.caption = Caption()
+        self.keys = Keys()
         self.menu = Menu("")
         self.curves = Pane("Curves")
         self.heat = Pane("Heat map")
@@ -59,9 +66,12 @@ class Sweep(Base):
         self._logs: dict[Path, MetricLog] = {}
 
     def compose(self) -> ComposeResult:
-        yield from (self.banner, self.menu, Horizontal(self.curves, self.heat))
-        hints = [("enter", "open"), ("s", "sort"), ("r", "reverse"), ("←→", "curve"), ("h", "keys"), ("o", "runs")]
-        yield Keys(*hints, ("?", "help"), ("q", "quit"))
+        yield from (self.banner, self.menu, Horizontal(self.curves, self.heat), self.caption, self.keys)
+
+    def in_hand(self) -> InHand:
+        candidate = self._current()
+        is_begun = candidate and candidate.entries[0].summary
+        return InHand(self.menu.value if is_begun else None, trusted=self.trusted)
 
     def on_mount(self) -> None:
         self._poll()
@@ -93,6 +103,12 @@ class Sweep(Base):
         maps = _heat_maps([(candidate.choice, score) for candidate, score in self._ranked], board.maximize)
         self.heat.display = bool(maps)
         self.heat.present(maps)
+        going = " It goes on in the background if you leave." if live else ""
+        self.caption.say(f"Saved in {short_path(self.path)}.{going}", "dim")
+        hints = [("enter", "open"), ("u", "use"), *([("x", "stop")] if live else []), ("s", "sort"), ("←→", "curve")]
+        hints += [("h", "heat map")] if len(maps) > 1 else []
+        hints += [("esc", "back")] if len(self.app.screen_stack) > 2 else []
+        self.keys.show([*hints, ("r", "reverse"), ("o", "runs"), ("?", "help"), ("q", "quit")])
 
     def _log(self, entry: TrialRun) -> MetricLog:
         log = self._logs.setdefault(entry.path, MetricLog(RunFolder(entry.path).log))
@@ -138,12 +154,11 @@ class Sweep(Base):
     def on_menu_moved(self) -> None:
         """The chosen trial's held-out curves, with the leaders'."""
         ranks = [rank for rank, (candidate, _) in enumerate(self._ranked) if candidate is self._current()]
-        lines: dict[str, list[Line]] = {self.board.metric: []} if self.board else {}
+        curves = {}
         for rank in [*dict.fromkeys([*ranks, *range(len(self._ranked))])][:_OVERLAID]:
             log = self._log(self._ranked[rank][0].entries[0])
-            for name in log.names:
-                lines.setdefault(name, []).append(replace(log.curve(name).lines[-1], name=f"#{rank + 1}"))
-        self.curves.present({name: Curve(tuple(found), "epoch") for name, found in lines.items() if found})
+            curves[f"#{rank + 1}"] = {name: log.curve(name) for name in log.names}
+        self.curves.present(overlaid(curves, self.board.metric if self.board else ""))
 
     def on_menu_chosen(self) -> None:
         self.action_open()
@@ -160,6 +175,17 @@ class Sweep(Base):
             self.app.push_screen(Choice("Which repeat", items), show)
         elif begun:
             show(begun[0].path)
+
+    def action_stop(self) -> None:
+        def stop() -> None:
+            try:
+                RunFolder(self.path).stop()
+            except ReverieError as error:
+                self.call_later(self.caption.say, str(error), "bad")
+
+        if RunFolder(self.path).is_live():
+            self.caption.say("Stopping…", "warning")
+            threading.Thread(target=stop, daemon=True).start()
 
     def action_sort(self) -> None:
         self.column = self.column + 1
@@ -199,6 +225,8 @@ def _heat_maps(scored: list[tuple[Any, float]], maximize: bool) -> dict[str, Vie
         for choice, score in scored:
             place = tuple(axes[key].index(format_value(choice.get(key, ""))) for key in (down, across))
             best[place] = (np.fmax if maximize else np.fmin)(best[place], score)
-        name = f"{down.partition('.')[2]} × {across.partition('.')[2]}"
-        maps[name] = Ranked(best, tuple(axes[down]), tuple(axes[across]), "counts", maximize)
+        y_label, x_label = (key.partition(".")[2] for key in (down, across))
+        maps[f"{y_label} × {x_label}"] = Ranked(
+            best, tuple(axes[down]), tuple(axes[across]), "counts", x_label, y_label, maximize=maximize
+        )
     return maps

@@ -10,12 +10,13 @@ from typing import Any, ClassVar
 from textual.binding import Binding, BindingType
 
 from reverie.engine.errors import InputError, ReverieError
-from reverie.engine.interactive.reproduce import command_for, format_value, save_preset
+from reverie.engine.interactive.reproduce import command_for, save_preset, spell_value
 from reverie.engine.settings import Field, Settings, parse_value, resolve
 from reverie.engine.training.control import ENDED
 from reverie.engine.training.request import RunRequest
 from reverie.engine.views import Curve, Line, ViewInfo
 from reverie.tui.commands.output import beside_baseline
+from reverie.tui.jobs import InHand
 from reverie.tui.panes.menu import Item, Paragraph
 from reverie.tui.panes.pane import Pane
 from reverie.tui.panes.side import Side, live_keys
@@ -25,34 +26,40 @@ from reverie.tui.screens.form import ask_value, form_items
 from reverie.tui.screens.picking import Picking
 from reverie.tui.worker import Session
 
+_CHIEF_JOBS = ("forecast", "recommend", "predict", "sample", "recall", "encode")
 _PACES = (0.5, 1, 2, 5, 10, 30, 100, 300, 1000, 0)
 _ROUND = (1, 1.5, 2, 3, 5, 7)
+_TIME = Binding.Group("Training")
+_SETTINGS = Binding.Group("Settings")
+_USING = Binding.Group("Using")
+_KEEPING = Binding.Group("Keeping")
 
 
 class Training(Picking):
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("space", "pause", "Pause, or go on"),
-        Binding("full_stop", "step(False)", "Take one step"),
-        Binding("comma", "step(True)", "Take one phase of a step"),
-        Binding("less_than_sign", "pace(-1)", "Go slower"),
-        Binding("greater_than_sign", "pace(1)", "Go faster, up to full speed"),
-        Binding("r", "restart", "Restart from the beginning, as a new run"),
-        Binding("p,slash", "presets", "Switch to another preset"),
-        Binding("e", "edit", "Edit a setting while it trains"),
-        Binding("down", "select(1)", "Choose a live setting", key_display="↑ ↓"),
+        Binding("space", "pause", "Pause, or go on", group=_TIME),
+        Binding("full_stop", "step(False)", "Take one step", group=_TIME),
+        Binding("comma", "step(True)", "Take one phase of a step", group=_TIME),
+        Binding("less_than_sign", "pace(-1)", "Go slower", group=_TIME),
+        Binding("greater_than_sign", "pace(1)", "Go faster, up to full speed", group=_TIME),
+        Binding("r", "restart", "Restart from the beginning, as a new run", group=_TIME),
+        Binding("p,slash", "presets", "Switch to another preset", group=_SETTINGS),
+        Binding("e", "edit", "Edit a setting while it trains", group=_SETTINGS),
+        Binding("down", "select(1)", "Choose a live setting", key_display="↑ ↓", group=_SETTINGS),
         Binding("up", "select(-1)"),
-        Binding("right_square_bracket", "nudge(1)", "Raise the chosen setting"),
-        Binding("left_square_bracket", "nudge(-1)", "Lower the chosen setting"),
-        Binding("b", "branch", "Rewind to a checkpoint and branch"),
-        Binding("t", "touch", "Touch the model: draw, place points, pick units"),
-        Binding("i", "about", "Read about the preset, the views, the data and any diagnoses"),
-        Binding("s", "save", "Save a checkpoint now"),
-        Binding("c", "command", "Show and copy the command that repeats this run"),
-        Binding("P", "keep", "Save the settings as a preset"),
-        Binding("w", "write", "Write the view as a picture, or its numbers as CSV"),
-        Binding("o,ctrl+o", "app.browse", "Browse the runs: open, resume, overlay, compare"),
-        Binding("a", "adopt", "Train on here: take a run over, resume or extend it"),
-        Binding("d", "detach", "Detach: quit, and train on in the background"),
+        Binding("right_square_bracket", "nudge(1)", "Raise the chosen setting", group=_SETTINGS),
+        Binding("left_square_bracket", "nudge(-1)", "Lower the chosen setting", group=_SETTINGS),
+        Binding("b", "branch", "Rewind to a checkpoint and branch", group=_TIME),
+        Binding("u", "jobs", "Use the run: predict, sample, export, sweep", group=_USING),
+        Binding("t", "touch", "Touch the model: draw, add points, pick units", group=_USING),
+        Binding("i", "about", "Read about the preset, the views and the data", group=_USING),
+        Binding("s", "save", "Save a checkpoint now", group=_KEEPING),
+        Binding("c", "command", "Copy the command that repeats this run", group=_KEEPING),
+        Binding("P", "keep", "Save the settings as a preset", group=_KEEPING),
+        Binding("w", "write", "Plot the view to a file, or write its numbers", group=_KEEPING),
+        Binding("o,ctrl+o", "app.browse", "Browse the runs: open, resume, compare", group=_USING),
+        Binding("a", "adopt", "Resume or extend the run, or take it over", group=_TIME),
+        Binding("d", "detach", "Detach: quit, and train on in the background", group=_KEEPING),
     ]
 
     def __init__(self, session: Session, ghosts: Iterable[tuple[str, Path]] = ()) -> None:
@@ -62,26 +69,42 @@ class Training(Picking):
         """Edits sent, which a snapshot may not show yet."""
 
     def hints(self) -> list[tuple[str, str]]:
-        status = self.snapshot.status
-        if status == "failed" and not self.snapshot.path:
-            return [("p", "presets"), ("o", "runs"), ("?", "help"), ("q", "quit")]
-        if status in ENDED or self.request.read_only:
-            word = {"finished": "extend", "running": "take over"}.get(status, "resume")
-            hints = [("a", word), ("r", "restart"), ("p", "presets"), ("t", "touch"), ("b", "branch")]
+        """Only keys that would do something, with the most needed first."""
+        now = self.snapshot
+        last = [("?", "help"), ("q", "quit")]
+        if now.status == "failed" and not now.path:
+            return [("p", "presets"), ("o", "runs"), *last]
+        first_job = next((job for job in _CHIEF_JOBS if self.offer and job in self.offer.commands), "eval")
+        use = ("u", f"{first_job}…")
+        touch = [("t", "touch")] if self._can_touch() else []
+        if now.status in ENDED or self.request.read_only:
+            word = {"finished": "extend", "running": "take over"}.get(now.status, "resume")
+            first = [use, ("a", word)]
+            rest = [*touch, ("p", "presets"), ("r", "restart"), ("o", "runs"), ("b", "branch")]
         else:
-            hints = [("space", "go on" if self.control.paused else "pause"), (".", "step"), ("r", "restart")]
-            hints += [("p", "presets"), ("e", "edit"), ("t", "touch"), ("s", "save")]
-        return [*hints, ("enter", "zoom"), ("←→", "view"), ("tab", "pane"), ("?", "help"), ("q", "quit")]
+            first = [("space", "go on" if self.control.paused else "pause"), (".", "step"), (",", "phase")]
+            edit = [("e", "edit")] if self.side.chosen else []
+            rest = [*edit, *touch, ("p", "presets"), use, ("r", "restart")]
+        looking = super().hints()
+        return [*first, ("i", "about"), *looking[:1], *rest[:2], *looking[1:], *rest[2:], *last]
+
+    def in_hand(self) -> InHand:
+        now = self.snapshot
+        if now.status not in ENDED:
+            self.control.save()  # A job reads the run's folder.
+        # "auto" is left to each of a sweep's trials. Data that has no file is named in the run's own settings.
+        settings = self.request.settings if self.request.source is None else None
+        if settings and now.settings:
+            settings = settings.replace({key: now.settings.values()[key] for key in self._asked})
+        return InHand(now.path, settings, self.offer, self.request.trusted)
 
     def draw(self, *, thrifty: bool = False) -> None:
         now = self.snapshot
-        if (
-            now.status == "stopped"
-            and now.path
-            and not self.request.read_only
-            and self.control.on_snapshot == self._summon
-        ):
-            # Another process stopped the run or took it over, and the loop has gone. The folder still shows it.
+        is_ours = self.control.on_snapshot == self._summon
+        was_taken = now.status == "stopped" and not self.request.read_only and is_ours
+        was_released = self.is_active and not self.reverie.worker.current
+        if now.path and (was_taken or was_released):
+            # Another process has stopped the run, or another run was opened meanwhile. The folder still shows it.
             self.reverie.start(RunRequest(run=now.path, read_only=True, trusted=self.request.trusted))
         else:
             super().draw(thrifty=thrifty)
@@ -202,9 +225,8 @@ class Training(Picking):
         if settings := self._live_settings():
             keys = live_keys(settings)
             key = self.side.chosen = keys[(keys.index(self.side.chosen) + by) % len(keys)]
-            self.tell(
-                f"{key} is {format_value(settings.values()[key])}: {settings.fields()[key].help}. [ and ] change it."
-            )
+            field = settings.fields()[key]
+            self.tell(f"{key} is {spell_value(field, settings.values()[key])}: {field.help}. [ and ] change it.")
 
     def action_nudge(self, by: int) -> None:
         if settings := self._live_settings():
@@ -235,7 +257,7 @@ class Training(Picking):
         assert self.snapshot.settings
         self._asked[key] = value = self.snapshot.settings.event(0, key, value).value
         self.control.set(key, value)
-        self.tell(f"{key} is now {format_value(value)}.")
+        self.tell(f"{key} is now {spell_value(self.snapshot.settings.fields()[key], value)}.")
         self.hurry()
 
     # Keeping.
@@ -277,7 +299,7 @@ class Training(Picking):
 
             def write(path: Path) -> None:
                 save_preset(settings, path)
-                self.tell(f"Saved. `reverie run {path}` trains it.", "good")
+                self.tell(f"Wrote {path.absolute()}. `reverie run {path}` trains it.", "good")
 
             help = "The settings as they now stand, with your edits, as a TOML file."
             self.app.push_screen(ask_for_file("Save as a preset", help, _file_name("my", settings, ".toml"), write))
@@ -296,7 +318,7 @@ class Training(Picking):
             from reverie.engine.pictures.files import save_view
 
             save_view(view, path, name)
-            self.tell(f"Wrote {path}.", "good")
+            self.tell(f"Wrote {path.absolute()}.", "good")
 
         help = "End the name in .png for a picture, or in .csv for the numbers."
         self.app.push_screen(ask_for_file(f"Save {name}", help, _file_name(name, settings, ".png"), write))
@@ -320,11 +342,16 @@ class Training(Picking):
     def _in_sight(self) -> list[ViewInfo]:
         return [tab for pane in self.panes if pane.display for tab in pane.tabs if tab.name in pane.wanted()]
 
+    def _can_touch(self) -> bool:
+        return bool(self.offer and self.offer.has_tools) and self.snapshot.status not in ("failed", "diverged")
+
     def action_touch(self) -> None:
         from reverie.tui.screens.touch import Touch
 
         if self.snapshot.status in ("loading", "failed", "diverged"):
             self.tell("There is no sound model to touch.")
+        elif self.offer and not self.offer.has_tools:
+            self.tell("There is nothing to touch in this model. Press u to put it to work.")
         else:
             self.app.push_screen(Touch(self.control))
 

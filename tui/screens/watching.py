@@ -1,6 +1,7 @@
 """Shows a session: lays the panes out, and draws each new snapshot within the budget."""
 
 from asyncio import TimerHandle, get_running_loop
+from contextlib import suppress
 from dataclasses import replace
 from time import monotonic, thread_time
 from typing import TYPE_CHECKING, ClassVar
@@ -14,41 +15,45 @@ from reverie.engine.training.control import ENDED, Snapshot, Subject
 from reverie.engine.views import Curve
 from reverie.tui.commands.output import beside_baseline
 from reverie.tui.drawing.look import Tone
-from reverie.tui.drawing.words import wrap
+from reverie.tui.drawing.words import short_path, wrap
 from reverie.tui.link import BUSY_SHARE, Cadence
 from reverie.tui.panes.lines import Caption, Keys, Status
 from reverie.tui.panes.pane import Pane
-from reverie.tui.panes.side import Side
+from reverie.tui.panes.side import Folded, Side
 from reverie.tui.panes.surface import Surface
 from reverie.tui.screens.base import Base
 from reverie.tui.worker import Session
 
 if TYPE_CHECKING:
     from reverie.engine.interactive.diagnostics import Checkup, Diagnostics
+    from reverie.engine.interactive.offers import Offer
 
 ROOMY = (100, 30)
 """In a smaller window the panes become tabs."""
 _CHECKUP_SECONDS = 3.0
+_LOOKING = Binding.Group("Looking")
 
 
 class Watching(Base):
     AUTO_FOCUS = ""
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("tab", "cycle(1)", "Go to the next pane; 1 to 4 go straight to one"),
+        Binding("tab", "cycle(1)", "Go to the next pane, as 1 to 4 do", group=_LOOKING),
         Binding("shift+tab", "cycle(-1)"),
         *(Binding(str(place + 1), f"go({place})") for place in range(4)),
-        Binding("right", "turn(1)", "Show the pane's next view, or move the cursor", key_display="← →"),
+        Binding("right", "turn(1)", "Show the next view, or move the cursor", key_display="← →", group=_LOOKING),
         Binding("left", "turn(-1)"),
         Binding("shift+right", "turn(10)"),
         Binding("shift+left", "turn(-10)"),
-        Binding("enter,z", "zoom", "Zoom the pane to the whole window, and back"),
+        Binding("enter,z", "zoom", "Zoom the pane to the whole window, and back", group=_LOOKING),
         Binding("escape", "unzoom"),
-        Binding("plus,equals_sign", "magnify(1)", "Magnify tiles, or a stretch of a curve", key_display="+"),
-        Binding("minus", "magnify(-1)", "Shrink them", key_display="-"),
-        Binding("l", "log", "Switch the curve's log scale"),
-        Binding("m", "smooth", "Switch the curve's smoothing"),
-        Binding("x", "cursor", "Read values off the curve with a cursor"),
-        Binding("h", "history", "Show the histograms over time"),
+        Binding(
+            "plus,equals_sign", "magnify(1)", "Magnify tiles, or a stretch of a curve", key_display="+", group=_LOOKING
+        ),
+        Binding("minus", "magnify(-1)", "Shrink them", key_display="-", group=_LOOKING),
+        Binding("l", "log", "Switch the curve's log scale", group=_LOOKING),
+        Binding("m", "smooth", "Switch the curve's smoothing", group=_LOOKING),
+        Binding("x", "cursor", "Read values off the curve with a cursor", group=_LOOKING),
+        Binding("h", "history", "Show the histograms over time", group=_LOOKING),
     ]
 
     class Fresh(Message):
@@ -60,6 +65,7 @@ class Watching(Base):
         self.control = session.control
         self.status = Status()
         self.side = Side()
+        self.folded = Folded(self.side)
         self.caption = Caption()
         self.tabs = Keys()
         self.keys = Keys()
@@ -70,6 +76,8 @@ class Watching(Base):
         self.current: Surface = self.states
         self.zoomed = False
         self.checkup: Checkup | None = None
+        self.offer: Offer | None = None
+        self._has_asked = False
         self._top = Horizontal(self.curve, self.weights, id="top")
         self._main = Vertical(self._top, self.states)
         self._news: tuple[str, Tone, float] | None = None
@@ -86,7 +94,8 @@ class Watching(Base):
 
     def compose(self) -> ComposeResult:
         self._arrange()
-        yield from (self.status, self.tabs, Horizontal(self.side, self._main), self.caption, self.keys)
+        yield from (self.status, self.tabs, Horizontal(self.side, self._main))
+        yield from (self.folded, self.caption, self.keys)
 
     def on_mount(self) -> None:
         self._cadence = Cadence(self.reverie.link)
@@ -170,6 +179,7 @@ class Watching(Base):
             self._eager = True
         self._describe(now)
         self._examine(now)
+        self._ask_what_it_offers(now)
         if any(waiting):
             self._summon()
 
@@ -199,6 +209,10 @@ class Watching(Base):
         side.machine = self.checkup.machine if self.checkup else {}
         if side.display:
             side.repaint()
+        has_ended = now.status in ENDED or self.request.read_only
+        self.folded.saved_in = short_path(now.path) if now.path and has_ended else ""
+        if self.folded.display:
+            self.folded.repaint()
         notice = now.message or ("loading" if now.status == "loading" else "")
         if notice != self.states.notice:
             self.states.notice = notice
@@ -207,7 +221,17 @@ class Watching(Base):
         self.keys.show(self.hints())
 
     def hints(self) -> list[tuple[str, str]]:
-        return [("enter", "zoom"), ("?", "help"), ("q", "quit")]
+        """The keys that would now change what is in sight."""
+        hints = []
+        if isinstance(pane := self.current, Pane) and pane.lens.cursor is not None:
+            hints.append(("←→", "cursor"))
+        elif isinstance(pane, Pane) and len(pane.tabs) > 1:
+            hints.append(("←→", "view"))
+        if not self._is_small:
+            hints.append(("enter", "unzoom" if self.zoomed else "zoom"))
+        if not self._tabbed and not self.side.display:
+            hints.append((str(len(self._offered())), "settings"))
+        return hints
 
     def _words(self, now: Snapshot) -> tuple[str, Tone]:
         settings = now.settings or self.request.settings
@@ -246,11 +270,26 @@ class Watching(Base):
 
         self.control.submit(examine)
 
+    def _ask_what_it_offers(self, now: Snapshot) -> None:
+        def ask(subject: Subject) -> None:
+            from reverie.engine.interactive.offers import offer_of
+
+            with suppress(Exception):  # Every job is then offered, and each says if it does not apply.
+                self.offer = offer_of(subject.model)
+
+        if now.path and not self._has_asked:
+            self._has_asked = True
+            self.control.submit(ask)
+
     # The layout.
 
     @property
     def _tabbed(self) -> bool:
-        return self.zoomed or self.app.size.width < ROOMY[0] or self.app.size.height < ROOMY[1]
+        return self.zoomed or self._is_small
+
+    @property
+    def _is_small(self) -> bool:
+        return self.app.size.width < ROOMY[0] or self.app.size.height < ROOMY[1]
 
     def _offered(self) -> list[Surface]:
         panes: list[Surface] = [pane for pane in self.panes if pane.tabs] or [self.states]
@@ -261,22 +300,26 @@ class Watching(Base):
         tabbed = self._tabbed
         if self.current not in offered or (not self._moved and self.states in offered):
             self.current = self.states if self.states in offered else offered[0]
-        arrangement = (offered, tabbed and self.current, self.app.size.height)
+        is_unfolded = self.current is self.side
+        has_ended = self.snapshot.status in ENDED
+        arrangement = (offered, tabbed and self.current, is_unfolded, has_ended, self.app.size.height)
         if arrangement != self._arranged:
             self._arranged = arrangement
-            for pane in (*self.panes, self.side):
+            for pane in self.panes:
                 pane.display = pane is self.current if tabbed else pane in offered
+            self.side.display = is_unfolded
+            self.folded.display = not tabbed or has_ended
             self._top.display = self.curve.display or self.weights.display
             self._main.display = not (tabbed and self.side.display)
             self.tabs.display = tabbed
-            self.side.styles.width = "1fr" if tabbed else 27
+            self.side.styles.width = "1fr" if tabbed else 32
             # The states get a whole number of rows of small digits, and the curves the rest.
-            spare = self.app.size.height - 6 - (9 if self.app.size.height < 36 else 11)
+            spare = self.app.size.height - 7 - (9 if self.app.size.height < 36 else 11)
             rows = max((spare * 2 + 1) // 15, 1)
             self.states.styles.height = (min(rows, 4) * 15) // 2 + 3 if self._top.display else "1fr"
         if self.is_mounted and self.focused is not self.current:
             self.set_focus(self.current, scroll_visible=False)
-        names = [(str(place), getattr(pane, "heading", "Run")) for place, pane in enumerate(offered, 1)]
+        names = [(str(place), getattr(pane, "heading", "Settings")) for place, pane in enumerate(offered, 1)]
         self.tabs.show(names, str(offered.index(self.current) + 1))
 
     # Looking.
@@ -304,6 +347,8 @@ class Watching(Base):
             self.action_cursor()
         elif self.zoomed:
             self.action_zoom()
+        elif self.current is self.side:
+            self.action_cycle(-1)
         elif len(self.app.screen_stack) > 2:  # A sweep's trial, which is only being shown.
             self.reverie.worker.release()
             self.dismiss()

@@ -55,7 +55,6 @@ def test_keys_that_arrive_together_are_all_typed(use):
         for key, character in [*zip("seq", "seq", strict=True), ("slash", "/"), ("question_mark", "?")]:
             user.app.post_message(events.Key(key, character))
         await user.until("seq/?")
-        await user.until(lambda: "Train" not in user.text)
         await user.press("escape", *"xor", "tab")
         await user.until("▶ Train")
         await user.press("down")
@@ -76,7 +75,7 @@ def test_a_file_with_ambiguous_dates_can_be_settled(use):
         await user.press("enter", "d", "down", "enter")
         await user.until(lambda: "60 rows" in user.text and "data.dates" not in user.text)
         await user.press("u")
-        await user.until("•dates")
+        await user.until("Yours")
         assert "day-first" in user.text
 
     use(script, size=(120, 60))

@@ -1,5 +1,6 @@
 from pathlib import Path
 
+from reverie.engine import load
 from reverie.engine.training.request import RunRequest
 
 SMALL = ["mlp", "--data", "digits8", "--epochs", 2, "--set", "model.hidden=[8]", "--threads", 1]
@@ -10,10 +11,17 @@ def test_two_runs_are_compared_and_one_is_opened(use, reverie):
         reverie("run", *SMALL, "--set", f"train.learning_rate={rate}", "--out", f"runs/{name}")
 
     async def script(user):
-        await user.press("ctrl+o", "space", "down", "c")
+        await user.press("ctrl+o")
+        await user.until("slow")
+        await user.press("space", "down", "c")
+        await user.until(lambda: "A fast" in user.text and user.text.count(" filters ") == 2)
+        first, second = (pane.view.images for pane in user.app.screen.sides)
+        assert (first == load("runs/fast").view("filters").images).all() and (first != second).any()
+        await user.press("right")
+        await user.until(lambda: user.text.count(" confusion ") == 2)
         await user.until("unlikely to be")
         assert any(line.split()[-4:-1] == ["train.learning_rate", "0.1", "0.0001"] for line in user.text.splitlines())
-        await user.press("enter")
+        await user.press("escape", "enter")
         await user.until("✓ finished")
         assert user.snapshot.path.name == "slow"
 
