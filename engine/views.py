@@ -120,10 +120,10 @@ class Focus:
 
     layer: int = -1
     source: int | None = None
-    """The unit that the weight comes from. None leaves that to the model."""
+    """The unit that the weight comes from. With None, the model chooses a weight that has something to show."""
     target: int = 0
-    case: int = 0
-    """A row of the step's batch."""
+    case: int | None = None
+    """A row of the step's batch. With None, the model chooses."""
 
 
 @dataclass(frozen=True)
@@ -142,7 +142,8 @@ class Pick:
     def of(cls, focus: Focus, shapes: tuple[tuple[int, int], ...], cases: int) -> Pick:
         layer = focus.layer % len(shapes)
         sources, targets = shapes[layer]
-        return cls(layer, (focus.source or 0) % sources, focus.target % targets, focus.case % cases, shapes, cases)
+        case = (focus.case or 0) % cases
+        return cls(layer, (focus.source or 0) % sources, focus.target % targets, case, shapes, cases)
 
     @property
     def focus(self) -> Focus:
@@ -176,6 +177,10 @@ class Walk:
         return self.done is None or phase not in self.phases[self.done :]
 
 
+Window = tuple[int, int, int, int]
+"""The top, left, height and width of a frame on a picture."""
+
+
 @dataclass(frozen=True, eq=False)
 class Layer:
     """With `labels` it is drawn unit by unit, if there is room. Otherwise it is a block."""
@@ -195,11 +200,15 @@ class Layer:
     marked: int | None = None
     picture: tuple[int, ...] | None = None
     """The shape of its block."""
-    window: tuple[int, int, int, int] | None = None
-    """The top, left, height and width of a frame on the picture."""
+    window: Window | None = None
     numbered: bool = False
     """Write each value on the picture."""
+    are_weights: bool = False
+    """Its values are signed and may be tiny, so the largest is given the full colour."""
     lit: bool = True
+
+
+Flow = Literal["forward", "backward", "none"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -210,11 +219,13 @@ class Edges:
     target: int
     values: Array | None
     """[source units, target units], with NaN for no edge. With None, only the name stands between the layers."""
-    flow: Literal["forward", "backward", "none"] = "none"
+    flow: Flow = "none"
     """Forward is from the source to the target."""
     name: str = ""
     picked: tuple[int, int] | None = None
     lit: bool = True
+    labelled: bool = True
+    """If they are few, each has its value written on it."""
 
     @property
     def arrow(self) -> str:

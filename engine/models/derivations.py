@@ -3,9 +3,10 @@
 Every value is read from the optimiser as it steps. Only the wording is written here, after `optim/rules.py`.
 """
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -24,13 +25,13 @@ def unit_name(letter: str, unit: int) -> str:
     return letter + str(unit + 1).translate(_SUBSCRIPTS)
 
 
-def formula(name: str, symbols: str, template: str, *numbers: float, value: float) -> Formula:
+def formula(name: str, symbols: str, template: str, *numbers: float, value: float, digits: int = 3) -> Formula:
     """The `template` has a {} for each of the `numbers`. A negative one gets brackets after an operator."""
     pieces = template.split("{}")
     text = pieces[0]
     for each, piece in zip(numbers, pieces[1:], strict=True):
         needs_brackets = each < 0 and (text.rstrip()[-1:] not in ("", "(") or piece.startswith("²"))
-        text += f"({number(each)}){piece}" if needs_brackets else number(each) + piece
+        text += f"({number(each, digits)}){piece}" if needs_brackets else number(each, digits) + piece
     return Formula(name, symbols, text.replace("-", "−").replace("e−", "e-"), value)
 
 
@@ -39,21 +40,39 @@ def after(walk: Walk, phase: str, *lines: Formula) -> list[Formula]:
     return list(lines) if walk.has_done(phase) else [replace(line, numbers="", value=None) for line in lines]
 
 
-@dataclass
-class Change:
-    """What an optimiser's step did to a matrix of weights, in the first replica."""
+def mean_over(rows: int, one: str) -> str:
+    return f"mean of {rows:,} cases" if rows > 1 else one
 
-    optimizer: Optimizer
+
+@dataclass(frozen=True)
+class Change:
+    """What a step did to a matrix of weights, in the first replica."""
+
     before: Tensor
     after: Tensor
     grad: Tensor
-    """As it was given to the optimiser."""
+    rule: str
+
+    @property
+    def moves(self) -> Tensor:
+        return self.after - self.before
+
+    def lines(self, place: tuple[int, int]) -> list[Formula]:
+        """From the gradient g of the weight at this place to the weight's new value."""
+        w, new = float(self.before[place]), float(self.after[place])
+        return [Formula("Δw", f"the step of {self.rule}", "", new - w), new_weight(w, new - w, new)]
+
+
+@dataclass(frozen=True)
+class Descent(Change):
+    """A change by an `Optimizer`."""
+
+    optimizer: Optimizer
     clipped: Tensor
-    memories: list[tuple[Tensor, Tensor]] = field(default_factory=list)
+    memories: list[tuple[Tensor, Tensor]]
     """Each of the rule's memories, before and after."""
 
-    def lines(self, place: tuple[int, ...]) -> list[Formula]:
-        """From the gradient g of the weight at this place to the weight's new value."""
+    def lines(self, place: tuple[int, int]) -> list[Formula]:
         train, update = self.optimizer.train, self.optimizer.update
         rate, momentum, decay, l1_decay = update.rates[0].tolist()
         w = float(self.before[place])
@@ -75,7 +94,7 @@ class Change:
         t = float(update.steps[0])
         arguments = torch.tensor([g, first, second, rate, momentum, t], dtype=torch.float64, device="cpu")
         change = float(update.rule(*arguments)[0])
-        lines += _rule_lines(train.optimizer, g, remembered, rate, momentum, t, change)
+        lines += _rule_lines(self.rule, g, remembered, rate, momentum, t, change)
         new = float(self.after[place])
         if train.max_norm and abs(w + change - new) > 1e-6 * abs(new):
             scale = new / (w + change)
@@ -83,15 +102,31 @@ class Change:
         return [*lines, new_weight(w, change, new)]
 
 
+def contrast(
+    names: tuple[str, str], data: float, model: float, change: Descent, place: tuple[int, int]
+) -> list[Formula]:
+    """From a pair's statistics at the data and in the model to the weight's new value, as in a Boltzmann machine."""
+    plain, g = model - data, float(change.grad[place])
+    lines = change.lines(place)
+    gradient = [formula("g", f"{names[1]} − {names[0]}", "{} − {}", model, data, value=plain)]
+    if not math.isclose(g, plain, rel_tol=1e-4, abs_tol=1e-6):
+        gradient.append(formula("g", "g + centring", "{} + {}", plain, g - plain, value=g))
+    elif change.rule == "sgd" and len(lines) == 2:  # This is the rule as the lectures state it.
+        rate = float(change.optimizer.update.rates[0, 0])
+        stated = formula("Δw", f"ε ({names[0]} − {names[1]})", "{} × ({} − {})", rate, data, model, value=0.0)
+        return [replace(stated, value=lines[0].value), lines[1]]
+    return gradient + lines
+
+
 def new_weight(w: float, change: float, new: float) -> Formula:
-    return formula("w", "w + Δw", "{} + {}", w, change, value=new)
+    return formula("w", "w + Δw", "{} + {}", w, float(f"{change:.3g}"), value=new, digits=4)
 
 
 @contextmanager
-def changes(optimizer: Optimizer) -> Iterator[dict[str, Change]]:
+def changes(optimizer: Optimizer) -> Iterator[dict[str, Descent]]:
     """What the optimiser's step does within, to each of its matrices by name."""
     params = optimizer.parameters
-    found: dict[str, Change] = {}
+    found: dict[str, Descent] = {}
 
     def copies(flat: Tensor) -> dict[str, Tensor]:
         return {key: tensor[0] for key, tensor in params.split(flat.clone()).items()}
@@ -105,7 +140,9 @@ def changes(optimizer: Optimizer) -> Iterator[dict[str, Change]]:
         new = [copies(memory) for memory in optimizer.update.memories]
         for key in params.values:
             memories = [(a[key], b[key]) for a, b in zip(old, new, strict=True)]
-            found[key] = Change(optimizer, before[key], now[key], given[key], clipped[key], memories)
+            found[key] = Descent(
+                before[key], now[key], given[key], optimizer.train.optimizer, optimizer, clipped[key], memories
+            )
 
     with wrapped(optimizer, "step", step):
         yield found

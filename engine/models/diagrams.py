@@ -11,7 +11,7 @@ from reverie.engine.data.dataset import Encoding
 from reverie.engine.models.base import Model, Showing
 from reverie.engine.models.batch import to_array
 from reverie.engine.models.derivations import unit_name
-from reverie.engine.views import Layer, Pick
+from reverie.engine.views import Diagram, Edges, Layer, Pick
 
 FEW_UNITS = 16
 """A layer of no more has each unit labelled, and a net of such layers is small."""
@@ -38,9 +38,22 @@ def blank(layer: Layer) -> Layer:
     return replace(layer, values=np.full(len(layer.values), np.nan), grads=None, notes=(), dropped=None, lit=False)
 
 
+def with_layers_below(diagram: Diagram, layers: Sequence[Layer], edges: Sequence[Edges]) -> Diagram:
+    count = len(layers)
+    moved = (replace(each, source=each.source + count, target=each.target + count) for each in diagram.edges)
+    return replace(diagram, layers=(*layers, *diagram.layers), edges=(*edges, *moved))
+
+
+def pair_of(pick: Pick) -> Pick:
+    """Within one layer, no unit is joined to itself."""
+    if pick.source != pick.target:
+        return pick
+    return replace(pick, source=(pick.source + 1) % pick.shapes[pick.layer][0])
+
+
 def busiest_input(model: Model[Any]) -> int:
-    """A feature that is seldom zero, so that its weights have something to learn. A picture's corners never do."""
-    return int(model.examples.x.abs().mean(0).argmax()) if model.coding.picture else 0
+    """A feature that varies, so that its weights have something to learn. A picture's corners never do."""
+    return int(model.examples.x.float().std(0, correction=0).argmax()) if model.coding.picture else 0
 
 
 def case_title(pick: Pick) -> str:

@@ -17,6 +17,10 @@ from reverie.engine.models.batch import Batch
 from reverie.engine.views import Derivation, Diagram, Focus, Pick, Walk
 
 M = TypeVar("M", bound=Model[Any])
+_CAPTIONS = (
+    "The net, with one case of the batch on it. The weight that the rule follows is marked.",
+    "How the step changes one weight, in the numbers that training uses.",
+)
 
 
 @dataclass(frozen=True)
@@ -69,9 +73,15 @@ class Rehearsal:
         so_far = names[: names.index(self.step.phase) + 1]
         return Walk(own, sum(name.startswith(prefix) for name in so_far))
 
-    def pick(self, shapes: Sequence[Sequence[int]], cases: int | None = None, source: int = 0) -> Pick:
-        """The user's choice among layers of weights with these shapes. `source` stands until they choose one."""
-        focus = self.focus if self.focus.source is not None else replace(self.focus, source=source)
+    def pick(
+        self, shapes: Sequence[Sequence[int]], cases: int | None = None, source: int = 0, target: int = 0, case: int = 0
+    ) -> Pick:
+        """The user's choice among layers of weights with these shapes. The rest stand until the user has chosen."""
+        focus = self.focus
+        if focus.source is None:
+            focus = replace(focus, source=source, target=focus.target + target)
+        if focus.case is None:
+            focus = replace(focus, case=case)
         return Pick.of(focus, tuple((shape[-2], shape[-1]) for shape in shapes), cases or self.batch.x.shape[1])
 
 
@@ -115,11 +125,12 @@ def recorded(owner: object, method: str) -> Iterator[list[Call]]:
         yield calls
 
 
-def step_views(follow: Callable[[Rehearsal], tuple[Diagram, Derivation]], name: str = "") -> tuple[Showing, Showing]:
+def step_views(
+    follow: Callable[[Rehearsal], tuple[Diagram, Derivation]], name: str = "", captions: tuple[str, str] = _CAPTIONS
+) -> tuple[Showing, Showing]:
     """The views `network` and `rule`, which share one rehearsal."""
     once = lru_cache(maxsize=1)(follow)
-    network = "The net, with one case of the batch on it. The weight that the rule follows is marked."
-    rule = "How the step changes one weight, in the numbers that training uses."
+    network, rule = captions
     return (
         Showing(f"{name} network".strip(), lambda rehearsal: once(rehearsal)[0], "states", network, follows=True),
         Showing(f"{name} rule".strip(), lambda rehearsal: once(rehearsal)[1], "weights", rule, follows=True),

@@ -9,12 +9,10 @@ import numpy as np
 from reverie.engine.arrays import Array
 from reverie.engine.pictures.arrays import finite_values
 from reverie.engine.pictures.scales import number
-from reverie.engine.views import Diagram, Edges, Formula, Layer
+from reverie.engine.views import Diagram, Edges, Formula, Layer, Window
 
-_SAMPLED = 5
+_SAMPLED = 4
 """The units of a block whose edges are drawn."""
-_MOST_STRANDS = 24
-"""Between two layers. More would be a solid mass, so the weakest are left out."""
 
 
 class Strand(NamedTuple):
@@ -30,16 +28,41 @@ class Strand(NamedTuple):
 def sampled_units(diagram: Diagram, layer: int) -> list[int]:
     """A few evenly spaced units of a block, and any at an end of the picked edge."""
     count = len(diagram.layers[layer].values)
-    return sorted({*np.linspace(0, count - 1, _SAMPLED).round().astype(int).tolist(), *picked_units(diagram, layer)})
+    if count <= 10:
+        return list(range(count))
+    units = [int((place + 0.5) * count / _SAMPLED) for place in range(_SAMPLED)]
+    if picture := diagram.layers[layer].picture:  # Its edges are often blank, so these go down the middle.
+        row = math.prod(picture[1:])
+        units = [unit // row * row + row // 2 for unit in units]
+    return sorted({*units, *picked_units(diagram, layer)})
+
+
+def middle_of(picture: tuple[int, ...]) -> int:
+    row = math.prod(picture[1:])
+    return picture[0] // 2 * row + row // 2
 
 
 def picked_units(diagram: Diagram, layer: int) -> set[int]:
     ends = (zip((each.source, each.target), each.picked, strict=True) for each in diagram.edges if each.picked)
-    return {unit for pair in ends for end, unit in pair if end == layer}
+    units = {unit for pair in ends for end, unit in pair if end == layer}
+    marked = diagram.layers[layer].marked
+    return units if marked is None else {marked}
 
 
-def strands(diagram: Diagram, units: Mapping[int, list[int]]) -> list[Strand]:
-    """The edges between these units of each layer, in the order to draw them: the strongest and the picked last."""
+def window(diagram: Diagram, layer: int) -> Window | None:
+    """The frame on a layer's picture: its own, or else one round a picked unit."""
+    shown = diagram.layers[layer]
+    if shown.window or not shown.picture:
+        return shown.window
+    pixels = (unit // math.prod(shown.picture[2:]) for unit in picked_units(diagram, layer))
+    return next(((*divmod(pixel, shown.picture[1]), 1, 1) for pixel in pixels), None)
+
+
+def strands(diagram: Diagram, units: Mapping[int, list[int]], most: int) -> list[Strand]:
+    """The edges between these units of each layer, with the strongest and the picked one last.
+
+    Past the `most` between two layers, which would be a solid mass, the weakest are left out.
+    """
     drawn = []
     for edges in diagram.edges:
         if edges.values is None:
@@ -49,9 +72,12 @@ def strands(diagram: Diagram, units: Mapping[int, list[int]]) -> list[Strand]:
             Strand(edges, i, j, float(edges.values[i, j]), edges.picked in ((i, j), (j, i))[: 1 + is_lateral(edges)])
             for i in sources
             for j in targets
-            if math.isfinite(edges.values[i, j]) and (i < j or not is_lateral(edges))
+            if i < len(edges.values)
+            and j < edges.values.shape[1]
+            and math.isfinite(edges.values[i, j])
+            and (i < j or not is_lateral(edges))
         ]
-        drawn += sorted(found, key=_rank)[-_MOST_STRANDS:]
+        drawn += sorted(found, key=_rank)[-most:]
     return sorted(drawn, key=_rank)
 
 
@@ -75,8 +101,14 @@ def fills(diagram: Diagram, layer: Layer) -> Array:
     """What colours each unit, in [-1, 1]: its activity or, in a backward pass, its error derivative."""
     if diagram.shows_grads and layer.grads is not None:
         return np.nan_to_num(softened(layer.grads / (largest_grad(diagram) or 1)))
-    filled: Array = np.nan_to_num(layer.values / np.abs(finite_values([layer.values])).max(initial=1.0))
-    return filled
+    largest = np.abs(finite_values([layer.values])).max(initial=0.0 if layer.are_weights else 1.0)
+    filled: Array = np.nan_to_num(layer.values / (largest or 1))
+    return filled if layer.labels or layer.picture else softened(filled)
+
+
+def is_grey(layer: Layer, fills: Array) -> bool:
+    """Whether a block is an ordinary picture, which has no need of signed colours."""
+    return layer.picture is not None and not layer.are_weights and bool(fills.min() >= 0)
 
 
 def softened(levels: Array) -> Array:

@@ -14,6 +14,7 @@ from reverie.engine.pictures import diagrams
 from reverie.engine.views import Diagram, Layer
 
 _MOST_UNITS = 12
+_MOST_STRANDS = 120
 _PICKED = "tab:purple"
 _ASPECT = 1.9
 """The drawing is this wide, and 1 high."""
@@ -37,7 +38,7 @@ def draw(figure: Figure, diagram: Diagram, signed: Colormap) -> None:
             _units(axes, diagram, layer, places[-1], signed)
         axes.text(x, -0.08, layer.name, ha="center", weight="bold" if layer.lit else "normal")
 
-    strands = diagrams.strands(diagram, {index: list(each) for index, each in enumerate(places)})
+    strands = diagrams.strands(diagram, {index: list(each) for index, each in enumerate(places)}, _MOST_STRANDS)
     largest = max((abs(strand.value) for strand in strands), default=0.0) or 1.0
     for strand in strands:
         edges = strand.edges
@@ -54,7 +55,8 @@ def draw(figure: Figure, diagram: Diagram, signed: Colormap) -> None:
     for edges in diagram.edges:
         if abs(edges.source - edges.target) == 1:
             middle = (edges.source + edges.target + 1) / 2 * pitch
-            axes.text(middle, -0.03, f"{edges.name} {edges.arrow}".strip(), ha="center", size=12)
+            down = -0.01 if edges.values is not None else 1.05 if edges.arrow else 0.5
+            axes.text(middle, down, f"{edges.name} {edges.arrow}".strip(), ha="center", size=12)
 
     axes.set(xlim=(0, _ASPECT), ylim=(1.08, -0.12), aspect="equal")
     axes.set_axis_off()
@@ -86,7 +88,13 @@ def _units(axes: Axes, diagram: Diagram, layer: Layer, places: Places, signed: C
         fill = "0.92" if is_dropped else signed((1 + 0.8 * fills[unit]) / 2)
         box = {"boxstyle": "round,pad=0.4", "facecolor": fill, "edgecolor": "0.3" if layer.lit else "0.8"}
         text = ("\n" if len(places) <= 6 else "   ").join(parts)
-        axes.text(x, y, text, ha="center", va="center", size=9, bbox=box, zorder=3)
+        if layer.responses is None or is_dropped:
+            axes.text(x, y, text, ha="center", va="center", size=9, bbox=box, zorder=3)
+            continue
+        side = min(0.8 / len(places), 0.2)
+        extent = (x - side, x, y + side / 2, y - side / 2)
+        axes.imshow(layer.responses[unit], signed, vmin=-1, vmax=1, extent=extent, zorder=3, interpolation="bilinear")
+        axes.text(x + 0.02, y, text, va="center", size=9, bbox=box, zorder=3)
 
 
 def _block(axes: Axes, diagram: Diagram, index: int, x: float, reach: float, signed: Colormap) -> Places:
@@ -97,15 +105,15 @@ def _block(axes: Axes, diagram: Diagram, index: int, x: float, reach: float, sig
     size = min(2 * reach / grid.shape[1], 0.9 / grid.shape[0])
     left, top = x - size * grid.shape[1] / 2, 0.5 - size * grid.shape[0] / 2
     extent = (left, 2 * x - left, 1 - top, top)
-    if layer.picture and fills.min() >= 0:
+    if diagrams.is_grey(layer, fills):
         axes.imshow(grid, "gray", vmin=0, vmax=1, extent=extent, zorder=2)
     else:
         axes.imshow(grid if grid.ndim == 2 else grid.mean(2), signed, vmin=-1, vmax=1, extent=extent, zorder=2)
     axes.add_patch(
         Rectangle((left, top), size * grid.shape[1], size * grid.shape[0], fill=False, color="0.6", zorder=2)
     )
-    if layer.window:
-        row, column, tall, wide = (size * each for each in layer.window)
+    if window := diagrams.window(diagram, index):
+        row, column, tall, wide = (size * each for each in window)
         axes.add_patch(Rectangle((left + column, top + row), wide, tall, fill=False, color=_PICKED, lw=2.5, zorder=3))
     if layer.numbered:
         for (down, across), value in np.ndenumerate(layer.values.reshape(grid.shape)):

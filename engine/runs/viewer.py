@@ -2,13 +2,14 @@
 
 import time
 from collections.abc import Callable, Collection, Mapping
+from functools import cache
 from typing import Any
 
 from reverie.engine.errors import unknown
 from reverie.engine.models.base import Model
 from reverie.engine.models.rehearsal import Rehearsal, Step, imagined_step, twin_of
 from reverie.engine.runs.log import MetricLog
-from reverie.engine.views import Focus, View, ViewInfo
+from reverie.engine.views import Focus, Text, View, ViewInfo
 
 _SHARE = 0.025
 """Of the time, for all the views together."""
@@ -22,7 +23,7 @@ class Viewer:
         self.model, self.log = model, log
         self._step = step or (lambda: imagined_step(model))
         self._focus = Focus()
-        self._twins: dict[int, Model[Any]] = {}
+        self._twins: dict[object, Model[Any]] = {}
         self._offered = {showing.name: showing for showing in model.views()} if model.data else {}
         self._objectives = [stage.objective for stage in model.stages()]
         self._made: dict[str, tuple[object, float, View]] = {}
@@ -40,11 +41,12 @@ class Viewer:
             self._focus = focus
             self._made = {name: made for name, made in self._made.items() if not self._follows(name)}
 
-    def view(self, name: str, rehearsal: Rehearsal | None = None) -> View:
+    def view(self, name: str, rehearsal: Callable[[], Rehearsal] | None = None) -> View:
+        if self._follows(name):
+            return self._follow(name, rehearsal or self._rehearsal)
         if name in self._offered:
-            given = [rehearsal or self._rehearsal()] if self._follows(name) else []
             with self.model.random.aside(_VIEWING):
-                return self._offered[name].build(*given)
+                return self._offered[name].build()
         if name in self.log.names:
             return self.log.curve(name)
         raise unknown("view", name, (info.name for info in self.catalogue))
@@ -53,13 +55,11 @@ class Viewer:
         """The watched views. With no `interval`, nothing is training, so all are brought up to `moment` now."""
         names = [name for name in watched if name in self._offered or name in self.log.names]
         self._made = {name: made for name, made in self._made.items() if name in names}
-        rehearsal = None
+        rehearsal = cache(self._rehearsal)
         for name in sorted(names, key=self._follows, reverse=True):  # Asking for the step may finish one.
             began = time.perf_counter()
             shown_moment, not_before, _ = self._made.get(name, (None, 0.0, None))
             if shown_moment != moment and (interval is None or began >= not_before):
-                if self._follows(name):
-                    rehearsal = rehearsal or self._rehearsal()
                 view = self.view(name, rehearsal)
                 cost = time.perf_counter() - began
                 rest = cost * len(names) / _SHARE
@@ -71,7 +71,17 @@ class Viewer:
     def _follows(self, name: str) -> bool:
         return name in self._offered and self._offered[name].follows
 
+    def _follow(self, name: str, rehearsal: Callable[[], Rehearsal]) -> View:
+        rehearsed = rehearsal()
+        try:
+            with self.model.random.aside(_VIEWING):
+                return self._offered[name].build(rehearsed)
+        except Exception as error:  # Someone's own step may never make the calls that the view listens for.
+            return Text(f"This model's step cannot be followed: {error!r}")
+
     def _rehearsal(self) -> Rehearsal:
-        stage = self.model.stage  # A model may cache what holds only within a stage.
-        self._twins = {stage: self._twins.get(stage) or twin_of(self.model)}
-        return Rehearsal(self._twins[stage], self._step(), self._focus)
+        model = self.model
+        # What a model caches may hold only for one stage, or until it has grown.
+        key = model.stage, *(model.state[name].shape for name in sorted(model.growing))
+        self._twins = {key: self._twins.get(key) or twin_of(model)}
+        return Rehearsal(self._twins[key], self._step(), self._focus)

@@ -15,7 +15,22 @@ from reverie.tui.drawing.letters import shorten
 from reverie.tui.drawing.units import Anchor, Column
 from reverie.tui.drawing.words import wrap
 
-_LEAST_GAP = 5
+_LAYOUTS = (
+    (40, 40, 9),
+    (40, 40, 9),
+    (30, 32, 9),
+    (30, 22, 9),
+    (16, 27, 9),
+    (16, 22, 9),
+    (16, 16, 6),
+    (11, 12, 6),
+    (16, 7, 5),
+    (16, 4, 3),
+    (9, 7, 3),
+    (9, 3, 2),
+    (3, 3, 1),
+)
+"""The most columns for a picture and for any other layer, and the least for edges. The first has units' responses."""
 _ROOMY_GAP = 9
 _WIDEST_GAP = 34
 _MOST_LABELLED = 6
@@ -48,7 +63,9 @@ def draw(canvas: Canvas, diagram: Diagram) -> None:
         {unit: replace(at, left=at.left + left, right=at.right + left) for unit, at in column.anchors.items()}
         for column, left in zip(columns, lefts, strict=True)
     ]
-    strands = diagrams.strands(diagram, {index: list(each) for index, each in enumerate(anchors)})
+    gap = lefts[1] - lefts[0] - columns[0].width if len(lefts) > 1 else net.width
+    most = min(max(3 * gap // 2, 12), 32)
+    strands = diagrams.strands(diagram, {index: list(each) for index, each in enumerate(anchors)}, most)
     largest = max((abs(strand.value) for strand in strands), default=0.0)
     paths = [_path(strand, anchors) for strand in strands]
     _draw_strands(net, strands, paths, largest or 1.0)
@@ -60,9 +77,10 @@ def draw(canvas: Canvas, diagram: Diagram) -> None:
     _draw_arrowheads(net, strands, anchors)
     _label_strands(net, strands, paths, taken)
     canvas.paste(0, top + 1, net.rows)
-    _draw_names(canvas, top, diagram, columns, lefts, top + 1 + net.height // 2)
+    _draw_names(canvas, top, diagram, columns, lefts, bottom)
     if canvas.height >= 8:
-        _draw_key(canvas, diagram, largest, columns)
+        is_thinned = any(sum(strand.edges is edges for strand in strands) == most for edges in diagram.edges)
+        _draw_key(canvas, diagram, largest, columns, is_thinned)
 
 
 def _columns(diagram: Diagram, net: Canvas) -> list[Column]:
@@ -70,11 +88,20 @@ def _columns(diagram: Diagram, net: Canvas) -> list[Column]:
     count = len(diagram.layers)
     if count == 1 and diagram.layers[0].labels and len(diagram.layers[0].values) <= 2 * net.height:
         return [units.ring(diagram, net.width, net.height, net.look)]
-    tries = [(40, not net.look.lettered, _ROOMY_GAP), *((room, False, _ROOMY_GAP) for room in (40, 30, 18))]
-    tries += [(room, False, _LEAST_GAP) for room in (22, 16, 11, 7)]
-    tries += [(room, False, 2) for room in (7, 5, 3)]
-    for room, responses, gap in tries:
-        columns = [units.column(diagram, i, room, net.height, net.look, responses=responses) for i in range(count)]
+    for place, (picture_room, room, gap) in enumerate(_LAYOUTS):
+        responses = place == 0 and not net.look.lettered
+        gap = gap if any(edges.values is not None for edges in diagram.edges) else 3
+        columns = [
+            units.column(
+                diagram,
+                i,
+                picture_room if layer.picture and not layer.numbered else room,
+                net.height,
+                net.look,
+                responses=responses,
+            )
+            for i, layer in enumerate(diagram.layers)
+        ]
         if sum(column.width for column in columns) + gap * (count - 1) <= net.width:
             break
     return columns
@@ -112,7 +139,7 @@ def _draw_strands(net: Canvas, strands: list[Strand], paths: list[tuple[Array, A
         if not look.colours and level < 0:
             kept = np.arange(len(x)) % 8 < 3
             x, y = x[kept], y[kept]
-        elif abs(level) < 0.2 and not strand.picked:
+        elif (abs(level) < 0.2 or not strand.edges.lit) and not strand.picked and len(strands) > 8:
             x, y = x[::2], y[::2]
         elif abs(level) > 0.66 and strand.edges.lit and len(strands) <= 20:
             x, y = np.tile(x, 2), np.concatenate([y, y + 0.25])
@@ -143,9 +170,8 @@ def _label_strands(net: Canvas, strands: list[Strand], paths: list[tuple[Array, 
     """The picked edge has its value written on it, and so has each of a few, wherever there is room."""
     look = net.look
     for strand, (x, y) in zip(strands[::-1], paths[::-1], strict=True):
-        if not strand.picked and (
-            not strand.edges.lit or sum(s.edges is strand.edges for s in strands) > _MOST_LABELLED
-        ):
+        is_one_of_few = sum(other.edges is strand.edges for other in strands) <= _MOST_LABELLED
+        if not (strand.picked or (strand.edges.lit and strand.value and is_one_of_few and strand.edges.labelled)):
             continue
         text = diagrams.short(strand.value, signed=True)
         for share in (0.5, 0.3, 0.7):
@@ -177,7 +203,7 @@ def _draw_phases(canvas: Canvas, walk: Walk, title: str) -> None:
         canvas.right(canvas.width, 0, title, look.dim)
 
 
-def _draw_names(canvas: Canvas, y: int, diagram: Diagram, columns: list[Column], lefts: list[int], middle: int) -> None:
+def _draw_names(canvas: Canvas, y: int, diagram: Diagram, columns: list[Column], lefts: list[int], bottom: int) -> None:
     """Each layer's name, and between two layers the name and direction of their edges."""
     look = canvas.look
     centres = [left + column.width // 2 for column, left in zip(columns, lefts, strict=True)]
@@ -193,14 +219,19 @@ def _draw_names(canvas: Canvas, y: int, diagram: Diagram, columns: list[Column],
         first, last = sorted((edges.source, edges.target))
         ink = look.accent if edges.lit else look.dim
         label = f"{edges.name} {edges.arrow}".strip()
-        if last - first == 1 and edges.values is None:
+        if last - first == 1 and edges.values is None:  # A second way between two layers is named below the first.
             start = lefts[first] + columns[first].width
-            canvas.centre(middle, label, look.bright, start, lefts[last] - start)
-        elif last - first == 1 and cell_len(label) + 2 <= spans[last][0] - spans[first][1]:
-            canvas.centre(y, label, ink, spans[first][1], spans[last][0] - spans[first][1])
+            canvas.centre(
+                bottom - 1 if edges.arrow else (y + bottom) // 2, label, look.bright, start, lefts[last] - start
+            )
+        elif last - first == 1:
+            least, most = spans[first][1] + 1, spans[last][0] - 1 - cell_len(label)
+            x = (lefts[first] + columns[first].width + lefts[last] - cell_len(label)) // 2
+            if least <= most:
+                canvas.text(min(max(x, least), most), y, label, ink)
 
 
-def _draw_key(canvas: Canvas, diagram: Diagram, largest: float, columns: list[Column]) -> None:
+def _draw_key(canvas: Canvas, diagram: Diagram, largest: float, columns: list[Column], is_thinned: bool) -> None:
     look = canvas.look
     key = Canvas(canvas.width, 1, look)
 
@@ -215,12 +246,12 @@ def _draw_key(canvas: Canvas, diagram: Diagram, largest: float, columns: list[Co
 
     x = scale(0, diagram.edge_label, diagrams.short(largest), "━") if largest else 0
     if look.colours and x + 19 <= key.width:
-        x = scale(x, "δ" if diagram.shows_grads else "activity", "", "█")
+        x = scale(x, "δ" if diagram.shows_grads else "activity" if largest else "value", "", "█")
     has_grads = any(layer.grads is not None for layer in diagram.layers)
     notes = {
         "δ = ∂E/∂z": has_grads,
         "squares: activity over the inputs": any(column.has_responses for column in columns),
-        "a few edges of each block": bool(largest) and any(column.is_block for column in columns),
+        "not all edges are drawn": is_thinned or (bool(largest) and any(column.is_block for column in columns)),
     }
     for note, is_wanted in notes.items():
         if is_wanted and x + len(note) <= key.width:

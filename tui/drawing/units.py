@@ -10,7 +10,7 @@ from rich.color import Color
 
 from reverie.engine.arrays import Array
 from reverie.engine.pictures import diagrams
-from reverie.engine.views import Diagram, Layer
+from reverie.engine.views import Diagram, Layer, Window
 from reverie.tui.drawing import pixels
 from reverie.tui.drawing.canvas import BOLD, REVERSE, Canvas
 from reverie.tui.drawing.letters import shorten
@@ -103,11 +103,12 @@ def _unit_sprites(
     """Each unit in at most so many rows, with the row that its edges meet."""
     layer = diagram.layers[index]
     fills = diagrams.fills(diagram, layer).tolist()
-    picked = diagrams.picked_units(diagram, index) | ({layer.marked} if layer.marked is not None else set())
+    picked = diagrams.picked_units(diagram, index)
     lights_grads = diagram.shows_grads and layer.grads is not None
     longest = min(max(map(cell_len, layer.labels)), _LONGEST_LABEL)
-    value_width = min(_VALUE_WIDTH, room)
-    is_stacked = rows >= 3
+    is_bits = layer.grads is None and not layer.notes and len(diagram.layers) == 1 and not (layer.values % 1).any()
+    value_width = 4 if is_bits else min(_VALUE_WIDTH, room)
+    is_stacked = rows >= 3 or (rows == 2 and bool(layer.places))
     beside = 0 if is_stacked else min(longest + 2, room - value_width)
     beside = beside if beside > 3 else 0
     width = max(value_width, min(longest, room)) if is_stacked else beside + value_width
@@ -124,7 +125,7 @@ def _unit_sprites(
         if not grad:
             lines = [value, note, ""]
         top = int(is_stacked)
-        lines = lines[: min(rows - top, 2 + bool(layer.notes))]
+        lines = lines[: min(rows - top, 2 + bool(layer.notes), 1 if layer.places else 3)]
         sprite = Canvas(left + width, max(top + len(lines), side), look)
         if side and layer.responses is not None and not is_dropped:
             response = resize(np.asarray(layer.responses[unit], float), 2 * side, 2 * side)
@@ -154,7 +155,7 @@ def _block(diagram: Diagram, index: int, room: int, height: int, look: Look) -> 
     layer = diagram.layers[index]
     fills = diagrams.fills(diagram, layer)
     inner = max(room - 2, 1), max(height - 2, 1)
-    body = _numbers(layer, fills, *inner, look) or _pixels(layer, fills, *inner, look)
+    body = _numbers(layer, fills, *inner, look) or _pixels(layer, fills, diagrams.window(diagram, index), *inner, look)
     sprite = Canvas(body.width + 2, body.height + 2, look)
     sprite.box(0, sprite.height, look.dim if layer.lit else look.frame)
     sprite.paste(1, 1, body.rows)
@@ -188,31 +189,28 @@ def _numbers(layer: Layer, fills: Array, width: int, height: int, look: Look) ->
     return body
 
 
-def _pixels(layer: Layer, fills: Array, width: int, height: int, look: Look) -> Canvas:
+def _pixels(layer: Layer, fills: Array, window: Window | None, width: int, height: int, look: Look) -> Canvas:
     rows = 2 * height
     if not layer.picture:  # The largest squares that leave it narrow.
         fits = (
             size for size in (4, 2) if size * math.ceil(len(fills) / max(rows // size, 1)) <= min(width, _WIDEST_FOLD)
         )
         rows = max(rows // next(fits, 1), 1)
+        fills = fills[:: math.ceil(len(fills) / (rows * width))]
     grid = diagrams.folded(fills, layer.picture, rows)
     scale = min(width / grid.shape[1], 2 * height / grid.shape[0], 6)
     scale = int(scale) or scale
     tall, wide = (max(round(size * scale), 1) for size in grid.shape[:2])
-    if scale < 1 and not layer.picture:
-        tall = len(grid)
-        grid = np.nan_to_num(grid)
     levels = grid.repeat(int(scale), 0).repeat(int(scale), 1) if scale >= 1 else resize(grid.astype(float), tall, wide)
-    is_grey = layer.picture is not None and fills.min() >= 0
-    cells = pixels.cells(levels, look, signed=not is_grey)
+    cells = pixels.cells(levels, look, signed=not diagrams.is_grey(layer, fills))
     body = Canvas(wide, len(cells), look)
     body.paste(0, 0, cells.tolist())
-    if layer.window:
-        _outline(body, layer.window, scale)
+    if window:
+        _outline(body, window, scale)
     return body
 
 
-def _outline(body: Canvas, window: tuple[int, int, int, int], scale: float) -> None:
+def _outline(body: Canvas, window: Window, scale: float) -> None:
     """Frame a part of a picture, in the cells just outside it."""
     row, column, tall, wide = (each * scale for each in window)
     left, right = max(math.floor(column) - 1, 0), min(math.ceil(column + wide), body.width - 1)

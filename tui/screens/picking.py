@@ -29,7 +29,7 @@ class Picking(Watching):
         shown = (pane.views.get(name) for pane in self.panes if pane.display for name in pane.wanted())
         pick = next((view.pick for view in shown if isinstance(view, Diagram | Derivation) and view.pick), None)
         focus = self.control.focus
-        return Pick.of(focus, pick.shapes, pick.cases) if pick and focus.source is not None else pick
+        return pick if not pick or None in (focus.source, focus.case) else Pick.of(focus, pick.shapes, pick.cases)
 
     def action_pick_weight(self, by: int) -> None:
         self._move(lambda pick: pick.next_weight(by))

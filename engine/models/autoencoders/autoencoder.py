@@ -6,6 +6,7 @@ With linear neurons and squared error, it finds the subspace of the first princi
 """
 
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -14,9 +15,12 @@ from reverie.engine.backend.activations import Activation, identity, sigmoid
 from reverie.engine.backend.losses import logistic_cross_entropy, mean_loss, squared_error
 from reverie.engine.models.autoencoders.encoder_decoder import EncoderDecoder
 from reverie.engine.models.autoencoders.settings import AutoencoderSettings
+from reverie.engine.models.autoencoders.step_views import follow
 from reverie.engine.models.base import Figures, Phases, Setup, Showing, Stage
 from reverie.engine.models.batch import Batch
 from reverie.engine.models.dense import DenseNet, ending_in_linear
+from reverie.engine.models.diagrams import with_step_views
+from reverie.engine.models.rehearsal import step_views
 from reverie.engine.models.showing import filters_view, histogram
 from reverie.engine.models.trivial import mean_of, mean_row
 from reverie.engine.optim.optimizer import Optimizer
@@ -127,7 +131,7 @@ class Autoencoder(EncoderDecoder[AutoencoderSettings]):
     def views(self) -> Sequence[Showing]:
         nets = {"encoder": self.encoder, "decoder": self.decoder}
         layers = {f"{name} {i}": w[0] for name, net in nets.items() for i, w in enumerate(net.weights, 1)}
-        return [
+        offered = [
             Showing("weights", lambda: histogram(layers), "weights"),
             *self.code_views(),
             Showing(
@@ -136,6 +140,8 @@ class Autoencoder(EncoderDecoder[AutoencoderSettings]):
                 caption="What each unit of the encoder's first layer looks for.",
             ),
         ]
+        sizes = (self.coding.features, *self.config.hidden)
+        return with_step_views(offered, *step_views(partial(follow, self)), sizes, place=2)
 
     def _codes_of(self, x: Tensor) -> Tensor:
         return self.code_activation(self.encoder(self.present(x)))

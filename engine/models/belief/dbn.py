@@ -27,17 +27,20 @@ from torch import Tensor
 from reverie.engine.backend.linear import linear
 from reverie.engine.backend.logistic import log_partition
 from reverie.engine.backend.losses import mean_loss
-from reverie.engine.models.base import PIECE, Model, Phases, Setup, Stage
+from reverie.engine.models.base import PIECE, Model, Phases, Setup, Showing, Stage
 from reverie.engine.models.batch import Batch
 from reverie.engine.models.belief.dbn_base import DBNBase
 from reverie.engine.models.belief.directed import GenerativeNet, RecognitionNet, row_shares
 from reverie.engine.models.belief.labels import hide_labels, repeat_labelled
 from reverie.engine.models.belief.settings import DBNTraining
 from reverie.engine.models.belief.stack import RBMStack, pretraining, sparse_bias
+from reverie.engine.models.belief.stack_views import follow_dbn
 from reverie.engine.models.dense import DenseNet, ending_in_linear
+from reverie.engine.models.diagrams import with_step_views
 from reverie.engine.models.rbm.centring import CentredOptimizer
 from reverie.engine.models.rbm.rbm import RBM, ContrastiveDivergence, States
 from reverie.engine.models.rbm.units import Binary, Mixed, Softmax
+from reverie.engine.models.rehearsal import step_views
 from reverie.engine.optim.optimizer import Optimizer
 
 
@@ -257,3 +260,7 @@ class DeepBeliefNet(DBNBase):
                 )
             )
         return stages
+
+    def views(self) -> Sequence[Showing]:
+        sizes = (self.coding.features, *self.config.hidden)
+        return with_step_views(super().views(), *step_views(partial(follow_dbn, self)), sizes, place=2)

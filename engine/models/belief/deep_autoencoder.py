@@ -7,6 +7,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import ClassVar
 
 from torch import Tensor
@@ -20,8 +21,11 @@ from reverie.engine.models.belief import retrieval
 from reverie.engine.models.belief.documents import LENGTH, Documents, rescaled
 from reverie.engine.models.belief.settings import DeepAutoencoderSettings
 from reverie.engine.models.belief.stack import RBMStack
+from reverie.engine.models.belief.stack_views import follow_autoencoder
+from reverie.engine.models.diagrams import with_step_views
 from reverie.engine.models.rbm.rbm import RBM
 from reverie.engine.models.rbm.units import Binary, Counts, Gaussian, Units
+from reverie.engine.models.rehearsal import step_views
 from reverie.engine.models.showing import filters_view, histogram
 from reverie.engine.views import View
 
@@ -132,12 +136,14 @@ class DeepAutoencoder(Autoencoder):
 
         caption = "Each held-out case, then the training cases with the nearest codes."
         codes = [view for view in self.code_views() if not self.documents or view.name == "codes"]
-        return [
+        offered = [
             Showing("weights", lambda: histogram(layers()), "weights"),
             *codes,
             Showing("neighbours", lambda: retrieval.neighbours_view(self), caption=caption),
             Showing("filters", filters, caption="What the first layer looks for."),
         ]
+        sizes = (self.coding.features, *self.config.hidden)
+        return with_step_views(offered, *step_views(partial(follow_autoencoder, self)), sizes, place=2)
 
     def _input_to_data(self, codes: Tensor) -> Tensor:
         """The total input to the output layer."""

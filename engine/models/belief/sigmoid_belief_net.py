@@ -17,11 +17,14 @@ from torch import Tensor
 
 from reverie.engine.backend.logistic import log_probability_of
 from reverie.engine.backend.sbn_gibbs import LogisticChildren, redraw_parents
-from reverie.engine.models.base import Phases, Setup, Stage
+from reverie.engine.models.base import Phases, Setup, Showing, Stage
 from reverie.engine.models.batch import Batch
 from reverie.engine.models.belief.belief_net import BeliefNet, Proposal
 from reverie.engine.models.belief.directed import row_shares
+from reverie.engine.models.belief.directed_views import follow_posterior
 from reverie.engine.models.belief.settings import SigmoidBeliefNetSettings
+from reverie.engine.models.diagrams import with_step_views
+from reverie.engine.models.rehearsal import step_views
 
 _FIRST_BETA = 0.1
 _SHOWN_CHAINS = 500
@@ -123,3 +126,7 @@ class SigmoidBeliefNet(BeliefNet[SigmoidBeliefNetSettings]):
         h = torch.cat(states[1:], -1)[0].view(_SHOWN_CHAINS, x.shape[2], -1)
         every_h = torch.cat(self.configurations(x)[1:], -1)[0, :, None]
         return "Gibbs", (h == every_h).all(-1).to(self.dtype).mean(1)
+
+    def views(self) -> Sequence[Showing]:
+        sizes = (self.coding.features, *self.hidden)
+        return with_step_views(super().views(), *step_views(partial(follow_posterior, self)), sizes)

@@ -8,6 +8,7 @@ them by p(x, h) / q(h | x), and lets the recognition weights learn from them too
 """
 
 from collections.abc import Sequence
+from functools import partial
 
 from torch import Tensor
 
@@ -15,8 +16,11 @@ from reverie.engine.models.base import Figures, Phases, Setup, Showing, Stage
 from reverie.engine.models.batch import Batch
 from reverie.engine.models.belief.belief_net import QUICK_SAMPLES, BeliefNet, Proposal
 from reverie.engine.models.belief.directed import RecognitionNet, row_shares
+from reverie.engine.models.belief.directed_views import follow_wake_sleep
 from reverie.engine.models.belief.settings import WakeSleepSettings
 from reverie.engine.models.belief.stack import sparse_bias
+from reverie.engine.models.diagrams import with_step_views
+from reverie.engine.models.rehearsal import step_views
 from reverie.engine.models.showing import filters_view
 from reverie.engine.optim.optimizer import Optimizer
 
@@ -115,4 +119,9 @@ class WakeSleep(BeliefNet[WakeSleepSettings]):
     def views(self) -> Sequence[Showing]:
         weights = self.recognition.weights[0][0]
         caption = "What each first-layer cause looks for."
-        return [*super().views(), Showing("recognition", lambda: filters_view(weights, self.coding), caption=caption)]
+        offered = [
+            *super().views(),
+            Showing("recognition", lambda: filters_view(weights, self.coding), caption=caption),
+        ]
+        sizes = (self.coding.features, *self.hidden)
+        return with_step_views(offered, *step_views(partial(follow_wake_sleep, self)), sizes)

@@ -11,16 +11,20 @@ rolls down to the stored one. The other storage rules are in rules.py.
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from reverie.engine.backend.glauber import TIE, update_in_turn
 from reverie.engine.backend.random import Random
-from reverie.engine.models.base import Phases, Setup, Stage, finish
+from reverie.engine.models.base import Phases, Setup, Showing, Stage, finish
 from reverie.engine.models.batch import Batch
+from reverie.engine.models.diagrams import with_step_views
 from reverie.engine.models.hopfield.memory import PROBES, PatternMemory
 from reverie.engine.models.hopfield.rules import RULES
+from reverie.engine.models.hopfield.step_views import follow
+from reverie.engine.models.rehearsal import step_views
 
 _MOST_SWEEPS = 200
 _RESTLESS_SWEEPS = 20
@@ -178,7 +182,7 @@ class Hopfield(PatternMemory):
             self.inputs.copy_(self.net.inputs(self.settling))
         unit = self.order[turn : turn + 1]
         self.net.update(self.settling, unit, self.random, self.temperature(sweep), z=self.inputs)
-        yield f"unit {int(unit)}"
+        yield f"unit {int(unit) + 1}"
 
     def temperature(self, sweep: int) -> float:
         """Simulated annealing lowers it to 0 in a straight line."""
@@ -219,6 +223,9 @@ class Hopfield(PatternMemory):
 
     def work(self) -> float:
         return self.units**2 * PROBES
+
+    def views(self) -> Sequence[Showing]:
+        return with_step_views(super().views(), *step_views(partial(follow, self)), [self.units])
 
     def _is_at_rest(self) -> bool:
         sweep = int(self.turns) // self.turns_a_sweep

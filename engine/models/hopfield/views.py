@@ -53,7 +53,7 @@ def hopfield_views(model: PatternMemory) -> list[Showing]:
     def units() -> View:
         net, s = model.as_shown(model.settling[:1])
         order = model.order if model.turns else torch.arange(model.units)
-        names = encoding.feature_names or range(model.units)
+        names = encoding.feature_names or range(1, model.units + 1)
         states, gaps, unhappy = (column[0].tolist() for column in (s, net.energy_gaps(s), net.unhappy(s)))
         rows = (
             (str(names[i]), f"{states[i]:g}", f"{gaps[i]:+.3f}", "flip" if unhappy[i] else "stay")

@@ -7,13 +7,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from reverie.engine.models.base import Showing
 from reverie.engine.models.batch import to_array
+from reverie.engine.models.diagrams import with_step_views
 from reverie.engine.models.rbm.chains import starts
 from reverie.engine.models.rbm.mixing import autocorrelation, autocorrelation_time
+from reverie.engine.models.rbm.step_views import Chain, rehearse
 from reverie.engine.models.rbm.units import Binary, Spin
+from reverie.engine.models.rehearsal import Rehearsal, step_views
 from reverie.engine.models.showing import TILES, filters_view, histogram, rows_view, units_view
 from reverie.engine.views import Curve, Line, Matrix, Scatter, Text, Tiles, View
 
@@ -41,7 +43,6 @@ class RBMViews:
             ("data", lambda: rows_view(model.examples.x, self.encoding), "Held-out cases."),
             ("hidden", self.hidden, "The hidden units that each case turns on."),
             ("reconstruction", self.reconstruction, "Each case, reconstructed from its hidden units."),
-            ("gibbs", self.gibbs, "Both layers of the chains. Step by phase to follow each half-step."),
             ("means", self.means, "Each feature's mean: data across, samples up. A good fit is on the diagonal."),
             ("correlations", self.correlations, "Of pairs of features: data across, samples up."),
             ("autocorrelation", self.autocorrelation, "How many Gibbs steps a chain takes to forget where it was."),
@@ -50,11 +51,15 @@ class RBMViews:
             states.insert(0, ("samples", self.samples, "Data and dreams, along the data's two main directions."))
         if self.encoding.picture and rbm.visible.bits <= _LISTED_BITS:
             states.insert(0, ("probabilities", self.probabilities, "The likeliest pictures, with their probabilities."))
-        return [
+        caption = "One case's chain: the data, the hidden units, the reconstruction, and the hidden units again."
+        offered = [
             Showing("weights", lambda: histogram(layers), "weights"),
             Showing("singular-values", self.singular_values, "weights", "Each that rises is a direction learned."),
             *(Showing(name, build, caption=caption) for name, build, caption in states),
+            Showing("gibbs", lambda rehearsal: self.chain(rehearsal).unrolled(), caption=caption, follows=True),
         ]
+        followed = step_views(lambda rehearsal: self.chain(rehearsal).views())
+        return with_step_views(offered, *followed, rbm.weights.shape[1:], place=1)
 
     def dreams(self) -> View:
         rbm = self.rbm
@@ -71,34 +76,8 @@ class RBMViews:
         v = self.model.to_units(self.model.examples.x)
         return self._rows(self.rbm.down(self.rbm.up(v), like=v))
 
-    def gibbs(self) -> View:
-        if self.model.learner.paused_at:
-            name, v, h = self.model.learner.paused_at
-        else:
-            name = "chains"
-            h, like = starts(self.model, TILES)
-            v, h = self.rbm.gibbs(h, 1, like)
-        visible, hidden = self._rows(v), self._shades(h[0, :TILES])
-        if not isinstance(visible, Tiles):
-            names = self.encoding.feature_names and (
-                *self.encoding.feature_names,
-                *(f"h{j}" for j in range(h.shape[2])),
-            )
-            return Matrix(
-                np.hstack([visible.values, to_array(hidden)]),
-                (name,) * len(hidden),
-                names,
-                x_label="unit",
-                y_label="chain",
-                value_label="state",
-            )
-        # The hidden layer stands to the right of each picture, past a grey bar.
-        height = visible.images.shape[1]
-        hidden = hidden[:, : 2 * height * visible.images.shape[2]]
-        folded = pad(hidden, (0, -hidden.shape[1] % height)).unflatten(1, (-1, height)).mT
-        beside = to_array(pad(folded, (1, 0), value=0.3))
-        beside = beside if visible.images.ndim == 3 else beside[..., None].repeat(3, -1)
-        return Tiles(np.concatenate([visible.images, beside], 2), labels=(name,) * len(hidden))
+    def chain(self, rehearsal: Rehearsal) -> Chain:
+        return rehearse(rehearsal, rehearsal.rewind(self.model).learner, self.encoding)
 
     def probabilities(self) -> View:
         numbers = torch.arange(round(2**self.rbm.visible.bits), device=self.model.device)

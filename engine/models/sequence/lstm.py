@@ -11,6 +11,7 @@ Elsewhere the keep, write and read gates are called the forget, input and output
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import ClassVar
 
 import torch
@@ -19,7 +20,8 @@ from torch import Tensor, sigmoid, tanh
 from reverie.engine.backend.recurrence import unroll
 from reverie.engine.models.base import Phases, Setup, Showing
 from reverie.engine.models.batch import Batch
-from reverie.engine.models.sequence import views
+from reverie.engine.models.rehearsal import step_views
+from reverie.engine.models.sequence import cell_views, views
 from reverie.engine.models.sequence.bptt import RecurrentNet
 from reverie.engine.models.sequence.next_character import NextCharacter
 from reverie.engine.models.sequence.settings import CharLSTMSettings, LSTMSettings
@@ -80,7 +82,9 @@ class LSTM(RecurrentNet[LSTMSettings | CharLSTMSettings]):
 
     def views(self) -> Sequence[Showing]:
         weights, first, *rest = super().views()
-        return [weights, first, views.gates(self), views.cells(self), *rest]
+        captions = "One cell's gates at one time step.", "That cell's equations, in numbers."
+        followed = step_views(partial(cell_views.follow, self), captions=captions)
+        return [weights, first, views.gates(self), views.cells(self), *rest, *followed]
 
 
 class CharLSTM(LSTM):

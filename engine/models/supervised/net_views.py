@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +17,7 @@ from reverie.engine.models.batch import to_array
 from reverie.engine.models.diagrams import with_step_views
 from reverie.engine.models.rehearsal import Rehearsal, step_views
 from reverie.engine.models.showing import TILES, histogram, rows_view
-from reverie.engine.models.supervised import backprop_views
+from reverie.engine.models.supervised import backprop_views, cnn_views, perceptron_views
 from reverie.engine.models.supervised.surface import error_surface
 from reverie.engine.models.supervised.views import PredictionViews
 from reverie.engine.optim.parameters import is_bias
@@ -32,8 +33,15 @@ if TYPE_CHECKING:
 
 def of_perceptron(model: Perceptron) -> list[Showing]:
     shared = PredictionViews.of(model)
-    filters = shared.of_weights(lambda: [model.weights[:, : model.coding.features].T])
-    return shared.around(*filters, Showing("weights", lambda: histogram({"weights": model.weights}), "weights"))
+    filters = shared.of_weights(lambda: [model.w[:, : model.coding.features].T])
+    offered = shared.around(*filters, Showing("weights", lambda: histogram({"weights": model.w}), "weights"))
+    if model.coding.features == 2:
+        caption = "What the plain weights decide. ◆ is the case in hand, and the arrow is the weight vector."
+        plain = Showing("regions", partial(perceptron_views.regions, model, shared), caption=caption, follows=True)
+        caption = "What the run answers with: until the data is separated, the mean of all the weights so far."
+        averaged = [replace(offered[0], name="averaged", caption=caption)] if model.config.average else []
+        offered = [plain, *offered[1:], *averaged]
+    return with_step_views(offered, *step_views(partial(perceptron_views.follow, model)), model.w.shape, place=1)
 
 
 def of_mlp(model: MLP[Any]) -> list[Showing]:
@@ -69,7 +77,10 @@ def of_cnn(model: CNN) -> list[Showing]:
         caption = f"Where each detector of layer {layer + 1} responds, for one picture after another."
         own.append(Showing(f"maps{layer + 1}", partial(feature_maps, layer), caption=caption))
     own.insert(1, Showing("filters", filters, caption="The first layer's kernels. Each slides over the picture."))
-    return PredictionViews.of(model).around(*own, *_weights_and_gradients(model))
+    caption = "One kernel at one place, and the sum that it gives the feature map there."
+    own.append(Showing("kernel", partial(cnn_views.sliding_kernel, model), caption=caption, follows=True))
+    followed = step_views(partial(cnn_views.follow, model))
+    return [*PredictionViews.of(model).around(*own, *_weights_and_gradients(model)), *followed]
 
 
 def of_experts(model: MixtureOfExperts) -> list[Showing]:
