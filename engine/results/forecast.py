@@ -1,8 +1,8 @@
-"""Continues a series from its last value, with an interval measured by backtests."""
+"""Continues each series from its last value, with an interval measured by backtests."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -12,65 +12,103 @@ from reverie.engine.arrays import Array
 from reverie.engine.caveats import Caveat
 from reverie.engine.data.dataset import Dataset
 from reverie.engine.data.layouts.series import SeriesEncoding, SeriesSplit
+from reverie.engine.data.memory import require_memory
 from reverie.engine.data.outcome import Outcome
+from reverie.engine.data.series.resampling import TimeSeries
 from reverie.engine.data.wording import listed
 from reverie.engine.errors import InputError
 from reverie.engine.intervals import Z95
 from reverie.engine.models.base import Model, finish
 from reverie.engine.models.batch import Batch, to_array
 from reverie.engine.models.sequence.forecasting import Forecasting
-from reverie.engine.models.sequence.task import evenly_spaced
+from reverie.engine.models.sequence.spans import Spans
 from reverie.engine.results.answers import Answer, predicted
 
 MOST_STEPS = 100_000
 _ORIGINS = 200
 _LONGEST_BACKTEST = 1000
+_SHORTEST_BACKTEST = 6
+_MOST_BACKTESTED = 1 << 22
+"""Forecasts, over all the series, beyond which each has fewer origins."""
 
 
 def forecast(
     model: Model[Any], steps: int, data: Any, own_data: Callable[[], Dataset], backtest: Model[Any] | None
 ) -> Answer:
-    """From the end of `data`, or else of the run's own data with its held-out splits.
+    """From the end of `data`, or else of the run's own data with its held-out splits. Series follow one another.
 
     The interval, which takes most of the time, is given only with a `backtest`: the model from before any refit. A
     refit has seen every row, so its own errors would flatter it.
     """
-    task = _series(model)
+    task = _task_of(model)
     if not 1 <= steps <= MOST_STEPS:
         raise InputError(f"A forecast has from 1 to {MOST_STEPS:,} steps; got {steps:,}.")
-    encoding = task.encoding
-    held = 0
-    if data is None:
-        dataset = own_data()
-        given = list(dataset.splits().values())[-1]
-        held = len(given) - len(dataset.train) if given.weight is not None else 0
-    else:
-        given = encoding.apply(data)
-    assert isinstance(given, SeriesSplit)
-    end = given.series.end
-    series = given.series.until(end + steps)
-    batch = task.on_device(encoding.encode(series))
-    departures, at = finish(task.free_run_errors(batch, torch.tensor([end], device=batch.x.device), steps))
-    prediction = encoding.restore_target(to_array(task.levels(batch, at, departures)[:, 0]))
-    found = Outcome(prediction)
+    given, held = _given_series(model, data, own_data)
+    numbers = [number for number, part in enumerate(given.parts) if part]
+    require_memory(len(numbers) * steps * model.coding.features * 256, f"{steps:,} steps of {len(numbers):,} series")
+    series = {number: _with_future(given.parts[number].series, steps) for number in numbers}
+    batch = _encoded(task, series)
+    origins = Spans.of(batch).stop[numbers] - steps
+    errors, at = finish(task.free_run_errors(batch, origins, steps))
+    prediction = to_array(task.levels(batch, at, errors)) + task.means[numbers]  # [steps, series, targets]
+    found = Outcome(_as_rows(prediction))
     how = ""
     if backtest:
-        tested = _series(backtest)
-        past = tested.on_device(tested.encoding.encode(series))[:end]
-        if held < 8:
-            held = max(end // 5, min(30, end // 2))
-        margin, how = _margins(tested, past, held, steps)
-        found = _with_interval(prediction, to_array(margin), tested)
+        tested = _task_of(backtest)
+        past = _encoded(tested, {number: each.until(len(each) - steps) for number, each in series.items()})
+        margin, how = _margins(tested, past, torch.tensor(held, device=past.x.device), steps)
+        lower, upper = _interval(prediction, to_array(margin[:, numbers]), tested, numbers)
+        found = replace(found, lower=_as_rows(lower), upper=_as_rows(upper))
 
-    last = series.frequency.spell(series.ordinals[end - 1 : end])[0]
-    notes = [*given.notes, f"{listed(list(map(repr, encoding.target_names)), 20)}, on from {last}. {how}"]
-    if end < min(task.model.context, 20):
-        notes.append(
-            Caveat(f"The model looks back over {task.model.context:,} steps, and this series has only {end:,}.")
-        )
-    notes += _about_inputs(encoding, series.values[end:])
-    keys = {series.frequency.name: series.frequency.times(series.ordinals[end:])}
+    encoding = task.members[0]
+    frequency = series[numbers[0]].frequency
+    ends = [each.ordinals[-steps - 1] for each in series.values()]
+    last = " to ".join(dict.fromkeys(frequency.spell(np.array([min(ends), max(ends)]))))
+    each_series = f" for each of {len(numbers):,} series" if len(numbers) > 1 else ""
+    notes = [*given.notes, f"{listed(list(map(repr, encoding.target_names)), 20)}{each_series}, on from {last}. {how}"]
+    if (shortest := min(map(len, series.values())) - steps) < min(task.context, 20):
+        which = "this series" if len(numbers) == 1 else "the shortest series"
+        notes.append(Caveat(f"The model looks back over {task.context:,} steps, and {which} has only {shortest:,}."))
+    notes += _about_inputs(encoding, np.vstack([each.values[-steps:] for each in series.values()]))
+    times = frequency.times(np.concatenate([each.ordinals[-steps:] for each in series.values()]))
+    keys = cast(SeriesEncoding, model.coding).keys(np.repeat(numbers, steps)) | {frequency.name: times}
     return predicted(replace(found, keys=keys, notes=tuple(notes)))
+
+
+def _task_of(model: Model[Any]) -> Forecasting:
+    task = getattr(model, "task", None)
+    if not isinstance(task, Forecasting):
+        raise InputError(
+            f"This {model.config.kind} run did not learn a series, so it cannot forecast. Train auto-forecast, "
+            "linear-dynamical-system, autoregressive, delay-net, rnn, lstm or esn on one, such as --data sunspots."
+        )
+    return task
+
+
+def _given_series(model: Model[Any], data: Any, own_data: Callable[[], Dataset]) -> tuple[SeriesSplit, list[int]]:
+    """The split to continue, and how many of each series' last steps are known to have been held out."""
+    if data is not None:
+        given = cast(SeriesSplit, model.coding.apply(data))
+        return given, [0] * len(given.parts)
+    dataset = own_data()
+    given = cast(SeriesSplit, list(dataset.splits().values())[-1])
+    pairs = zip(given.parts, cast(SeriesSplit, dataset.train).parts, strict=True)
+    return given, [len(part) - len(train) if part and part.weight is not None else 0 for part, train in pairs]
+
+
+def _with_future(series: TimeSeries, steps: int) -> TimeSeries:
+    return series.until(series.end + steps)
+
+
+def _encoded(task: Forecasting, series: dict[int, TimeSeries]) -> Batch:
+    """These series, by their numbers, in the encoding of the task's model."""
+    parts = [member.encode(series[n]) if n in series else None for n, member in enumerate(task.members)]
+    return task.on_device(cast(SeriesEncoding, task.model.coding).join(parts))
+
+
+def _as_rows(values: Array) -> Array:
+    """[steps, series, targets] as one series' steps after another's."""
+    return values.transpose(1, 0, 2).reshape(-1, values.shape[2])
 
 
 def _about_inputs(encoding: SeriesEncoding, future: Array) -> list[str]:
@@ -89,45 +127,56 @@ def _about_inputs(encoding: SeriesEncoding, future: Array) -> list[str]:
     return notes
 
 
-def _series(model: Model[Any]) -> Forecasting:
-    task = getattr(model, "task", None)
-    if not isinstance(task, Forecasting):
-        raise InputError(
-            f"This {model.config.kind} run did not learn a series, so it cannot forecast. Train autoregressive, "
-            "delay-net, rnn, lstm or esn on one, such as --data sunspots."
-        )
-    return task
-
-
-def _with_interval(prediction: Array, margin: Array, task: Forecasting) -> Outcome:
-    of_logarithm = [each.log for each in task.transforms]
+def _interval(prediction: Array, margin: Array, task: Forecasting, numbers: Sequence[int]) -> tuple[Array, Array]:
+    of_logarithm = to_array(task.logged)[numbers]
     below, above = (
         np.where(of_logarithm, np.abs(prediction) * np.expm1(side.clip(max=100)), side) for side in (-margin, margin)
     )
-    lower = (prediction + below).clip(min=np.where(task.encoding.non_negative, 0, -np.inf))
-    return Outcome(prediction, lower=lower, upper=prediction + above)
+    return (prediction + below).clip(min=np.where(task.non_negative[numbers], 0, -np.inf)), prediction + above
 
 
-def _margins(task: Forecasting, past: Batch, held: int, steps: int) -> tuple[Tensor, str]:
-    """Half the width of a 95% interval [steps, targets], from free runs over the last `held` steps."""
+def _margins(task: Forecasting, past: Batch, held: Tensor, steps: int) -> tuple[Tensor, str]:
+    """Half the width of a 95% interval [steps, series, targets], from backtests over each series' last steps."""
     assert past.known is not None
-    ahead = torch.arange(1, steps + 1, dtype=torch.float64, device=past.x.device)[:, None]
-    first = max(len(past) - held, int(past.known[:, 0].int().argmax()) + 1)
-    reach = min(steps, (len(past) - first) // 2, _LONGEST_BACKTEST)
-    if len(past) - first < 6:
-        margin = Z95 * task.scales * ahead.sqrt().where(task.differenced, 1)
-        return margin, "It is too short to backtest, so the 95% interval is that of a naive forecast."
-    departures, at = finish(
-        task.free_run_errors(past, evenly_spaced(first, len(past) - reach, _ORIGINS, past.x), reach)
-    )
-    known = past.known[at][..., task.targets]
-    rmse = ((departures.square() * known).sum(1) / known.sum(1).clamp(min=1)).sqrt().cummax(0).values
-    beyond = ahead[reach:] / reach
-    drifting = rmse[-1] * beyond**0.75  # Between a random walk's growth and that of a wrong drift.
-    unrelated = rmse[-1].maximum(2**0.5 * task.scales)  # The distance between two unrelated values of a steady series.
-    further = drifting.where(task.differenced, (rmse[-1] * beyond).minimum(unrelated))
+    whole = Spans.of(past)
+    usual = (whole.lengths // 5).maximum((whole.lengths // 2).clamp(max=30))
+    held = held.where(held >= 8, usual).maximum((whole.lengths * task.backtest_share).long())
+    tested = Spans((whole.stop - held).maximum(task.first_values(past) + 1).minimum(whole.stop), whole.stop)
+    is_tested = tested.lengths >= _SHORTEST_BACKTEST
+    ahead = torch.arange(1, steps + 1, dtype=torch.float64, device=past.x.device)[:, None, None]
+    naive = Z95 * task.scales * ahead.sqrt().where(task.wanders, 1)
+    if not is_tested.any():
+        return naive, "It is too short to backtest, so the 95% interval is that of a naive forecast."
+
+    reach = (tested.lengths // 2).clamp(1, min(steps, _LONGEST_BACKTEST))  # [series]
+    rmse = _backtest_errors(task, past, Spans(tested.start, (tested.stop - reach + 1) * is_tested), int(reach.max()))
+    reach = reach[:, None]
+    rmse = rmse.gather(0, (ahead.minimum(reach).long() - 1).expand(-1, -1, rmse.shape[2]))
+    beyond = (ahead / reach).clamp(min=1)
+    drifting = rmse * beyond**0.75  # Between a random walk's growth and that of a wrong drift.
+    unrelated = rmse.maximum(2**0.5 * task.scales)  # The distance between two unrelated values of a steady series.
+    rmse = drifting.where(task.wanders, (rmse * beyond).minimum(unrelated))
     # Student's t, roughly: runs that overlap are not separate evidence.
-    separate = (past.known[first:, task.targets].sum(0) / ahead.clamp(max=reach)).clamp(2, _ORIGINS)
-    how = f"The 95% interval comes from backtests over the last {len(past) - first:,} steps"
-    how += f", and is extrapolated beyond {reach:,} ahead." if reach < steps else "."
-    return torch.cat([rmse, further]) * (Z95 + 3 / separate), how
+    separate = (tested.sums(past.known[:, task.targets]) / ahead.minimum(reach)).clamp(2, _ORIGINS)
+    margin = (rmse * (Z95 + 3 / separate)).where(is_tested[:, None], naive)
+
+    if len(task.members) > 1:
+        untested = int((~is_tested & (whole.lengths > 0)).sum())
+        how = f", or is that of a naive forecast in the {untested:,} that are too short." if untested else "."
+        return margin, f"The 95% interval comes from backtests over each series' last steps{how}"
+    how = f", and is extrapolated beyond {int(reach):,} ahead." if reach < steps else "."
+    return margin, f"The 95% interval comes from backtests over the last {int(tested.lengths):,} steps{how}"
+
+
+def _backtest_errors(task: Forecasting, past: Batch, origins_within: Spans, steps: int) -> Tensor:
+    """The RMSE [steps, series, targets] by steps ahead, which is never less than that of a nearer step."""
+    count = max(8, min(_ORIGINS, _MOST_BACKTESTED // (steps * len(task.members))))
+    origins = origins_within.evenly_spaced(count)
+    errors, at = finish(task.free_run_errors(past, origins, steps))
+    known = task.known_at(past, at)
+    series = Spans.of(past).holding(origins)
+    squares, counts = (
+        errors.new_zeros(steps, *task.scales.shape).index_add_(1, series, each)
+        for each in (errors.square().where(known, 0), known.double())
+    )
+    return (squares / counts.clamp(min=1)).sqrt().cummax(0).values

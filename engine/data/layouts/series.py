@@ -1,4 +1,5 @@
-"""One long series, split in time order. Many short sequences with targets go on to the `cases` layout.
+"""One long series, split in time order. A long table of many goes on to the `panel` layout, and many short
+sequences with targets go on to the `cases` layout.
 
 A split's `x` holds the encoded columns that are forecast, the target first, and then any exogenous inputs.
 Each split starts at the series' first step, so that it has its past. Its `weight` is 1 on the steps that are its own.
@@ -6,7 +7,7 @@ Each split starts at the series' first step, so that it has its past. Its `weigh
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, Self
@@ -45,6 +46,8 @@ else:
 
 FEWEST_STEPS = 8
 MOST_COLUMNS = 1000
+LONGEST_FOLLOWED_SEASON = 53
+"""In steps. The pattern over a longer season is subtracted even for a model that follows seasons itself."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +55,30 @@ class SeriesSplit(Split):
     """`y` [steps(, targets)] is in the user's units less `mean`, with missing values filled. `known` is never None."""
 
     series: TimeSeries
+
+    @property
+    def parts(self) -> list[SeriesSplit]:
+        """As a split of many series has."""
+        return [self]
+
+    @property
+    def answered(self) -> Array:
+        """The step of each row that gets a prediction. That of a row with no time is -1."""
+        steps = self.series.row_steps
+        return steps[steps < len(self)] if self.weight is None else np.flatnonzero(self.weight)
+
+    @property
+    def has_value_to_score(self) -> bool:
+        assert self.known is not None
+        return bool(self.known[slice(None) if self.weight is None else self.weight > 0, 0].any())
+
+    def until(self, stop: int, start: int = 0) -> SeriesSplit:
+        """The steps up to `stop`, of which those from `start` are scored. It keeps the whole series, for forecasts."""
+        assert self.y is not None and self.known is not None
+        series = self.series
+        weight = (np.arange(stop) >= start).astype(self.x.dtype) if start else None
+        identity = fingerprint([series.values[start:stop, 0], series.ordinals[start:stop]]) if start else ""
+        return SeriesSplit(self.x[:stop], self.y[:stop], weight, self.known[:stop], identity=identity, series=series)
 
     def by_split(self, splits: Array) -> dict[str, Split]:
         """Each split runs up to its last step, so that no step counts as new if a later one was seen."""
@@ -108,6 +135,11 @@ class SeriesEncoding(Encoding):
         self.columns = self.table.roles() if self.table else {}
 
     @property
+    def members(self) -> list[SeriesEncoding]:
+        """As the encoding of many series has."""
+        return [self]
+
+    @property
     def endogenous(self) -> int:
         """How many of the first columns are forecast."""
         return self.features - self.exogenous
@@ -115,6 +147,18 @@ class SeriesEncoding(Encoding):
     @property
     def is_dated(self) -> bool:
         return bool(self.table and self.table.time)
+
+    def keys(self, numbers: Array) -> dict[str, Array]:
+        """The columns that name the series with these numbers. A lone series has none."""
+        return {}
+
+    def join(self, parts: Sequence[SeriesSplit | None]) -> Split:
+        """One split from a part for each of the `members`."""
+        assert parts[0]
+        return parts[0]
+
+    def unfitted(self) -> SeriesEncoding:
+        return replace(self, transforms=[], mean=[], non_negative=[])
 
     def fit(self, series: TimeSeries, steps: int, settings: DataSettings) -> None:
         """Fit on the first `steps` of the series."""
@@ -142,6 +186,13 @@ class SeriesEncoding(Encoding):
         of_calendar = next((period for period in self.frequency.seasons if 2 * period <= steps), 0)
         season = settings.season or of_calendar or find_period(self.encode(train).x[:, 0])
         self.season = season if season > 1 else 0
+
+    def keep_levels(self, train: TimeSeries) -> None:
+        """Leave the targets' trend and season in, for a model that follows them itself."""
+        season = self.season if self.season <= LONGEST_FOLLOWED_SEASON else 0
+        for index in self.targets:
+            column = train.values[:, index]
+            self.transforms[index] = self.transforms[index].with_levels(column, train.ordinals, self.frequency, season)
 
     def _choose_trend(self, index: int, column: Array, steps: int, trend: str) -> str:
         """`trend` is the setting. A column has a logarithm only if all of it is positive."""
@@ -188,7 +239,9 @@ class SeriesEncoding(Encoding):
 
     def apply(self, source: Any) -> SeriesSplit:
         """The result has one row a step, and its `series.row_steps` leads back to the source's rows."""
-        observations = self.read(source)
+        return self.encode_rows(self.read(source))
+
+    def encode_rows(self, observations: Observations) -> SeriesSplit:
         series = self.resample(observations)
         notes = (*observations.notes, *self._check(observations, series))
         return replace(self.encode(series), keys=observations.keys, notes=notes)
@@ -203,8 +256,9 @@ class SeriesEncoding(Encoding):
     def row_hashes(self, source: Any, needs: Needs) -> Array:
         return window_hashes(self.resample(self.read(source)).values[:, 0], FEWEST_STEPS)
 
-    def resample(self, observations: Observations, infer_frequency: bool = False) -> TimeSeries:
-        series = resample(observations, self.frequency.name, self.rules, None if infer_frequency else self.frequency)
+    def resample(self, observations: Observations, is_new: bool = False) -> TimeSeries:
+        """The frequency of a series that is new to the run is inferred."""
+        series = resample(observations, self.frequency.name, self.rules, None if is_new else self.frequency, is_new)
         if not series.end:
             raise InputError(f"{observations.name} has no value for {self.names[0]!r}.")
         return series
@@ -235,7 +289,7 @@ def prepare(
     needs: Needs,
     dtype: str,
     sources: Sources,
-    stored: SeriesEncoding | cases.CaseEncoding | None,
+    stored: Encoding | None,
 ) -> Dataset:
     for key in ("weight", "normalize", "picture", "group"):
         if getattr(settings, key) != getattr(DataSettings(), key):
@@ -243,25 +297,33 @@ def prepare(
     loaded = load(settings, sources)
     if isinstance(loaded.data, Arrays) and loaded.data.x.ndim == 3 and loaded.data.y is not None:
         return cases.from_loaded(loaded, settings, dtype, stored if isinstance(stored, cases.CaseEncoding) else None)
+    if stored and stored.layout == "panel":
+        from reverie.engine.data.layouts import panel
+
+        assert isinstance(stored, panel.PanelEncoding)
+        return panel.prepare(loaded, stored.table.read(loaded.data), stored, settings, needs)
     if isinstance(stored, SeriesEncoding):
         encoding = stored
         observations = stored.read(loaded.data)
     elif isinstance(loaded.data, Arrays):
         encoding, observations = _from_arrays(loaded.data, settings, dtype)
     else:
-        encoding, observations = _from_table(loaded.data, loaded.target, settings, dtype)
+        encoding, observations = _from_table(loaded.data, loaded.target, settings, needs, dtype)
     source = observations.name
     if encoding.features > MOST_COLUMNS:
         raise InputError(f"A series can have {MOST_COLUMNS:,} columns, and {source} has {encoding.features:,}.")
     is_new = encoding is not stored
     if is_new:
         encoding.rules = Rules(settings.calendar, settings.absent, settings.outliers)
-    series = encoding.resample(observations, infer_frequency=is_new)
+    if observations.series:
+        from reverie.engine.data.layouts import panel
+
+        return panel.prepare(loaded, observations, encoding, settings, needs)
+    series = encoding.resample(observations, is_new).trimmed()
     encoding.frequency = series.frequency
-    series = series.since(int(np.isnan(series.values[:, 0]).argmin()))  # It starts at the target's first value.
     test_source = loaded.test
     if test_source is not None and not settings.hold_out:
-        series = _joined(encoding, series, encoding.resample(encoding.read(test_source))) or series
+        series = joined(encoding, series, encoding.resample(encoding.read(test_source))) or series
         test_source = None
 
     splits = split(series.end, settings, own_test=test_source is not None, in_order=True)
@@ -270,6 +332,8 @@ def prepare(
         raise InputError(f"A series needs {FEWEST_STEPS} values to train on, and {source} leaves {count}.")
     if is_new:
         encoding.fit(series, len(splits[0]), settings)
+        if needs.levels:
+            encoding.keep_levels(series.until(len(splits[0])))
     notes = [*observations.notes, *_summary(encoding, series)]
 
     whole = encoding.encode(series)
@@ -277,7 +341,9 @@ def prepare(
     seen = seen_steps(series.values[:, 0], FEWEST_STEPS, splits[0], splits[1])
     test: Split | None = latest
     if test_source is not None:
-        test = given = _separate_test(encoding, series, encoding.apply(test_source), notes)
+        given = encoding.apply(test_source)
+        notes += given.notes
+        test = given = separate_test(encoding, series, given)
         if given.weight is None:  # It stands alone, so it may overlap the rest.
             hashes = window_hashes(given.series.values[:, 0], FEWEST_STEPS)
             test, overlap = new_test_rows(given, hashes, seen, settings)
@@ -288,11 +354,11 @@ def prepare(
 
 
 def _from_table(
-    table: RawTable, target: str, settings: DataSettings, dtype: str
+    table: RawTable, target: str, settings: DataSettings, needs: Needs, dtype: str
 ) -> tuple[SeriesEncoding, Observations]:
     from reverie.engine.data.series.series_table import SeriesTable
 
-    schema, observations = SeriesTable.fit(table, settings, target)
+    schema, observations = SeriesTable.fit(table, settings, target, own_past=needs.levels)
     frequency = Frequency(schema.time_name)
     encoding = SeriesEncoding(
         schema.names, schema.exogenous, frequency, schema, list(settings.missing), dtype, targets=schema.targets
@@ -301,7 +367,7 @@ def _from_table(
 
 
 def _from_arrays(data: Arrays, settings: DataSettings, dtype: str) -> tuple[SeriesEncoding, Observations]:
-    for key in ("roles", "known_ahead"):
+    for key in ("roles", "known_ahead", "series"):
         if set(getattr(settings, key)) - {"none"}:
             raise InputError(f"{data.name} has no named columns, so data.{key} does not apply.")
     missing = list(settings.missing)
@@ -326,27 +392,19 @@ def _numbered(name: str, count: int) -> list[str]:
 
 
 def _slice(whole: SeriesSplit, start: int, stop: int) -> SeriesSplit | None:
-    """The steps up to `stop`, of which those from `start` are scored. It keeps the whole series, for forecasts."""
-    assert whole.y is not None and whole.known is not None
-    if not whole.known[start:stop, 0].any():
-        return None
-    weight = (np.arange(stop) >= start).astype(whole.x.dtype) if start else None
-    identity = fingerprint([whole.series.values[start:stop, 0], whole.series.ordinals[start:stop]]) if start else ""
-    return SeriesSplit(
-        whole.x[:stop], whole.y[:stop], weight, whole.known[:stop], identity=identity, series=whole.series
-    )
+    part = whole.until(stop, start)
+    return part if part.has_value_to_score else None
 
 
-def _separate_test(encoding: SeriesEncoding, series: TimeSeries, test: SeriesSplit, notes: list[str]) -> SeriesSplit:
+def separate_test(encoding: SeriesEncoding, series: TimeSeries, test: SeriesSplit) -> SeriesSplit:
     """Test data whose times carry straight on from the rest has that as its past. Otherwise it stands alone."""
-    notes += test.notes
     later = test.series
-    if joined := _joined(encoding, series, later):
-        return _slice(encoding.encode(joined), series.end, joined.end) or test
+    if whole := joined(encoding, series, later):
+        return _slice(encoding.encode(whole), series.end, whole.end) or test
     return replace(test, identity=fingerprint([later.values[:, 0], later.ordinals]))
 
 
-def _joined(encoding: SeriesEncoding, series: TimeSeries, later: TimeSeries) -> TimeSeries | None:
+def joined(encoding: SeriesEncoding, series: TimeSeries, later: TimeSeries) -> TimeSeries | None:
     """The two as one series, if the later one's times carry straight on."""
     past = series.until(series.end)
     lateness = later.ordinals[0] - encoding.frequency.after(past.ordinals[-1], 1)[0]
@@ -357,15 +415,18 @@ def _joined(encoding: SeriesEncoding, series: TimeSeries, later: TimeSeries) -> 
     return replace(past, values=values, ordinals=ordinals, observed_end=len(past) + later.observed_end)
 
 
+def missing_note(series: Sequence[TimeSeries]) -> list[str]:
+    missing = sum(np.count_nonzero(np.isnan(each.values[: each.end])) for each in series)
+    return [f"Missing values, filled forward and never scored: {missing:,}."] if missing else []
+
+
 def _summary(encoding: SeriesEncoding, series: TimeSeries) -> list[str]:
     frequency = encoding.frequency
     end = series.end
     first, last = frequency.spell(series.ordinals[[0, end - 1]])
     dated = f", {frequency.spacing} apart, from {first} to {last}" if encoding.is_dated else ""
     season = f", with a season of {encoding.season:,} (data.season)" if encoding.season else ""
-    notes = [f"A series of {end:,} steps{dated}{season}.", *frequency.summary()]
-    if missing := np.count_nonzero(np.isnan(series.values[:end])):
-        notes.append(f"Missing values, filled forward and never scored: {missing:,}.")
+    notes = [f"A series of {end:,} steps{dated}{season}.", *frequency.summary(), *missing_note([series])]
     if how := encoding.transforms[0].summary():
         notes.append(f"{encoding.names[0]!r} is modelled {how} (data.trend, data.season).")
     return notes

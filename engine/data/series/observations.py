@@ -1,7 +1,7 @@
 """The rows of a series as its source gives them, before they are resampled."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -27,6 +27,25 @@ class Observations:
     targets: list[int] = field(default_factory=lambda: [0])
     unseen: list[Novelty] = field(default_factory=list)
     """Categories that training did not have."""
+    series: tuple[Array, list[list[str]]] | None = None
+    """In a long table, the number of each row's series, and each series' labels."""
+    rows: Array | None = None
+    """If these are some of a source's rows, their numbers there."""
+
+    def only(self, rows: Array, name: str) -> "Observations":
+        def cell(row: int, column: int | None) -> str:
+            return self.cell(int(rows[row]), column) if row < len(rows) else name
+
+        times = None if self.times is None else self.times[rows]
+        return Observations(name, self.values[rows], cell, times, targets=self.targets, rows=rows)
+
+    def with_zeros_at(self, calendar: Array) -> "Observations":
+        """With a row of zero targets at each of these times, from its first on, that has no row."""
+        assert self.times is not None
+        absent = np.setdiff1d(calendar[calendar > np.nanmin(self.times)], self.times)
+        zeros = np.full((len(absent), self.values.shape[1]), np.nan)
+        zeros[:, self.targets] = 0
+        return replace(self, values=np.vstack([self.values, zeros]), times=np.append(self.times, absent))
 
 
 def from_arrays(data: Arrays, target: int, missing: list[str]) -> Observations:

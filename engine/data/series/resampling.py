@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -58,13 +59,20 @@ class TimeSeries:
         ordinals = np.append(self.ordinals, self.frequency.after(self.ordinals[-1], more))
         return replace(self, values=values, ordinals=ordinals)
 
-    def since(self, start: int) -> TimeSeries:
+    def trimmed(self) -> TimeSeries:
+        """From the target's first value on."""
+        start = int(np.isnan(self.values[:, 0]).argmin())
         steps = np.arange(len(self) - start)
         return TimeSeries(self.values[start:], self.ordinals[start:], self.frequency, steps, self.observed_end - start)
 
 
-def resample(rows: Observations, time_name: str, rules: Rules, trained: Frequency | None = None) -> TimeSeries:
-    """The frequency is inferred, unless that of training is given. Each decision is added to the rows' notes."""
+def resample(
+    rows: Observations, time_name: str, rules: Rules, given: Frequency | None = None, is_new: bool = True
+) -> TimeSeries:
+    """The frequency is inferred, unless it is given. Each decision is added to the rows' notes.
+
+    Rows that are new to a run, and that it will train on, are refused if they may have left out their zeros.
+    """
     if rows.times is None:
         steps = np.arange(len(rows.values))
         series = TimeSeries(rows.values, steps + 1.0, Frequency(), steps)
@@ -72,28 +80,46 @@ def resample(rows: Observations, time_name: str, rules: Rules, trained: Frequenc
         if undated := np.count_nonzero(np.isnan(rows.times) & ~np.isnan(rows.values).all(1)):
             rows.notes.append(Caveat(f"Left out rows with no {time_name!r}: {undated:,}."))
         times = _mask_outlying_times(rows, rows.times) if rules.outliers == "omit" else rows.times
-        series = _resample_dated(rows, times, time_name, rules, trained)
+        series = _resample_dated(rows, times, time_name, rules, given, is_new)
     return _mask_outliers(series, rows) if rules.outliers == "omit" else series
 
 
-def _resample_dated(rows: Observations, times: Array, name: str, rules: Rules, trained: Frequency | None) -> TimeSeries:
+def shared_frequency(series: Sequence[Observations], name: str, rules: Rules) -> Frequency:
+    """That of all their times together. If they interleave, as weeks that start on different days do, the longest's."""
+    own = [np.unique(rows.times[~np.isnan(rows.times)]) for rows in series if rows.times is not None]
+    if not own:
+        return Frequency()
+    times = max(own, key=len)
+    together = np.unique(np.concatenate(own))
+    if len(times) > 1 and np.median(np.diff(together)) > 0.8 * np.diff(times).min():
+        times = together
+    if rules.outliers == "omit":
+        times = times[~outlying_times(times)]
+    return _fit_frequency(times, name, rules, rules.absent == "zero", series[0].name)
+
+
+def _fit_frequency(times: Array, name: str, rules: Rules, sparse: bool, source: str) -> Frequency:
+    if len(times) < 2:
+        raise InputError(f"A series needs rows at several times, and {source} has {len(times)} in {name!r}.")
+    return Frequency.fit(name, times, sparse) if rules.calendar == "auto" else Frequency.plain(name, times)
+
+
+def _resample_dated(
+    rows: Observations, times: Array, name: str, rules: Rules, given: Frequency | None, is_new: bool
+) -> TimeSeries:
     distinct = np.unique(times[~np.isnan(times)])
-    if len(distinct) < (1 if trained else 2):
-        raise InputError(f"A series needs rows at several times, and {rows.name} has {len(distinct)} in {name!r}.")
-    may_omit_zeros = rules.absent == "auto" and not trained and _are_positive_counts(rows.values[:, 0])
+    may_omit_zeros = rules.absent == "auto" and is_new and _are_positive_counts(rows.values[:, 0])
     sparse = may_omit_zeros or rules.absent == "zero"
-    if trained:
-        _require_frequency(rows, distinct, trained, sparse)
-        frequency = trained
-    elif rules.calendar == "auto":
-        frequency = Frequency.fit(name, distinct, sparse)
+    if given and len(distinct):
+        _require_frequency(rows, distinct, given, sparse)
+        frequency = given
     else:
-        frequency = Frequency.plain(name, distinct)
+        frequency = _fit_frequency(distinct, name, rules, sparse, rows.name)
 
     row_ordinals = _row_ordinals(rows, times, frequency)
     kept = ~np.isnan(row_ordinals)
     observed, groups, counts = np.unique(row_ordinals[kept], return_inverse=True, return_counts=True)
-    if (np.diff(groups) < 0).any():
+    if (np.diff(groups) < 0).any() and rows.rows is None:
         rows.notes.append(f"The rows were put in order of {name!r}.")
     ordinals, steps = frequency.steps(observed, rows.name, sparse)
     if _are_uneven(np.diff(observed) / frequency.step):

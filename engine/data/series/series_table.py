@@ -17,6 +17,7 @@ from reverie.engine.data.labels import UNKNOWN
 from reverie.engine.data.read.frames import from_arrays
 from reverie.engine.data.read.sources import read
 from reverie.engine.data.read.table import RawTable
+from reverie.engine.data.series import long_tables
 from reverie.engine.data.series.observations import Observations
 from reverie.engine.data.wording import listed
 from reverie.engine.errors import InputError
@@ -26,7 +27,7 @@ from reverie.engine.stored import stored
 _MOST_LABELS = 12
 
 
-@stored("columns values time by_month targets known_ahead labels")
+@stored("columns values time by_month targets known_ahead labels series")
 @dataclass
 class SeriesTable:
     """Which columns of a table hold the time, the targets and the exogenous inputs."""
@@ -43,45 +44,66 @@ class SeriesTable:
     """The last of the `values`: exogenous inputs, which are given for the steps to come and are not forecast."""
     labels: dict[str, list[str]] = field(default_factory=dict)
     """The labels of each categorical input, which is one-hot encoded."""
+    series: list[str] = field(default_factory=list)
+    """In a long table, the columns that tell its series apart."""
 
     @classmethod
-    def fit(cls, table: RawTable, settings: DataSettings, usual: str) -> tuple[SeriesTable, Observations]:
+    def fit(
+        cls, table: RawTable, settings: DataSettings, usual: str, own_past: bool
+    ) -> tuple[SeriesTable, Observations]:
+        """With `own_past`, no other column is forecast along with the targets."""
         columns = {column.name: column for column in infer_columns(table, settings)}
         given = given_roles(table, settings)
         named = named_targets(table, settings)
         free = {name: each for name, each in columns.items() if name not in named and given.get(name) in (None, "date")}
+        keys = long_tables.named_columns(table, settings.series)
+        if clash := set(keys) & set(named):
+            raise InputError(f"{min(clash)!r} cannot be both the target and data.series.")
+        free = {name: column for name, column in free.items() if name not in keys}
         months = [next((name for name in free if month_number(name) == month), "") for month in range(12)]
         time = find_time(table, free, given)
+        if not time and (steps := long_tables.step_column(table, free, keys)):
+            time = {"whole": steps}
         by_month = all(months) and len(time) == 1
         for part, name in time.items():
             columns[name] = _time_column(
                 table, replace(columns[name], local=settings.calendar == "auto"), part, by_month
             )
+        times = read_times(table, columns, time, []) if time and not by_month else None
+        if not keys and not by_month:
+            spare = {name: each for name, each in columns.items() if name not in (*named, *time.values())}
+            keys = long_tables.find_columns(table, spare, times)
+        for name in keys:
+            columns[name] = long_tables.as_key(table, columns[name])
+        numbers = _series_numbers(table, columns, keys)
         values = months if by_month else _find_values(table, columns, given, named or [table.find(usual) or ""])
         targets = values if by_month else named or values[:1]
-        inputs = {name: each for name, each in columns.items() if name not in targets and name not in time.values()}
+        inputs = {name: each for name, each in columns.items() if name not in (*targets, *time.values(), *keys)}
         ahead = []
         if inputs and not by_month:
-            times = read_times(table, columns, time, []) if time else np.arange(len(table))
-            ahead = _find_known_ahead(table, columns[values[0]], times, inputs, settings.known_ahead)
+            order = np.arange(len(table)) if times is None else times
+            ahead = _find_known_ahead(table, columns[values[0]], order, numbers, inputs, settings.known_ahead)
+        chosen = not named and len(set(values) - set(ahead)) > 1 and not by_month
+        for name in set(values) - {*targets, *ahead}:
+            if own_past or (keys and _is_constant_in_each(columns[name].read(table), numbers)):
+                columns[name].ignore("not known ahead" if own_past else "constant in each series")
         labels = {name: columns[name].read(table).names for name in ahead if columns[name].kind == "category"}
-        values = [name for name in values if name not in ahead] + ahead
+        values = [name for name in values if name not in ahead and (name in targets or columns[name].kind)] + ahead
         clocks = {columns[name].time for name in time.values()}
         for name, column in columns.items():
             if name in values and name not in labels:
                 columns[name] = replace(
                     column, role="target" if name in targets else "number", kind="number", key=False
                 )
-            elif name not in {*values, *time.values(), *clocks} and column.role != "ignored":
+            elif name not in {*values, *time.values(), *clocks, *keys} and column.role != "ignored":
                 reason = "not a month" if by_month and column.kind == "number" else f"a {column.role}"
                 columns[name] = replace(column, role="ignored", kind="", reason=reason)
         indices = [0] if by_month else [values.index(name) for name in targets]
-        found = cls(list(columns.values()), values, time, by_month, indices, ahead, labels)
+        found = cls(list(columns.values()), values, time, by_month, indices, ahead, labels, keys)
         resolve_decimal_marks(table, found.columns, settings.decimal)
         check_missing_codes(table, [columns[name] for name in values])
         observations = found._observations(table, columns)
-        _refuse_several_series(table, observations, [c for c in columns.values() if c.role == "ignored"])
-        observations.notes += found._summary(chosen=not named and len(values) - len(ahead) > 1 and not by_month)
+        observations.notes += found._summary(chosen)
         return found, observations
 
     @property
@@ -127,16 +149,21 @@ class SeriesTable:
             name = table.require(name, "as in training")
             return f"{table.where(row, name)}: {table.text(name)[int(row)]!r}"
 
+        series = long_tables.combined([columns[name].read(table) for name in self.series]) if self.series else None
         if self.by_month:
             (years,) = (columns[name].read(table, notes) for name in self.time.values())
             years = years.astype("M8[Y]") - np.datetime64("0000") if years.dtype.kind == "M" else years
             times = dates_from_parts(
                 {"year": years.astype(np.float64).repeat(12), "month": np.tile(np.arange(1, 13), len(table))}
             )
-            return Observations(table.name, values.reshape(-1, 1), cell, times, {"date": times}, notes)
+            keys = {name: table.written(table.require(name, "as in training")).repeat(12) for name in self.series}
+            series = series and (series[0].repeat(12), series[1])
+            return Observations(
+                table.name, values.reshape(-1, 1), cell, times, keys | {"date": times}, notes, series=series
+            )
         keys = {name: table.written(name) for c in columns.values() if c.key and (name := table.find(c.name))}
         row_times = read_times(table, columns, self.time, notes) if self.time else None
-        return Observations(table.name, values, cell, row_times, keys, notes, self.targets, unseen)
+        return Observations(table.name, values, cell, row_times, keys, notes, self.targets, unseen, series)
 
     def _read_values(self, table: RawTable, column: Column, notes: list[str], unseen: list[Novelty]) -> Array:
         if column.name not in self.labels:
@@ -199,9 +226,9 @@ def _find_values(table: RawTable, columns: dict[str, Column], given: Mapping[str
 
 
 def _find_known_ahead(
-    table: RawTable, target: Column, time: Array, inputs: Mapping[str, Column], given: Sequence[str]
+    table: RawTable, target: Column, time: Array, series: Array, inputs: Mapping[str, Column], given: Sequence[str]
 ) -> list[str]:
-    """The inputs that `data.known_ahead` names, or else those with values after the target's last."""
+    """The inputs that `data.known_ahead` names, or else those with values after the target's last in each series."""
     usable = [name for name, column in inputs.items() if column.kind == "number" or _has_few_labels(table, column)]
     if given:
         named = [table.require(name, "data.known_ahead") for name in given if name != "none"]
@@ -213,10 +240,19 @@ def _find_known_ahead(
     measured = ~np.isnan(replace(target, kind="number").read(table)) & ~np.isnan(time)
     if not measured.any():
         return []
-    planned = time > time[measured].max()
+    order = np.lexsort((time, series))
+    order = order[~np.isnan(time[order])]
+    places = np.flatnonzero(measured[order])
+    is_last = np.diff(series[order[places]], append=series.max() + 1) != 0
+    last_places = np.full(series.max() + 2, len(order))  # The spare one is for rows that name no series.
+    last_places[series[order[places[is_last]]]] = places[is_last]
+    planned = order[np.arange(len(order)) > last_places[series[order]]]
+    count = np.count_nonzero(is_last)
+    if 2 * len(np.unique(series[planned])) < count:
+        return []
     # A target that is often missing for this long has only missed its last values too.
-    missing_runs = np.diff(np.flatnonzero(measured[np.argsort(time, kind="stable")])) - 1
-    if not planned.any() or np.count_nonzero(missing_runs >= np.count_nonzero(planned)) > 2:
+    missing_runs = (np.diff(places) - 1)[~is_last[:-1]]
+    if np.count_nonzero(missing_runs >= len(planned) / count) > 2 * count:
         return []
     return [name for name in usable if _is_given(table, inputs[name])[planned].any()]
 
@@ -230,18 +266,12 @@ def _is_given(table: RawTable, column: Column) -> Array:
     return np.asarray(cells.codes >= 0 if column.kind == "category" else ~np.isnan(cells))
 
 
-def _refuse_several_series(table: RawTable, observations: Observations, labels: list[Column]) -> None:
-    """Name the column that tells apart the rows of each time, if there is one."""
-    if observations.times is None or len(observations.times) != len(table):
-        return
-    distinct, which = np.unique(observations.times, return_inverse=True)
-    if 3 * len(distinct) >= 2 * len(table):
-        return
-    for column in labels:
-        groups = table.labels(column.name)
-        apart = len(np.unique(which * (len(groups.names) + 1) + groups.codes)) > 0.95 * len(table)
-        if apart and 2 * len(groups.names) < len(table):
-            raise InputError(
-                f"{table.name} holds {len(groups.names):,} series, one for each {column.name!r} (such as "
-                f"{groups.names[0]!r}), so its times repeat. Keep the rows of one, or give each a column of its own."
-            )
+def _series_numbers(table: RawTable, columns: Mapping[str, Column], keys: Sequence[str]) -> Array:
+    if not keys:
+        return np.zeros(len(table), np.int64)
+    return long_tables.combined([columns[name].read(table) for name in keys])[0]
+
+
+def _is_constant_in_each(values: Array, series: Array) -> bool:
+    known = ~np.isnan(values)
+    return len(np.unique(series[known] + 1j * values[known])) == len(np.unique(series[known]))

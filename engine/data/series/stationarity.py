@@ -22,7 +22,7 @@ from reverie.engine.stored import stored
 _BLOCKS = 6
 
 
-@stored("log differenced profiles shifts offset scale", fill="usual")
+@stored("log differenced profiles shifts offset scale keeps_levels", fill="usual")
 @dataclass
 class StationaryTransform:
     """It is fitted on the training rows alone, and no step's result depends on a later step."""
@@ -37,6 +37,8 @@ class StationaryTransform:
     scale: float = 1.0
     fill: float | None = None
     """The residual of a missing value. With None, the last one is carried forward."""
+    keeps_levels: bool = False
+    """The model follows a trend itself, so `differenced` says only that there is one."""
 
     @classmethod
     def fit(
@@ -74,9 +76,20 @@ class StationaryTransform:
             residual = np.nan_to_num(residual, nan=self.fill)
         last_known = np.maximum.accumulate(np.where(np.isnan(residual), 0, np.arange(len(residual))))
         residual = residual[last_known]
-        stationary = np.diff(residual, prepend=np.nan) if self.differenced else residual
+        stationary = np.diff(residual, prepend=np.nan) if self.gives_changes else residual
         encoded = np.nan_to_num((stationary - self.offset) / self.scale)
         return encoded, np.exp(residual + baseline) if self.log else residual + baseline
+
+    @property
+    def gives_changes(self) -> bool:
+        return self.differenced and not self.keeps_levels
+
+    def with_levels(self, values: Array, ordinals: Array, frequency: Frequency, season: int) -> StationaryTransform:
+        """For a model that follows the trend, and a season of this many steps, itself."""
+        own = {cycle for cycle, steps in zip(frequency.cycles, frequency.seasons, strict=True) if steps == season}
+        profiles = {cycle: profile for cycle, profile in self.profiles.items() if cycle not in own}
+        kept = replace(self, profiles=profiles, keeps_levels=True, offset=0.0)
+        return replace(kept, offset=float(kept.apply(values, ordinals, frequency)[0].mean()) * self.scale)
 
     def with_fill(self, values: Array, ordinals: Array, frequency: Frequency) -> StationaryTransform:
         """An input that seldom persists, such as a promotion, is filled with its median and not its last value."""
@@ -89,8 +102,10 @@ class StationaryTransform:
 
     def summary(self) -> str:
         phrases = []
-        if self.differenced:
+        if self.gives_changes:
             phrases.append("by the changes of its logarithm" if self.log else "by its changes")
+        elif self.log:
+            phrases.append("by its logarithm")
         if self.profiles:
             phrases.append(f"less its pattern over the {' and the '.join(self.profiles)}")
         if self.shifts:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from reverie.engine.data.dataset import Dataset
+from reverie.engine.data.dataset import Dataset, Split
 from reverie.engine.errors import InputError
 from reverie.engine.settings import Settings
 
@@ -47,9 +47,9 @@ def _for_separate_sequences(settings: Settings, steps: int) -> dict[str, Any]:
 
 
 def _for_long_sequence(settings: Settings, data: Dataset) -> dict[str, Any]:
-    steps = len(data.train)
+    steps = _usual_length(data.train)
     season = getattr(data.encoding, "season", 0)
-    held_out = (len(data.validation) - steps if data.validation else 0) or steps // 4
+    held_out = (_usual_length(data.validation) - steps if data.validation else 0) or steps // 4
     leak = getattr(settings.model, "leak", 1)
     return {
         "model.horizon": max(1, min(season or 10, 100, held_out // 2)),
@@ -58,6 +58,10 @@ def _for_long_sequence(settings: Settings, data: Dataset) -> dict[str, Any]:
         "model.window": 48 if data.train.x.ndim == 1 else max(2, min(max(2 * season, 32), 100, steps // 4)),
         "model.washout": max(1, min(math.ceil(100 / leak), steps // 10, 10_000)),
     }
+
+
+def _usual_length(split: Split) -> int:
+    return len(split) if split.bounds is None else int(np.median(np.diff(split.bounds)))
 
 
 def _for_descent(settings: Settings, data: Dataset) -> dict[str, Any]:

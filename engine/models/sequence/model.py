@@ -15,12 +15,11 @@ from reverie.engine.arrays import Array
 from reverie.engine.backend import recurrence
 from reverie.engine.data.dataset import Split
 from reverie.engine.data.layouts.cases import CaseEncoding
-from reverie.engine.data.layouts.series import SeriesEncoding
 from reverie.engine.models.base import Figures, Model, Phases, Setup, Showing, Stage, Work
 from reverie.engine.models.batch import Batch, to_array
 from reverie.engine.models.sequence import views
-from reverie.engine.models.sequence.forecasting import Forecasting
 from reverie.engine.models.sequence.labelling import Labelling
+from reverie.engine.models.sequence.net_forecasting import NetForecasting
 from reverie.engine.models.sequence.next_character import NextCharacter
 from reverie.engine.models.sequence.settings import SequenceSettings
 from reverie.engine.models.sequence.task import Sequences, Task
@@ -41,8 +40,8 @@ class SequenceModel(Model[S]):
         super().__init__(setup)
         self.task: Task
         # What the model can do depends on its data: a series is predicted in order, and separate sequences one by one.
-        if isinstance(self.coding, SeriesEncoding):
-            self.task = Forecasting(self, self.coding)
+        if self.coding.layout in ("series", "panel"):
+            self.task = NetForecasting(self, self.coding)
             self.outcome = self.task.outcome
         elif isinstance(self.coding, CaseEncoding):
             self.task = Labelling(self, self.coding)

@@ -15,7 +15,8 @@ from reverie.engine.data.memory import require_memory
 from reverie.engine.errors import InputError
 from reverie.engine.models.base import Figures, Showing, Work
 from reverie.engine.models.batch import Batch, to_array
-from reverie.engine.models.sequence.task import LongSequenceTask, Sequences, means, one_hot, steps_until
+from reverie.engine.models.sequence.spans import steps_until
+from reverie.engine.models.sequence.task import LongSequenceTask, Sequences, means, most_measured, one_hot
 from reverie.engine.views import Text, View
 
 if TYPE_CHECKING:
@@ -44,13 +45,13 @@ class NextCharacter(LongSequenceTask):
     def measure(self, split: Batch, final: bool) -> Work[Figures]:
         if not (split.x[1:] >= 0).any():
             raise InputError("After its first, the text has no character that the model knows.")
-        outputs = self.one_step_ahead(split, 1, self.most_measured(split, final))
+        outputs = self.one_step_ahead(split, most_measured(self.model, split, final))
         metrics = yield from means(batch.totals(z) for z, batch, _ in outputs)
         return metrics | {"bits_per_character": metrics["loss"] / math.log(2)}
 
     def row_totals(self, split: Batch) -> tuple[str, Tensor, Tensor]:
         totals = torch.zeros(2, -(-len(split) // _PASSAGE), dtype=torch.float64)
-        for z, batch, steps in self.one_step_ahead(split, 1):
+        for z, batch, steps in self.one_step_ahead(split):
             weights = batch.weights[..., 0]
             found = torch.stack([batch.cross_entropies(z) * weights / math.log(2), weights]).flatten(1)
             totals.index_add_(1, steps.clamp(min=0).flatten().cpu() // _PASSAGE, found.cpu().double())

@@ -21,7 +21,6 @@ from reverie.engine.models.batch import Batch
 from reverie.engine.models.sequence import views
 from reverie.engine.models.sequence.model import SequenceModel
 from reverie.engine.models.sequence.settings import RidgeSettings
-from reverie.engine.models.sequence.task import LongSequenceTask
 from reverie.engine.settings import TrainSettings
 
 S = TypeVar("S", bound=RidgeSettings)
@@ -64,13 +63,13 @@ class RidgeModel(SequenceModel[S]):
     def gather(self, _: Batch) -> Phases:
         """Add the next chunk of the training data to the moments."""
         chunk = self.task.chunk(int(self.chunks_done))
-        if isinstance(self.task, LongSequenceTask):
+        if self.task.is_unbroken:
             x, state = last_features(self, chunk.x, self.carry, chunk.last)
             self.carry.copy_(state[:, state.shape[1] - self.state_size :])
-            scored = chunk.weights[..., :1] > 0  # The missing values of a series' other columns are filled in.
         else:
             x = last_features(self, chunk.x, self.initial_state(chunk.x), chunk.last)[0]
-            scored = chunk.weights.all(-1, keepdim=True)
+        # The missing values of a series' other columns are filled in.
+        scored = chunk.weights[..., :1] > 0 if self.task.fed_back else chunk.weights.all(-1, keepdim=True)
         yield "run"
         rows = slice(None) if scored.all() else scored.flatten()
         x = x.flatten(0, 1)[rows]

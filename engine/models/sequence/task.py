@@ -11,9 +11,10 @@ import torch
 from torch import Tensor
 
 from reverie.engine.backend.losses import mean_loss, softmax_cross_entropy
-from reverie.engine.models.base import Figures, Showing, Work, finish
+from reverie.engine.models.base import Figures, Model, Showing, Work, finish
 from reverie.engine.models.batch import Batch
 from reverie.engine.models.sequence.auto_settings import stride_of, window_ends
+from reverie.engine.models.sequence.spans import Spans, steps_until
 
 if TYPE_CHECKING:
     from reverie.engine.models.sequence.model import SequenceModel
@@ -77,6 +78,8 @@ class Task(ABC):
     has_classes = False
     fed_back = 0
     """How many of the first inputs are the last step's outputs."""
+    is_unbroken = False
+    """Its training data is one sequence, so that each chunk carries on from the one before."""
 
     def __init__(self, model: SequenceModel[Any]) -> None:
         self.model = model
@@ -122,13 +125,13 @@ class Task(ABC):
 
     @property
     def shown(self) -> Batch:
-        """The split that views draw on: a held-out one, if there is one."""
-        data = self.model.data
-        return data.get("validation") or data.get("test") or data["train"]
+        return shown_split(self.model)
 
 
 class LongSequenceTask(Task):
     """One long sequence, each step of which is predicted from those before. It is learned through windows."""
+
+    is_unbroken = True
 
     @abstractmethod
     def window(self, split: Batch, ends: Tensor, length: int, last: int) -> Sequences:
@@ -158,37 +161,39 @@ class LongSequenceTask(Task):
         train = self.model.data["train"]
         start = number * self.capacity
         stop = min(start + self.capacity, len(train))
-        scored = max(0, stop - max(start, LongSequenceTask.first_scored(self, train)))
+        scored = max(0, stop - max(start, min(self.model.context, len(train) // 2)))
         return self.window(train, torch.tensor([stop - 1], device=self.model.device), stop - start, scored)
 
     def example(self, rows: int = 1) -> Sequences:
         length = min(max(self.model.context, 64), len(self.shown))
         return self.window(self.shown, evenly_spaced(len(self.shown) - 1, length - 1, rows, self.shown.x), length, 1)
 
-    def first_scored(self, split: Batch) -> int:
-        return min(self.model.context, len(split) // 2) if split.weight is None else int(split.weight.argmax())
+    def scored_spans(self, split: Batch) -> Spans:
+        whole = Spans.of(split)
+        return Spans(whole.start + 1, whole.stop)
 
-    def one_step_ahead(self, split: Batch, first: int, most: int = 0) -> Iterator[tuple[Tensor, Sequences, Tensor]]:
-        """Outputs from step `first` on, with their windows and step numbers. With `most`, an even sample of them.
+    def one_step_ahead(self, split: Batch, most: int = 0) -> Iterator[tuple[Tensor, Sequences, Tensor]]:
+        """Outputs at the scored steps, with their windows and step numbers. With `most`, an even sample of them."""
+        scored = self.scored_spans(split)
+        pieces, last = self.covering_windows(scored, most)
+        for ends in pieces:
+            batch = self.scored_window(split, scored, ends, last)
+            yield self.model.run(batch.x, last)[0], batch, steps_until(ends, last)
 
-        The windows run side by side, each after as much of its past as the model needs.
-        """
+    def covering_windows(self, scored: Spans, most: int = 0) -> tuple[tuple[Tensor, ...], int]:
+        """The ends of windows, as many at a time as can run side by side, and how many steps each one scores."""
         context = self.model.context
-        last = max(1, min(max(2 * context, 128), self.capacity, len(split) - first))
-        ends = torch.arange(len(split) - 1, first - 1, -last, device=self.model.device).flip(0)
+        last = max(1, min(max(2 * context, 128), self.capacity, int(scored.lengths.max())))
+        ends = scored.window_ends(last)
         if most:
             ends = ends[:: -(-len(ends) * last // most)]
-        for some in ends.split(max(1, self.capacity // (context + last))):
-            batch = self.window(split, some, context + last - 1, last)
-            steps = steps_until(some, last)
-            batch.weights.mul_((steps >= first)[..., None])
-            yield self.model.run(batch.x, last)[0], batch, steps
+        return ends.split(max(1, self.capacity // (context + last))), last
 
-    def most_measured(self, split: Batch, final: bool) -> int:
-        """The most steps to measure, or 0 for all."""
-        if not final:
-            return _MEASURED_WHILE_TRAINING
-        return _MEASURED_OF_TRAINING_SPLIT if split is self.model.data.get("train") else 0
+    def scored_window(self, split: Batch, scored: Spans, ends: Tensor, last: int) -> Sequences:
+        """The `last` steps up to each end, after as much of their past as the model needs."""
+        batch = self.window(split, ends, self.model.context + last - 1, last)
+        batch.weights.mul_((steps_until(ends, last) >= scored.start[scored.holding(ends)])[..., None])
+        return batch
 
     def spans(self, steps: int, rows: int, longest: int) -> Iterator[range]:
         """The steps of a free run, as many at a time as there is room for."""
@@ -196,9 +201,16 @@ class LongSequenceTask(Task):
         return (range(start, min(start + length, steps)) for start in range(0, steps, length))
 
 
-def steps_until(ends: Tensor, length: int) -> Tensor:
-    """The step numbers [length, rows] of windows that finish at `ends`."""
-    return ends + torch.arange(1 - length, 1, device=ends.device)[:, None]
+def shown_split(model: Model[Any]) -> Batch:
+    """The split that views draw on: a held-out one, if there is one."""
+    return model.data.get("validation") or model.data.get("test") or model.data["train"]
+
+
+def most_measured(model: Model[Any], split: Batch, final: bool) -> int:
+    """The most steps of a long sequence to measure, or 0 for all."""
+    if not final:
+        return _MEASURED_WHILE_TRAINING
+    return _MEASURED_OF_TRAINING_SPLIT if split is model.data.get("train") else 0
 
 
 def evenly_spaced(first: int, last: int, count: int, like: Tensor) -> Tensor:

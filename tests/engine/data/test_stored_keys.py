@@ -57,8 +57,8 @@ CASES = {
             "coding": "names drivers timeline table missing dtype column adjustments season centre positive "
             "first_tick targets rules low high",
             "timeline": "name unit step day roll weekmask later_days slots closures",
-            "table": "columns values time by_month targets known_ahead labels",
-            "adjustments": "log differenced profiles shifts offset scale usual",
+            "table": "columns values time by_month targets known_ahead labels series",
+            "adjustments": "log differenced profiles shifts offset scale keeps_levels usual",
             "rules": "calendar absent outliers",
             **COLUMNS,
         },

@@ -124,7 +124,6 @@ def test_trends_and_seasons_are_found_only_where_they_are():
 @pytest.mark.parametrize(
     ("header", "rows", "settings", "message"),
     [
-        ("date,shop,sales", [(m, shop, v + len(shop)) for m, v in PAIRS for shop in ("a", "bb")], {}, "each 'shop'"),
         ("date,sales", [(m, v + extra) for m, v in PAIRS for extra in (0, 1)], {}, "times have several rows"),
         ("date,sales", [*PAIRS, ("2110-01", 1)], {"outliers": "keep"}, "2009-12-01 to 2110-01-01"),
         ("date,sales", PAIRS[:6], {}, "needs 8 values"),
