@@ -24,7 +24,7 @@ def train_in_memory(settings: Settings, data: Dataset) -> tuple[Model[Any], Metr
     """The trained model, without its data, and the log of its training."""
     with plain_faults(), allowing_kernels(settings.run.kernels):
         model = placed_model([settings.tailored(data)], data)
-        plan = TrainingPlan(model, Position(), refits=False)
+        plan = _PlanByEpoch(model, Position(), refits=False)
         recorder = _MemoryRecorder(plan, data)
         trainer = Trainer(plan, [recorder], _no_refit, data.notes)
         trainer.start()
@@ -32,6 +32,12 @@ def train_in_memory(settings: Settings, data: Dataset) -> tuple[Model[Any], Metr
             trainer.advance()
     model.data = {}
     return model, recorder.log
+
+
+class _PlanByEpoch(TrainingPlan):
+    def log_is_due(self) -> bool:
+        """Nobody is watching, so nothing is measured within an epoch."""
+        return self.epoch.is_integer() and super().log_is_due()
 
 
 class _MemoryLog(MetricLog):

@@ -50,6 +50,7 @@ class Trainer:
         self._is_walking = False
         self._walked: Step | None = None
         """The step under way as it began, if it was begun by walking one phase."""
+        self._halted = False
         self._pause_at = math.inf
         """The step that the driver wants to stop at, which a replayed stride must not pass."""
         self._saved_at = self.position.seconds
@@ -60,7 +61,8 @@ class Trainer:
 
     def _fit(self) -> Work[None]:
         while self._active():
-            if self._is_halted():
+            if any(recorder.halted for recorder in self.recorders):
+                self._halted = True
                 yield ""  # `advance` stops the run here.
             if not self.position.awaits_review:
                 self._apply_events()
@@ -222,14 +224,14 @@ class Trainer:
             for phase in self._loop:
                 self.phase = phase
                 has_counted = self.position.step >= self._pause_at and not self._mid_step
-                if has_counted or self.evaluating or self._is_halted() or clock.now() >= deadline:
+                if has_counted or self.evaluating or self._halted or clock.now() >= deadline:
                     break
             is_walked_by_phase = self._mid_step and steps == 1  # Saving would finish the step.
             if self._save_is_due() and not is_walked_by_phase:
                 self.save()
             for recorder in self.recorders:
                 recorder.log.flush()
-            if self._is_halted() and not self.evaluating:
+            if self._halted:
                 self.stop()
 
     @contextmanager
@@ -364,9 +366,6 @@ class Trainer:
         with allowing_kernels(self.model.settings.run.kernels):
             while self._mid_step:
                 self.phase = next(self._loop)
-
-    def _is_halted(self) -> bool:
-        return any(recorder.halted for recorder in self.recorders)
 
     def _active(self) -> list[Recorder]:
         return [recorder for recorder in self.recorders if recorder.active]

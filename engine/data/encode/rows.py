@@ -24,7 +24,8 @@ from reverie.engine.data.encode.whitening import Whitening
 from reverie.engine.data.encode.words import WordEncoder
 from reverie.engine.data.hashing import row_hashes
 from reverie.engine.data.infer.array_schema import ArraySchema
-from reverie.engine.data.infer.schema import ParsedRows, Schema
+from reverie.engine.data.infer.missing_codes import NO_CODE
+from reverie.engine.data.infer.schema import ALL_COLUMNS, ParsedRows, Schema
 from reverie.engine.data.labels import Labels, native
 from reverie.engine.data.memory import require_memory
 from reverie.engine.data.split.holdout import Holdout, take
@@ -84,8 +85,18 @@ class RowEncoding(Encoding):
         stops = accumulate(encoder.width for encoder in self.encoders)
         return ((each, slice(stop - each.width, stop)) for each, stop in zip(self.encoders, stops, strict=True))
 
-    def encode(self, rows: ParsedRows) -> Split:
-        """Each of the inputs is taken out of `rows` once it is encoded, which halves the peak of memory."""
+    def encode(self, rows: ParsedRows, *, may_share: bool = False) -> Split:
+        """An array that is its own features is not copied, if the result `may_share` its memory."""
+        is_encoded = may_share and self.is_encoded(rows.inputs.get(ALL_COLUMNS))
+        x, known = (rows.inputs[ALL_COLUMNS], None) if is_encoded else self._features(rows)
+        split = Split(x, None, rows.weight, known, np.arange(rows.count), rows.keys, tuple(rows.notes))
+        if self.target and rows.target is not None:
+            y = self.target.encode(rows.target, self.dtype)
+            split = replace(split, y=y, notes=(*split.notes, *_unseen_classes(rows.target, y)))
+        return self.whiten(split)
+
+    def _features(self, rows: ParsedRows) -> tuple[Array, Array | None]:
+        """And which are known. Each input is taken out of `rows` once it is encoded, which halves the peak memory."""
         size = rows.count * self.features * np.dtype(self.dtype).itemsize
         require_memory(2 * size, f"Encoding {rows.count:,} rows of {self.features:,} features")
         # Column by column, only a column-major array is written in order.
@@ -105,12 +116,7 @@ class RowEncoding(Encoding):
             return any(in_threads(encode_block, blocks(rows.count, encoder.width), x.size))
 
         any_imputed = any(in_threads(lambda each: encode_column(*each), self.spans(), x.size))
-        known = np.logical_not(imputed, out=imputed) if any_imputed else None
-        split = Split(x, None, rows.weight, known, np.arange(rows.count), rows.keys, tuple(rows.notes))
-        if self.target and rows.target is not None:
-            y = self.target.encode(rows.target, self.dtype)
-            split = replace(split, y=y, notes=(*split.notes, *_unseen_classes(rows.target, y)))
-        return self.whiten(split)
+        return x, np.logical_not(imputed, out=imputed) if any_imputed else None
 
     def whiten(self, split: Split) -> Split:
         if not self.whitening:
@@ -141,7 +147,7 @@ class RowEncoding(Encoding):
 
     def is_encoded(self, source: Any) -> bool:
         """Whether it is an array that needs no copy, which would take longer than many a model's answer."""
-        if not isinstance(self.schema, ArraySchema) or self.whitening or self.schema.missing:
+        if not isinstance(self.schema, ArraySchema) or self.whitening or set(self.schema.missing) - {NO_CODE}:
             return False
         if type(source) is not np.ndarray or source.dtype != self.dtype or not source.flags.c_contiguous:
             return False

@@ -133,8 +133,9 @@ def _fit(
         _check_target(target, needs, usable)
         notes.append(target.summary())
     encoding = RowEncoding(schema, inputs, encoders, target, dtype, holdout)
-    whole = encoding.encode(rows)
-    if inputs == "real" and settings.normalize in ("pca", "whiten"):
+    decorrelates = inputs == "real" and settings.normalize in ("pca", "whiten")  # This is done in place.
+    whole = encoding.encode(rows, may_share=not decorrelates)
+    if decorrelates:
         floor = 1e-4 if schema.picture else 1e-8  # Pictures have corners that hardly ever vary.
         encoding = replace(encoding, whitening=Whitening.fit(whole.x, train, settings.normalize == "whiten", floor))
         whole = encoding.whiten(whole)
