@@ -135,12 +135,12 @@ def _best(models: Sequence[Recommender[Any]], by_model: Sequence[Scored], count:
     items = np.flatnonzero(unseen)
     scores = np.mean([each.scores[items] for each in by_model], axis=0)
     ratings = [
-        model.ratings.restore_target(each.expected[items].clip(*model.ratings.ends))
+        model.ratings.restore_target(each.expected[items].clip(model.ratings.ends[0], model.ratings.ends[1]))
         for model, each in zip(models, by_model, strict=True)
         if each.expected is not None
     ]
     shown = np.mean(ratings, axis=0).round(6) if ratings else scores
-    rank = scores if all(model.choices for model in models) else shown
+    rank = scores if all(model.choice_model for model in models) else shown
     near = np.flatnonzero(rank >= (np.partition(rank, -count)[-count] if count < len(items) else -np.inf))
     best = near[np.lexsort((-scores[near], -rank[near]))[:count]]  # Ratings tie at the top of the scale.
     return items[best], shown[best]

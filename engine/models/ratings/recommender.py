@@ -28,7 +28,7 @@ class Recommender(Model[S]):
         self.sides = [RatingIndex(self.ratings, side, self.device, self.dtype) for side in (USER, ITEM)]
         users, items = map(len, self.ratings.names)
         factors = min(self.config.choice_factors, users, items, 1 + _FACTORS_A_CHOICE * self.ratings.trained // items)
-        self.choices = Choices(self, items, factors) if factors else None
+        self.choice_model = Choices(self, items, factors) if factors else None
 
     def weight_of(self, values: Tensor) -> Tensor:
         """How much a choice with each of these values counts."""
@@ -40,19 +40,19 @@ class Recommender(Model[S]):
 
     def item_codes(self) -> Tensor:
         """What the model has made of each item, as [items, numbers]."""
-        assert self.choices
-        return self.choices.directions * self.choices.gains
+        assert self.choice_model
+        return self.choice_model.directions * self.choice_model.gains
 
     def fit_choices(self) -> Work[None]:
-        if self.choices:
+        if self.choice_model:
             users = self.sides[USER]
-            yield from self.choices.fit(users, self.weight_of(users.values))
+            yield from self.choice_model.fit(users, self.weight_of(users.values))
 
     def shares(self, given: Chosen, users: int) -> Tensor:
         """Each item's share of the next choices of users who gave these values, as [users, items]."""
         places, items, values = given
-        if self.choices:
-            shares = self.choices.shares((places, items, self.weight_of(values)), users)
+        if self.choice_model:
+            shares = self.choice_model.shares((places, items, self.weight_of(values)), users)
         else:
             shares = self.zeros(users, len(self.ratings.names[ITEM])) + 1
         return shares.index_put_((places, items), shares.new_zeros(()))
@@ -72,7 +72,7 @@ class Recommender(Model[S]):
         """A list leaves out what was trained on, so only held-out pairs can measure it."""
         results: dict[str, Figures] = {name: {} for name in splits}
         for name, split in splits.items():
-            if final and self.choices and name in ("validation", "test"):
+            if final and self.choice_model and name in ("validation", "test"):
                 by_user = yield from measure_lists(self, split)
                 results[name] = {metric: values.mean() for metric, values in by_user.items()}
         return results

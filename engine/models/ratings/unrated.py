@@ -16,7 +16,7 @@ from reverie.engine.models.ratings.views import ListViews
 class Unrated(Recommender[RatingSettings]):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        if not self.choices:
+        if not self.choice_model:
             raise InputError("This data has no ratings, so model.choice_factors must be above 0.")
 
     def learn(self, batch: Batch) -> Phases:

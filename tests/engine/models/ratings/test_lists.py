@@ -89,5 +89,5 @@ def test_the_directions_are_the_principal_components_of_the_residuals():
     users, items = x.sum(1, keepdims=True), x.sum(0)
     residuals = (x - users * items / x.sum()) / np.sqrt((users + 0.2 * users.mean()) * (items + 2 * items.mean()))
     exact = np.linalg.svd(residuals, full_matrices=False).Vh[:3]
-    np.testing.assert_allclose(np.abs(exact @ model.choices.directions[:, :3].numpy()), np.eye(3), atol=0.02)
-    assert model.choices.gains[2] > 0.8 > 0.2 > model.choices.gains[3]  # Four groups differ in three ways.
+    np.testing.assert_allclose(np.abs(exact @ model.choice_model.directions[:, :3].numpy()), np.eye(3), atol=0.02)
+    assert model.choice_model.gains[2] > 0.8 > 0.2 > model.choice_model.gains[3]  # Four groups differ in three ways.
