@@ -62,6 +62,14 @@ class HasBaseline(Protocol):
 
 
 @runtime_checkable
+class HasCategories(Protocol):
+    """For a density over real inputs that gives its category columns probabilities."""
+
+    def independent_categories(self, rows: Batch) -> tuple[Tensor, Tensor]:
+        """Those features, and their part of each row's score if they said nothing of the other columns."""
+
+
+@runtime_checkable
 class Lists(Protocol):
     def list_metrics(self, split: Batch) -> dict[str, Tensor]:
         """Each user's metrics of their list of items, and with "popular_" before the name, of the most popular."""

@@ -16,6 +16,7 @@ from reverie.engine.intervals import loss_interval, paired_test, share_interval
 from reverie.engine.metrics import higher_is_better, main_metric
 from reverie.engine.models.abilities import (
     HasBaseline,
+    HasCategories,
     Lists,
     MeasuresInOrder,
     MeasuresSome,
@@ -169,6 +170,9 @@ def _independent_scores(model: Model[Any], train: Batch) -> Callable[[Batch], Te
         if rows.known is not None and sums_out_missing:
             # A density is converted to the user's units only where there is a value.
             terms = torch.where(rows.known, terms, -terms.new_tensor(log_jacobians(encoding)))
+        if isinstance(model, HasCategories):
+            features, log_p = model.independent_categories(rows)
+            return terms.index_fill(1, features, 0).sum(1) + log_p + encoding.log_jacobian
         return terms.sum(1) + encoding.log_jacobian
 
     return scores

@@ -6,6 +6,7 @@
               Σ_k = Σ_n r_nk (x_n - μ_k)(x_n - μ_k)ᵀ / N_k
 
 `Mixture` holds π, μ and Σ. `MixtureModel` holds one for each restart, and answers with the best.
+x is a row's numbers. Any category columns multiply each N by their probabilities (categories.py).
 """
 
 import math
@@ -15,7 +16,7 @@ import torch
 from torch import Tensor
 
 from reverie.engine.backend.gaussians import mahalanobis
-from reverie.engine.models.batch import Batch
+from reverie.engine.models.density.categories import MixedRows
 from reverie.engine.models.density.missing import Completion, completions
 from reverie.engine.models.density.mixture import Mixture, Statistics
 from reverie.engine.models.density.mixture_model import MixtureModel
@@ -52,32 +53,39 @@ class GMM(MixtureModel):
         else:
             covariances = sums.rdd / n - shift.square()
         mixture.set_covariances(covariances, self.floor)
+        if self.categories.count:
+            mixture.probabilities.copy_(self.categories.m_step(sums.counts))
 
-    def iterate(self, fit: int, rows: Batch) -> tuple[Tensor, Callable[[], None]]:
-        mixture = self.fits[fit]
-        x = rows.x.to(self.precision)
-        weight = weights_of(rows).double()
-        sums = Statistics(mixture, x.dtype)
-        log_p, r = self.infer(mixture, x, rows.known, lambda some, r: some.add_to(sums, r * weight[some.rows]))
-        self.show_clusters(fit, r)
-        if rows.weight is not None:
-            r = r * rows.weight
-        if rows.known is not None:  # The incomplete rows are in the sums already.
-            r = r * rows.known.all(1)
-        sums.add(x, r)
-        log_likelihood = log_p.double() @ weight / weight.sum()
-        return log_likelihood - self.penalty(mixture), lambda: self.m_step(mixture, sums)
+    def gather(self, mixture: Mixture, rows: MixedRows) -> tuple[Tensor, Tensor, Statistics]:
+        numbers = rows.numbers
+        weight = weights_of(numbers).double()
+        sums = Statistics(mixture, numbers.x.dtype)
+        log_p, responsibilities = self.infer(mixture, rows, lambda some, r: some.add_to(sums, r * weight[some.rows]))
+        r = responsibilities if numbers.weight is None else responsibilities * numbers.weight
+        if self.categories.count:
+            sums.counts += r @ rows.levels
+        if numbers.known is not None:  # The incomplete rows are in the sums already.
+            r = r * numbers.known.all(1)
+        sums.add(numbers.x, r)
+        return log_p.double() @ weight / weight.sum(), responsibilities, sums
 
     def infer(
-        self, mixture: Mixture, x: Tensor, known: Tensor | None, visit: Callable[[Completion, Tensor], None] | None
+        self, mixture: Mixture, rows: MixedRows, visit: Callable[[Completion, Tensor], None] | None = None
     ) -> tuple[Tensor, Tensor]:
-        log_p, r = self.e_step(self.log_joint(mixture, x))
+        x, known = rows.numbers.x, rows.numbers.known
+        log_joint = self.log_joint(mixture, x)
+        if known is None and not self.categories.count:
+            return self.e_step(log_joint)
+        of_categories = self.log_categories(mixture.probabilities, rows).expand_as(log_joint)
+        log_p, r = self.e_step(log_joint.add_(of_categories))
         if known is None:
             return log_p, r
         for some in completions(mixture, x, known):
-            log_p_known, r_known = self.e_step(self.log_joint(mixture, some.x) - some.log_peaks)
+            log_joint = self.log_joint(mixture, some.x) - some.log_peaks + of_categories[:, some.rows]
+            log_p_known, r_known = self.e_step(log_joint)
             # Only the known values are converted to the user's units.
-            log_p[some.rows] = (log_p_known - self.log_jacobians[some.missing].sum(1)).to(x.dtype)
+            log_jacobian = self.log_jacobians[self.categories.numbers[some.missing]].sum(1)
+            log_p[some.rows] = (log_p_known - log_jacobian).to(x.dtype)
             r[:, some.rows] = r_known.to(x.dtype)
             if visit:
                 visit(some, r_known)

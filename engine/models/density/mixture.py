@@ -7,30 +7,54 @@ from torch import Tensor
 
 from reverie.engine.backend.gaussians import moments
 from reverie.engine.models.base import Model
+from reverie.engine.models.density.categories import Categories
 
 _MOST_CONDITION = 1e12
 
 
 class Mixture:
-    def __init__(self, model: Model[Any], name: str, components: int, covariance: str) -> None:
-        def kept(key: str, *shape: int) -> Tensor:
-            return model.keep(f"{name}.{key}", model.zeros(components, *shape, dtype=torch.float64))
+    def __init__(
+        self, model: Model[Any], name: str, components: int, covariance: str, categories: Categories, *, grows: bool
+    ) -> None:
+        """One that `grows` can be resized."""
 
-        features = model.coding.features
+        def kept(key: str, *shape: int) -> Tensor:
+            return model.keep(f"{name}.{key}", model.zeros(components, *shape, dtype=torch.float64), grows=grows)
+
+        features = max(1, len(categories.numbers))
+        self.categories = categories
         self.covariance = covariance
         self.full = covariance in ("full", "tied")
         """Whether the covariances are matrices. Otherwise they are only diagonals."""
         self.weights = kept("weights")
         self.means = kept("means", features)
         self.covariances = kept("covariances", features, features) if self.full else kept("covariances", features)
+        levels = len(categories.overall)
+        self.probabilities = kept("probabilities", levels) if levels else self.weights.new_zeros(1, 0)
+        """Of each level of the category columns."""
         self._whitening: tuple[Tensor, Tensor, Tensor] | None = None
 
     @property
     def free_parameters(self) -> int:
-        count, features = self.means.shape
+        count = len(self.means)
+        features = len(self.categories.numbers)
         matrix = features * (features + 1) // 2
         shapes = {"full": count * matrix, "tied": matrix, "diagonal": count * features, "spherical": count}
-        return count - 1 + count * features + shapes[self.covariance]
+        of_categories = self.categories.free_parameters(self.probabilities) if self.categories.count else 0
+        return count - 1 + count * features + shapes[self.covariance] + of_categories
+
+    @property
+    def tensors(self) -> tuple[Tensor, ...]:
+        gaussian = self.weights, self.means, self.covariances
+        return (*gaussian, self.probabilities) if self.categories.count else gaussian
+
+    def resize(self, components: int) -> None:
+        for tensor in self.tensors:
+            tensor.resize_(components, *tensor.shape[1:])
+
+    def copy_(self, other: "Mixture") -> None:
+        for own, given in zip(self.tensors, other.tensors, strict=True):
+            own.copy_(given)
 
     def start(self, means: Tensor, variances: Tensor) -> None:
         """Equal weights, and the same `variances` [features] for all."""
@@ -83,6 +107,8 @@ class Statistics:
         self.r = torch.zeros_like(mixture.weights)
         self.rd = torch.zeros_like(mixture.means)
         self.rdd = torch.zeros_like(mixture.covariances)
+        self.counts = torch.zeros_like(mixture.probabilities)
+        """Σ r for each level of the category columns."""
 
     def add(self, x: Tensor, r: Tensor) -> None:
         rd, rdd = moments(x, r, self.old_means, full=self.rdd.dim() == 3)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
 
 from reverie.engine.errors import InputError
@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 _MOST_COMPONENTS = 100_000
 _RESTART_WORK = 1e9
 """Multiply-adds that an iteration of all the restarts together may take, where their number is left to us."""
+_MOST_SEARCHED_FEATURES = 64
+_FEWEST_ROWS_FOR_FLAGS = 20
 
 
 def _within_rows(key: str, count: int, settings: Settings, data: Dataset) -> None:
@@ -24,6 +26,26 @@ def _within_rows(key: str, count: int, settings: Settings, data: Dataset) -> Non
 
 def _restarts(work: float, most: int) -> int:
     return max(1, min(most, int(_RESTART_WORK / work)))
+
+
+def _categories(data: Dataset) -> tuple[int, ...]:
+    """The first feature of each one-hot group, and every other feature that has just two values."""
+    import numpy as np  # The settings load without it.
+
+    encoding, train = data.encoding, data.train
+    if encoding.picture:
+        return ()
+
+    def distinct(feature: int, rows: int) -> int:
+        values = train.x[:rows, feature]
+        return len(np.unique(values if train.known is None else values[train.known[:rows, feature]]))
+
+    grouped = {feature for group in encoding.groups for feature in range(*group)}
+    others = [feature for feature in range(encoding.features) if feature not in grouped]
+    flags = [feature for feature in others if distinct(feature, 100) <= 2 and distinct(feature, len(train)) == 2]
+    if len(train) < _FEWEST_ROWS_FOR_FLAGS:
+        flags = [feature for feature in flags if feature in encoding.bits]
+    return tuple(sorted([*flags, *(start for start, _ in encoding.groups)]))
 
 
 @dataclass(frozen=True)
@@ -132,7 +154,16 @@ class GMMSettings(ModelSettings):
     components: int = setting(
         0, "Gaussians; 0 chooses their number by BIC", low=0, high=_MOST_COMPONENTS, auto=True, zero="chosen"
     )
-    most_components: int = setting(10, "The most Gaussians that BIC is offered", low=1, high=100)
+    most_components: int = setting(10, "The most Gaussians that BIC is offered", low=1, high=100, auto=True)
+    trials: int = setting(
+        0, "Merges and splits of the best fits to try at a time, while BIC chooses", low=0, high=100, auto=True
+    )
+    categories: tuple[int, ...] = setting(
+        (),
+        "Features, from 0, that have two values or start a one-hot group, and get probabilities in place of a Gaussian",
+        low=0,
+        auto=True,
+    )
     covariance: Literal["full", "diagonal", "spherical", "tied"] = setting(
         "full", "The shape of each Gaussian; tied is one full shape for all", auto=True
     )
@@ -152,18 +183,27 @@ class GMMSettings(ModelSettings):
 
     def tailor(self, settings: Settings, data: Dataset) -> Mapping[str, Any]:
         _within_rows("model.components", self.components, settings, data)
-        rows, features = len(data.train), data.encoding.features
+        rows = len(data.train)
+        categories = _categories(data) if "model.categories" in settings.auto else self.categories
+        one_hot = sum(stop - start - 1 for start, stop in data.encoding.groups if start in categories)
+        features = data.encoding.features - len(categories) - one_hot
         covariance = self.covariance
         if "model.covariance" in settings.auto and (features > 128 or rows < 2 * features):
             covariance = "diagonal"
         each = features * (features if covariance in ("full", "tied") else 4)
         incomplete = 0 if data.train.known is None else int((~data.train.known).any(1).sum())
-        restarts = _restarts(
-            (rows + 10 * incomplete) * sum(self.sizes(rows)) * (each + 300), 8 if self.components else 4
-        )
+        work = (rows + 10 * incomplete) * (each + 300)  # For one component.
+        most = self.most_components
+        if "model.most_components" in settings.auto:
+            most = 20 if work * sum(range(21)) <= _RESTART_WORK else 10
+        sizes = replace(self, most_components=most).sizes(rows)
+        restarts = _restarts(work * sum(sizes), 8 if self.components else 2)
         restarts = restarts if "model.restarts" in settings.auto else self.restarts
         return {
             "model.covariance": covariance,
+            "model.categories": categories,
+            "model.most_components": most,
+            "model.trials": 4 if features <= _MOST_SEARCHED_FEATURES else 0,
             "model.restarts": restarts,
             # k-means tends to lead every restart to the same place, so it pays only when they are few.
             "model.start": "k-means" if restarts < 4 else "k-means++",
@@ -181,3 +221,5 @@ class EMLessonSettings(GMMSettings):
             raise InputError("This lesson follows one fit: give model.components, and leave model.restarts at 1.")
         if self.covariance != "full" or "model.covariance" in settings.auto:
             raise InputError("This lesson sets the covariances itself, so model.covariance must be full.")
+        if self.categories or "model.categories" in settings.auto:
+            raise InputError("This lesson takes every feature as a number, so model.categories must be empty.")

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from reverie.engine.arrays import Array
 from reverie.engine.models.base import Showing
-from reverie.engine.models.batch import to_array
+from reverie.engine.models.batch import Batch, to_array
 from reverie.engine.models.plane import POINTS, PlaneModel, restored_columns
 from reverie.engine.models.showing import TILES, rows_view
 from reverie.engine.views import Bars, Curve, Line, Table, View
@@ -54,7 +54,7 @@ def cluster_views(
 
 def mixture_views(model: MixtureModel) -> list[Showing]:
     def field() -> tuple[str, Tensor]:
-        log_p, r = model.infer(model.best, model.plane.grid.double(), None, None)
+        log_p, r = model.infer(model.best, model.categories.split(Batch(model.plane.grid.double())))
         if model.stage:  # The lesson's second stage shows regions.
             return "", r.T
         return "density", (r * _brightness(log_p)).T
@@ -62,7 +62,8 @@ def mixture_views(model: MixtureModel) -> list[Showing]:
     def choice() -> View:
         counts = np.array([len(fit.means) for fit in model.fits])
         bics = to_array(model.bic(model.merits))
-        line = Line("", np.array(model.sizes), np.array([bics[counts == size].min() for size in model.sizes]))
+        lowest = np.array([bics[counts == size].min() for size in model.sizes])
+        line = Line("", np.array(model.sizes), np.where(np.isfinite(lowest), lowest, np.nan))
         return Curve((line,), "components", marks=((len(model.means), "best"),), y_label="BIC")
 
     offered = cluster_views(model, field, lambda: _ellipses(model))
@@ -172,12 +173,11 @@ def _samples(model: PlaneModel[Any], sample: Callable[[int], Tensor], name: str 
 
 def _ellipses(model: MixtureModel) -> list[Line]:
     """Each Gaussian at two standard deviations, projected on the plane."""
-    mixture = model.best
     axes = model.plane.axes.double()
-    projected = axes.T @ mixture.covariances if mixture.full else axes.T * mixture.covariances[:, None]
+    projected = axes.T @ model.covariances if model.best.full else axes.T * model.covariances[:, None]
     variances, directions = torch.linalg.eigh(projected @ axes)
     rims = 2 * unit_circle(axes) * variances.clamp(min=0).sqrt()[:, None] @ directions.mT @ axes.T
-    return [model.plane.path(rim.to(model.dtype)) for rim in mixture.means[:, None] + rims]
+    return [model.plane.path(rim.to(model.dtype)) for rim in model.means[:, None] + rims]
 
 
 def _means(model: Clustering[Any]) -> View:
