@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from reverie.engine.errors import InputError
+from reverie.engine.models.supervised.settings import ComparisonSettings
 from reverie.engine.settings import Field, Settings, catalogue, parse_value, resolve
 
 _OPTIONS = {"data.source": "--data", "data.test_source": "--test-data", "data.target": "--target", "run.seed": "--seed"}
@@ -64,6 +65,13 @@ def save_preset(settings: Settings, path: Path) -> None:
 
 
 def unused_keys(settings: Settings) -> set[str]:
-    """Live settings that the chosen update rule does not read."""
+    """Settings that the chosen update rule does not read, or in place of which a compared net has its own."""
+    if own := nets_own_settings(settings):
+        return {"model.entrants", *(key for changes in own.values() for key in changes)}
     keeps_no_velocity = settings.values().get("train.optimizer") in ("sgd", "adaptive-gains", "rprop", "rmsprop")
     return {"train.momentum"} if keeps_no_velocity else set()
+
+
+def nets_own_settings(settings: Settings) -> dict[str, dict[str, Any]]:
+    """What sets each net apart, in a comparison of several."""
+    return settings.model.differences() if isinstance(settings.model, ComparisonSettings) else {}

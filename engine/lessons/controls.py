@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from reverie.engine.errors import InputError, unknown
-from reverie.engine.interactive.reproduce import format_value
+from reverie.engine.interactive.reproduce import format_value, nets_own_settings
 from reverie.engine.models.supervised.settings import ComparisonSettings
 from reverie.engine.settings import Field, Settings
 from reverie.engine.settings.settings import SECTIONS
@@ -37,10 +37,9 @@ def look_up(settings: Settings, key: str) -> tuple[Field, Any]:
         if net not in (nets := nets_of(settings)):
             raise unknown("net", net, nets)
         settings = nets[net]
-    elif isinstance(settings.model, ComparisonSettings):
-        for name, own in settings.model.differences().items():
-            if key in own:
-                raise InputError(f"The net {name!r} has its own {key}, so name the net: {name}.{key}.")
+    for name, own in nets_own_settings(settings).items():
+        if key in own:
+            raise InputError(f"The net {name!r} has its own {key}, so name the net: {name}.{key}.")
     if key not in settings.fields():
         raise unknown("setting", key, settings.fields())
     return settings.fields()[key], settings.values()[key]
@@ -57,8 +56,8 @@ def changed(settings: Settings, changes: Mapping[str, Any]) -> Settings:
     for key, value in changes.items():
         look_up(settings, key)
         net, key = net_and_key(key)
-        if net and isinstance(settings.model, ComparisonSettings):
-            own = settings.model.differences()[net] | {key: value}
+        if net:
+            own = nets_own_settings(settings)[net] | {key: value}
             text = "; ".join(f"{name}={format_value(each)}" for name, each in own.items())
             settings = settings.replace({f"model.entrants.{net}": text})
     return settings

@@ -7,7 +7,7 @@ from itertools import accumulate
 from rich.cells import cell_len
 
 from reverie.engine import views
-from reverie.engine.interactive.reproduce import format_value
+from reverie.engine.interactive.reproduce import spell_value
 from reverie.engine.lessons.course import TITLES
 from reverie.engine.lessons.page import Dial, Page, Panel
 from reverie.engine.lessons.script import Script
@@ -189,7 +189,7 @@ def _paint_dials(canvas: Canvas, dials: Sequence[Dial], chosen: int) -> None:
     """On the last row, from as far along as keeps the chosen one in sight."""
     look = canvas.look
     y = canvas.height - 1
-    values = [dial.field.zero if dial.field.zero and dial.value == 0 else format_value(dial.value) for dial in dials]
+    values = [spell_value(dial.field, dial.value) for dial in dials]
     widths = [cell_len(dial.label + value) + 8 for dial, value in zip(dials, values, strict=True)]
     first = 0
     while first < chosen and sum(widths[first : chosen + 1]) > canvas.width:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from textual import events
 from textual.message import Message
 
-from reverie.engine.interactive.reproduce import spell_value, unused_keys
+from reverie.engine.interactive.reproduce import nets_own_settings, spell_value, unused_keys
 from reverie.engine.pictures.scales import number
 from reverie.engine.settings import Field, Settings, catalogue
 from reverie.tui.drawing.canvas import BOLD, Canvas
@@ -56,7 +56,13 @@ class Side(Surface, can_focus=True):
         live = live_keys(settings)
         fixed = [key for key in values if key.startswith("model.") and key not in ("model.kind", "model.class")]
         keys = dict.fromkeys([*live, *fixed, *(key for key in _NOTABLE if key in values)])
-        self.rows = [(key, _brief(fields[key], values[key]), key in live) for key in keys]
+        idle = unused_keys(settings)
+        self.rows = [
+            (f"net.{net} {key.partition('.')[2]}", _brief(fields[key], value), False)
+            for net, own in nets_own_settings(settings).items()
+            for key, value in own.items()
+        ]
+        self.rows += [(key, _brief(fields[key], values[key]), key in live) for key in keys if key not in idle]
         self.settings = settings
         self.chosen = self.chosen or next(iter(live), "")
 

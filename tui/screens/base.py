@@ -1,16 +1,19 @@
 """What every full screen has: one list of keys that gives its bindings, its help and its command palette."""
 
 from collections.abc import Iterable
+from itertools import count
+from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, cast
 
 from textual.binding import Binding, BindingType
 from textual.screen import Screen
 
+from reverie.engine.errors import InputError
 from reverie.engine.settings import PresetInfo
 from reverie.tui.jobs import JOBS, InHand, summary_of
 from reverie.tui.panes.lines import spelt
 from reverie.tui.panes.menu import Item, Paragraph, TwoColumnPage
-from reverie.tui.screens.dialogs import Choice, Sheet
+from reverie.tui.screens.dialogs import Choice, Sheet, ask_for_file
 
 if TYPE_CHECKING:
     from reverie.tui.app import Reverie
@@ -23,6 +26,7 @@ class Base(Screen[None]):
         Binding("question_mark,f1", "help", "List the keys", group=_ANYWHERE),
         Binding("ctrl+p,colon", "palette", "Search the commands and the jobs, such as predict", group=_ANYWHERE),
         Binding("ctrl+t", "app.switch_look", "Switch between light and dark", group=_ANYWHERE),
+        Binding("ctrl+s", "photograph", "Save the whole screen as a picture", group=_ANYWHERE),
         Binding("q", "app.quit", "Save and quit", key_display="q ^c", group=_ANYWHERE),
     ]
 
@@ -64,6 +68,26 @@ class Base(Screen[None]):
     async def run_chosen(self, action: str | None) -> None:
         if action:
             await self.run_action(action)
+
+    def action_photograph(self) -> None:
+        rows = self._compositor.render_strips()  # Textual's own screenshot is an SVG that fetches its font.
+        saved: list[Path] = []
+
+        def write(path: Path) -> None:
+            from reverie.tui.drawing.photograph import photograph, save_picture
+
+            if path.suffix.lower() != ".png":
+                raise InputError("End the name in .png.")
+            save_picture(photograph(rows, ascii=self.reverie.look.ascii), path)
+            saved.append(path.resolve())
+
+        def confirm(_: object) -> None:
+            if saved:
+                self.app.push_screen(Sheet("Saved", [Paragraph(str(saved[0]), "good")]))
+
+        names = (f"screen-{number}.png" for number in count(1))
+        name = next(name for name in names if not Path(name).exists())
+        self.app.push_screen(ask_for_file("Save the screen", "It is saved as a picture.", name, write), confirm)
 
     def action_job(self, job: str) -> None:
         from reverie.tui.screens.offering import begin

@@ -1,4 +1,5 @@
 import pytest
+from PIL import Image
 
 from reverie.engine.lessons.course import is_done
 from reverie.engine.settings import resolve
@@ -65,3 +66,26 @@ def test_a_lesson_is_a_plain_run_where_its_steps_do_not_apply(use, tmp_path, way
         assert "[[steps]]" not in (user.snapshot.path / "config.toml").read_text()
 
     use(script, requests[way])
+
+
+def test_the_screen_is_saved_as_the_recording_shows_it(use, reverie):
+    async def script(user):
+        await user.until("0 updates")
+        await user.press("ctrl+s", "enter")
+        await user.until("screen-1.png")
+        await user.until("Saved")
+
+    use(script, lesson("lesson/em"), size=(80, 24))
+    assert reverie("record", "lesson/em", "--out", "steps", "--size", "80x24").status == 0
+    saved, recorded = (Image.open(path).convert("RGB") for path in ("screen-1.png", "steps/01.png"))
+    assert saved.size == (720, 432) and len(saved.getcolors()) > 20
+    assert saved.tobytes() == recorded.tobytes()
+
+
+def test_a_run_of_several_nets_lists_their_own_settings(use, tmp_path):
+    async def script(user):
+        await user.until("paused")
+        rows = {key.partition(".")[2]: value for key, value, _ in user.app.screen.side.rows}
+        assert (rows["no-hidden hidden"], rows["hidden hidden"]) == ("[]", "[4]") and "hidden" not in rows
+
+    use(script, lesson("lesson/xor", out=tmp_path / "kept"), paused=True)
