@@ -18,6 +18,8 @@ _LONGEST_STRIDE = 32
 _SHUFFLE = 2
 _GATHERED_BYTES = 1 << 18
 """Small batches are gathered many at a time, as the calls cost more than the copying."""
+_TINY_WORK = 1e6
+"""Multiply-adds in a step so short that going round the loop for each one would show."""
 
 
 def steps_per_epoch(stage: Stage, rows: int) -> int:
@@ -45,19 +47,21 @@ class BatchLoader:
         self._ahead = max(1, _GATHERED_BYTES // max(1, batch_bytes))
         self._ready: dict[int, Batch] = {}
         self.graphs = stage.capturable and model.device.type == "cuda"
-        """Whether a whole stride is replayed at once."""
         self._graph: Replay | None = None
         self._records = stage.capturable and can_replay(model)
         self._recording: Recording | None = None
+        self._is_tiny = self._records and model.work() <= _TINY_WORK
+
+    @property
+    def replays_strides(self) -> bool:
+        return self.graphs or self._is_tiny
 
     def step(self, step: int, *, by_phase: bool) -> Iterable[str]:
         """Take a step, and yield its phases. A replayed step has none, so `by_phase` rules replaying out."""
         if by_phase or not self._records:
             return self._stage.phases(self.batch(step))
-        if self._recording is None:
-            self._recording = Recording(self._burst)
         first = step % self.steps_per_epoch
-        self._recording(self._indices(step)[first : first + 1])
+        self._recorded()(self._indices(step)[first : first + 1])
         return ()
 
     def batch(self, step: int) -> Batch:
@@ -70,9 +74,14 @@ class BatchLoader:
         return self._ready.pop(step)
 
     def replay(self, step: int) -> None:
-        """Run a whole stride of steps on a GPU."""
+        """Run a whole stride of steps: on a GPU as one graph, and on the CPU one after another."""
         first = step % self.steps_per_epoch
         rows = self._indices(step)[first : first + self.stride]
+        if not self.graphs:
+            recording = self._recorded()
+            for of_step in rows[:, None].unbind():
+                recording(of_step)
+            return
         if self._graph is None:
             self._graph = Replay(self._burst, rows, self._model.state.values())
         self._graph(rows)
@@ -81,6 +90,11 @@ class BatchLoader:
         """An edit can change what a step does, not only its rates."""
         self._graph = None
         self._recording = None
+
+    def _recorded(self) -> Recording:
+        if self._recording is None:
+            self._recording = Recording(self._burst)
+        return self._recording
 
     def _burst(self, rows: Tensor) -> None:
         for batch in self._gather(rows) if self._shuffles else [self._whole] * len(rows):

@@ -87,7 +87,7 @@ class Trainer:
             scheduler(self._scheduled_progress())
 
         # A single step is never replayed, so that it can be walked by phase.
-        if loader.graphs and count == loader.stride and max(count, 2) <= self._pause_at - position.step:
+        if loader.replays_strides and count == loader.stride and max(count, 2) <= self._pause_at - position.step:
             loader.replay(position.stage_step)
             devices.wait_for(self.model.device)
             position.count(steps=count)
