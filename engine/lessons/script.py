@@ -196,7 +196,7 @@ def _focus(table: Mapping[str, Any], focus: Focus) -> Focus:
                 focus = dataclasses.replace(focus, layer=layer - 1, source=source - 1, target=target - 1)
             case other:
                 raise InputError(f"weight must be [layer, from, to], each counted from 1; got {other!r}.")
-    return dataclasses.replace(focus, case=_get(table, "case", focus.case + 1) - 1)
+    return dataclasses.replace(focus, case=_get(table, "case", 1) - 1) if "case" in table else focus
 
 
 def _claims(table: Mapping[str, Any], text: str) -> dict[str, Formula]:

@@ -146,6 +146,8 @@ class Lesson(Base):
     def _send(self, command: "Callable[[Player], object]", *, paused: bool = False) -> None:
         self.control.paused = self._was_paused = paused
         self.control.submit(lambda player: command(cast("Player", player)))
+        if paused != self.slide.stance.paused:
+            self.draw()
 
     # The lesson.
 
