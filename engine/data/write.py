@@ -75,9 +75,9 @@ def pictures_in(path: Path) -> Array:
 
     with Image.open(path) as image:
         count, height, width, zoom = map(int, image.info[_LAYOUT].split())
-        grid = np.asarray(image)[::zoom, ::zoom]
+        grid = np.asarray(image)[::zoom, ::zoom] / 255
     corners = itertools.product(range(0, len(grid), height + 1), range(0, grid.shape[1], width + 1))
-    return np.stack([grid[y : y + height, x : x + width] for y, x in itertools.islice(corners, count)]) / 255
+    return np.stack([grid[y : y + height, x : x + width] for y, x in itertools.islice(corners, count)])
 
 
 def _write_sheet(file: BinaryIO, pictures: Array | None) -> None:

@@ -31,7 +31,9 @@ class RunPair:
     def _pairs(self) -> list[tuple[ViewInfo | None, ViewInfo | None]]:
         first, second = map(self._offered, range(2))
         shared = [(first.pop(name), second.pop(name)) for name in list(first) if name in second]
-        return [*shared, *zip_longest(first.values(), second.values())] or [(None, None)]
+        if not (shared or first or second):
+            return [(None, None)]
+        return [*shared, *zip_longest(first.values(), second.values())]
 
     def _offered(self, side: int) -> dict[str, ViewInfo]:
         run = self.runs[side]

@@ -185,8 +185,8 @@ def _matrix(axes: Axes, matrix: views.Matrix) -> None:
     axes.xaxis.set_label_position("top")
     axes.set(xlabel=matrix.x_label, ylabel=matrix.y_label, frame_on=False)
     peak = float(abs(arrays.finite(values)).max())
-    colours = _SIGNED if signed else ListedColormap(_SIGNED(np.linspace(0.5, 1, 128)))
-    _key(axes, colours, matrix.value_label, (number(-peak) if signed else "0", number(peak)))
+    ramp = _SIGNED if signed else ListedColormap(_SIGNED(np.linspace(0.5, 1, 128)))
+    _key(axes, ramp, matrix.value_label, (number(-peak) if signed else "0", number(peak)))
 
 
 def _scatter(axes: Axes, scatter: views.Scatter) -> None:

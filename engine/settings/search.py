@@ -1,7 +1,7 @@
 """Finds presets by name, by topic or by lecture, in British or American spelling."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 
 from reverie.engine.settings.sections import PresetInfo
@@ -28,7 +28,7 @@ def _rank(info: PresetInfo, words: list[str]) -> int | None:
     topics = [_phrase(topic) for topic in info.topics]
     headline = _words(f"{info.name} {info.summary} {' '.join(info.topics)}")
     lecture = "lecture" if info.lecture else ""
-    tests = (
+    tests: tuple[Callable[[], bool], ...] = (
         lambda: name == phrase or not words,
         lambda: name.startswith(phrase) or _phrase(info.name.rpartition("/")[2]).startswith(phrase),
         lambda: phrase in topics,

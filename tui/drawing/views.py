@@ -84,7 +84,7 @@ def _least_width(view: views.View | None, height: int) -> int:
         case views.Scatter():
             return max(2 * height, 30)
         case views.Matrix() if view.style == "counts":
-            return min(4 * view.values.shape[-1] + 6, 60)
+            return min(max(4 * view.values.shape[-1] + 6, 18), 60)
         case views.Table():
             widths = words.table_widths(view, height)
             return min(sum(widths) + 2 * len(widths), 70)

@@ -39,7 +39,12 @@ class ListViews:
         points = codes @ torch.linalg.eigh(codes.T @ codes).eigenvectors[:, [-1, -2]]
         points *= torch.where(points[0] < 0, -1, 1)  # An axis has no sign of its own, and the map would flicker.
         across, up = (1.1 * points.abs().amax(0)).clamp(min=1e-3).tolist()
-        return Scatter(to_array(points), (-across, across, -up, up))
+        return Scatter(
+            to_array(points),
+            (-across, across, -up, up),
+            x_label="principal component 1",
+            y_label="principal component 2",
+        )
 
     def favourites(self) -> View:
         users = self.users.busiest(_SHOWN)
@@ -82,7 +87,7 @@ class RatingViews(ListViews):
         given = model.ratings.restore_target(to_array(rows.target))
         groups = np.array_split(expected.argsort(), min(20, len(given)))
         x, y = (np.array([values[group].mean() for group in groups]) for values in (expected, given))
-        return Curve((Line("perfect", x, x), Line("mean rating given", x, y, dots=True)), "predicted rating")
+        return Curve((Line("perfect", x, x), Line("mean", x, y, dots=True)), "predicted rating", y_label="rating given")
 
     @cached_property
     def _corner(self) -> tuple[Tensor, Tensor, Tensor]:
@@ -98,7 +103,14 @@ class RatingViews(ListViews):
 
     def _matrix(self, table: Tensor) -> Matrix:
         users, items, _ = self._corner
-        return Matrix(to_array(table * self.model.ratings.scale), self._names(USER, users), self._names(ITEM, items))
+        return Matrix(
+            to_array(table * self.model.ratings.scale),
+            self._names(USER, users),
+            self._names(ITEM, items),
+            x_label="item",
+            y_label="user",
+            value_label="rating less the mean",
+        )
 
 
 def strengths(model: Factorization) -> Bars:
@@ -109,4 +121,4 @@ def strengths(model: Factorization) -> Bars:
     )
     sizes = torch.cat([users[-1:], items[-1:], (users * items)[:-1].sort(descending=True).values])
     names = ("user bias", "item bias", *(f"factor {n + 1}" for n in range(model.config.factors)))
-    return Bars(names, to_array(sizes * model.ratings.scale))
+    return Bars(names, to_array(sizes * model.ratings.scale), value_label="RMS effect on a rating")
