@@ -14,13 +14,14 @@ from reverie.engine.caveats import Caveat, about, warn
 from reverie.engine.errors import TrainingError
 from reverie.engine.isolation import exclusive, isolated
 from reverie.engine.run import BaseRun, Run
+from reverie.engine.runs.inheritance import resolve_run
 from reverie.engine.search.compare import compare as compare_runs
 from reverie.engine.search.ensemble import Ensemble, make_ensemble, open_run
 from reverie.engine.search.leaderboard import Leaderboard
 from reverie.engine.search.posterior import posterior as posteriors
 from reverie.engine.search.space import Range, Space
 from reverie.engine.search.sweep import SweepRequest, run_sweep
-from reverie.engine.settings import Settings, by_key, resolve
+from reverie.engine.settings import Settings, by_key
 from reverie.engine.training.background import signals_caught
 from reverie.engine.training.callback import Callback
 from reverie.engine.training.control import Control
@@ -35,7 +36,9 @@ def train(
     preset: str | Path,
     data: Any = None,
     *,
+    validation_data: Any = None,
     test_data: Any = None,
+    start_from: str | Path | Run | None = None,
     target: str | None = None,
     settings: Mapping[str, Any] | None = None,
     epochs: int | None = None,
@@ -55,8 +58,9 @@ def train(
     `callback` gets each logged record, and stops the run by returning False. `progress` shows a bar.
     """
     options = {"target": target, "epochs": epochs, "max_seconds": max_seconds, "seed": seed, "device": device}
-    resolved = _resolved(preset, data, test_data, settings, options | {"threads": threads}, trust)
-    request = RunRequest(resolved, Path(out) if out else None, _in_memory(data), _in_memory(test_data))
+    sources = (data, test_data, validation_data)
+    resolved = _resolved(preset, sources, start_from, settings, options | {"threads": threads}, trust)
+    request = RunRequest(resolved, Path(out) if out else None, *map(_in_memory, sources))
     return _train(request, callback, progress)
 
 
@@ -90,7 +94,9 @@ def sweep(
     grid: Mapping[str, Sequence[Any] | Range] | None = None,
     data: Any = None,
     *,
+    validation_data: Any = None,
     test_data: Any = None,
+    start_from: str | Path | Run | None = None,
     target: str | None = None,
     settings: Mapping[str, Any] | None = None,
     random: int = 0,
@@ -104,10 +110,11 @@ def sweep(
     trust: bool = False,
 ) -> Leaderboard:
     """Train many settings, and rank them on validation data. The arguments are those of `reverie sweep`."""
-    base = _resolved(preset, data, test_data, settings, {"target": target}, trust)
+    sources = (data, test_data, validation_data)
+    base = _resolved(preset, sources, start_from, settings, {"target": target}, trust)
     space = Space(grid or {}, random, seeds, folds, bags)
     folder = Path(out) if out else None
-    request = SweepRequest(base, space, folder, rank, gpus, cluster, _in_memory(data), _in_memory(test_data))
+    request = SweepRequest(base, space, folder, rank, gpus, cluster, *map(_in_memory, sources))
     control = Control()
     with _interruptible(control):
         leaderboard = run_sweep(request, control)
@@ -144,15 +151,18 @@ def posterior(runs: Sequence[str | Path | Run], data: Any, priors: Sequence[floa
 
 def _resolved(
     preset: str | Path,
-    data: Any,
-    test_data: Any,
+    sources: Sequence[Any],
+    start_from: str | Path | Run | None,
     settings: Mapping[str, Any] | None,
     options: Mapping[str, Any],
     trust: bool,
 ) -> Settings:
-    sources = {"data": data, "test_data": test_data}
-    named = {name: source if _in_memory(source) is None else "-" for name, source in sources.items()}
-    return resolve(preset, dict(settings or {}) | by_key(**options, **named), trusted=trust)
+    named = {
+        name: source if _in_memory(source) is None else "-"
+        for name, source in zip(("data", "test_data", "validation_data"), sources, strict=True)
+    }
+    named["start_from"] = start_from.path if isinstance(start_from, BaseRun) else start_from
+    return resolve_run(preset, dict(settings or {}) | by_key(**options, **named), trusted=trust)
 
 
 def _in_memory(data: Any) -> Any:

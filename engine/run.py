@@ -335,9 +335,8 @@ class Run(BaseRun):
         if hashes is None:
             return given, origins
         notes = []
-        stored = self.checkpoint.facts.get("seen")
         try:
-            seen = SeenRows.restore(stored) if stored else self._load_data().seen
+            seen = self.seen_rows()
         except InputError as error:
             notes.append(Caveat(f"Any rows that were trained on go uncounted. {error}"))
         else:
@@ -345,6 +344,11 @@ class Run(BaseRun):
         if groups is not None:
             notes += self._about_trained_groups(groups[origins == NEW])
         return replace(given, notes=(*given.notes, *notes)), origins
+
+    def seen_rows(self) -> SeenRows | None:
+        """The rows that it learnt from. A run on very many reads its data again to know them."""
+        stored = self.checkpoint.facts.get("seen")
+        return SeenRows.restore(stored) if stored else self._load_data().seen
 
     def _about_trained_groups(self, groups: Array) -> list[Caveat]:
         """`groups` are the ids of new rows, with 0 for none. Only the run's data says which ids it trained on."""

@@ -12,6 +12,8 @@ from numpy.typing import ArrayLike
 
 from reverie.engine import stored
 from reverie.engine.arrays import Array
+from reverie.engine.data.origin import Origin
+from reverie.engine.data.read.base import Hints
 from reverie.engine.data.seen import SPLITS, SeenRows
 from reverie.engine.errors import InputError
 from reverie.engine.settings.data import Inputs, Needs, Role
@@ -115,6 +117,10 @@ class Encoding(ABC):
         `x` may share the source's memory.
         """
 
+    def hints(self) -> Hints | None:
+        """How to read new data to train on, if the settings alone do not say."""
+        return None
+
     def row_hashes(self, source: Any, needs: Needs) -> Array | None:
         """A hash for each row that `apply` gives, equal for the same case. None if its rows are not cases."""
         return None
@@ -159,6 +165,8 @@ class Dataset:
     """How a table's rows were held out. With time, the validation and then the test rows are the latest."""
     seen: SeenRows | None = None
     """The train and validation rows, if the encoding has `row_hashes`."""
+    origin: Origin | None = None
+    """The run whose encoding it has, and whose weights a model is to start from."""
 
     def splits(self) -> dict[str, Split]:
         named = {"train": self.train, "validation": self.validation, "test": self.test}

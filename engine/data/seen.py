@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -37,6 +37,14 @@ class SeenRows:
         """`train` and `validation` are row numbers."""
         trained = np.bincount(train, minlength=len(hashes)) > 0
         return cls(hashes[trained], hashes[validation], int(hashes.sum()), match_probability)
+
+    def including(self, earlier: SeenRows | None) -> SeenRows:
+        """With the rows that an earlier run learnt from, whose weights this one starts from."""
+        if earlier is None:
+            return self
+        train = np.concatenate([self.train, earlier.train[~np.isin(earlier.train, self.train)]])
+        is_other = ~np.isin(earlier.validation, np.concatenate([train, self.validation]))
+        return replace(self, train=train, validation=np.concatenate([self.validation, earlier.validation[is_other]]))
 
     def splits_of(self, hashes: Array) -> Array:
         """For each row, `TRAIN`, `VALIDATION` or `NEW`. Rows that match no more often than by chance are new."""

@@ -11,7 +11,14 @@ from reverie.engine.errors import InputError
 from reverie.engine.models.supervised.settings import ComparisonSettings
 from reverie.engine.settings import Field, Settings, catalogue, parse_value, resolve
 
-_OPTIONS = {"data.source": "--data", "data.test_source": "--test-data", "data.target": "--target", "run.seed": "--seed"}
+_OPTIONS = {
+    "data.source": "--data",
+    "data.test_source": "--test-data",
+    "data.validation_source": "--validation-data",
+    "data.target": "--target",
+    "run.seed": "--seed",
+    "run.start_from": "--from",
+}
 
 
 def format_value(value: Any, *, bare: bool = True) -> str:

@@ -133,6 +133,7 @@ class Model(ABC, Generic[S]):
         self.dtype: torch.dtype = getattr(torch, setup.settings[0].train.dtype)
         self.state: dict[str, Tensor] = {}
         self.growing: set[str] = set()
+        self.unlearned: set[str] = set()
         self.bounds: dict[str, Bounds] = {}
         self.parameters: list[Parameters] = []
         self.estimates = Estimates(self.parameters, self.replicas, self.device)
@@ -196,6 +197,19 @@ class Model(ABC, Generic[S]):
                 exported[f"{group.name}.{key}".lstrip(".")] = value[0].flatten() if vector else value[0]
         return exported or {name: value for name, value in self.state.items() if name != "random"}
 
+    def learned_state(self) -> list[str]:
+        """The names of the kept tensors that a later run can start from. There are none if it is fitted all at once."""
+        if not self.parameters and not self.config.class_:
+            return []
+        tallies = [tally for stage in self.stages() for tally in stage.tallies.values()]
+        return [
+            name
+            for name, tensor in self.state.items()
+            if tensor.is_floating_point()
+            and name not in self.unlearned | self.growing
+            and not any(tensor is tally for tally in tallies)
+        ]
+
     def work(self) -> float:
         """Roughly the multiply-adds in a step. It decides the threads, and whether a GPU would pay."""
         learned = sum(group.size for group in self.parameters) or sum(t.numel() for t in self.state.values())
@@ -222,15 +236,20 @@ class Model(ABC, Generic[S]):
             require_memory(size * 4, f"The {self.config.kind} model")
         return torch.zeros(shape, dtype=dtype, device=self.device)
 
-    def keep(self, name: str, tensor: Tensor, *, grows: bool = False, within: Bounds | None = None) -> Tensor:
+    def keep(
+        self, name: str, tensor: Tensor, *, grows: bool = False, within: Bounds | None = None, learned: bool = True
+    ) -> Tensor:
         """Make `tensor` part of the checkpoint. One that `grows` may gain or lose rows in place.
 
         Indices and counts say what they lie `within`, and a checkpoint that holds anything else is refused.
+        What is not `learned`, such as an optimiser's memory, is not passed on to a run that starts from this one.
         """
         assert name not in self.state, f"{name} is kept twice"
         self.state[name] = tensor
         if grows:
             self.growing.add(name)
+        if not learned:
+            self.unlearned.add(name)
         if within:
             self.bounds[name] = within
         return tensor

@@ -64,7 +64,8 @@ class FullBatch(ABC):
         return bool((self._stalls >= 3).all())
 
     def _keep(self, name: str, *shape: int, dtype: torch.dtype | None = None) -> Tensor:
-        return self.owner.keep(f"{self._name}.{name}", self.owner.zeros(self.owner.replicas, *shape, dtype=dtype))
+        memory = self.owner.zeros(self.owner.replicas, *shape, dtype=dtype)
+        return self.owner.keep(f"{self._name}.{name}", memory, learned=False)
 
     def _measure(self, gradient: Gradient) -> Work[None]:
         self.loss.copy_((yield from gradient())[:, None])

@@ -37,9 +37,9 @@ class Optimizer:
             penalised,
             parameters.flat,
             parameters.flat_grad,
-            memories=[parameters.buffer(f"{name}.memory{i}") for i in range(memories)],
+            memories=[parameters.buffer(f"{name}.memory{i}", learned=False) for i in range(memories)],
             rates=owner.zeros(owner.replicas, 4),
-            steps=owner.keep(f"{name}.steps", owner.zeros(owner.replicas)),
+            steps=owner.keep(f"{name}.steps", owner.zeros(owner.replicas), learned=False),
             blocks=parameters.blocks(),
         )
         self._factors = owner.zeros(owner.replicas, 2)

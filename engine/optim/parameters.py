@@ -26,7 +26,7 @@ class Owner(Protocol):
     schedulers: list[Callable[[float], None]]
 
     def zeros(self, *shape: int, dtype: torch.dtype | None = None) -> Tensor: ...
-    def keep(self, name: str, tensor: Tensor) -> Tensor: ...
+    def keep(self, name: str, tensor: Tensor, *, learned: bool = True) -> Tensor: ...
     def live(self, key: str) -> Tensor: ...
 
 
@@ -79,11 +79,11 @@ class Parameters:
         for key, tensor in unpack(rows, self.layout).items():
             self.values[key].copy_(tensor)
 
-    def buffer(self, name: str) -> Tensor:
+    def buffer(self, name: str, *, learned: bool = True) -> Tensor:
         """A new flat buffer with this layout, kept in the checkpoint under `name`."""
         flat = self.owner.zeros(self.size)
         for key, tensor in self.split(flat).items():
-            self.owner.keep(f"{name}.{key}" if name else key, tensor)
+            self.owner.keep(f"{name}.{key}" if name else key, tensor, learned=learned)
         return flat
 
     def differentiate(self, loss: Callable[[Mapping[str, Tensor]], Tensor]) -> Tensor:

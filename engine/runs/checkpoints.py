@@ -167,11 +167,11 @@ def _read(folder: RunFolder, step: int) -> Checkpoint:
         arrays = {name: file.get_tensor(name) for name in file.offset_keys()}
     if metadata["crc32"] != _checksum(arrays, metadata["facts"]):
         raise SafetensorError("its checksum is wrong")
-    state, encoding = (
-        {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
-        for prefix in ("state/", "coding/")
-    )
-    return Checkpoint(step, state, encoding, json.loads(metadata["facts"]))
+    return Checkpoint(step, under("state/", arrays), under("coding/", arrays), json.loads(metadata["facts"]))
+
+
+def under(prefix: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
+    return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
 
 
 def _checksum(arrays: Mapping[str, Array], facts: str) -> str:

@@ -10,10 +10,11 @@ from reverie.engine.errors import InputError
 from reverie.engine.files import is_there
 from reverie.engine.models.base import Model
 from reverie.engine.models.batch import Batch
-from reverie.engine.runs import checkpoints
+from reverie.engine.runs import checkpoints, origins
 from reverie.engine.runs.checkpoints import Checkpoint
 from reverie.engine.runs.folder import RunFolder
 from reverie.engine.settings import Settings
+from reverie.engine.settings.data import SOURCES
 
 Progress = Callable[[str, float | None], None]
 """It is told what is being loaded, and how much of that is done."""
@@ -21,7 +22,9 @@ Progress = Callable[[str, float | None], None]
 
 def load_data(settings: Settings, progress: Progress | None = None, **options: Any) -> Dataset:
     """The `options` are those of `prepare`."""
-    return prepare(settings.data, settings.model.needs(), dtype=settings.train.dtype, progress=progress, **options)
+    origin = origins.read(Path(settings.run.start_from)) if settings.run.start_from else None
+    needs = settings.model.needs()
+    return prepare(settings.data, needs, dtype=settings.train.dtype, progress=progress, origin=origin, **options)
 
 
 def recorded_data(folder: RunFolder, settings: Settings, progress: Progress | None = None) -> Dataset:
@@ -39,7 +42,7 @@ def recorded_data(folder: RunFolder, settings: Settings, progress: Progress | No
 
 def require_same(data: Dataset, settings: Settings, checkpoint: Checkpoint) -> None:
     if data.fingerprint != checkpoint.facts["fingerprint"]:
-        named = " or ".join(filter(None, settings.sources.values()))
+        named = " or ".join(filter(None, (settings.sources[key] for key in SOURCES)))
         raise InputError(f"{named} has changed since this run began. Put the original back, or start a new run.")
     if held_out_hashes(data) != checkpoint.facts["held_out"]:  # Rows that it has trained on might now test it.
         raise InputError("config.toml now holds out other rows than this run did. Undo that, or start a new run.")

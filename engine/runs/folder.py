@@ -119,10 +119,9 @@ class RunFolder:
     def write_settings(self, settings: Settings) -> None:
         """Data kept in the folder, or in its sweep's, is named relative to it, so that the folder can move."""
         homes = self._homes()
-        paths = {key.removeprefix("data."): Path(source) for key, source in settings.sources.items()}
+        paths = {key: Path(source) for key, source in settings.sources.items()}
         inside = {key: homes[path.parent] + path.name for key, path in paths.items() if path.parent in homes}
-        data = dataclasses.replace(settings.data, **inside)  # type: ignore[arg-type]
-        replace_file(self.config, dataclasses.replace(settings, data=data, steps=()).to_toml().encode())
+        replace_file(self.config, (settings.replace(inside) if inside else settings).to_toml().encode())
 
     def copy_kept_data(self, settings: Settings, other: "RunFolder") -> Settings:
         """Settings for a copy of this run, which gets its own copy of data kept here or in this run's sweep."""

@@ -19,8 +19,9 @@ MISSING = Caveat(f"This run has no finished refit, {_STALE}. If it was stopped, 
 
 def is_due(settings: Settings, data: Dataset) -> bool:
     """Whether the latest rows of the run's own data are held out, and it is to learn from them afterwards."""
-    holds_out = data.validation is not None or (data.test is not None and not settings.data.test_source)
-    return settings.data.refit and data.split == "time" and holds_out
+    validates = data.validation is not None and not settings.data.validation_source
+    tests = data.test is not None and not settings.data.test_source
+    return settings.data.refit and data.split == "time" and (validates or tests)
 
 
 def settings_for(backtest: Settings, chosen: Mapping[str, Any], epochs: int, budget: float) -> Settings:
@@ -40,8 +41,7 @@ def failure(reason: str) -> Caveat:
 def stored_settings(folder: RunFolder, backtest: Settings, *, trusted: bool = False) -> Settings:
     """Those of a begun refit. Its data and its device are wherever the backtest's now are."""
     stored = folder.settings(trusted=trusted)
-    data = replace(stored.data, source=backtest.data.source, test_source=backtest.data.test_source)
-    return replace(stored, data=data, run=backtest.run)
+    return replace(stored.replace(backtest.sources), run=backtest.run)
 
 
 def is_whole(folder: RunFolder) -> bool:

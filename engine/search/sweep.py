@@ -39,6 +39,7 @@ class SweepRequest:
     cluster: str = ""
     source: Any = None
     test_source: Any = None
+    validation_source: Any = None
     """Data in memory, in place of the sources that the settings name."""
 
 
@@ -133,7 +134,8 @@ def _plan(
 def _with_kept_data(sweep: SweepRequest, folder: Path) -> Settings:
     """Data with no file of its own is kept once for all the trials, and never replaces what is kept already."""
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        settings = setup.with_sources(sweep.base, Path(scratch), sweep.source, sweep.test_source)
+        in_memory = (sweep.source, sweep.test_source, sweep.validation_source)
+        settings = setup.with_sources(sweep.base, Path(scratch), in_memory)
         for key, source in settings.sources.items():
             kept = Path(source)
             if kept.parent == Path(scratch):

@@ -51,7 +51,7 @@ class DataCache:
 
 
 def data_key(settings: Settings) -> str:
-    return repr((settings.data, settings.model.needs(), settings.train.dtype))
+    return repr((settings.data, settings.model.needs(), settings.train.dtype, settings.run.start_from))
 
 
 def plan(trials: Sequence[tuple[Settings, Path]], cache: DataCache, slots: int, device: str) -> Iterator[SweepTask]:

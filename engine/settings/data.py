@@ -4,15 +4,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+from reverie.engine.errors import InputError
 from reverie.engine.settings.schema import setting
 
 Role = Literal["number", "category", "date", "text", "target", "ignored"]
 Case = Literal["auto", "keep", "merge"]
 Inputs = Literal["real", "unit", "bits", "states", "counts"]
 
-SOURCES = ("data.source", "data.test_source")
+SOURCES = ("data.source", "data.test_source", "data.validation_source")
 OF_ONE_SOURCE = (
     "data.test_source",
+    "data.validation_source",
     "data.target",
     "data.roles",
     "data.missing",
@@ -28,12 +30,15 @@ OF_ONE_SOURCE = (
     "data.known_ahead",
 )
 """Keys that describe one particular file, so they lapse when a preset's named set gives way to other data."""
+OF_THE_ENCODING = ("data.roles", "data.missing", "data.case", "data.normalize", "data.picture", "data.vocabulary")
+"""Keys that a fitted encoding has settled, so a run that starts from another cannot change them."""
 
 
 @dataclass(frozen=True)
 class DataSettings:
     source: str = setting("digits", "A named set, a file, a folder of images, or - for standard input")
     test_source: str = setting("", "Separate test data, in place of data.test")
+    validation_source: str = setting("", "Separate validation data, in place of data.validation")
     target: str = setting("", "The column to predict")
     validation: float = setting(0.1, "Fraction of all rows held out to steer training", low=0, below=1)
     test: float = setting(0.1, "Fraction of all rows held out for the final measure", low=0, below=1)
@@ -95,6 +100,12 @@ class DataSettings:
     decimal: Literal["auto", "point", "comma"] = setting(
         "auto", "The decimal mark in a number such as 1,234, where the file does not show it"
     )
+
+    def check(self) -> None:
+        if (0 if self.validation_source else self.validation) + (0 if self.test_source else self.test) >= 1:
+            raise InputError("data.validation and data.test must add up to less than 1.")
+        if self.validation_source and self.folds:
+            raise InputError("Folds choose their own validation rows, so they cannot be used with --validation-data.")
 
 
 @dataclass(frozen=True)

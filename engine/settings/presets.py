@@ -13,7 +13,7 @@ from reverie.engine.settings import kinds, trust
 from reverie.engine.settings.data import OF_ONE_SOURCE, SOURCES
 from reverie.engine.settings.schema import parse_value
 from reverie.engine.settings.sections import PresetInfo
-from reverie.engine.settings.settings import CLOCK, HARDWARE_KEYS, LENGTH_KEYS, Settings, flatten
+from reverie.engine.settings.settings import CLOCK, HARDWARE_KEYS, LENGTH_KEYS, START_FROM, Settings, flatten
 
 FOLDER = Path(presets.__file__).parent
 FAMILIES = ("Energy", "Belief nets", "Supervised", "Sequence", "Codes and generators", "Density")
@@ -21,6 +21,8 @@ FAMILIES = ("Energy", "Belief nets", "Supervised", "Sequence", "Codes and genera
 _OPTIONS = {
     "data": "data.source",
     "test_data": "data.test_source",
+    "validation_data": "data.validation_source",
+    "start_from": START_FROM,
     "target": "data.target",
     "epochs": "train.epochs",
     "max_seconds": "train.max_seconds",
@@ -100,7 +102,7 @@ def data_named(path: Path) -> dict[str, Path]:
 
 def _data_paths(values: Mapping[str, Any], path: Path) -> dict[str, Path]:
     """Paths in a file are relative to that file."""
-    return {key: path.parent / str(values[key]) for key in SOURCES if values.get(key)}
+    return {key: path.parent / str(values[key]) for key in (*SOURCES, START_FROM) if values.get(key)}
 
 
 def _values(preset: str, trusted: bool) -> dict[str, Any]:

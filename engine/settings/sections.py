@@ -35,6 +35,7 @@ class RunSettings:
     seed: int = setting(0, "Seeds the weights and every later draw", low=0, below=2**63, stacks=True)
     device: str = setting("auto", "auto, cpu, cuda or cuda:N")
     threads: int = setting(0, "CPU threads; 0 suits them to the model and the machine", low=0, high=1024, zero="chosen")
+    start_from: str = setting("", "A run whose weights and encoding this one starts from")
     kernels: bool = setting(True, "Use compiled CPU kernels; false runs all in plain torch, more slowly")
 
 

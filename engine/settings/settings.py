@@ -4,17 +4,19 @@ import dataclasses
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
 from reverie.engine.errors import InputError, unknown
 from reverie.engine.settings import kinds
-from reverie.engine.settings.data import DataSettings
+from reverie.engine.settings.data import SOURCES, DataSettings
 from reverie.engine.settings.schema import AUTO, Field, fields_of
 from reverie.engine.settings.sections import ModelSettings, PresetInfo, RunSettings, TrainSettings
 
 SECTIONS = ("preset", "model", "train", "data", "run")
 CLOCK = "clock.last_step"
 """The key of an event by which a time budget moved the end of the stage."""
+START_FROM = "run.start_from"
 HARDWARE_KEYS = ("run.device", "run.threads", "run.kernels")
 """These say how a run is computed, and change only its last bits."""
 LENGTH_KEYS = ("train.epochs", "train.max_seconds", CLOCK)
@@ -75,8 +77,7 @@ class Settings:
         sections: list[Any] = [schema(**given[name]) for schema, name in zip(schemas, SECTIONS, strict=True)]
         settings = cls(*sections)
         settings = dataclasses.replace(settings, events=_events(events, fields), auto=frozenset(auto), steps=steps)
-        if settings.data.validation + (0 if settings.data.test_source else settings.data.test) >= 1:
-            raise InputError("data.validation and data.test must add up to less than 1.")
+        settings.data.check()
         settings.model.check(settings)
         return settings
 
@@ -86,8 +87,8 @@ class Settings:
 
     @property
     def sources(self) -> dict[str, str]:
-        """Where the data and the separate test data are, by key."""
-        return {"data.source": self.data.source, "data.test_source": self.data.test_source}
+        """Where the data, the separate splits and the starting weights are, by key."""
+        return {key: attrgetter(key)(self) for key in (*SOURCES, START_FROM)}
 
     def fields(self) -> dict[str, Field]:
         """Every setting of this model, by dotted key."""

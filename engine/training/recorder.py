@@ -87,6 +87,9 @@ class Recorder:
 
     # What the loop reports.
 
+    def add_remarks(self, notes: Sequence[str]) -> None:
+        self.summary = self.summary.concluded([*self.summary.remarks, *notes], {})
+
     def on_stage_begin(self) -> None:
         self.stopping = EarlyStopping()
         if len(self._plan.stages) > 1:

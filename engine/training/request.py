@@ -20,6 +20,7 @@ class RunRequest:
     """The folder of a new run or a branch; by default a new one under ./runs."""
     source: Any = None
     test_source: Any = None
+    validation_source: Any = None
     """Data in memory, in place of the sources that the settings name."""
     listeners: Sequence[Listener] = ()
 

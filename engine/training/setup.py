@@ -17,12 +17,16 @@ from reverie.engine.data.read.sources import is_stream
 from reverie.engine.errors import InputError
 from reverie.engine.isolation import allowing_kernels
 from reverie.engine.models.base import Model, Setup
-from reverie.engine.runs import checkpoints, refit
+from reverie.engine.run import Run
+from reverie.engine.runs import checkpoints, origins, refit
 from reverie.engine.runs.checkpoints import Checkpoint
 from reverie.engine.runs.datasets import Progress, attach, load_data, recorded_data, require_same
 from reverie.engine.runs.folder import RunFolder
 from reverie.engine.settings import Settings, trust
+from reverie.engine.settings.data import SOURCES
 from reverie.engine.settings.kinds import model_class
+from reverie.engine.settings.settings import START_FROM
+from reverie.engine.training import warm_start
 from reverie.engine.training.position import Position
 from reverie.engine.training.recorder import Recorder
 from reverie.engine.training.request import Listener, RunRequest
@@ -36,8 +40,9 @@ def new_run(request: RunRequest, progress: Progress | None = None) -> Trainer:
     assert settings is not None
     devices.choose_device(settings.run.device, work=0)  # A device that is not there is named before data is loaded.
     with RunFolder.creating(request.out, settings.preset.name) as folder:
-        settings = with_sources(settings, folder.path, request.source, request.test_source)
         trust.grant(settings.model.class_)
+        in_memory = (request.source, request.test_source, request.validation_source)
+        settings = with_sources(settings, folder.path, in_memory)
         folder.write_settings(settings)  # From here on `resume` can take over, though there is no checkpoint yet.
         data = load_data(settings, progress, source=request.source, test_source=request.test_source)
         return begin([settings], data, [folder], request.listeners)
@@ -67,7 +72,7 @@ def begin(
         folder.log.unlink(missing_ok=True)  # Left by a start that was killed.
     with allowing_kernels(replicas[0].run.kernels):
         trainer = _trainer(replicas, data, folders, Position(), data.notes, listeners)
-        trainer.start()
+        trainer.start(data.origin)
     return trainer
 
 
@@ -88,16 +93,22 @@ def resume(
     return trainer
 
 
-def with_sources(settings: Settings, folder: Path, source: Any = None, test_source: Any = None) -> Settings:
-    """With paths made absolute. Data that has no file of its own is kept in `folder`, for `resume` to find."""
+def with_sources(settings: Settings, folder: Path, in_memory: Sequence[Any] = (None, None, None)) -> Settings:
+    """With paths made absolute. Data that has no file of its own is kept in `folder`, for `resume` to find.
+
+    `in_memory` are objects in place of the data, the test data and the validation data.
+    """
     found = {}
-    for (key, named), in_memory, stem in zip(
-        settings.sources.items(), (source, test_source), ("data", "test-data"), strict=True
-    ):
-        if in_memory is not None or is_stream(named):
-            found[key] = str(keep(named if in_memory is None else in_memory, folder, stem))
+    for key, source, stem in zip(SOURCES, in_memory, ("data", "test-data", "validation-data"), strict=True):
+        named = settings.sources[key]
+        if source is not None or is_stream(named):
+            found[key] = str(keep(named if source is None else source, folder, stem))
         elif named and locate(named) != named:
             found[key] = locate(named)
+    start = Path(settings.run.start_from).expanduser()
+    if settings.run.start_from and start != folder / origins.FILE:
+        origin = origins.read(start) if start.is_file() else warm_start.origin_of(Run(start))
+        found[START_FROM] = str(origins.write(origin, folder))
     return settings.replace(found) if found else settings
 
 

@@ -49,10 +49,11 @@ class TrainingPlan:
         """In all the stages."""
         return self.position.epochs_before + self.epoch
 
-    def begin_stage(self, number: int) -> None:
-        self.position.begin_stage(number, self.epochs_done if number else 0.0)
+    def begin_stage(self, number: int, *, afresh: bool = True) -> None:
+        """A stage that is not begun `afresh` already has its weights, from an earlier run."""
+        self.position.begin_stage(number, self.epochs_done if self.position.step else 0.0)
         self.model.stage = number
-        if self.stage.begin:
+        if self.stage.begin and afresh:
             self.stage.begin()
         self.load_stage()
         self.position.restart_schedule(self._step_limit())

@@ -12,6 +12,7 @@ from typing import Any
 
 from reverie.engine.backend import clock, devices
 from reverie.engine.backend.cuda.graphs import undone
+from reverie.engine.data.origin import Origin
 from reverie.engine.errors import InputError
 from reverie.engine.isolation import allowing_kernels
 from reverie.engine.models.base import EVALUATION, Work, as_floats, finish
@@ -20,7 +21,7 @@ from reverie.engine.runs import refit
 from reverie.engine.runs.checkpoints import Checkpoint
 from reverie.engine.runs.summary import Summary
 from reverie.engine.settings.settings import CLOCK
-from reverie.engine.training import divergence
+from reverie.engine.training import divergence, warm_start
 from reverie.engine.training.budget import Stopwatch
 from reverie.engine.training.recorder import Recorder
 from reverie.engine.training.stages import TrainingPlan
@@ -205,9 +206,16 @@ class Trainer:
 
     # What the driver calls.
 
-    def start(self) -> None:
+    def start(self, origin: Origin | None = None) -> None:
         self.model.start(self.model.data["train"])
-        self._begin_stage(0)
+        reached = None
+        if origin:
+            notes = warm_start.take_weights(self.model, origin)
+            self.notes += tuple(notes)
+            for recorder in self.recorders:
+                recorder.add_remarks(notes)
+            reached = warm_start.first_stage(self.model, origin)
+        self._begin_stage(reached or 0, afresh=reached is None)
         self.save()
 
     def resume(self, latest: Sequence[Checkpoint]) -> None:
@@ -327,8 +335,8 @@ class Trainer:
         position, loader = self.position, self.plan.loader
         return position.progress(position.step - position.stage_step % loader.steps_per_epoch % loader.stride)
 
-    def _begin_stage(self, number: int) -> None:
-        self.plan.begin_stage(number)
+    def _begin_stage(self, number: int, *, afresh: bool = True) -> None:
+        self.plan.begin_stage(number, afresh=afresh)
         for recorder in self.recorders:
             recorder.on_stage_begin()
         self._warm_up()

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import typer
 
-from reverie.engine.settings import Settings, by_key, parse_overrides, resolve
+from reverie.engine.settings import Settings, by_key, parse_overrides
 from reverie.tui.commands.output import say
 
 if TYPE_CHECKING:
@@ -22,6 +22,8 @@ def option(metavar: str, help: str, *names: str, **bounds: Any) -> Any:
 Preset = Annotated[str, typer.Argument(metavar="PRESET", help="A preset's name, or a TOML file")]
 RunPath = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder")]
 Data = Annotated[str | None, option("NAME|PATH", "A named set, a file, a folder of images, or - for standard input")]
+ValidationData = Annotated[str | None, option("PATH", "Separate validation data")]
+From = Annotated[str | None, option("RUN", "Start from this run's weights and encoding", "--from")]
 TestData = Annotated[str | None, option("PATH", "Separate test data")]
 Target = Annotated[str | None, option("COLUMN", "The column to predict")]
 Set = Annotated[list[str] | None, option("KEY=VALUE", "Change a setting; repeatable", "--set")]
@@ -43,7 +45,9 @@ Trust = Annotated[bool, typer.Option("--trust", help="Run the code that the run'
 
 def settings_from(preset: str, assignments: list[str] | None, trust: bool, **options: Any) -> Settings:
     """A preset with `--set` and then the options of `run`, given by their names, laid over it."""
-    return resolve(preset, parse_overrides(assignments or ()) | by_key(**options), trusted=trust)
+    from reverie.engine.runs.inheritance import resolve_run
+
+    return resolve_run(preset, parse_overrides(assignments or ()) | by_key(**options), trusted=trust)
 
 
 def open_run(path: Path, at: int | None, trust: bool, device: str | None = None, out: Path | None = None) -> Run:

@@ -28,6 +28,7 @@ from reverie.engine.data.infer.missing_codes import NO_CODE
 from reverie.engine.data.infer.schema import ALL_COLUMNS, ParsedRows, Schema
 from reverie.engine.data.labels import Labels, native
 from reverie.engine.data.memory import require_memory
+from reverie.engine.data.read.base import Hints
 from reverie.engine.data.split.holdout import Holdout, take
 from reverie.engine.errors import InputError
 from reverie.engine.settings.data import Inputs, Needs
@@ -156,6 +157,9 @@ class RowEncoding(Encoding):
         first, *others = (source[block] for block in blocks(len(source), self.features))
         unchanged = self.encoders[0].leaves_unchanged
         return unchanged(first) and all(in_threads(unchanged, others, source.size // 8))
+
+    def hints(self) -> Hints:
+        return self.schema.hints()
 
     def row_hashes(self, source: Any, needs: Needs) -> Array:
         return case_hashes(self.schema.read(source), needs)

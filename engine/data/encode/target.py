@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from reverie.engine.arrays import Array
+from reverie.engine.caveats import Caveat
 from reverie.engine.data.encode.novelty import Novelty, far_numbers
 from reverie.engine.data.encode.scaling import moments, unscale, value_range
-from reverie.engine.data.labels import Labels, native
+from reverie.engine.data.labels import UNKNOWN, Labels, native
 from reverie.engine.data.wording import listed
 from reverie.engine.errors import InputError
 from reverie.engine.stored import stored
@@ -35,6 +36,16 @@ class TargetEncoder:
             return cls(names, [values.names[index] for index in np.flatnonzero(values.counts()).tolist()], [], [])
         mean, std, _ = moments(values, rows)
         return cls(names, [], mean.tolist(), np.where(std > 0, std, 1.0).tolist(), *value_range(values, rows))
+
+    def widened(self, values: Labels | Array | None) -> tuple[TargetEncoder, list[str]]:
+        """With the new classes of data that is to be trained on, after those that it has, and a note of them."""
+        if not isinstance(values, Labels):
+            return self, []
+        new = [values.names[code] for code in np.unique(values.codes[values.among(self.classes) == UNKNOWN]).tolist()]
+        if not new:
+            return self, []
+        note = Caveat(f"Classes that the earlier run did not have are added: {listed(new, 10)}.")
+        return replace(self, classes=[*self.classes, *new]), [note]
 
     @property
     def width(self) -> int:

@@ -79,13 +79,16 @@ class ArraySchema(Schema):
             refuse_evident_code(columns, settings.missing, data.name, zip(*extremes(x), strict=True))
         return schema, rows
 
+    def hints(self) -> Hints:
+        width = math.prod(self.shape)
+        return Hints(
+            picture=self.picture, headerless_width=int(self.letters), width=width, first_index=self.first_index
+        )
+
     def read(self, source: Any) -> ParsedRows:
         width = math.prod(self.shape)
         name = self.targets[0] if self.targets else "y"
-        hints = Hints(
-            picture=self.picture, headerless_width=int(self.letters), width=width, first_index=self.first_index
-        )
-        data = read(source, hints)
+        data = read(source, self.hints())
         if not isinstance(data, Arrays):
             from reverie.engine.data.infer.as_arrays import to_arrays
 

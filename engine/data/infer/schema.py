@@ -11,6 +11,7 @@ import numpy as np
 
 from reverie.engine.arrays import Array
 from reverie.engine.data.labels import Labels
+from reverie.engine.data.read.base import Hints
 from reverie.engine.settings.data import Role
 from reverie.engine.stored import stored
 
@@ -69,6 +70,10 @@ class Schema(ABC):
     @abstractmethod
     def read(self, source: Any) -> ParsedRows:
         """Parse new data as the training data was parsed."""
+
+    @abstractmethod
+    def hints(self) -> Hints:
+        """What a reader should know of new data."""
 
     def roles(self) -> dict[str, Role]:
         return {}

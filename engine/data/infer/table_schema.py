@@ -13,7 +13,7 @@ from reverie.engine.data.infer.column import Column, check_missing_codes, hints_
 from reverie.engine.data.infer.roles import given_roles, infer_columns
 from reverie.engine.data.infer.schema import ALL_COLUMNS, ParsedRows, Schema
 from reverie.engine.data.read import numbers
-from reverie.engine.data.read.base import Arrays
+from reverie.engine.data.read.base import Arrays, Hints
 from reverie.engine.data.read.frames import Y_COLUMN, from_arrays
 from reverie.engine.data.read.sources import read
 from reverie.engine.data.read.table import RawTable
@@ -107,8 +107,11 @@ class TableSchema(Schema):
                 lines.append(f"{title}: {listed(names, 20)}.")
         return lines
 
+    def hints(self) -> Hints:
+        return hints_for(self.columns)
+
     def read(self, source: Any) -> ParsedRows:
-        table = self._with_training_names(read(source, hints_for(self.columns)))
+        table = self._with_training_names(read(source, self.hints()))
         times = [column.time for column in self.inputs if column.time]
         if absent := [repr(name) for name in (*self.input_names(), *times) if table.find(name) is None]:
             names = listed(absent, 10)

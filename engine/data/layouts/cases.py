@@ -4,7 +4,7 @@ For a target at the end, `y` is as in any `Split`. For one at every step, it has
 """
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from reverie.engine.data.infer.letter_case import case_notes, choose_case
 from reverie.engine.data.infer.outliers import outlier_cells
 from reverie.engine.data.labels import Labels, native
 from reverie.engine.data.memory import require_memory
+from reverie.engine.data.origin import Origin
 from reverie.engine.data.read.base import Arrays
 from reverie.engine.data.read.missing import blank_inputs, blank_target
 from reverie.engine.data.read.sources import Loaded, read
@@ -94,7 +95,10 @@ class CaseEncoding(Encoding):
         return self.target.decode(y.reshape(-1, self.width)).reshape(y.shape if self.each_step else (len(y), -1))
 
 
-def from_loaded(loaded: Loaded, settings: DataSettings, dtype: str, stored: CaseEncoding | None) -> Dataset:
+def from_loaded(
+    loaded: Loaded, settings: DataSettings, dtype: str, stored: CaseEncoding | None, origin: Origin | None
+) -> Dataset:
+    earlier = cast(CaseEncoding, origin.encoding) if origin else None
     data = loaded.data
     assert isinstance(data, Arrays) and data.y is not None
     if settings.target not in ("", "y") or set(settings.roles) - {"y"}:
@@ -105,6 +109,10 @@ def from_loaded(loaded: Loaded, settings: DataSettings, dtype: str, stored: Case
     each_step = y.ndim > 1 and y.shape[1] == steps > 1
     one_output = y[0].size == (steps if each_step else 1)
     classify = one_output and holds_classes(y.ravel(), settings.roles.get("y"), missing)
+    if earlier:
+        classify = bool(earlier.target.classes)
+        if (features, each_step) != (earlier.features, earlier.each_step):
+            raise InputError(f"The sequences in {data.name} have other inputs or targets than the earlier run's.")
     repeats = find_repeats([x])
 
     notes: list[str] = []
@@ -128,13 +136,18 @@ def from_loaded(loaded: Loaded, settings: DataSettings, dtype: str, stored: Case
     classes = targets.codes if isinstance(targets, Labels) and not each_step else None
     holdout = stored.holdout if stored else choose_holdout(settings, repeats)
     groups = holdout.groups(repeats.hashes)
-    partition = Partition(usable, repeats, settings, loaded.test is not None, holdout, groups, classes)
+    seen_earlier = origin.seen if origin else None
+    partition = Partition(usable, repeats, settings, loaded.test is not None, holdout, groups, classes, seen_earlier)
     notes += partition.notes
     if isinstance(targets, Labels):
         notes += case_notes("y", targets)
 
     encoding = stored
-    if encoding is None:
+    if encoding is None and earlier:
+        target, added = earlier.target.widened(targets)
+        encoding = replace(earlier, target=target, steps=steps, holdout=holdout, outliers=outliers)
+        notes += added
+    elif encoding is None:
         train_steps = (partition.train[:, None] * steps + np.arange(steps)).ravel()
         numbers = NumberEncoder.fit([], x.reshape(-1, features), train_steps, "standard", indicators=False)
         target = TargetEncoder.fit(["y"], targets, train_steps if each_step else partition.train)
@@ -142,13 +155,13 @@ def from_loaded(loaded: Loaded, settings: DataSettings, dtype: str, stored: Case
     when = "at every step" if each_step else "at the end"
     summary = [f"{len(usable):,} sequences of {steps:,} steps, each with a target {when}.", encoding.target.summary()]
     fingerprints = loaded.fingerprints()
-    own_test = None
-    if loaded.test is not None:
-        test = replace(encoding.apply(loaded.test), keys={}, identity=fingerprint(fingerprints[1:]))
-        if test.y is None:
-            raise InputError(f"The test data, {loaded.test.name}, has no y.")
-        own_test = test, encoding.row_hashes(loaded.test, Needs())
-    return partition.dataset(encoding.apply(data), encoding, fingerprints, summary + notes, own_test)
+    separate = {}
+    for name, given in loaded.separate().items():
+        split = replace(encoding.apply(given), keys={}, identity=fingerprint([fingerprints[name]]))
+        if split.y is None:
+            raise InputError(f"The {name} data, {given.name}, has no y.")
+        separate[name] = split, encoding.row_hashes(given, Needs())
+    return partition.dataset(encoding.apply(data), encoding, list(fingerprints.values()), summary + notes, separate)
 
 
 def _without_outliers(values: Array, name: str, source: str, notes: list[str]) -> Array:

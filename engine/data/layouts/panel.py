@@ -27,8 +27,8 @@ from reverie.engine.data.series.observations import Observations
 from reverie.engine.data.series.resampling import Rules, TimeSeries, resample, shared_frequency
 from reverie.engine.data.series.series_table import SeriesTable
 from reverie.engine.data.split.duplicates import seen_steps
-from reverie.engine.data.split.holdout import new_test_rows
 from reverie.engine.data.split.indices import split
+from reverie.engine.data.split.separate import with_separate
 from reverie.engine.data.wording import listed
 from reverie.engine.errors import InputError
 from reverie.engine.settings.data import DataSettings, Needs
@@ -181,12 +181,13 @@ def prepare(
     frequency = template.frequency
     series = [resample(each, frequency.name, template.rules, frequency, is_new).trimmed() for each in own.values()]
 
-    test_source = loaded.test
-    if test_source is not None and not settings.hold_out:
-        later = zip(encoding.members, series, encoding.read(test_source)[1], strict=True)
-        series = [(new and single.joined(member, old, member.resample(new))) or old for member, old, new in later]
-        test_source = None
-    stops = _split_stops(series, template.targets, settings, own_test=test_source is not None)
+    given = loaded.separate()
+    if not settings.hold_out:
+        for source in given.values():
+            later = zip(encoding.members, series, encoding.read(source)[1], strict=True)
+            series = [(new and single.joined(member, old, member.resample(new))) or old for member, old, new in later]
+        given = {}
+    stops = _split_stops(series, template.targets, settings, own_test="test" in given)
     if max(train for train, _, _ in stops) < FEWEST_STEPS:
         raise InputError(f"A series needs {FEWEST_STEPS} values to train on, and none in {rows.name} has so many.")
     if is_new:
@@ -198,20 +199,21 @@ def prepare(
     train, validation, test = (_split(wholes, stops, number) for number in range(3))
     assert train is not None
     seen = _seen_steps(series, stops)
-    held_out: Split | None = test
-    if test_source is not None:
-        given = encoding.apply(test_source)
-        notes += given.notes
-        pieces = zip(encoding.members, series, given.parts, strict=True)
-        held_out = given = PanelSplit.of(
-            [new and single.separate_test(member, old, new) for member, old, new in pieces]
-        )
-        if given.weight is None:  # It stands alone, so it may overlap the rest.
-            held_out, overlap = new_test_rows(given, _hashes(given.parts), seen, settings)
-            notes += overlap
-    identity = fingerprint(loaded.fingerprints())
+    separate: dict[str, tuple[Split, Array | None]] = {}
+    pasts = series
+    for name, source in given.items():
+        part = encoding.apply(source)
+        notes += part.notes
+        pieces = zip(encoding.members, pasts, part.parts, strict=True)
+        part = PanelSplit.of([new and single.with_past(member, old, new) for member, old, new in pieces])
+        separate[name] = part, _hashes(part.parts) if part.weight is None else None
+        pasts = [
+            new.series if new and new.weight is not None else old for old, new in zip(pasts, part.parts, strict=True)
+        ]
+    identity = fingerprint(list(loaded.fingerprints().values()))
     steps = sum(each.end for each in series)
-    return Dataset(train, validation, held_out, encoding, steps, identity, tuple(notes), "time", seen)
+    data = Dataset(train, validation, test, encoding, steps, identity, tuple(notes), "time", seen)
+    return with_separate(data, separate, settings)
 
 
 def _name(label: Sequence[str]) -> str:

@@ -207,16 +207,16 @@ def prepare(
     )
     fingerprints = loaded.fingerprints()
     notes = [*rows.notes, _summary(encoding, len(usable))]
-    own_test = None
-    if loaded.test is not None:
-        whole = encoding.encode(encoding.read(loaded.test, (USER, ITEM, RATING), ()))
+    separate = {}
+    for name, given in loaded.separate().items():
+        whole = encoding.encode(encoding.read(given, (USER, ITEM, RATING), ()))
         assert whole.y is not None
-        test = held_out(whole, np.flatnonzero(~np.isnan(whole.y)), fingerprints[1])
-        if test is None:
-            raise InputError("No test row has a rating.")
-        notes += about("Test data", whole.notes)
-        own_test = test, row_hashes([test.x])
-    return partition.dataset(Split(pairs, y[:, None]), encoding, [*fingerprints, *headings], notes, own_test)
+        split = held_out(whole, np.flatnonzero(~np.isnan(whole.y)), fingerprints[name])
+        if split is None:
+            raise InputError(f"No {name} row has a rating.")
+        notes += about(f"{name.title()} data", whole.notes)
+        separate[name] = split, row_hashes([split.x])
+    return partition.dataset(Split(pairs, y[:, None]), encoding, [*fingerprints.values(), *headings], notes, separate)
 
 
 def _as_table(data: Arrays | RawTable) -> RawTable:

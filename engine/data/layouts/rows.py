@@ -1,11 +1,12 @@
 """Independent rows: tables, arrays and pictures."""
 
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
 from reverie.engine.arrays import Array
-from reverie.engine.caveats import about
+from reverie.engine.caveats import Caveat, about
 from reverie.engine.data.dataset import Dataset, Split
 from reverie.engine.data.encode.choose import fit_encoders, fit_picture
 from reverie.engine.data.encode.rows import RowEncoding, case_hashes
@@ -21,23 +22,28 @@ from reverie.engine.data.read.sources import Loaded, Sources, load
 from reverie.engine.data.split.duplicates import Repeats, find_repeats
 from reverie.engine.data.split.holdout import Holdout, Partition, choose_holdout, held_out
 from reverie.engine.data.split.leakage import leakage_caveats
+from reverie.engine.data.wording import listed
 from reverie.engine.errors import InputError
 from reverie.engine.settings.data import DataSettings, Needs
 
 
 def prepare(settings: DataSettings, needs: Needs, dtype: str, sources: Sources, stored: RowEncoding | None) -> Dataset:
     loaded = load(settings, sources)
-    if stored:
-        schema, holdout = stored.schema, stored.holdout
+    earlier = cast(RowEncoding, sources.origin.encoding) if sources.origin else None
+    if known := stored or earlier:
+        schema = known.schema if stored else replace(known.schema, outliers=[])
         rows = schema.read(loaded.rows())
         repeats = _repeats(rows, needs)
+        holdout = stored.holdout if stored else choose_holdout(settings, repeats, rows, needs.target != "unused")
     else:
         schema, rows, repeats, holdout = _infer(loaded, settings, needs)
     groups = holdout.groups(repeats.hashes, rows)
-    test_rows = None if loaded.test is None else schema.read(loaded.test)
+    separate_rows = {name: schema.read(data) for name, data in loaded.separate().items()}
     fingerprints = loaded.fingerprints()
     if not stored and settings.outliers == "omit":
         schema.outliers = find_outlier_rows(rows, schema, with_target=needs.target != "unused")
+    if earlier:
+        rows.notes += _new_columns(rows, schema)
     del loaded  # The raw cells can take more memory than their features.
     rows.table = None
 
@@ -45,17 +51,24 @@ def prepare(settings: DataSettings, needs: Needs, dtype: str, sources: Sources, 
     overwrite_outliers(rows, outliers)
     classes = rows.target.codes if isinstance(rows.target, Labels) else None
     usable = _usable(rows, needs, "row", outliers)
-    partition = Partition(usable, repeats, settings, test_rows is not None, holdout, groups, classes)
+    partition = Partition(
+        usable, repeats, settings, "test" in separate_rows, holdout, groups, classes, sources.seen_earlier
+    )
 
     if stored:
         encoding, whole = stored, stored.encode(rows)
+    elif earlier:
+        encoding, whole = _carry_over(replace(earlier, schema=schema, holdout=holdout), rows)
     else:
         if needs.target != "unused" and not schema.picture:
             partition.notes += _leakage(rows, partition)
         encoding, whole = _fit(schema, rows, partition.train, partition.usable, holdout, settings, needs, dtype)
     notes = [*whole.notes, *partition.notes]
-    own_test = None if test_rows is None else _own_test(encoding, test_rows, fingerprints[1], needs, notes)
-    return partition.dataset(whole, encoding, fingerprints, notes, own_test)
+    separate = {
+        name: _separate(name, encoding, given, fingerprints[name], needs, notes)
+        for name, given in separate_rows.items()
+    }
+    return partition.dataset(whole, encoding, list(fingerprints.values()), notes, separate)
 
 
 def prepare_whole(data: Arrays, settings: DataSettings, needs: Needs, dtype: str) -> Dataset:
@@ -142,6 +155,24 @@ def _fit(
     return encoding, replace(whole, notes=(*whole.notes, *notes))
 
 
+def _carry_over(encoding: RowEncoding, rows: ParsedRows) -> tuple[RowEncoding, Split]:
+    """An earlier run's encoding with room for new classes, and every row in that encoding."""
+    rows.notes += encoding.check(rows)
+    if encoding.target:
+        target, notes = encoding.target.widened(rows.target)
+        encoding = replace(encoding, target=target)
+        rows.notes += notes
+    return encoding, encoding.encode(rows)
+
+
+def _new_columns(rows: ParsedRows, schema: Schema) -> list[str]:
+    if rows.table is None:
+        return []
+    known = {rows.table.find(name) for name in schema.roles()}
+    new = [name for name in rows.table.cells if name not in known]
+    return [Caveat(f"Columns that the earlier run did not have are left out: {listed(new, 10)}.")] if new else []
+
+
 def _check_target(target: TargetEncoder, needs: Needs, rows: int) -> None:
     name = target.names[0]
     if needs.target == "classes" and not target.classes:
@@ -155,18 +186,18 @@ def _check_target(target: TargetEncoder, needs: Needs, rows: int) -> None:
         )
 
 
-def _own_test(
-    encoding: RowEncoding, rows: ParsedRows, source: str, needs: Needs, notes: list[str]
+def _separate(
+    name: str, encoding: RowEncoding, rows: ParsedRows, source: str, needs: Needs, notes: list[str]
 ) -> tuple[Split, Array]:
-    """The rows of separate test data that can be measured, and their hashes."""
-    usable = _usable(rows, needs, "test row", [])
+    """The rows of separate test or validation data that can be measured, and their hashes."""
+    usable = _usable(rows, needs, f"{name} row", [])
     hashes = case_hashes(rows, needs)
-    rows.notes += about("Test data", encoding.check(rows))
+    rows.notes += about(f"{name.title()} data", encoding.check(rows))
     whole = encoding.encode(rows)
     notes += whole.notes
     if encoding.classes and whole.y is not None and needs.supervised:
         usable = usable[whole.y[usable] >= 0]
-    test = held_out(whole, usable, source)
-    if test is None:
-        raise InputError("No test row has a label that was seen in training.")
-    return test, hashes[usable]
+    split = held_out(whole, usable, source)
+    if split is None:
+        raise InputError(f"No {name} row has a label that was seen in training.")
+    return split, hashes[usable]

@@ -31,8 +31,9 @@ from reverie.engine.data.series.resampling import Rules, TimeSeries, resample
 from reverie.engine.data.series.seasonality import find_period
 from reverie.engine.data.series.stationarity import StationaryTransform, is_multiplicative
 from reverie.engine.data.split.duplicates import seen_steps
-from reverie.engine.data.split.holdout import new_test_rows
+from reverie.engine.data.split.earlier import without_seen
 from reverie.engine.data.split.indices import split
+from reverie.engine.data.split.separate import with_separate
 from reverie.engine.errors import InputError
 from reverie.engine.settings.data import DataSettings, Needs
 from reverie.engine.stored import load as load_record
@@ -243,10 +244,10 @@ class SeriesEncoding(Encoding):
 
     def encode_rows(self, observations: Observations) -> SeriesSplit:
         series = self.resample(observations)
-        notes = (*observations.notes, *self._check(observations, series))
+        notes = (*observations.notes, *self.check(observations, series))
         return replace(self.encode(series), keys=observations.keys, notes=notes)
 
-    def _check(self, observations: Observations, series: TimeSeries) -> list[str]:
+    def check(self, observations: Observations, series: TimeSeries) -> list[str]:
         """How the values are unlike training's. A planned row is meant to be empty in the columns that are forecast."""
         empty = np.isnan(observations.values) & (series.row_steps >= 0)[:, None]
         empty[series.row_steps >= series.end, : self.endogenous] = False
@@ -254,7 +255,7 @@ class SeriesEncoding(Encoding):
         return novelty_notes([*observations.unseen, *novelties(EMPTY, self.names, empty), *far], len(empty))
 
     def row_hashes(self, source: Any, needs: Needs) -> Array:
-        return window_hashes(self.resample(self.read(source)).values[:, 0], FEWEST_STEPS)
+        return _hashes(self.resample(self.read(source)))
 
     def resample(self, observations: Observations, is_new: bool = False) -> TimeSeries:
         """The frequency of a series that is new to the run is inferred."""
@@ -295,16 +296,22 @@ def prepare(
         if getattr(settings, key) != getattr(DataSettings(), key):
             raise InputError(f"data.{key} does not apply to sequences.")
     loaded = load(settings, sources)
-    if isinstance(loaded.data, Arrays) and loaded.data.x.ndim == 3 and loaded.data.y is not None:
-        return cases.from_loaded(loaded, settings, dtype, stored if isinstance(stored, cases.CaseEncoding) else None)
+    origin = sources.origin
+    are_cases = isinstance(loaded.data, Arrays) and loaded.data.x.ndim == 3 and loaded.data.y is not None
+    if origin and are_cases != isinstance(origin.encoding, cases.CaseEncoding):
+        raise InputError("One of this data and the earlier run's is a single series, and the other many sequences.")
+    if are_cases:
+        stored_cases = stored if isinstance(stored, cases.CaseEncoding) else None
+        return cases.from_loaded(loaded, settings, dtype, stored_cases, origin)
     if stored and stored.layout == "panel":
         from reverie.engine.data.layouts import panel
 
         assert isinstance(stored, panel.PanelEncoding)
         return panel.prepare(loaded, stored.table.read(loaded.data), stored, settings, needs)
-    if isinstance(stored, SeriesEncoding):
-        encoding = stored
-        observations = stored.read(loaded.data)
+    known = origin.encoding if origin else stored
+    if isinstance(known, SeriesEncoding):
+        encoding = known
+        observations = known.read(loaded.data)
     elif isinstance(loaded.data, Arrays):
         encoding, observations = _from_arrays(loaded.data, settings, dtype)
     else:
@@ -312,7 +319,7 @@ def prepare(
     source = observations.name
     if encoding.features > MOST_COLUMNS:
         raise InputError(f"A series can have {MOST_COLUMNS:,} columns, and {source} has {encoding.features:,}.")
-    is_new = encoding is not stored
+    is_new = encoding is not known
     if is_new:
         encoding.rules = Rules(settings.calendar, settings.absent, settings.outliers)
     if observations.series:
@@ -321,12 +328,15 @@ def prepare(
         return panel.prepare(loaded, observations, encoding, settings, needs)
     series = encoding.resample(observations, is_new).trimmed()
     encoding.frequency = series.frequency
-    test_source = loaded.test
-    if test_source is not None and not settings.hold_out:
-        series = joined(encoding, series, encoding.resample(encoding.read(test_source))) or series
-        test_source = None
+    given = loaded.separate()
+    if not settings.hold_out:
+        for later in given.values():
+            series = joined(encoding, series, encoding.resample(encoding.read(later))) or series
+        given = {}
 
-    splits = split(series.end, settings, own_test=test_source is not None, in_order=True)
+    seen_earlier = sources.seen_earlier
+    splits = split(series.end, settings, own_test="test" in given, in_order=True)
+    splits, moved = without_seen(splits, _hashes(series), seen_earlier) if seen_earlier else (splits, [])
     count = np.count_nonzero(~np.isnan(series.values[splits[0]][:, encoding.targets]), axis=0).min()
     if count < FEWEST_STEPS:
         raise InputError(f"A series needs {FEWEST_STEPS} values to train on, and {source} leaves {count}.")
@@ -334,23 +344,30 @@ def prepare(
         encoding.fit(series, len(splits[0]), settings)
         if needs.levels:
             encoding.keep_levels(series.until(len(splits[0])))
-    notes = [*observations.notes, *_summary(encoding, series)]
+    notes = [*observations.notes, *_summary(encoding, series), *moved]
+    if origin:
+        notes += encoding.check(observations, series)
 
     whole = encoding.encode(series)
     train, validation, latest = (_slice(whole, steps[0], steps[-1] + 1) if len(steps) else None for steps in splits)
-    seen = seen_steps(series.values[:, 0], FEWEST_STEPS, splits[0], splits[1])
-    test: Split | None = latest
-    if test_source is not None:
-        given = encoding.apply(test_source)
-        notes += given.notes
-        test = given = separate_test(encoding, series, given)
-        if given.weight is None:  # It stands alone, so it may overlap the rest.
-            hashes = window_hashes(given.series.values[:, 0], FEWEST_STEPS)
-            test, overlap = new_test_rows(given, hashes, seen, settings)
-            notes += overlap
+    seen = seen_steps(series.values[:, 0], FEWEST_STEPS, splits[0], splits[1]).including(seen_earlier)
+    separate: dict[str, tuple[Split, Array | None]] = {}
+    past = series
+    for name, later in given.items():
+        part = encoding.apply(later)
+        notes += part.notes
+        part = with_past(encoding, past, part)
+        stands_alone = part.weight is None
+        separate[name] = part, _hashes(part.series) if stands_alone else None
+        past = past if stands_alone else part.series
     assert train is not None
-    identity = fingerprint(loaded.fingerprints())
-    return Dataset(train, validation, test, encoding, series.end, identity, tuple(notes), "time", seen)
+    identity = fingerprint(list(loaded.fingerprints().values()))
+    data = Dataset(train, validation, latest, encoding, series.end, identity, tuple(notes), "time", seen)
+    return with_separate(data, separate, settings)
+
+
+def _hashes(series: TimeSeries) -> Array:
+    return window_hashes(series.values[:, 0], FEWEST_STEPS)
 
 
 def _from_table(
@@ -396,8 +413,8 @@ def _slice(whole: SeriesSplit, start: int, stop: int) -> SeriesSplit | None:
     return part if part.has_value_to_score else None
 
 
-def separate_test(encoding: SeriesEncoding, series: TimeSeries, test: SeriesSplit) -> SeriesSplit:
-    """Test data whose times carry straight on from the rest has that as its past. Otherwise it stands alone."""
+def with_past(encoding: SeriesEncoding, series: TimeSeries, test: SeriesSplit) -> SeriesSplit:
+    """Separate data whose times carry straight on from the rest has that as its past. Otherwise it stands alone."""
     later = test.series
     if whole := joined(encoding, series, later):
         return _slice(encoding.encode(whole), series.end, whole.end) or test

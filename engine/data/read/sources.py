@@ -17,10 +17,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from reverie.engine.data.hashing import fingerprint
+from reverie.engine.data.origin import Origin
 from reverie.engine.data.read import arrays
 from reverie.engine.data.read.base import NO_HINTS, Arrays, Hints
 from reverie.engine.data.read.download import Progress
 from reverie.engine.data.read.formats import read_file
+from reverie.engine.data.seen import SeenRows
 from reverie.engine.errors import InputError, unknown
 from reverie.engine.output.files import replacing
 from reverie.engine.settings.data import DataSettings
@@ -37,6 +39,7 @@ class Loaded:
     test: Arrays | RawTable | None = None
     target: str = ""
     """The column to predict, unless the user names another."""
+    validation: Arrays | RawTable | None = None
 
     @classmethod
     def of(cls, data: Arrays | RawTable, target: str = "") -> Loaded:
@@ -53,9 +56,14 @@ class Loaded:
                 return cls(replace(train, notes=(*data.notes, note)), None if unlabelled else test)
         return cls(data, None, target)
 
-    def fingerprints(self) -> list[str]:
-        """A hash of the data as read, and one of the test split if there is one. No encoding changes them."""
-        return [fingerprint(each.contents()) for each in (self.data, self.test) if each is not None]
+    def separate(self) -> dict[str, Arrays | RawTable]:
+        """The splits that have a source of their own, by name."""
+        named = {"validation": self.validation, "test": self.test}
+        return {name: data for name, data in named.items() if data is not None}
+
+    def fingerprints(self) -> dict[str, str]:
+        """A hash of the "data" as read, and one of each separate split. No encoding changes them."""
+        return {name: fingerprint(data.contents()) for name, data in {"data": self.data, **self.separate()}.items()}
 
     def rows(self) -> Arrays | RawTable:
         """The data, with an array of words or documents turned into the table that it is."""
@@ -73,34 +81,51 @@ class Sources:
     data: Any
     test: Any
     """None if there is no separate test data."""
+    validation: Any
     progress: Progress | None
+    origin: Origin | None
+
+    @property
+    def seen_earlier(self) -> SeenRows | None:
+        return self.origin.seen if self.origin else None
 
     @classmethod
-    def of(cls, settings: DataSettings, data: Any, test: Any, progress: Progress | None) -> Sources:
+    def of(
+        cls, settings: DataSettings, data: Any, test: Any, progress: Progress | None, origin: Origin | None = None
+    ) -> Sources:
         """Objects take the place of the settings' paths."""
         return cls(
             settings.source if data is None else data,
             (settings.test_source or None) if test is None else test,
+            settings.validation_source or None,
             progress,
+            origin,
         )
 
 
 def load(settings: DataSettings, sources: Sources) -> Loaded:
-    """The data and its separate test split, if it has one."""
+    """The data and its separate splits, if it has any."""
     names = [name for name in (settings.target, settings.weight, *settings.roles) if name]
     verbatim = [name for name, role in settings.roles.items() if role in ("category", "date", "text")]
     format_1 = settings.readers == "format-1"
     hints = Hints(names, verbatim, settings.picture, settings.decimal == "comma", format_1=format_1)
+    if sources.origin and not format_1:
+        hints = sources.origin.encoding.hints() or hints
     loaded = _load(sources.data, hints, settings.seed, sources.progress)
-    if sources.test is None:
+    if sources.test is None and sources.validation is None:
         return loaded
     if isinstance(loaded.data, Arrays):
         picture = settings.picture or loaded.data.x.shape[1:] if "file" in loaded.data.keys else ()
         hints = Hints(picture=picture, width=loaded.data.x[0].size, first_index=loaded.data.first_index)
     else:
         hints = Hints(list(loaded.data.cells), verbatim, comma=hints.comma or loaded.data.detected_mark == "comma")
-    test = _load(sources.test, replace(hints, format_1=format_1), settings.seed, sources.progress)
-    return Loaded(loaded.data, test.test or test.data, loaded.target)
+    hints = replace(hints, format_1=format_1)
+    if sources.test is not None:
+        test = _load(sources.test, hints, settings.seed, sources.progress)
+        loaded = replace(loaded, test=test.test or test.data)
+    if sources.validation is not None:
+        loaded = replace(loaded, validation=_load(sources.validation, hints, settings.seed, sources.progress).data)
+    return loaded
 
 
 def _load(source: Any, hints: Hints, seed: int, progress: Progress | None) -> Loaded:

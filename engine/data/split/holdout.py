@@ -9,9 +9,11 @@ from reverie.engine.data.blockwise import blocks, in_threads
 from reverie.engine.data.dataset import Dataset, Encoding, Split, SplitMethod
 from reverie.engine.data.hashing import fingerprint
 from reverie.engine.data.infer.schema import ParsedRows
-from reverie.engine.data.seen import NEW, SeenRows, seen_caveats
+from reverie.engine.data.seen import SeenRows
 from reverie.engine.data.split.duplicates import Repeats
+from reverie.engine.data.split.earlier import without_seen
 from reverie.engine.data.split.indices import split
+from reverie.engine.data.split.separate import Separate, with_separate
 from reverie.engine.errors import InputError
 from reverie.engine.settings.data import DataSettings
 from reverie.engine.stored import stored
@@ -87,19 +89,25 @@ class Partition:
         holdout: Holdout = Holdout(),
         groups: Array | None = None,
         classes: Array | None = None,
+        seen_earlier: SeenRows | None = None,
     ) -> None:
         """Only the `usable` rows are dealt out. `groups` and `classes` have a value for every row."""
         self.settings = settings
         self.holdout = holdout
         self.groups = groups if holdout.split == "group" else None
         self.usable = len(usable)
+        every_group = groups
         groups, classes = (None if each is None else each[usable] for each in (groups, classes))
         in_order = holdout.split == "time"
         indices = split(len(usable), settings, own_test=own_test, classes=classes, in_order=in_order, groups=groups)
-        self.train, self.validation, self.test = (usable[each] for each in indices)
-        self.seen = SeenRows.of(repeats.hashes, repeats.match_probability, self.train, self.validation)
+        train, validation, test = (usable[each] for each in indices)
+        rows, moved = without_seen((train, validation, test), repeats.hashes, seen_earlier, every_group)
+        self.train, self.validation, self.test = rows
+        seen = SeenRows.of(repeats.hashes, repeats.match_probability, self.train, self.validation)
+        self.seen = seen.including(seen_earlier)
         holds_out = settings.validation or settings.folds or (settings.test and not own_test)
         self.notes = [f"{self._how(groups)} (data.split={holdout.split})."] if groups is not None and holds_out else []
+        self.notes += moved
 
     def _how(self, groups: Array) -> str:
         column = self.holdout.column
@@ -111,41 +119,24 @@ class Partition:
         return f"Copies of a row stay in one split: {self.usable - count:,} of the {self.usable:,} rows repeat another"
 
     def dataset(
-        self,
-        whole: Split,
-        encoding: Encoding,
-        fingerprints: list[str],
-        notes: list[str],
-        own_test: tuple[Split, Array] | None,
+        self, whole: Split, encoding: Encoding, fingerprints: list[str], notes: list[str], separate: Separate
     ) -> Dataset:
-        """`whole` is every row of the source, whose fingerprint comes first. `own_test` has its rows' hashes."""
+        """`whole` is every row of the source, whose fingerprint comes first."""
         validation, test = (
             held_out(whole, rows, fingerprints[0], self.groups) for rows in (self.validation, self.test)
         )
-        overlap: list[str] = []
-        if own_test:
-            test, overlap = new_test_rows(*own_test, self.seen, self.settings)
-        return Dataset(
+        data = Dataset(
             train=take(whole, self.train),
             validation=validation,
             test=test,
             encoding=encoding,
             rows=self.usable,
             fingerprint=fingerprint(fingerprints),
-            notes=(*notes, *overlap),
+            notes=tuple(notes),
             split=self.holdout.split,
             seen=self.seen,
         )
-
-
-def new_test_rows(test: Split, hashes: Array, seen: SeenRows, settings: DataSettings) -> tuple[Split | None, list[str]]:
-    """Separate test data without the rows that the run learns from, and a count of those."""
-    splits = seen.splits_of(hashes)
-    if (splits == NEW).all() or not settings.drop_overlap:
-        return test, seen_caveats(splits, "of the test data", "The test score is too good, as it includes them.")
-    new = test.by_split(splits).get("test")
-    kept = None if new is None else replace(new, identity=fingerprint([test.identity, splits == NEW]))
-    return kept, seen_caveats(splits, "of the test data", "They are left out of the test.")
+        return with_separate(data, separate, self.settings)
 
 
 def held_out(whole: Split, rows: Array, source: str, groups: Array | None = None) -> Split | None:

@@ -65,9 +65,13 @@ class EchoStateNet(RidgeModel[ESNSettings]):
     def features(self, x: Tensor, states: Tensor) -> Tensor:
         return torch.cat([states, x[..., self.unheard :]], -1)
 
+    def learned_state(self) -> list[str]:
+        """A later run has the same reservoir, and fits its readout to its own data."""
+        return [name for name in self.state if name.startswith(("reservoir", "input"))]
+
     def export(self) -> dict[str, Tensor]:
         """Unit i hears unit (i + shifts[j]) mod units through reservoir.weights[j, i]."""
-        fixed = {key: tensor for key, tensor in self.state.items() if key.startswith(("reservoir", "input"))}
+        fixed = {name: self.state[name] for name in self.learned_state()}
         return super().export() | fixed
 
     def views(self) -> Sequence[Showing]:

@@ -55,7 +55,9 @@ class BackpropNet(SupervisedModel[S]):
         self.loss_sum = self.keep("loss", self.zeros(self.replicas))
         self.class_weights: Tensor | None = None
         if self.config.balance or self.config.class_weights:
-            self.class_weights = self.keep("class_weights", self.zeros(self.replicas, self.coding.outputs))
+            self.class_weights = self.keep(
+                "class_weights", self.zeros(self.replicas, self.coding.outputs), learned=False
+            )
         self._noise_levels = {name: self.live(f"model.{name}") for name in NOISES}
         self.path: ThinnedTrace | None = None
         if self.sizes:

@@ -116,6 +116,10 @@ class Boosting(SupervisedModel[BoostingSettings]):
             for x, target in zip(drawn.x, drawn.target, strict=True):
                 quick_learn(x, target)
 
+    def learned_state(self) -> list[str]:
+        """Each member answers the mistakes of those before it on one set of rows, so none can be passed on."""
+        return []
+
     def stages(self) -> Sequence[Stage]:
         def monitor() -> Figures:
             metrics = self.measure(self.data["train"].spread(1001))

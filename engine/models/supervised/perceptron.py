@@ -51,6 +51,9 @@ class Perceptron(SupervisedModel[PerceptronSettings]):
             self.detectors.copy_(torch.cat([directions, -(through.T * directions).sum(0, keepdim=True)]))
         self._present(train[:0])  # This compiles the rule before the clock starts.
 
+    def learned_state(self) -> list[str]:
+        return [name for name in ("weights", "detectors") if name in self.state]
+
     # Equations.
 
     def features(self, x: Tensor) -> Tensor:

@@ -13,7 +13,7 @@ class ThinnedTrace:
 
     def __init__(self, model: Model[Any], name: str, slots: int, *shape: int) -> None:
         self._slots = slots + slots % 2
-        self._entries = model.keep(f"{name}.entries", model.zeros(model.replicas, self._slots, *shape))
+        self._entries = model.keep(f"{name}.entries", model.zeros(model.replicas, self._slots, *shape), learned=False)
         self._offered = model.keep(f"{name}.offered", model.zeros(model.replicas).long(), within=COUNT)
 
     @property
