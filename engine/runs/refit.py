@@ -27,7 +27,7 @@ def is_due(settings: Settings, data: Dataset) -> bool:
 def settings_for(backtest: Settings, chosen: Mapping[str, Any], epochs: int, budget: float) -> Settings:
     """With nothing left to validate on, what validation decided in the backtest is taken as given."""
     length = {"train.epochs": epochs, "train.max_seconds": budget * BUDGET_SHARE, "train.patience": 0}
-    return backtest.replace({**chosen, **length, "data.hold_out": False, "events": ()})
+    return backtest.replace({**chosen, **length, "data.hold_out": False, "run.tensorboard": False, "events": ()})
 
 
 def success(rows: int) -> str:
@@ -41,7 +41,7 @@ def failure(reason: str) -> Caveat:
 def stored_settings(folder: RunFolder, backtest: Settings, *, trusted: bool = False) -> Settings:
     """Those of a begun refit. Its data and its device are wherever the backtest's now are."""
     stored = folder.settings(trusted=trusted)
-    return replace(stored.replace(backtest.sources), run=backtest.run)
+    return replace(stored.replace(backtest.sources), run=replace(backtest.run, tensorboard=False))
 
 
 def is_whole(folder: RunFolder) -> bool:

@@ -79,7 +79,8 @@ def _stack_limit(settings: Settings, data: Dataset, device: str) -> tuple[int, f
         model = setup.build_model([settings], data)
     except InputError:
         return 1, 0.0  # Doing the task records the reason with each trial.
-    if not model.stackable or settings.train.max_seconds:  # A stack would have to share one time budget.
+    # A stack would have to share one time budget, and only its first trial has views to write.
+    if not model.stackable or settings.train.max_seconds or settings.run.tensorboard:
         return 1, model.work()
     size = sum(group.size for group in model.parameters) or 1
     return max(1, min(_LARGEST_STACK, int(_STACK_VALUES[device] / size))), model.work()

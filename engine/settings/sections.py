@@ -36,6 +36,7 @@ class RunSettings:
     device: str = setting("auto", "auto, cpu, cuda or cuda:N")
     threads: int = setting(0, "CPU threads; 0 suits them to the model and the machine", low=0, high=1024, zero="chosen")
     start_from: str = setting("", "A run whose weights and encoding this one starts from")
+    tensorboard: bool = setting(False, "Also write event files for TensorBoard, in the run's folder")
     kernels: bool = setting(True, "Use compiled CPU kernels; false runs all in plain torch, more slowly")
 
 

@@ -4,7 +4,7 @@ import os
 from typing import Any, NoReturn
 
 from reverie.engine.data.dataset import Dataset
-from reverie.engine.errors import TrainingError
+from reverie.engine.errors import InputError, TrainingError
 from reverie.engine.isolation import allowing_kernels
 from reverie.engine.models.base import Model
 from reverie.engine.runs.folder import RunFolder
@@ -22,6 +22,8 @@ from reverie.engine.training.trainer import Trainer
 
 def train_in_memory(settings: Settings, data: Dataset) -> tuple[Model[Any], MetricLog]:
     """The trained model, without its data, and the log of its training."""
+    if settings.run.tensorboard or settings.run.start_from:
+        raise InputError("run.tensorboard and run.start_from need a run folder, so they work only with `train`.")
     with plain_faults(), allowing_kernels(settings.run.kernels):
         model = placed_model([settings.tailored(data)], data)
         plan = _PlanByEpoch(model, Position(), refits=False)

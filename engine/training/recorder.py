@@ -23,11 +23,13 @@ from reverie.engine.runs.folder import RunFolder
 from reverie.engine.runs.log import MetricLog
 from reverie.engine.runs.state import capture, restore, revive
 from reverie.engine.runs.summary import Summary
+from reverie.engine.runs.viewer import Viewer
 from reverie.engine.settings import Event, Settings
 from reverie.engine.training import divergence
 from reverie.engine.training.early_stopping import EarlyStopping
 from reverie.engine.training.request import Listener
 from reverie.engine.training.stages import TrainingPlan
+from reverie.engine.training.tensorboard import EventWriter
 
 
 class Recorder:
@@ -54,6 +56,7 @@ class Recorder:
         described = {"rows": data.rows, "features": data.encoding.features, "columns": dict(data.encoding.columns)}
         summary = Summary(str(folder.path), "running", self.settings.preset.name, str(plan.model.device))
         self.summary = replace(summary, data=described).concluded(caveats_in(data.notes), {})
+        self._events = EventWriter(folder.path, plan.position.step) if self.settings.run.tensorboard else None
 
     @cached_property
     def _encoding(self) -> tuple[dict[str, Any], dict[str, Array]]:
@@ -102,6 +105,8 @@ class Recorder:
 
     def on_metrics(self, train: Mapping[str, float], validation: Mapping[str, float]) -> None:
         self._append({split: values for split, values in (("train", train), ("validation", validation)) if values})
+        if self._events:
+            self._events.write_metrics({"train": train, "validation": validation}, self._position.step)
 
     def check_stopping(self, train: Mapping[str, float], validation: Mapping[str, float]) -> bool:
         """Call it at each validation. Returns whether this step is the best so far."""
@@ -135,6 +140,8 @@ class Recorder:
             self.diverge(sign, self._position.logged_at)
             return
         self._write(self._checkpoint(state, converged=retiring and bool(self.stopping.reason)))
+        if self._events:
+            self._events.write_state(self._model, Viewer(self._model, self.log), self._position.step)
         self._update_summary()
         self.active = not retiring
 
@@ -195,7 +202,14 @@ class Recorder:
             remarks.append(f"Reference: {preset.reference}{ours}")
         self.summary = self.summary.concluded(list(filter(None, remarks)), report)
         self.folder.write_estimates(self._model.estimates.dump(self.replica))
+        if self._events:
+            self._events.write_metrics({f"final_{split}": each for split, each in metrics.items()}, self._position.step)
         self.write_summary(status="finished", metrics=metrics, train_seconds=self.summary.train_seconds + refit_seconds)
+
+    def close(self) -> None:
+        if self._events:
+            self._events.close()
+        self.folder.unlock()
 
     def write_summary(self, **changes: Any) -> None:
         self.summary = replace(self.summary, **changes)

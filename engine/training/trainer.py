@@ -322,7 +322,7 @@ class Trainer:
 
     def unlock(self) -> None:
         for recorder in self.recorders:
-            recorder.folder.unlock()
+            recorder.close()
 
     # Helpers.
 

@@ -34,7 +34,6 @@ from reverie.tui.commands.output import complain
 
 cli = typer.Typer(
     help="Train the classic neural networks, and watch them learn. With no command, opens the app.",
-    add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},

@@ -32,7 +32,12 @@ def root(
 
 def open_app(
     context: typer.Context,
-    preset: Annotated[str, typer.Argument(metavar="PRESET|RUN", help="A preset, a TOML file, a run or a sweep")],
+    preset: Annotated[
+        str,
+        typer.Argument(
+            metavar="PRESET|RUN", help="A preset, a TOML file, a run or a sweep", autocompletion=o.complete_preset
+        ),
+    ],
     data: o.Data = None,
     validation_data: o.ValidationData = None,
     test_data: o.TestData = None,

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import typer
 
-from reverie.engine.settings import Settings, by_key, parse_overrides
+from reverie.engine.settings import Settings, by_key, catalogue, parse_overrides
 from reverie.tui.commands.output import say
 
 if TYPE_CHECKING:
@@ -19,7 +19,14 @@ def option(metavar: str, help: str, *names: str, **bounds: Any) -> Any:
     return typer.Option(*names, metavar=metavar, help=help, show_default=False, **bounds)
 
 
-Preset = Annotated[str, typer.Argument(metavar="PRESET", help="A preset's name, or a TOML file")]
+def complete_preset(incomplete: str) -> list[tuple[str, str]]:
+    """With none to offer, the shell completes file names."""
+    return [(info.name, info.summary) for info in catalogue() if info.name.startswith(incomplete)]
+
+
+Preset = Annotated[
+    str, typer.Argument(metavar="PRESET", help="A preset's name, or a TOML file", autocompletion=complete_preset)
+]
 RunPath = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder")]
 Data = Annotated[str | None, option("NAME|PATH", "A named set, a file, a folder of images, or - for standard input")]
 ValidationData = Annotated[str | None, option("PATH", "Separate validation data")]
