@@ -38,6 +38,10 @@ class RatingModel(Recommender[S]):
         with self.random.aside(_CHOICE_STREAM):
             finish(self.fit_choices())
 
+    def learned_state(self) -> list[str]:
+        """It answers from the ratings as well as from its weights, so a later run needs all of them again."""
+        return []
+
     @abstractmethod
     def expect(self, pairs: Tensor) -> Tensor:
         """The expected rating of each pair."""
