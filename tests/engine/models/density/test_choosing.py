@@ -19,7 +19,7 @@ def test_merges_and_splits_find_long_clusters_that_lie_side_by_side(fit):
     x = x @ [[1, 1], [-1, 1]]
     options = {"most_components": 7, "restarts": 1}
     run = fit("gmm", x, **options)
-    means = [x[GROUP == k].mean(0) for k in range(3)]
+    means = [x[k == GROUP].mean(0) for k in range(3)]
     precisions = [np.linalg.inv(np.cov(x[GROUP == 0].T))] * 3
     from_truth = GaussianMixture(3, means_init=means, precisions_init=precisions, tol=1e-6, random_state=0).fit(x)
     assert count(run) == 3 and run.metrics["train"]["bic"] == pytest.approx(from_truth.bic(x), abs=0.5)
