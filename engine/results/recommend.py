@@ -86,7 +86,8 @@ def _from_ratings(model: Recommender[Any], rows: Ratings, notes: list[str]) -> I
     usable = known & ~np.isnan(values)
     if not usable.any():
         example = encoding.names[ITEM][0]
-        raise InputError(f"No row rates an item that the run knows. Its items have names such as {example!r}.")
+        verb = "rates" if encoding.rated else "names"
+        raise InputError(f"No row {verb} an item that the run knows. Its items have names such as {example!r}.")
     low, high = encoding.ends
     slack = (high - low) / 4
     outside = usable & ((values < low - slack) | (values > high + slack))

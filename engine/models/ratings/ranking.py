@@ -21,8 +21,9 @@ if TYPE_CHECKING:
     from reverie.engine.models.ratings.recommender import Recommender
 
 LENGTH = 10
-_MOST_USERS = 2000
-"""A list takes a pass over every item, so more users than this are sampled."""
+_MOST_SCORES = 50_000_000
+_FEWEST_USERS = 1000
+"""A list takes a score for every item. Beyond that many scores the users are sampled, down to about this many."""
 _BLOCK_SCORES = 1 << 21
 
 
@@ -37,12 +38,12 @@ def measure_lists(model: Recommender[Any], split: Batch) -> Work[Figures]:
     users = np.unique(liked[:, USER])
     if not len(users):
         return {}
-    users = users[:: math.ceil(len(users) / _MOST_USERS)]
+    items = len(encoding.names[ITEM])
+    users = users[:: math.ceil(len(users) / max(_FEWEST_USERS, _MOST_SCORES // items))]
     liked = liked[latest(liked)]
     others = np.flatnonzero(np.isin(encoding.pairs[:, USER], users))
     others = others[~np.isin(pair_keys(encoding.pairs[others]), pair_keys(pairs))]
 
-    items = len(encoding.names[ITEM])
     popularity = model.sides[ITEM].counts[:-1].to(model.dtype)
     blocks = []
     for some in np.array_split(users, min(len(users), math.ceil(len(users) * items / _BLOCK_SCORES))):
