@@ -81,6 +81,12 @@ class Encodes(Protocol):
 
 
 @runtime_checkable
+class EncodesInOrder(Protocol):
+    def step_codes(self, split: Split) -> Array:
+        """One row for each of the source's, which depends on the rows before it."""
+
+
+@runtime_checkable
 class Decodes(Protocol):
     def decode(self, codes: Tensor) -> Tensor: ...
 

@@ -18,7 +18,16 @@ from reverie.engine.data.encode.given import GivenRows
 from reverie.engine.data.memory import require_memory
 from reverie.engine.data.outcome import Outcome, places_of
 from reverie.engine.errors import InputError, unknown
-from reverie.engine.models.abilities import Comments, Encodes, Predicts, PredictsInOrder, Recalls, Samples, Scores
+from reverie.engine.models.abilities import (
+    Comments,
+    Encodes,
+    EncodesInOrder,
+    Predicts,
+    PredictsInOrder,
+    Recalls,
+    Samples,
+    Scores,
+)
 from reverie.engine.models.base import PIECE, Model
 from reverie.engine.models.batch import Batch, to_array, to_tensor
 
@@ -96,9 +105,13 @@ def predicted(found: Outcome) -> Answer:
 
 
 def encode(model: Model[Any], data: Any) -> Answer:
-    encoder = require_ability(model, "encode", Encodes)
-    split = model.coding.apply(data)
-    codes = by_pieces(model, split, _asking(encoder.encode))
+    if isinstance(model, EncodesInOrder):
+        split = model.coding.apply(data)
+        codes = model.step_codes(split)
+    else:
+        encoder = require_ability(model, "encode", Encodes)
+        split = model.coding.apply(data)
+        codes = by_pieces(model, split, _asking(encoder.encode))
     return Answer(codes, _numbered("code", codes), split.keys, notes=split.notes)
 
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from reverie.engine.arrays import Array
 from reverie.engine.caveats import Caveat
 from reverie.engine.data.dataset import Dataset
-from reverie.engine.data.layouts.series import SeriesEncoding, SeriesSplit
+from reverie.engine.data.layouts.series import SeriesEncoding, SeriesSplit, require_target
 from reverie.engine.data.memory import require_memory
 from reverie.engine.data.outcome import Outcome
 from reverie.engine.data.series.resampling import TimeSeries
@@ -89,6 +89,7 @@ def _given_series(model: Model[Any], data: Any, own_data: Callable[[], Dataset])
     """The split to continue, and how many of each series' last steps are known to have been held out."""
     if data is not None:
         given = cast(SeriesSplit, model.coding.apply(data))
+        require_target(given)
         return given, [0] * len(given.parts)
     dataset = own_data()
     given = cast(SeriesSplit, list(dataset.splits().values())[-1])

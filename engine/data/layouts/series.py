@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 
@@ -90,6 +90,17 @@ class SeriesSplit(Split):
     def for_source_rows(self, values: Array) -> Array:
         steps = self.series.row_steps
         return np.asarray(values[steps[steps < len(self)]])
+
+
+def require_target(split: Split) -> None:
+    if isinstance(split, SeriesSplit) and not split.has_value_to_score:
+        raise InputError("The data has no value for the target, which this needs as well as the inputs.")
+
+
+def by_source_row(split: Split, values: Array) -> Array:
+    """Values [steps, ...] for each row of the source instead, with NaN for a row that has no step."""
+    padded = np.concatenate([values, np.full_like(values[:1], np.nan)])
+    return np.asarray(padded[cast(SeriesSplit, split).answered])
 
 
 @stored(
@@ -229,6 +240,8 @@ class SeriesEncoding(Encoding):
             from reverie.engine.data.infer.as_arrays import to_arrays
 
             data = to_arrays(data, self.features - bool(self.exogenous), "y")
+        if data.y is None and self.exogenous and data.x[0].size == self.exogenous:
+            data = replace(data, y=np.full((len(data.x), self.endogenous), np.nan))
         observations = from_arrays(data, self.column, self.missing)
         if observations.values.shape[1] != self.features:
             parts = " as x and y" if self.exogenous else ""
@@ -243,7 +256,11 @@ class SeriesEncoding(Encoding):
         return self.encode_rows(self.read(source))
 
     def encode_rows(self, observations: Observations) -> SeriesSplit:
-        series = self.resample(observations)
+        """Rows with inputs and no target at all are kept, since a net can run on those."""
+        if self.features > len(self.targets) and np.isnan(observations.values[:, self.targets]).all():
+            series = resample(observations, self.frequency.name, self.rules, self.frequency, is_new=False)
+        else:
+            series = self.resample(observations)
         notes = (*observations.notes, *self.check(observations, series))
         return replace(self.encode(series), keys=observations.keys, notes=notes)
 

@@ -166,6 +166,9 @@ class SeriesTable:
         return Observations(table.name, values, cell, row_times, keys, notes, self.targets, unseen, series)
 
     def _read_values(self, table: RawTable, column: Column, notes: list[str], unseen: list[Novelty]) -> Array:
+        is_target = column.name in (self.values[place] for place in self.targets)
+        if is_target and len(self.values) > len(self.targets) and not self.by_month and not table.find(column.name):
+            return np.full(len(table), np.nan)  # A net can run on the other columns alone.
         if column.name not in self.labels:
             values: Array = column.read(table, notes)
             return values

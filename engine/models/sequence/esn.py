@@ -10,15 +10,22 @@ true value is fed back in place of its own.
 import math
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from reverie.engine.arrays import Array
 from reverie.engine.backend.linalg import spectral_radius
 from reverie.engine.backend.recurrence import ShiftMatrix, unroll
+from reverie.engine.data.dataset import Split
+from reverie.engine.data.layouts.series import by_source_row
+from reverie.engine.data.memory import require_memory
 from reverie.engine.errors import InputError
 from reverie.engine.models.base import Setup, Showing
-from reverie.engine.models.batch import Batch
+from reverie.engine.models.batch import Batch, to_array
 from reverie.engine.models.sequence import views
+from reverie.engine.models.sequence.labelling import Labelling
+from reverie.engine.models.sequence.net_forecasting import NetForecasting
 from reverie.engine.models.sequence.ridge import RidgeModel
 from reverie.engine.models.sequence.settings import ESNSettings
 
@@ -64,6 +71,20 @@ class EchoStateNet(RidgeModel[ESNSettings]):
 
     def features(self, x: Tensor, states: Tensor) -> Tensor:
         return torch.cat([states, x[..., self.unheard :]], -1)
+
+    def step_codes(self, split: Split) -> Array:
+        """The reservoir's state at each step of a series, from which that step is predicted, or at each case's end."""
+        task = self.task
+        if isinstance(task, NetForecasting):
+            return by_source_row(split, np.concatenate([self._states(x)[:, 0] for x in task.inputs_of(split)]))
+        if not isinstance(task, Labelling):
+            raise InputError("The reservoir gives its states for a series or for sequences, and not for text.")
+        cases = Batch.of(split, self.device, self.dtype).x.split(max(1, task.capacity // split.x.shape[1]))
+        return np.concatenate([self._states(x.transpose(0, 1))[-1].copy() for x in cases])
+
+    def _states(self, x: Tensor) -> Array:
+        require_memory(16 * x[..., 0].numel() * self.config.units, f"The states at {len(x):,} steps")
+        return to_array(self.forward(x.contiguous(), self.initial_state(x)))
 
     def learned_state(self) -> list[str]:
         """A later run has the same reservoir, and fits its readout to its own data."""

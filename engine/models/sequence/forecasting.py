@@ -19,7 +19,7 @@ from torch import Tensor
 from reverie.engine.arrays import Array
 from reverie.engine.caveats import Verdict
 from reverie.engine.data.dataset import Encoding, Split
-from reverie.engine.data.layouts.series import SeriesEncoding, SeriesSplit
+from reverie.engine.data.layouts.series import SeriesEncoding, SeriesSplit, require_target
 from reverie.engine.data.outcome import TRAINING_MEAN, Outcome
 from reverie.engine.errors import InputError
 from reverie.engine.models.base import Figures, Model, Showing, Work, finish
@@ -137,6 +137,7 @@ class Forecasting(ABC):
     def outcome(self, given: Split) -> Outcome:
         """Each row's prediction from the rows before it in time. The first value has none."""
         parts, rows = cast(SeriesSplit, given).parts, cast(SeriesSplit, given).answered
+        require_target(given)
         split = self.on_device(given)
         if given.weight is None:
             split = replace(split, weight=torch.ones_like(split.x[:, 0]))

@@ -11,9 +11,12 @@ from torch import Tensor
 
 from reverie.engine.backend.feedback import Clamped
 from reverie.engine.backend.recurrence import run_freely
-from reverie.engine.data.dataset import Encoding
+from reverie.engine.data.dataset import Encoding, Split
+from reverie.engine.data.layouts.series import SeriesSplit, by_source_row
+from reverie.engine.data.outcome import Outcome
 from reverie.engine.models.base import Work
-from reverie.engine.models.batch import Batch
+from reverie.engine.models.batch import Batch, to_array
+from reverie.engine.models.sequence.closed_loop import run_on_inputs
 from reverie.engine.models.sequence.forecasting import Forecasting, OneStep
 from reverie.engine.models.sequence.spans import Spans, steps_until
 from reverie.engine.models.sequence.task import LongSequenceTask, Sequences
@@ -58,6 +61,27 @@ class NetForecasting(Forecasting, LongSequenceTask):
         scored = steps[length - last :]
         weights = (split.known[scored] & (positions[length - last :] > 0)) * self._importance
         return Sequences(inputs, split.x[scored, : self.fed_back], weights)
+
+    def whole_series(self, split: Batch, start: int, stop: int) -> Tensor:
+        """The net's inputs at each step of one series, as [steps, 1, inputs]."""
+        return self.window(split, torch.tensor([stop - 1], device=split.x.device), stop - start, 0).x
+
+    def inputs_of(self, given: Split) -> list[Tensor]:
+        """Those of each series in a split. With no target, they hold the net's own outputs."""
+        if isinstance(given, SeriesSplit) and not given.has_value_to_score:
+            return [run_on_inputs(self, given)[1]]
+        split = self.on_device(given)
+        spans = zip(*(ends.tolist() for ends in Spans.of(split)), strict=True)
+        return [self.whole_series(split, start, stop) for start, stop in spans if stop > start]
+
+    def outcome(self, given: Split) -> Outcome:
+        if not isinstance(given, SeriesSplit) or given.has_value_to_score:
+            return super().outcome(given)
+        split, _, z = run_on_inputs(self, given)
+        at = torch.arange(len(z), device=z.device)[:, None]
+        value = to_array(self.next_levels(split, OneStep(z, at, {})))[:, 0] + self.means[0]
+        note = "The data has no target, so the net ran on its inputs alone, from rest, and fed back its own outputs."
+        return Outcome(by_source_row(given, value), keys=given.keys, notes=(*given.notes, note))
 
     def training_windows(self, ends: Tensor) -> Sequences:
         if not self.is_unbroken:
