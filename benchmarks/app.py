@@ -24,6 +24,17 @@ from reverie.engine import InputError
 from reverie.engine.settings import catalogue, resolve
 
 FLAT_OUT = ("--set", "preset.pace=0", "--set", "train.patience=0", "--set", "train.tolerance=0")
+FLAT_OUT_LESSON = """
+[model]
+kind = "mlp"
+[train]
+epochs = 40
+[[steps]]
+text = "The loss is {train.loss}."
+then = "Trained."
+views = ["filters", "loss"]
+wait = "stage"
+"""
 ENDS = ("extend", "failed", "diverged")
 
 
@@ -112,6 +123,33 @@ def keys(preset, rounds, _):
         )
 
 
+def lesson(rounds):
+    """A lesson's step with no pace against the same epochs headless, and then a lesson's keys."""
+    ratios = []
+    for _ in range(rounds):
+        with tempfile.TemporaryDirectory() as folder:
+            script = Path(folder, "flat-out.toml")
+            script.write_text(FLAT_OUT_LESSON)
+            alone = command("run", script, "--out", Path(folder, "alone"))
+            with Terminal(REVERIE, "open", script, "--paused", XDG_STATE_HOME=folder) as terminal:
+                terminal.expect("0 updates")
+                terminal.listen(1)
+                ratios.append(alone["train_seconds"] / terminal.ask(" ", "Trained."))
+    print(
+        f"{'a lesson':<24}keeps {statistics.median(ratios):4.0%} of headless ({min(ratios):.0%} to {max(ratios):.0%})"
+    )
+
+    with tempfile.TemporaryDirectory() as folder, Terminal(REVERIE, "open", "lesson/em", XDG_STATE_HOME=folder) as t:
+        t.expect("0 updates")
+        waits = []
+        for key, answer in [("n", "2 of"), ("n", "3 of"), ("N", "2 of"), ("N", "1 of")] * 5 * rounds:
+            t.listen(0.3)
+            waits.append(t.ask(key, answer))
+    print(
+        f"{'lesson/em':<24}turns a page in {statistics.median(waits) * 1000:2.0f} ms, {max(waits) * 1000:2.0f} at most"
+    )
+
+
 def endurance():
     """The screen's own CPU time and the process's memory, early in a run and after a million steps."""
     tiny = (
@@ -151,7 +189,7 @@ def endurance():
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("measure", nargs="?", choices=("startup", "speed", "keys", "endurance"))
+    parser.add_argument("measure", nargs="?", choices=("startup", "speed", "keys", "lesson", "endurance"))
     parser.add_argument("presets", nargs="*", default=["rbm", "mlp", "hopfield"])
     parser.add_argument("--all", action="store_true", help="every default preset")
     parser.add_argument("--rounds", type=int, default=3)
@@ -164,6 +202,8 @@ def main():
     for measure in (speed, keys):
         for preset in presets if options.measure in (None, measure.__name__) else ():
             measure(resolve(preset).preset.name, options.rounds, options.seconds)
+    if options.measure in (None, "lesson"):
+        lesson(options.rounds)
     if options.measure in (None, "endurance"):
         endurance()
 

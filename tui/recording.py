@@ -16,11 +16,13 @@ from reverie.tui.drawing.photograph import photograph, save_picture, with_palett
 from reverie.tui.panes.lines import Keys
 
 _TICK = 0.25
+_REST = 1.5
+"""The least seconds for a frame on the way, and for one at the end of a step."""
 _LETTERS_A_SECOND = 30
 """How fast the audience is taken to read."""
 
 
-class Recorder:
+class Camera:
     def __init__(self, script: Script, size: tuple[int, int], look: Look) -> None:
         self.script = script
         self.size = size
@@ -41,12 +43,12 @@ class Recorder:
         """At the lesson's own pace, and stopping long enough for each text to be read."""
         frames = []
         seconds = []
-        read = ""
+        read = -1
         for page, lasts in self._pages(_TICK):
-            unread = page.then if read == f"{page.index}" else page.text + page.then
-            read = f"{page.index}"
+            unread = page.then if page.index == read else page.text + page.then
+            read = page.index
             frames.append(with_palette(self._picture(page)))
-            seconds.append(max(1.5 if lasts is None else lasts, len(unread) / _LETTERS_A_SECOND, 0.1))
+            seconds.append(max(_REST if lasts is None else lasts, len(unread) / _LETTERS_A_SECOND))
         with replacing(path) as draft:
             durations = [round(1000 * each) for each in seconds]
             frames[0].save(draft, "GIF", save_all=True, append_images=frames[1:], duration=durations, loop=0)

@@ -16,6 +16,7 @@ from reverie.engine.lessons.script import Script
 from reverie.engine.runs.datasets import Progress
 from reverie.engine.training.control import Abandoned, Snapshot
 from reverie.engine.training.session import plain_faults
+from reverie.engine.training.trainer import CHUNK_SECONDS
 
 _TICK = 0.04
 _SHOWING_SHARE = 0.03
@@ -47,10 +48,14 @@ def play_through(script: Script, tick: float = 0.0) -> Iterator[tuple[Page, floa
 
 
 def _play_step(player: Player, tick: float, expected: str) -> Iterator[tuple[Page, float | None]]:
+    seconds = tick
     while player.moving:
-        seconds = player.advance()
+        lasts = player.advance() or CHUNK_SECONDS
         if tick and player.state == "waiting":
-            yield player.page(), seconds
+            seconds += lasts
+            if seconds >= tick:
+                yield player.page(), seconds
+                seconds = 0.0
     page = player.page()
     if page.state != expected:
         problem = "The task is solved before anything is changed." if page.state == "solved" else "The solution fails."

@@ -67,8 +67,12 @@ class Playback:
         return self.trainer.phase if self.trainer.mid_step else ""
 
     @property
+    def status(self) -> str:
+        return self.trainer.recorders[0].summary.status
+
+    @property
     def is_over(self) -> bool:
-        return self.trainer.recorders[0].summary.status != "running"
+        return self.status != "running"
 
     def seek(self, moment: Moment) -> Iterator[None]:
         """Yields between chunks of work. It goes on from where the run stands, if that is on the way."""

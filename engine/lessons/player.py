@@ -21,7 +21,7 @@ from reverie.engine.models.base import Model
 from reverie.engine.runs.datasets import Progress
 from reverie.engine.settings import Settings
 from reverie.engine.settings.settings import SECTIONS
-from reverie.engine.views import Derivation, Diagram, Focus, Pick, View
+from reverie.engine.views import Derivation, Diagram, Focus, Pick, Text, View
 
 Work = Iterator[float]
 """Training in hand. After each piece it yields the seconds that the piece should last, to keep the lesson's pace."""
@@ -142,7 +142,14 @@ class Player:
 
     def advance(self) -> float:
         """Do a piece of the work in hand. Returns the seconds that it should be seen to last."""
-        rest = next(self._work, None) if self._work else None
+        try:
+            rest = next(self._work, None) if self._work else None
+        except InputError as error:  # Some settings are refused only by the model, or for this data.
+            if not self._own_changes:
+                raise
+            self.again()
+            self._problems.append(f"Your change was undone. {error}")
+            return 0.0
         if rest is None:
             self._work = None
         self._rest = rest or 0.0
@@ -318,7 +325,12 @@ class Player:
             self._views = self.playback.moment, {}
         made = self._views[1]
         if name not in made:
-            made[name] = self.playback.viewer.view(name)
+            try:
+                made[name] = self.playback.viewer.view(name)
+            except (RuntimeError, ValueError):
+                if self.playback.status != "diverged":
+                    raise
+                made[name] = Text("The run has diverged, so there is nothing to show here.")
         return made[name]
 
     def _dials(self) -> tuple[Dial, ...]:
@@ -351,7 +363,7 @@ class Player:
             "epoch": lambda: playback.trainer.plan.epochs_done,
             "phase": lambda: playback.phase,
             "stage": lambda: playback.trainer.plan.stage.name,
-            "status": lambda: playback.trainer.recorders[0].summary.status,
+            "status": lambda: playback.status,
             "nets": lambda: nets_of(self._settings()),
         }
         return Readings(sources, self._remembered)

@@ -59,15 +59,15 @@ def record(
     require_writable(out if is_film else out / "01.png")
     script = Script.of(o.settings_from(lesson, assignments, trust=False, seed=seed))
     cells = _cells(size)
-    from reverie.tui.recording import Recorder
+    from reverie.tui.recording import Camera
 
-    recorder = Recorder(script, cells, look_for("256", light=light, ascii=ascii))
+    camera = Camera(script, cells, look_for("256", light=light, ascii=ascii))
     if is_film:
-        recorder.save_film(out)
+        camera.save_film(out)
         say(f"Wrote {out}.")
     else:
-        say(f"Wrote {', '.join(map(str, recorder.save_steps(out)))}.")
-    for problem in recorder.problems:
+        say(f"Wrote {', '.join(map(str, camera.save_steps(out)))}.")
+    for problem in camera.problems:
         say(problem)
 
 

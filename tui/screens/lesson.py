@@ -80,6 +80,8 @@ class Lesson(Base):
         self.slide = Slide(self.script)
         self.keys = Keys()
         self._summoned = False
+        self._eager = False
+        """A key has been passed on, so the next page is drawn as soon as it comes."""
         self._was_paused = self.control.paused
         self._asked: dict[str, Any] = {}
         """Changes sent in this step, which a page may not show yet."""
@@ -104,8 +106,8 @@ class Lesson(Base):
         self.draw()
 
     def _summon(self) -> None:
-        """Called in the player's thread. One message is on its way at most, unless the step or its state changes."""
-        if not self._summoned or not self._is_same_state():
+        """Called in the player's thread. One message is on its way at most, unless a key or the step calls for one."""
+        if not self._summoned or self._eager or not self._is_same_state():
             self._summoned = True
             self.post_message(self.Fresh())
 
@@ -114,10 +116,13 @@ class Lesson(Base):
         return (new.index, new.state, new.moving) == (shown.index, shown.state, shown.moving)
 
     def on_lesson_fresh(self) -> None:
-        is_running = self._is_same_state() and self.control.page.moving and not self.control.paused
-        if wait := self._cadence.wait(busy=self.control.page.flat_out) if is_running else 0.0:
+        page = self.control.page
+        may_wait = self._is_same_state() and page.moving and not self.control.paused and not self._eager
+        wait = self._cadence.wait(busy=page.flat_out) if may_wait else 0.0
+        if wait:
             self.set_timer(wait, self.on_lesson_fresh)
         else:
+            self._eager = False
             self._cadence.begin()
             self.draw()
 
@@ -139,15 +144,22 @@ class Lesson(Base):
         self.slide.repaint()
         self.keys.show(self.slide.painter.hints(page, self.slide.stance))
 
-    def tell(self, text: str, tone: str = "") -> None:
+    def tell(self, text: str) -> None:
         self.slide.page = replace(self.slide.page, notice=text)
         self.slide.repaint()
 
     def _send(self, command: "Callable[[Player], object]", *, paused: bool = False) -> None:
         self.control.paused = self._was_paused = paused
+        self._eager = True
         self.control.submit(lambda player: command(cast("Player", player)))
         if paused != self.slide.stance.paused:
             self.draw()
+
+    def _wind(self, command: "Callable[[Player], object]") -> None:
+        """Send a command that has to train before there is anything new to show, and say so at once."""
+        self._send(command)
+        self.slide.page = replace(self.slide.page, state="seeking")
+        self.slide.repaint()
 
     # The lesson.
 
@@ -155,15 +167,17 @@ class Lesson(Base):
         page = self.control.page
         if page.index == len(self.script.steps) - 1 and page.state in ("done", "solved"):
             self.reverie.action_course()
-        else:
+        elif page.state in ("done", "solved"):
             self._send(lambda player: player.next())
+        else:
+            self._wind(lambda player: player.next())
 
     def action_back(self) -> None:
-        self._send(lambda player: player.back())
+        self._wind(lambda player: player.back())
 
     def action_again(self) -> None:
         self._asked.clear()
-        self._send(lambda player: player.again())
+        self._wind(lambda player: player.again())
 
     def action_pause(self) -> None:
         self._send(lambda player: player.run_on(), paused=self.control.page.moving and not self.control.paused)

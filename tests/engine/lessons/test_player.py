@@ -107,3 +107,12 @@ claims.It = "status == 'diverged'"
     ((page, _),) = play_through(script)
     assert (page.text, page.problems) == ("It is diverged.", ())
     assert page.notice.startswith("Training diverged")
+
+
+def test_a_change_that_the_model_refuses_is_undone(written):
+    with playing(written(STEPS)) as player:
+        player.go(1)
+        expected = where(player)
+        player.edit("model.hidden", [1_000_000] * 3)
+        assert where(player) == expected
+        assert player.page().problems[0].startswith("Your change was undone.")

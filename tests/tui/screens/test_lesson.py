@@ -1,5 +1,5 @@
 import pytest
-from PIL import Image
+from PIL import Image, ImageSequence
 
 from reverie.engine.lessons.course import is_done
 from reverie.engine.settings import resolve
@@ -89,3 +89,13 @@ def test_a_run_of_several_nets_lists_their_own_settings(use, tmp_path):
         assert (rows["no-hidden hidden"], rows["hidden hidden"]) == ("[]", "[4]") and "hidden" not in rows
 
     use(script, lesson("lesson/xor", out=tmp_path / "kept"), paused=True)
+
+
+def test_a_lesson_is_filmed_with_time_to_read(reverie):
+    assert "--out must end in .gif" in reverie("record", "lesson/em", "--out", "em.mp4").err
+    assert "--size must be" in reverie("record", "lesson/em", "--out", "em.gif", "--size", "3x3").err
+    assert reverie("record", "lesson/em", "--out", "em.gif", "--size", "60x18", "--set", "train.epochs=4").status == 0
+    with Image.open("em.gif") as film:
+        durations = [frame.info["duration"] for frame in ImageSequence.Iterator(film)]
+    assert film.size == (540, 324)
+    assert len(durations) > 10 and durations[0] > 3000 and min(durations) <= 500
