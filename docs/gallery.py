@@ -1,12 +1,13 @@
 """Takes the screenshots in docs/images from the real app, in a 256-colour pseudo-terminal.
 
-    python -m docs.gallery                       the gallery
+    python -m docs.gallery                       the gallery and the README's film
     python -m docs.gallery --all 80x24 FOLDER    every preset at one size, to look over
 
 It needs pyte. Lessons are left out, since `reverie record` takes their pictures.
 """
 
 import argparse
+import subprocess
 import tempfile
 import time
 from pathlib import Path
@@ -68,6 +69,10 @@ def gallery(folder, only):
         if name in only or not only:
             arguments = ["open", preset, "--set", "preset.pace=0"] if preset else []
             shoot(arguments, size, folder / f"{name}.png", keys=keys)
+    if "lesson" in only or not only:
+        subprocess.run(
+            [REVERIE, "record", "lesson/xor", "--size", "100x30", "--out", folder / "lesson.gif"], check=True
+        )
 
 
 def main():

@@ -123,7 +123,7 @@ class Playback:
 
     def _begin(self, settings: Settings) -> None:
         self.close()
-        wanted = (settings.data, settings.model.needs(), settings.train.dtype)
+        wanted = (settings.data, settings.model.needs(), settings.train.dtype, settings.run.start_from)
         if not self._loaded or self._loaded[0] != wanted:
             self._loaded = wanted, load_data(settings, self._progress)
         with RunFolder.creating(self._folder, "") as folder:

@@ -345,9 +345,9 @@ class Player:
         plan = self.playback.trainer.plan
         stage = plan.stage.name if len(plan.stages) > 1 else ""
         if self.playback.phase:
-            return " · ".join(filter(None, [self.playback.phase, stage, f"update {self.playback.step + 1:,}"]))
+            return " · ".join(filter(None, [self.playback.phase, f"update {self.playback.step + 1:,}", stage]))
         count = f"{self.playback.step:,} update{'' if self.playback.step == 1 else 's'}"
-        return " · ".join(filter(None, [stage, count]))
+        return " · ".join(filter(None, [count, stage]))
 
     def _settings(self) -> Settings:
         return self.model.settings

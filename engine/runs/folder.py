@@ -121,7 +121,8 @@ class RunFolder:
         homes = self._homes()
         paths = {key: Path(source) for key, source in settings.sources.items()}
         inside = {key: homes[path.parent] + path.name for key, path in paths.items() if path.parent in homes}
-        replace_file(self.config, (settings.replace(inside) if inside else settings).to_toml().encode())
+        stored = dataclasses.replace(settings.replace(inside) if inside else settings, steps=())
+        replace_file(self.config, stored.to_toml().encode())
 
     def copy_kept_data(self, settings: Settings, other: "RunFolder") -> Settings:
         """Settings for a copy of this run, which gets its own copy of data kept here or in this run's sweep."""

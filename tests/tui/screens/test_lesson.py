@@ -44,7 +44,7 @@ def test_the_header_names_the_phase_that_the_text_explains(use):
         await user.until("0 updates")
         for phase in ("E step", "M step"):
             await user.press("n")
-            await user.until(lambda phase=phase: f"{phase} · EM" in user.text.splitlines()[0])
+            await user.until(lambda phase=phase: f"{phase} · update 1" in user.text.splitlines()[0])
             assert f"{phase}: " in user.text
         await user.press("T")
         await user.until("paused")
