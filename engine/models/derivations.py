@@ -68,13 +68,16 @@ class Descent(Change):
     """A change by an `Optimizer`."""
 
     optimizer: Optimizer
+    rates: list[float]
+    """The learning rate, momentum, weight decay and L1 decay."""
+    t: float
     clipped: Tensor
     memories: list[tuple[Tensor, Tensor]]
     """Each of the rule's memories, before and after."""
 
     def lines(self, place: tuple[int, int]) -> list[Formula]:
         train, update = self.optimizer.train, self.optimizer.update
-        rate, momentum, decay, l1_decay = update.rates[0].tolist()
+        rate, momentum, decay, l1_decay = self.rates
         w = float(self.before[place])
         g = float(self.grad[place])
         lines = []
@@ -91,7 +94,7 @@ class Descent(Change):
         # The difference of two weights has lost digits to rounding, so the rule is asked again.
         remembered = [(float(old[place]), float(new[place])) for old, new in self.memories]
         (first, _), (second, _), *_ = *remembered, (0.0, 0.0), (0.0, 0.0)
-        t = float(update.steps[0])
+        t = self.t
         arguments = torch.tensor([g, first, second, rate, momentum, t], dtype=torch.float64, device="cpu")
         change = float(update.rule(*arguments)[0])
         lines += _rule_lines(self.rule, g, remembered, rate, momentum, t, change)
@@ -112,7 +115,7 @@ def contrast(
     if not math.isclose(g, plain, rel_tol=1e-4, abs_tol=1e-6):
         gradient.append(formula("g", "g + centring", "{} + {}", plain, g - plain, value=g))
     elif change.rule == "sgd" and len(lines) == 2:  # This is the rule as the lectures state it.
-        rate = float(change.optimizer.update.rates[0, 0])
+        rate = change.rates[0]
         stated = formula("Δw", f"ε ({names[0]} − {names[1]})", "{} × ({} − {})", rate, data, model, value=0.0)
         return [replace(stated, value=lines[0].value), lines[1]]
     return gradient + lines
@@ -138,10 +141,19 @@ def changes(optimizer: Optimizer) -> Iterator[dict[str, Descent]]:
         original(grad)
         now, clipped = copies(params.flat), copies(params.flat_grad)
         new = [copies(memory) for memory in optimizer.update.memories]
+        rates, t = optimizer.update.rates[0].tolist(), float(optimizer.update.steps[0])
         for key in params.values:
             memories = [(a[key], b[key]) for a, b in zip(old, new, strict=True)]
             found[key] = Descent(
-                before[key], now[key], given[key], optimizer.train.optimizer, optimizer, clipped[key], memories
+                before[key],
+                now[key],
+                given[key],
+                optimizer.train.optimizer,
+                optimizer,
+                rates,
+                t,
+                clipped[key],
+                memories,
             )
 
     with wrapped(optimizer, "step", step):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from reverie.engine.arrays import Array
-from reverie.engine.pictures.arrays import finite_values
+from reverie.engine.pictures.arrays import finite, finite_values
 from reverie.engine.pictures.scales import number
 from reverie.engine.views import Diagram, Edges, Formula, Layer, Window
 
@@ -100,9 +100,9 @@ def largest_grad(diagram: Diagram) -> float:
 def fills(diagram: Diagram, layer: Layer) -> Array:
     """What colours each unit, in [-1, 1]: its activity or, in a backward pass, its error derivative."""
     if diagram.shows_grads and layer.grads is not None:
-        return np.nan_to_num(softened(layer.grads / (largest_grad(diagram) or 1)))
+        return softened(finite(layer.grads) / (largest_grad(diagram) or 1))
     largest = np.abs(finite_values([layer.values])).max(initial=0.0 if layer.are_weights else 1.0)
-    filled: Array = np.nan_to_num(layer.values / (largest or 1))
+    filled: Array = finite(layer.values) / (largest or 1)
     return filled if layer.labels or layer.picture else softened(filled)
 
 

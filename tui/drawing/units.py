@@ -106,7 +106,7 @@ def _unit_sprites(
     picked = diagrams.picked_units(diagram, index)
     lights_grads = diagram.shows_grads and layer.grads is not None
     longest = min(max(map(cell_len, layer.labels)), _LONGEST_LABEL)
-    is_bits = layer.grads is None and not layer.notes and len(diagram.layers) == 1 and not (layer.values % 1).any()
+    is_bits = len(diagram.layers) == 1 and bool(np.isin(layer.values, (-1, 0, 1)).all())
     value_width = 4 if is_bits else min(_VALUE_WIDTH, room)
     is_stacked = rows >= 3 or (rows == 2 and bool(layer.places))
     beside = 0 if is_stacked else min(longest + 2, room - value_width)

@@ -47,5 +47,22 @@ class Picking(Watching):
         if pick := self.pick:
             self.control.pick(move(pick).focus)
             self.hurry()
-        else:
-            self.tell("That key chooses within the network and rule views, and neither is in sight.")
+        elif not self.reveal():
+            self.tell("That key chooses within a view of the net or of its rule, and none is in sight.")
+
+    def reveal(self) -> bool:
+        """Turn to the net and its rule, unless a pane shows one already. Returns whether the model has them."""
+        found = False
+        for pane, name in ((self.states, "network"), (self.weights, "rule")):
+            if tab := next((tab for tab in pane.tabs if tab.name == name), None):
+                found = True
+                if not any(isinstance(pane.views.get(shown), Diagram | Derivation) for shown in pane.wanted()):
+                    pane.choose(tab)
+        return found
+
+    def picking_hints(self) -> list[tuple[str, str]]:
+        pick = self.pick if self.control.paused or self.snapshot.status != "running" else None
+        if not pick:
+            return []
+        weight = [("j k", "weight")] if pick.shapes[0][0] > 1 else []
+        return [*weight, ("f", "case")] if pick.cases > 1 else weight

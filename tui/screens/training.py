@@ -65,6 +65,7 @@ class Training(Picking):
     def __init__(self, session: Session, ghosts: Iterable[tuple[str, Path]] = ()) -> None:
         super().__init__(session)
         self.haunt(ghosts)
+        self._has_walked = False
         self._asked: dict[str, Any] = {}
         """Edits sent, which a snapshot may not show yet."""
 
@@ -86,7 +87,7 @@ class Training(Picking):
             edit = [("e", "edit")] if self.side.chosen else []
             rest = [*edit, *touch, ("p", "presets"), use, ("r", "restart")]
         looking = super().hints()
-        return [*first, ("i", "about"), *looking[:1], *rest[:2], *looking[1:], *rest[2:], *last]
+        return [*first, *self.picking_hints(), ("i", "about"), *looking[:1], *rest[:2], *looking[1:], *rest[2:], *last]
 
     def in_hand(self) -> InHand:
         now = self.snapshot
@@ -147,6 +148,9 @@ class Training(Picking):
 
     def action_step(self, phase: bool) -> None:
         if self._steerable():
+            if phase and not self._has_walked:  # Only once, as the user may prefer to walk with another view.
+                self._has_walked = True
+                self.reveal()
             self.control.step(phase=phase)
             self.hurry()
 

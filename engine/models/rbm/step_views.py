@@ -105,7 +105,9 @@ class Chain:
             "update": "Pairs that are on together at the data gain weight, and in the model lose it.",
         }
         text = texts.get(self.walk.phase, "")
-        return Diagram(tuple(layers), tuple(edges), self.walk, text, case_title(self.pick), label, pick=self.pick)
+        method = f"CD-{len(self.links) // 2 - 1}" if self.starts_at_data else ""
+        title = " · ".join(filter(None, (method, case_title(self.pick))))
+        return Diagram(tuple(layers), tuple(edges), self.walk, text, title, label, pick=self.pick)
 
 
 def rehearse(rehearsal: Rehearsal, learner: ContrastiveDivergence, encoding: Encoding | None) -> Chain:

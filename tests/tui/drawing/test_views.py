@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pyte
 import pytest
@@ -39,6 +41,21 @@ VIEWS = [
     v.Table(NAMES, (NAMES,) * 40),
     v.Table(("empty",), ()),
     v.Text("\t".join(NAMES)),
+    v.Diagram((v.Layer("ring", WILD, NAMES),), (v.Edges(0, 0, np.tile(WILD, (6, 1)), picked=(0, 2)),)),
+    v.Diagram(
+        (
+            v.Layer(NAMES[0], RANDOM.random(300), picture=(10, 10, 3)),
+            v.Layer(NAMES[4], WILD, NAMES, WILD, NAMES, WILD == 0, RANDOM.normal(size=(6, 5, 5))),
+            v.Layer("", RANDOM.normal(size=5000), grads=np.zeros(5000)),
+            v.Layer("patch", WILD, picture=(2, 3), numbered=True, window=(0, 0, 9, 9)),
+        ),
+        (v.Edges(0, 1, RANDOM.normal(size=(300, 6)), "backward", NAMES[1], (299, 5)), v.Edges(2, 3, None, name="×")),
+        v.Walk(NAMES, 5),
+        NAMES[4],
+        NAMES[1],
+        shows_grads=True,
+    ),
+    v.Derivation(NAMES[4], (*(v.Formula(name, name, name, np.inf) for name in NAMES), v.Formula("w", "", "", None))),
 ]
 
 
@@ -49,7 +66,7 @@ def test_any_view_fills_exactly_its_cells_with_text_alone(view):
     for look, lens in zip(LOOKS, lenses, strict=True):
         for width, height in [(0, 0), (4, 2), (9, 30), (70, 3), (61, 14)]:
             rows = [escape_codes(row, False) for row in draw(view, width, height, look, lens).rows]
-            rows = [row.replace("\x1b[0;1m", "").replace("\x1b[0m", "") for row in rows]
+            rows = [re.sub("\x1b\\[0(;1)?(;7)?m", "", row) for row in rows]
             assert [cell_len(row) for row in rows] == [len(to_ascii(row)) for row in rows] == [width] * height
             assert all(row.isprintable() and to_ascii(row).isascii() for row in rows)
 
