@@ -12,7 +12,7 @@ from torch import Tensor
 from reverie.engine.models.batch import to_array
 from reverie.engine.models.dense import NEURONS, Layers, Pass
 from reverie.engine.models.derivations import Change, after, formula, mean_over
-from reverie.engine.models.diagrams import blank, case_title, label_of, unit_layer
+from reverie.engine.models.diagrams import FEW_UNITS, blank, case_title, label_of, unit_layer
 from reverie.engine.models.rehearsal import wrapped
 from reverie.engine.views import Derivation, Diagram, Edges, Flow, Formula, Layer, Pick, Walk
 
@@ -67,6 +67,11 @@ def traced(net: Layers, row: int, owner: object = None) -> Iterator[list[Traced]
 
     with wrapped(owner or net, "backward", backward):
         yield layers
+
+
+def first_source(layer: Traced) -> int:
+    """Among many units, the most active. Most of the others may be off, and then their weights have nothing to show."""
+    return int(layer.x.abs().argmax()) if len(layer.x) > FEW_UNITS else 0
 
 
 def hidden_layers(trace: Sequence[Traced], names: Sequence[str] = ()) -> list[Layer]:

@@ -19,7 +19,7 @@ from reverie.engine.views import Derivation, Diagram, Focus, Pick, Walk
 M = TypeVar("M", bound=Model[Any])
 _CAPTIONS = (
     "The net, with one case of the batch on it. The weight that the rule follows is marked.",
-    "How the step changes one weight, in the numbers that training uses.",
+    "ε rate, α momentum, λ weight decay. These are the numbers that training uses.",
 )
 
 

@@ -8,6 +8,7 @@ from reverie.tui.drawing.canvas import BOLD, Canvas
 from reverie.tui.drawing.letters import shorten
 
 _EQUALS = " = "
+_SYMBOLS = {"ε": "learning rate", "α": "momentum", "λ": "weight decay", "δ": "∂E/∂z", "f′": "the neuron's slope"}
 
 
 def least_width(derivation: Derivation) -> int:
@@ -54,6 +55,9 @@ def draw(canvas: Canvas, derivation: Derivation) -> None:
             x = canvas.text(x, y, _EQUALS, look.dim)
             canvas.text(x, y, result(line), look.of_sign(line.value) if line.value else look.text, flags=BOLD)
         y += 1 + is_airy
+    used = " ".join(line.symbols for line in lines)
+    key = "   ".join(f"{symbol} {meaning}" for symbol, meaning in _SYMBOLS.items() if symbol in used)
+    canvas.text(0, y, shorten(key, canvas.width), look.dim)
 
 
 def _widths(lines: tuple[Formula, ...]) -> list[int]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
@@ -13,9 +14,9 @@ from reverie.engine.data.dataset import Encoding
 from reverie.engine.models.base import finish
 from reverie.engine.models.batch import to_array
 from reverie.engine.models.dense import NEURONS
-from reverie.engine.models.dense_diagrams import Backpropagation, hidden_layers, traced
+from reverie.engine.models.dense_diagrams import Backpropagation, first_source, hidden_layers, traced
 from reverie.engine.models.derivations import Change, changes
-from reverie.engine.models.diagrams import FEW_UNITS, busiest_input, data_layer, unit_layer
+from reverie.engine.models.diagrams import FEW_UNITS, data_layer, unit_layer
 from reverie.engine.models.plane import Plane
 from reverie.engine.models.rehearsal import Rehearsal
 from reverie.engine.pictures.scales import number
@@ -31,11 +32,12 @@ def follow(
     """`twin` is the net within the rehearsal's twin, rewound. The names of its phases start with `prefix`."""
     batch, net = rehearsal.batch, twin.net
     rows = batch.x.shape[1]
-    first_source = busiest_input(rehearsal.twin) if len(twin.sizes) == 2 else 0
-    pick = rehearsal.pick([weights.shape for weights in net.weights], min(rows, twin.piece), first_source)
+    choose = partial(rehearsal.pick, [weights.shape for weights in net.weights], min(rows, twin.piece))
+    pick = choose()
     responses = _responses(twin, plane) if plane and max(twin.sizes) <= FEW_UNITS else []
     with traced(net, pick.case, owner=twin if twin.sizes else None) as trace:
         walk, made = _search(rehearsal, twin, prefix) if twin.full_batch else _descend(rehearsal, twin, prefix)
+    pick = choose(source=first_source(trace[pick.layer]))
     trace[-1] = trace[-1].through(twin.output.neuron)
     target = twin.output.desired(batch.target[0, pick.case, None], twin.dtype)[0]
 

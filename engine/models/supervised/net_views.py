@@ -14,14 +14,14 @@ from reverie.engine.backend.convolutions import convolve
 from reverie.engine.models.abilities import Prediction
 from reverie.engine.models.base import Showing, finish
 from reverie.engine.models.batch import to_array
-from reverie.engine.models.diagrams import with_step_views
+from reverie.engine.models.diagrams import FEW_UNITS, with_step_views
 from reverie.engine.models.rehearsal import Rehearsal, step_views
 from reverie.engine.models.showing import TILES, histogram, rows_view
 from reverie.engine.models.supervised import backprop_views, cnn_views, perceptron_views
 from reverie.engine.models.supervised.surface import error_surface
 from reverie.engine.models.supervised.views import PredictionViews
 from reverie.engine.optim.parameters import is_bias
-from reverie.engine.views import Bars, Curve, Derivation, Diagram, Line, Tiles, View
+from reverie.engine.views import Bars, Curve, Derivation, Diagram, Line, Scatter, Tiles, View
 
 if TYPE_CHECKING:
     from reverie.engine.models.supervised.boosting import Boosting
@@ -60,6 +60,14 @@ def of_mlp(model: MLP[Any]) -> list[Showing]:
         plane = shared.plane if model.coding.features == 2 else None
         return backprop_views.follow(rehearsal, rehearsal.rewind(model), plane)
 
+    def regions(rehearsal: Rehearsal) -> Scatter:
+        if not rehearsal.step.phase:
+            return shared.regions()
+        case = rehearsal.batch.x[0, rehearsal.pick([(1, 1)], min(rehearsal.batch.x.shape[1], model.piece)).case, None]
+        return replace(shared.regions(), paths=(shared.plane.path(case, "this case", dots=True),))
+
+    if model.coding.features == 2 and max(model.sizes) <= FEW_UNITS:  # While a step is walked, its case is marked.
+        offered = [replace(each, build=regions, follows=True) if each.name == "regions" else each for each in offered]
     return with_step_views(offered, *step_views(follow), model.sizes, place=1)
 
 
