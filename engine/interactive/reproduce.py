@@ -72,11 +72,15 @@ def save_preset(settings: Settings, path: Path) -> None:
 
 
 def unused_keys(settings: Settings) -> set[str]:
-    """Settings that the chosen update rule does not read, or in place of which a compared net has its own."""
+    """Settings that the update rule does not read, or that a schedule or a compared net's own value replaces."""
     if own := nets_own_settings(settings):
         return {"model.entrants", *(key for changes in own.values() for key in changes)}
-    keeps_no_velocity = settings.values().get("train.optimizer") in ("sgd", "adaptive-gains", "rprop", "rmsprop")
-    return {"train.momentum"} if keeps_no_velocity else set()
+    values = settings.values()
+    is_unused = {
+        "train.momentum": values.get("train.optimizer") in ("sgd", "adaptive-gains", "rprop", "rmsprop"),
+        "model.cd_steps": bool(values.get("model.cd_schedule")),
+    }
+    return {key for key, unused in is_unused.items() if unused}
 
 
 def nets_own_settings(settings: Settings) -> dict[str, dict[str, Any]]:

@@ -36,8 +36,8 @@ def columns_of(view: views.View) -> dict[str, Array]:
             return _grid("", (), view.header, "column", np.array(view.rows, str).reshape(-1, len(view.header)))
         case views.Diagram():
             units = [(layer.name, "", _unit_names(layer), layer.values, layer.grads) for layer in view.layers]
-            edges = [_edge_rows(view, each) for each in view.edges if each.values is not None]
-            return _stacked(["layer", "from", "unit", "value", "grad"], [*units, *edges])
+            joins = [_edge_rows(view, each) for each in view.edges if each.values is not None]
+            return _stacked(["layer", "from", "unit", "value", "grad"], [*units, *joins])
         case views.Derivation():
             lines = [([line.name], line.symbols, line.numbers, line.value) for line in view.lines]
             return _stacked(["name", "formula", "numbers", "value"], lines)

@@ -93,7 +93,7 @@ class Chain:
                 f"v{step} h{step}", "this case", "{} × {}", float(v[row]), float(h[row]), value=float(v[row] * h[row])
             )
             lines += after(walk, link.phase, one, Formula(f"⟨vh⟩{side}", mean_over(len(v), "that"), "", means[-1]))
-        lines += after(walk, "update", *contrast(("⟨vh⟩data", "⟨vh⟩model"), *means, self.change, (i, j)))
+        lines += after(walk, "update", *contrast(("⟨vh⟩data", "⟨vh⟩model"), means[0], means[1], self.change, (i, j)))
         return Derivation(f"The weight between {visible} and {hidden}", tuple(lines), case_title(pick), pick)
 
     def _edges(self, visible: int, hidden: int) -> Edges:
