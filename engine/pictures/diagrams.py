@@ -67,16 +67,17 @@ def strands(diagram: Diagram, units: Mapping[int, list[int]], most: int) -> list
     for edges in diagram.edges:
         if edges.values is None:
             continue
+        rows, columns = edges.values.shape
         sources, targets = (_present(diagram.layers[end], units[end]) for end in (edges.source, edges.target))
-        found = [
-            Strand(edges, i, j, float(edges.values[i, j]), edges.picked in ((i, j), (j, i))[: 1 + is_lateral(edges)])
-            for i in sources
-            for j in targets
-            if i < len(edges.values)
-            and j < edges.values.shape[1]
-            and math.isfinite(edges.values[i, j])
-            and (i < j or not is_lateral(edges))
-        ]
+        pairs = [(i, j) for i in sources for j in targets if i < rows and j < columns]
+        picked = edges.picked
+        if is_lateral(edges):
+            pairs = [(i, j) for i, j in pairs if i < j]
+            picked = picked and (min(picked), max(picked))
+        if picked and picked not in pairs:  # It is marked even if dropout has left one of its units out.
+            pairs.append(picked)
+        found = [Strand(edges, *pair, float(edges.values[pair]), pair == picked) for pair in pairs]
+        found = [strand for strand in found if math.isfinite(strand.value)]
         drawn += sorted(found, key=_rank)[-most:]
     return sorted(drawn, key=_rank)
 

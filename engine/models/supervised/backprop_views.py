@@ -19,7 +19,7 @@ from reverie.engine.models.derivations import Change, changes
 from reverie.engine.models.diagrams import FEW_UNITS, data_layer, unit_layer
 from reverie.engine.models.plane import Plane
 from reverie.engine.models.rehearsal import Rehearsal
-from reverie.engine.pictures.scales import number
+from reverie.engine.pictures.diagrams import short
 from reverie.engine.views import Derivation, Diagram, Layer, Walk
 
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ def follow(
 
 def output_layer(y: Tensor, target: Tensor, encoding: Encoding) -> Layer:
     names = ["y"] if len(y) == 1 else [f"y:{name}" for name in encoding.classes]
-    notes = tuple(f"t = {number(t, 2)}" for t in target.tolist())
+    notes = tuple(f"t {short(t)}" for t in target.tolist())
     return replace(unit_layer("output", "y", y, names), notes=notes)
 
 
