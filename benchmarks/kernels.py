@@ -20,6 +20,7 @@ from reverie.engine.backend.random import Random
 from reverie.engine.backend.regression import pack_moments, regress
 from reverie.engine.backend.regularisers import dropout
 from reverie.engine.backend.sbn_gibbs import LogisticChildren, redraw_parents
+from reverie.engine.backend.softmax import pick_one_hot, softmax
 from reverie.engine.backend.update import Update
 from reverie.engine.models.supervised.perceptron import Perceptron
 from reverie.engine.optim import rules
@@ -52,6 +53,9 @@ def units():
     yield "Random.around", "100 x 300", partial(random.around, z)
     yield "dropout", "100 x 300", partial(dropout, z, torch.full((1, 1, 1), 0.2), random)
     yield "log_partition", "100 x 300", partial(logistic.log_partition, z)
+    groups = normal(1, 100, 136, 5)
+    yield "softmax", "100 rows, 136 groups of 5", partial(softmax, groups)
+    yield "pick_one_hot", "The same", partial(pick_one_hot, groups.softmax(-1), torch.rand(1, 100, 136, 1))
     yield "logistic_cross_entropy", "100 x 300", partial(losses.logistic_cross_entropy, z, p)
     classes = torch.randint(10, (1, 100))
     yield "softmax_cross_entropy", "100 x 10", partial(losses.softmax_cross_entropy, normal(1, 100, 10), classes)

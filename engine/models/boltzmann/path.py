@@ -1,4 +1,4 @@
-"""A Boltzmann machine's path from independent units, for tempering and annealing. See models/mcmc/."""
+"""A Boltzmann machine's path from unjoined units, for tempering and annealing. See models/mcmc/."""
 
 from dataclasses import replace
 
@@ -7,6 +7,7 @@ from torch import Tensor
 
 from reverie.engine.backend.random import Random
 from reverie.engine.models.boltzmann.net import BoltzmannNet
+from reverie.engine.models.mcmc.base import Base
 from reverie.engine.models.mcmc.path import Chains, Path
 
 _LEAST_BETA = 1e-9
@@ -15,42 +16,56 @@ _ENTERING_SWEEPS = 20
 
 
 class BoltzmannPath(Path):
-    """A state is every unit. At β = 0 the units are unjoined, and have the biases `base`: [1 or chains, units].
-
-    With `fixed` states [chains, units], in which NaN leaves a unit free, Z is only the share that agrees with them.
-    """
+    """A state is every unit, of which the first are `visible`."""
 
     fewest_temperatures = 1000
+    clamped: Tensor | None = None
 
-    def __init__(
-        self, net: BoltzmannNet, base: Tensor, random: Random, visible: int = 0, fixed: Tensor | None = None
-    ) -> None:
+    def __init__(self, net: BoltzmannNet, base: Base, random: Random, visible: int = 0) -> None:
+        super().__init__(base, random)
         self.net = net
-        self.random = random
         self.visible = visible
-        self.fixed = fixed
-        self.clamped = None if fixed is None else ~fixed.isnan()
-        self.base = base if self.clamped is None else base.masked_fill(self.clamped, 0)
-
-    def log_base_partition(self) -> Tensor:
-        log_sums = self.net.unjoined_log_sums(self.base)
-        return (log_sums if self.clamped is None else log_sums.masked_fill(self.clamped, 0)).sum(1)[None]
 
     def blank(self, chains: int) -> Tensor:
-        s = self.base.new_ones(chains, self.base.shape[1])
-        return (s if self.fixed is None else torch.where(self.fixed.isnan(), s, self.fixed))[None]
+        return self.net.weights.new_ones(1, chains, len(self.net.weights))
 
-    def step(self, state: Tensor, beta: Tensor | float) -> Chains:
+    def gibbs(self, state: Tensor, beta: Tensor | float, biases: Tensor) -> Chains:
         """The energy β E + (1 − β) E₀ is that of this net, with more bias, at the temperature 1 / β."""
         temperature = 1 / (beta + _LEAST_BETA)
-        heated = replace(self.net, bias=self.net.bias + self.base * (temperature - 1))
+        heated = replace(self.net, bias=self.net.bias + biases[0] * (temperature - 1))
         return self._chains(heated.gibbs(state[0], self.random, 1, temperature, self.clamped))
 
     def enter(self, visible: Tensor) -> Chains:
         hidden = self.net.given(visible[0])
-        h = hidden.draw_unjoined(self.base[:, self.visible :].expand(visible.shape[1], -1), self.random)
+        h = hidden.draw_unjoined(hidden.bias, self.random)
         return self._chains(torch.cat([visible[0], hidden.gibbs(h, self.random, _ENTERING_SWEEPS)], 1))
 
     def _chains(self, s: Tensor) -> Chains:
-        gain = -(s * self.base).sum(1) - self.net.energy(s)
-        return Chains(s[None], s[None, :, : self.visible], gain[None])
+        return Chains(s[None], s[None, :, : self.visible], self.net.energy(s)[None], self.base.log_terms(s[None]))
+
+
+class RowPath(BoltzmannPath):
+    """One chain for each row, from unjoined units with that row's own `biases` [rows, units].
+
+    With `fixed` states [rows, units], in which NaN leaves a unit free, Z is only the share that agrees with them.
+    """
+
+    def __init__(self, net: BoltzmannNet, biases: Tensor, random: Random, fixed: Tensor | None = None) -> None:
+        self.fixed = torch.full_like(biases, torch.nan) if fixed is None else fixed
+        self.clamped = ~self.fixed.isnan()
+        log_partitions = net.unjoined_log_sums(biases).masked_fill(self.clamped, 0).sum(1)
+        super().__init__(net, _RowBase(biases.masked_fill(self.clamped, 0)[None], log_partitions[None]), random)
+
+    def blank(self, chains: int) -> Tensor:
+        return self.fixed.nan_to_num(1)[None]
+
+
+class _RowBase(Base):
+    """Each chain has one component, which is its own."""
+
+    def __init__(self, biases: Tensor, log_partitions: Tensor) -> None:
+        super().__init__(biases, log_partitions)
+        self.components = 1
+
+    def log_terms(self, *layers: Tensor) -> Tensor:
+        return (layers[0] * self.biases).sum(2, keepdim=True) + self.offsets.mT

@@ -14,19 +14,21 @@ from reverie.engine.models.base import EVALUATION, Figures, Model, Phases, Setup
 from reverie.engine.models.batch import Batch
 from reverie.engine.models.boltzmann.chains import BoltzmannChains
 from reverie.engine.models.boltzmann.net import BoltzmannNet, configuration_index, log_mean_exp
-from reverie.engine.models.boltzmann.path import BoltzmannPath
+from reverie.engine.models.boltzmann.path import BoltzmannPath, RowPath
 from reverie.engine.models.boltzmann.settings import MOST_ENUMERATED, BoltzmannSamplerSettings
 from reverie.engine.models.boltzmann.views import MOST_JOINT, boltzmann_views
 from reverie.engine.models.boltzmann.wiring import wire
 from reverie.engine.models.mcmc.annealing import LogPartition, anneal, estimate_log_partition
+from reverie.engine.models.mcmc.base import Base, Clusters
 from reverie.engine.models.mcmc.final import bracket, stored_log_partition, summarise_samples
-from reverie.engine.models.mcmc.tempering import temper
+from reverie.engine.models.mcmc.tempering import Ladder
 from reverie.engine.optim.parameters import Parameters
 
 S = TypeVar("S", bound=BoltzmannSamplerSettings)
 _MOST_HIDDEN = 12
 """Up to this many hidden units are summed over exactly for each row."""
 _BURN_IN = 20
+_MEAN_FIELD_STEPS = 3
 
 
 class BoltzmannSampler(Model[S]):
@@ -44,10 +46,17 @@ class BoltzmannSampler(Model[S]):
         off = -1.0 if self.config.states == "plus-minus" else 0.0
         self.net = self.net_class(self.learned["weights"][0], self.learned["bias"][0], off)
         self.chains = self.keep("chains", self.zeros(self.config.chains, self.units))
-        self.tallies: dict[str, Tensor] = {}
+        self.clusters = Clusters(self, self.config.clusters) if self.config.clusters else None
+        self.ladder = None
         if self.config.rungs > 1:
-            self.ladder = self.keep("ladder", self.zeros(1, self.config.rungs, *self.chains.shape))
-            self.tallies["swap_rate"] = self.keep("swaps", self.zeros(1))
+            self.ladder = Ladder(
+                lambda name, *shape: self.keep(name, self.zeros(1, *shape)),
+                self.config.rungs,
+                self.config.chains,
+                self.units,
+                self.config.clusters + 1,
+            )
+        self.tallies = {"swap_rate": self.ladder.swaps} if self.ladder else {}
         self.mean = self.keep("mean", self.zeros(self.units))  # Each unit's recent mean in the clamped phase.
         # How often the chains have been in each configuration: of all the units if they are few, or else of v.
         self._counted = self.units if self.units <= MOST_JOINT else self.visible
@@ -61,8 +70,11 @@ class BoltzmannSampler(Model[S]):
         self.mean.copy_(self.net.from_bits(p))
         wire(self.net.weights, self.net.bias, self.config.weights, self.visible)
         self.chains.copy_(self.net.from_bits(self.random.bernoulli(p.repeat(len(self.chains), 1))))
-        if self.config.rungs > 1:
-            self.ladder.copy_(self.chains)
+        if self.ladder:
+            self.ladder.states.copy_(self.chains)
+        if self.clusters:
+            self.clusters.fit(train)
+            self.clusters.means.copy_(self.net.from_bits(self.clusters.means))
 
     def stages(self) -> Sequence[Stage]:
         return [
@@ -75,23 +87,32 @@ class BoltzmannSampler(Model[S]):
 
     def run_free(self, fading: float) -> Tensor:
         """Move the persistent chains on, and count where they arrive."""
-        s = self._temper() if self.config.rungs > 1 else self.net.gibbs(self.chains, self.random, self.config.sweeps)
+        s = self._temper(self.ladder) if self.ladder else self.net.gibbs(self.chains, self.random, self.config.sweeps)
         if self.is_enumerable:
             arrivals = torch.bincount(configuration_index(s[:, : self._counted]), minlength=len(self.visits))
             self.visits.mul_(fading).add_(arrivals)
         return s
 
-    def _temper(self) -> Tensor:
+    def _temper(self, ladder: Ladder) -> Tensor:
         path = self.path(self.random)
         for _ in range(self.config.sweeps):
-            _, swap_rate = temper(path, self.ladder)
-            self.tallies["swap_rate"].add_(swap_rate, alpha=1 / self.config.sweeps)
-        return self.chains.copy_(self.ladder[0, 0])
+            ladder.step(path, 1 / self.config.sweeps)
+        return self.chains.copy_(ladder.states[0, 0])
 
     def path(self, random: Random) -> BoltzmannPath:
-        """From unjoined units that have their means in the clamped phase."""
-        base = self.net.to_bits(self.mean).logit(1e-3) / (1 - self.net.off)
-        return BoltzmannPath(self.net, base[None], random, self.visible)
+        """From unjoined units that have their means in the clamped phase, over all the rows or in one cluster."""
+        net = self.net
+        p = net.to_bits(self.mean)[None].clamp(1e-3, 1 - 1e-3)
+        if self.clusters:
+            v = self.clusters.means[0]
+            hidden = net.given(v)
+            p_hidden = p[:, self.visible :].expand(len(v), -1)
+            for _ in range(_MEAN_FIELD_STEPS):
+                p_hidden = hidden.energy_gaps(net.from_bits(p_hidden)).sigmoid_()
+            p = torch.cat([p, torch.cat([net.to_bits(v), p_hidden.clamp(0.01, 0.99)], 1)])
+        biases = p.logit()[None] / (1 - net.off)
+        base = Base(biases, net.unjoined_log_sums(biases).sum(2), self.clusters.shares if self.clusters else None)
+        return BoltzmannPath(net, base, random, self.visible)
 
     def clamp(self, x: Tensor, known: Tensor | None, sweeps: int) -> Tensor:
         """Draw states in which the visible units are held at `x`, wherever that is known."""
@@ -147,7 +168,7 @@ class BoltzmannSampler(Model[S]):
         if known is None:  # With v clamped, h is nearly decided, so a short anneal is enough.
             hidden = net.given(v)
             base = hidden.inputs(self.mean[self.visible :].expand(len(v), -1))
-            log_sums = self._anneal_each(BoltzmannPath(hidden, base, self.random), 50 if hidden.weights.any() else 1)
+            log_sums = self._anneal_each(RowPath(hidden, base, self.random), 50 if hidden.weights.any() else 1)
             return log_sums - net.subnet(0, self.visible).energy(v)
         if self.is_enumerable:
             log_sums = self.goodness().logsumexp(1)
@@ -156,11 +177,10 @@ class BoltzmannSampler(Model[S]):
             return torch.cat([self.completions(*piece, log_sums).logsumexp(1) for piece in pieces])
         fixed = pad(v.where(known, math.nan), (0, self.config.hidden), value=math.nan)
         base = net.inputs(fixed.where(~fixed.isnan(), self.mean))
-        return self._anneal_each(BoltzmannPath(net, base, self.random, fixed=fixed), 100)
+        return self._anneal_each(RowPath(net, base, self.random, fixed), 100)
 
-    def _anneal_each(self, path: BoltzmannPath, temperatures: int) -> Tensor:
-        """One chain for each row, which has a base of its own."""
-        return finish(anneal(path, len(path.base), temperatures)).log_weights[0].to(self.dtype)
+    def _anneal_each(self, path: RowPath, temperatures: int) -> Tensor:
+        return finish(anneal(path, len(path.fixed), temperatures)).log_weights[0].to(self.dtype)
 
     def _log_partition(self) -> Work[LogPartition]:
         if self.is_enumerable:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, cast
 
 from reverie.engine.errors import InputError
 from reverie.engine.models.hopfield.settings import States, refuse_unused
-from reverie.engine.models.mcmc.settings import ChainSettings
+from reverie.engine.models.mcmc.settings import ChainSettings, suggested_clusters
 from reverie.engine.settings import GradientSettings, ModelSettings, Needs, Settings, TrainSettings, setting
 from reverie.engine.settings.kinds import overrides
 
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 MOST_ENUMERATED = 22
 """Up to this many units, every configuration can be listed."""
+_RUNGS = 5
 _UNITS = r"[vh]([1-9]\d{0,8})?"
 
 
@@ -95,10 +96,20 @@ class BoltzmannSettings(BoltzmannSamplerSettings):
         epochs = max(1, min(3000, 500_000 // units) // steps)
         # Sampling needs a rate at which the chains can keep up with the weights.
         rate = 0.2 if phases == "exact" else min(0.04, 3 / units)
+        # Whoever chooses the sweeps gets plain chains, unless they ask for rungs too.
+        is_tempered = phases == "gibbs" and "model.sweeps" in settings.auto
+        if "model.rungs" not in settings.auto:
+            is_tempered = self.rungs > 1
+        decay = float(f"{min(0.005, units / 25 / len(data.train)):.2g}")  # A prior whose variance is 25 / units.
+        sweeps = next(sweeps for most, sweeps in ((32, 10), (100, 3), (math.inf, 1)) if units <= most)
         return {
             "model.hidden": hidden,
             "model.phases": phases,
-            "model.sweeps": next(sweeps for most, sweeps in ((32, 10), (100, 3), (math.inf, 1)) if units <= most),
+            "model.sweeps": math.ceil(sweeps / _RUNGS) if is_tempered else sweeps,
+            "model.rungs": _RUNGS if is_tempered else 1,
+            "model.chains": 50 if is_tempered else 100,
+            "model.clusters": suggested_clusters(data) if is_tempered or units > MOST_ENUMERATED else 0,
+            "train.weight_decay": decay if is_tempered and units > MOST_ENUMERATED else 0.0,
             "train.epochs": epochs,
             "train.validate_every": max(1, epochs // 30),
             "train.learning_rate": rate * (1 if self.states == "zero-one" else 0.25),

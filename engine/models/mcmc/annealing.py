@@ -1,6 +1,6 @@
 """Annealed importance sampling (AIS; Neal 2001), forwards and in reverse (Burda, Grosse and Salakhutdinov 2015).
 
-    log w = log Z₀ + Σₖ (βₖ₊₁ − βₖ) gain(sₖ)
+    log w = Σₜ log p*ₜ₊₁(sₜ) − log p*ₜ(sₜ)          p*ₜ is the path's density at its t-th β, without its normaliser
 
 Forwards, from the independent units, the mean of w is Z. The logarithm of that mean errs low, so the likelihood errs
 high. In reverse, from rows of data, the mean of log w errs the other way. They meet as the temperatures grow in number.
@@ -11,11 +11,13 @@ from collections.abc import Callable
 from itertools import pairwise
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from reverie.engine.intervals import Z95
 from reverie.engine.models.base import Work
-from reverie.engine.models.mcmc.path import Path
+from reverie.engine.models.mcmc.base import BROAD_SHARE
+from reverie.engine.models.mcmc.path import Chains, Path, log_density
 
 MOST_TEMPERATURES = 5000
 """When their number is left to `estimate_log_partition`."""
@@ -26,6 +28,14 @@ class Annealed(NamedTuple):
     """[R, chains], or with more axes before the last."""
     state: Tensor
     temperatures: int
+    strays: float = 0.0
+    """The share of chains that may be far lighter than the rest, even with temperatures enough."""
+
+    def variance(self) -> float:
+        """Of the log weights. It falls in proportion to the temperatures; near 1, the mean weight is reliable."""
+        heaviest = self.log_weights.topk(math.ceil((1 - self.strays) * self.log_weights.shape[-1])).values
+        variances = heaviest.var(-1).reshape(len(self.state), -1).median(-1).values
+        return float(variances.max()) / (1 - self.strays) ** 2  # That undoes the trimming, near enough.
 
 
 class LogPartition(NamedTuple):
@@ -40,21 +50,24 @@ class LogPartition(NamedTuple):
 def anneal(path: Path, chains: int, temperatures: int) -> Work[Annealed]:
     """Move chains from β = 0 to 1. Taken by their weights, they are samples of the machine."""
     state = path.blank(chains)
-    log_weights = path.log_base_partition().double().expand(-1, chains).clone()
+    log_terms = state.new_zeros(len(state), chains, path.base.components)
+    log_weights = _first_log_weights(path, state)
     for turn, (beta, next_beta) in enumerate(pairwise(_betas(path, temperatures))):
-        state, _, gain = path.anneal_step(state, beta, turn)
-        log_weights.add_(gain, alpha=next_beta - beta)
+        moved = path.anneal_step(state, log_terms, beta, turn)
+        state, log_terms = moved.state, moved.log_terms
+        log_weights += _log_ratio(moved, beta, next_beta)
         yield "evaluating"
-    return Annealed(log_weights, state, temperatures)
+    # Chains from the broad component mostly end in a cluster's mode, whose own chains outweigh them.
+    return Annealed(log_weights, state, temperatures, 2 * BROAD_SHARE if path.base.components > 1 else 0.0)
 
 
 def anneal_in_reverse(path: Path, visible: Tensor, temperatures: int) -> Work[Tensor]:
     """Move chains from these rows [R, chains, features] down to β = 0. Returns their log weights [R, chains]."""
     chains = path.enter(visible)
-    log_weights = path.log_base_partition().double().expand_as(chains.gain).clone()
+    log_weights = _first_log_weights(path, visible)
     for turn, (next_beta, beta) in enumerate(pairwise(reversed(_betas(path, temperatures)))):
-        log_weights.add_(chains.gain, alpha=next_beta - beta)
-        chains = path.anneal_step(chains.state, beta, temperatures - turn)
+        log_weights += _log_ratio(chains, beta, next_beta)
+        chains = path.anneal_step(chains.state, chains.log_terms, beta, temperatures - turn)
         yield "evaluating"
     return log_weights
 
@@ -64,8 +77,7 @@ def until_agreed(run: Callable[[int], Work[Annealed]], fewest: int, most: int, v
     count = min(fewest, most)
     while True:
         annealed = yield from run(count)
-        # The variance falls in proportion to the temperatures. Near 1, the mean of the weights is reliable.
-        excess = float(annealed.log_weights.var(-1).reshape(len(annealed.state), -1).median(-1).values.max()) / variance
+        excess = annealed.variance() / variance
         if count == most or not excess > 1:
             return annealed
         count = math.ceil(min(most, count * max(2, 1.5 * excess)))
@@ -84,6 +96,16 @@ def log_mean_weight(annealed: Annealed) -> LogPartition:
     without_each = (1 - log_weights.softmax(-1)).clamp(min=1e-16).log()
     error = (without_each.var(-1, correction=0) * (chains - 1)).sqrt()
     return LogPartition(log_weights.logsumexp(-1) - math.log(chains), Z95 * error, annealed.temperatures, chains)
+
+
+def _first_log_weights(path: Path, state: Tensor) -> Tensor:
+    """At β = 1 every component counts once, which these take out again."""
+    return state.new_full(state.shape[:2], -math.log(path.base.components), dtype=torch.float64)
+
+
+def _log_ratio(chains: Chains, beta: float, next_beta: float) -> Tensor:
+    energy, log_terms = chains.energy.double(), chains.log_terms.double()
+    return log_density(energy, log_terms, next_beta) - log_density(energy, log_terms, beta)
 
 
 def _betas(path: Path, temperatures: int) -> list[float]:

@@ -91,8 +91,6 @@ def bracket(
             log_weights = yield from anneal_in_reverse(path, to_units(rows), forward.temperatures)
         return {"value": log_weights.mean(1, keepdim=True)}, forward.temperatures * forward.chains
 
-    if forward.margin is None:
-        return Bracket(forward)
     return Bracket(forward, (yield from model.estimates.get("reverse_log_z", compute(), _ANNEALING))["value"])
 
 

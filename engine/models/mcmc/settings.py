@@ -1,14 +1,25 @@
 """The settings of the sampler and of annealing, which every Boltzmann machine has."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from reverie.engine.errors import InputError
 from reverie.engine.settings import ModelSettings, Settings, setting
 
+if TYPE_CHECKING:
+    from reverie.engine.data.dataset import Dataset
+
+_MOST_CLUSTERS, _CLUSTER_ROWS = 20, 25
+
 
 @dataclass(frozen=True)
 class ChainSettings(ModelSettings):
+    clusters: int = setting(
+        0, "Clusters of the training rows from which tempering and annealing start; 0 for the mean row alone",
+        low=0, high=1000, zero="none", auto=True,
+    )  # fmt: skip
     ais_chains: int = setting(
         100, "Annealing runs that estimate the likelihood; 0 for none, and no summary of samples",
         low=0, high=100_000, zero="none", measures=True,
@@ -28,3 +39,10 @@ class ChainSettings(ModelSettings):
     def check(self, settings: Settings) -> None:
         if self.ais_chains == 1:
             raise InputError("model.ais_chains must be 0, or at least 2 to give an interval.")
+
+
+def suggested_clusters(data: Dataset) -> int:
+    """More than the data has modes does no harm. Only bits and categories are clustered."""
+    if data.encoding.inputs not in ("bits", "states"):
+        return 0
+    return min(_MOST_CLUSTERS, len(data.train) // _CLUSTER_ROWS)

@@ -11,6 +11,7 @@ from reverie.engine.models.mcmc.annealing import (
     log_mean_weight,
     until_agreed,
 )
+from reverie.engine.models.mcmc.base import Clusters
 from reverie.engine.models.rbm.rbm import RBM, dot
 from reverie.engine.models.rbm.tempering import RBMPath
 
@@ -18,10 +19,12 @@ _FEWEST, _MOST = 100, 1000
 """Temperatures for word counts, when their number is left to `anneal`."""
 
 
-def anneal(rbm: RBM, chains: int, temperatures: int = 0, lengths: Tensor | None = None) -> Work[LogPartition]:
+def anneal(
+    rbm: RBM, chains: int, temperatures: int = 0, lengths: Tensor | None = None, clusters: Clusters | None = None
+) -> Work[LogPartition]:
     """With no number of `temperatures`, it takes more and more until the chains agree."""
     if lengths is None:
-        return (yield from estimate_log_partition(RBMPath(rbm), chains, temperatures))
+        return (yield from estimate_log_partition(RBMPath(rbm, clusters), chains, temperatures))
     annealed = yield from until_agreed(
         lambda count: _anneal_by_length(rbm, chains, count, lengths), temperatures or _FEWEST, temperatures or _MOST
     )

@@ -49,9 +49,9 @@ def auto_settings(config: RBMSettings, settings: Settings, data: Dataset) -> dic
         method = chosen("model.method", "pcd" if is_discrete or is_wide else "pt")
 
     # With few pictures, sparse features and small weights give clean strokes where free ones would give speckle.
-    has_strokes = (
-        is_discrete and is_wide and bool(encoding.picture) and config.hidden_units == "binary" and hidden >= 100
-    )
+    is_for_features = encoding.inputs == "unit"
+    is_drawn = is_discrete and is_wide and bool(encoding.picture) and not is_for_features
+    has_strokes = is_drawn and config.hidden_units == "binary" and hidden >= 100
     few_pictures = has_strokes and rows < 4 * _MANY_ROWS
     first_bias = -1.0 if has_strokes else 0.0
 
@@ -65,6 +65,8 @@ def auto_settings(config: RBMSettings, settings: Settings, data: Dataset) -> dic
         else:
             rate = 0.16 if hidden >= 100 else 0.08  # Many hidden units mix well enough to bear a higher rate.
         rate *= min(1, batch_size / 100) ** 0.5
+        if is_for_features:
+            rate = 0.3 * min(1, batch_size / 10) ** 0.5
         if config.has_spins(encoding):  # A spin has four times the variance of a bit.
             rate /= 4
         if config.hidden_units == "spin":

@@ -44,7 +44,7 @@ class RBMSampler(Sampler):
         self.rbm = model.rbm
 
     def path(self) -> RBMPath | None:
-        return RBMPath(self.rbm) if self.model.lengths is None else None
+        return RBMPath(self.rbm, self.model.clusters) if self.model.lengths is None else None
 
     def exact(self, temperature: float) -> Callable[[int], Tensor] | None:
         model, rbm = self.model, self.rbm

@@ -71,9 +71,10 @@ class RBMEvaluator:
         if self.is_tracked or (final and self.model.score_kind != "unnormalised"):
             lengths = self._distinct_lengths(*(split.x for split in splits.values()))
             log_z = Bracket((yield from self._log_partition(lengths)))
-            if lengths is None:
+            if lengths is None and not self.is_exact:
                 held_out = list(splits.values())[-1]
-                log_z = yield from bracket(self.model, log_z.forward, RBMPath(self.rbm), held_out, self.model.to_units)
+                path = RBMPath(self.rbm, self.model.clusters)
+                log_z = yield from bracket(self.model, log_z.forward, path, held_out, self.model.to_units)
             for name, split in splits.items():
                 found = yield from average(lambda batch: self._likelihood(batch.x, log_z, lengths), split)
                 results[name] = found | results[name]
@@ -111,7 +112,9 @@ class RBMEvaluator:
         if self.is_exact:
             return LogPartition((yield from exact.log_partition(self.rbm, lengths)))
         with self.rbm.random.aside(_AIS_STREAM):
-            return (yield from anneal(self.rbm, config.ais_chains, config.ais_temperatures, lengths))
+            return (
+                yield from anneal(self.rbm, config.ais_chains, config.ais_temperatures, lengths, self.model.clusters)
+            )
 
     def _distinct_lengths(self, *rows: Tensor) -> Tensor | None:
         return None if self.model.lengths is None else torch.cat([x.sum(1) for x in rows]).double().unique()

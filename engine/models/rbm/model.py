@@ -10,6 +10,7 @@ from reverie.engine.arrays import Array
 from reverie.engine.data.dataset import Split
 from reverie.engine.models.base import Figures, Model, Phases, Setup, Showing, Stage, Work, finish
 from reverie.engine.models.batch import Batch
+from reverie.engine.models.mcmc.base import Clusters
 from reverie.engine.models.rbm import chains
 from reverie.engine.models.rbm.centring import CentredOptimizer
 from reverie.engine.models.rbm.evaluation import RBMEvaluator
@@ -38,6 +39,7 @@ class RBMModel(Model[RBMSettings]):
         hidden = _HIDDEN_UNITS[config.hidden_units](config.hidden)
         self.rbm = self.rbm_class(self, "", visible, hidden, centred=config.centred)
         self.scaling = Scaling(self, self.rbm, config.least_noise)
+        self.clusters = Clusters(self, config.clusters) if config.clusters else None
         self.learner = self.make_learner(CentredOptimizer(self.rbm))
         if config.sparsity:
             self.learner.sparsity = self.live("model.sparsity"), self.live("model.sparsity_cost")
@@ -52,7 +54,7 @@ class RBMModel(Model[RBMSettings]):
         if self.config.method == "exact":
             return ExactGradient(self.rbm, optimizer, self.batch_size)
         if self.config.method == "pt":
-            return ParallelTempering(self.rbm, optimizer, self.batch_size, self.config.rungs)
+            return ParallelTempering(self.rbm, optimizer, self.batch_size, self.config.rungs, self.clusters)
         return ContrastiveDivergence(self.rbm, optimizer, self.batch_size, persistent=self.config.method == "pcd")
 
     def start(self, train: Batch) -> None:
@@ -60,6 +62,9 @@ class RBMModel(Model[RBMSettings]):
         v = self.scaling.to_units(train.x[None])[0]
         self.rbm.start(v, 0.1 if self.evaluator.is_tracked else 0.01, self.config.first_bias)
         self.learner.start(v)
+        if self.clusters:
+            self.clusters.fit(train)
+            self.clusters.means.copy_(self.scaling.to_units(self.clusters.means))
         if self.lengths is not None:
             self.lengths.copy_(train.spread(self.batch_size).x.sum(1, keepdim=True))
 
@@ -68,7 +73,7 @@ class RBMModel(Model[RBMSettings]):
             Stage(
                 self.learn,
                 batch_size=self.batch_size,
-                tallies={"swap_rate": self.learner.swaps} if isinstance(self.learner, ParallelTempering) else {},
+                tallies={"swap_rate": self.learner.ladder.swaps} if isinstance(self.learner, ParallelTempering) else {},
                 monitor=self.evaluator.monitor,
                 objective="log_likelihood" if self.evaluator.is_tracked else "pseudo_likelihood",
                 maximize=True,

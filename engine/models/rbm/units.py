@@ -17,6 +17,7 @@ from torch import Tensor
 
 from reverie.engine.backend import logistic
 from reverie.engine.backend.random import Random
+from reverie.engine.backend.softmax import pick_one_hot, softmax
 from reverie.engine.data.dataset import Encoding
 
 
@@ -146,12 +147,11 @@ class Softmax(Units):
         self.groups = groups
 
     def mean(self, z: Tensor, temperature: float = 1.0) -> Tensor:
-        return self._grouped(_heated(z, temperature)).softmax(-1).flatten(-2)
+        return softmax(self._grouped(_heated(z, temperature))).flatten(-2)
 
     def draw(self, mean: Tensor, random: Random, temperature: float = 1.0) -> Tensor:
         probabilities = self._grouped(mean)
-        chosen = random.categorical(probabilities)
-        return mean.new_zeros(probabilities.shape).scatter_(-1, chosen[..., None], 1.0).flatten(-2)
+        return pick_one_hot(probabilities, random.uniform(*probabilities.shape[:-1], 1)).flatten(-2)
 
     def log_partition(self, z: Tensor) -> Tensor:
         return self._grouped(z).logsumexp(-1).sum(-1)

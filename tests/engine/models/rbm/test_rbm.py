@@ -12,7 +12,7 @@ import torch
 from reverie.engine.backend.random import Random
 from reverie.engine.models.base import finish
 from reverie.engine.models.batch import Batch
-from reverie.engine.models.mcmc.tempering import temper
+from reverie.engine.models.mcmc.tempering import Ladder
 from reverie.engine.models.rbm.ais import anneal
 from reverie.engine.models.rbm.centring import CentredOptimizer
 from reverie.engine.models.rbm.exact import ExactGradient, log_partition
@@ -53,7 +53,7 @@ class Owner:
     def zeros(self, *shape):
         return torch.zeros(shape, dtype=self.dtype)
 
-    def keep(self, name, tensor):
+    def keep(self, name, tensor, **_):
         return tensor
 
 
@@ -227,12 +227,12 @@ def test_probing_a_few_units_is_unbiased():
 def test_tempering_crosses_between_modes_where_gibbs_sampling_cannot():
     machine = machine_of(Spin(6), Spin(3), centred=False)
     machine.weights.fill_(1.0), machine.visible_bias.fill_(0.05), machine.hidden_bias.zero_()
-    ladder = -torch.ones(1, 8, 500, 3, dtype=torch.float64)
-    assert machine.gibbs(ladder[:, 0], 150)[0].mean() < -0.95
+    ladder, path = Ladder(machine.keep, 8, 500, 3), RBMPath(machine)
+    assert machine.gibbs(ladder.states.fill_(-1)[:, 0], 150)[0].mean() < -0.95
     for _ in range(150):
-        v, swaps = temper(RBMPath(machine), ladder)
+        v = ladder.step(path, 1 / 150)
     assert v.mean() == pytest.approx(math.tanh(6 * 0.05), abs=0.1)
-    assert 0.2 < swaps < 1
+    assert 0.2 < ladder.swaps < 1
 
 
 def documents(length):
