@@ -93,8 +93,8 @@ class PresetEstimator(BaseEstimator):
     def _can(self, ability: str) -> bool:
         return hasattr(self.model_ if "model_" in vars(self) else model_class(self._resolve({}).model), ability)
 
-    def _describe(self, source: Any, settings: Settings) -> dict[str, Any]:
-        """Any further settings that this kind of estimator gives the model."""
+    def _adapt(self, source: Any, settings: Settings) -> dict[str, Any]:
+        """The settings that this kind of estimator changes to suit the data."""
         return {}
 
     def _fit(self, X: Any, y: Array | None, role: Role) -> None:
@@ -108,7 +108,9 @@ class PresetEstimator(BaseEstimator):
         self._check_preset(settings, rows, has_target=y is not None)
         label = inputs.labelled_frame if self._takes_frames else inputs.labelled_array
         source, described = label(rows, y, role)
-        settings = self._resolve(described | self._describe(rows, settings) | {"run.seed": seed_of(self.random_state)})
+        settings = self._resolve(described | {"run.seed": seed_of(self.random_state)})
+        if adapted := self._adapt(rows, settings):
+            settings = settings.replace(adapted)
         threads = devices.threads_now()
         try:
             with isolated():

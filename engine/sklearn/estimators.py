@@ -54,7 +54,7 @@ class Classifier(ClassifierMixin, PresetEstimator):
         with np.errstate(divide="ignore"):
             return np.asarray(np.log(self.predict_proba(X)))
 
-    def _describe(self, source: Any, settings: Settings) -> dict[str, Any]:
+    def _adapt(self, source: Any, settings: Settings) -> dict[str, Any]:
         """The model knows the classes by their numbers."""
         weights = getattr(settings.model, "class_weights", {})
         places = places_of(list(weights), self.classes_.tolist()).tolist() if weights else []
@@ -127,7 +127,7 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PresetEstim
     def _n_features_out(self) -> int:
         return self._ask(_code_length)
 
-    def _describe(self, source: Any, settings: Settings) -> dict[str, Any]:
+    def _adapt(self, source: Any, settings: Settings) -> dict[str, Any]:
         """An RBM takes values from 0 to 1 as probabilities, as BernoulliRBM does."""
         if getattr(settings.model, "visible_units", "") != "auto" or self._takes_frames:
             return {}
