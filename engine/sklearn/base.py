@@ -108,6 +108,8 @@ class PresetEstimator(BaseEstimator):
         self._check_preset(settings, rows, has_target=y is not None)
         label = inputs.labelled_frame if self._takes_frames else inputs.labelled_array
         source, described = label(rows, y, role)
+        if settings.model.needs().layout == "ratings":  # Its columns are the user, the item and the rating, in order.
+            described = {}
         settings = self._resolve(described | {"run.seed": seed_of(self.random_state)})
         if adapted := self._adapt(rows, settings):
             settings = settings.replace(adapted)

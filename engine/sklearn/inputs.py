@@ -81,6 +81,9 @@ def dataset_of(source: Any, settings: Settings) -> Dataset:
     leaves_out = data.validation or data.test or data.test_source or data.folds or data.bag or data.outliers == "omit"
     if isinstance(source, Arrays) and needs.layout == "rows" and not leaves_out:
         return prepare_whole(source, data, needs, settings.train.dtype)
+    dates = [name for name, role in data.roles.items() if role == "date"]
+    if dates and needs.target == "unused":
+        raise InputError(f"Only a model with a target learns from dates. Drop {dates[0]!r}, or make it a number.")
     return load_data(settings, source=source)
 
 
