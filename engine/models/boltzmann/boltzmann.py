@@ -8,18 +8,23 @@ over every configuration, or an average over Gibbs samples. The energy and the u
 """
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from reverie.engine.errors import InputError
-from reverie.engine.models.base import Figures, Phases, Setup, Stage, Work
+from reverie.engine.models.base import Figures, Phases, Setup, Showing, Stage, Work
 from reverie.engine.models.batch import Batch
 from reverie.engine.models.boltzmann.net import configuration_index
 from reverie.engine.models.boltzmann.sampler import BoltzmannSampler
 from reverie.engine.models.boltzmann.settings import MOST_ENUMERATED, BoltzmannSettings
+from reverie.engine.models.boltzmann.step_views import follow
+from reverie.engine.models.boltzmann.views import boltzmann_views
 from reverie.engine.models.boltzmann.wiring import wire
+from reverie.engine.models.diagrams import with_step_views
+from reverie.engine.models.rehearsal import step_views
 from reverie.engine.optim.optimizer import Optimizer
 
 _FADING = 0.98
@@ -120,6 +125,9 @@ class Boltzmann(BoltzmannSampler[BoltzmannSettings]):
 
     def evaluate(self, splits: Mapping[str, Batch], final: bool) -> Work[dict[str, Figures]]:
         return self.likelihoods(splits, final)
+
+    def views(self) -> Sequence[Showing]:
+        return with_step_views(boltzmann_views(self), *step_views(partial(follow, self)), [self.units])
 
     def _exact_correlations(self, p: Tensor) -> Correlations:
         """Under a distribution p [v, h] over every configuration."""

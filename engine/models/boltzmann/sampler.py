@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import ClassVar, Literal, TypeVar
 
 import torch
@@ -16,6 +17,7 @@ from reverie.engine.models.boltzmann.chains import BoltzmannChains
 from reverie.engine.models.boltzmann.net import BoltzmannNet, configuration_index, log_mean_exp
 from reverie.engine.models.boltzmann.path import BoltzmannPath, RowPath
 from reverie.engine.models.boltzmann.settings import MOST_ENUMERATED, BoltzmannSamplerSettings
+from reverie.engine.models.boltzmann.step_views import one_chain
 from reverie.engine.models.boltzmann.views import MOST_JOINT, boltzmann_views
 from reverie.engine.models.boltzmann.wiring import wire
 from reverie.engine.models.mcmc.annealing import LogPartition, anneal, estimate_log_partition
@@ -277,4 +279,5 @@ class BoltzmannSampler(Model[S]):
         return self.net.to_bits(self.chains)
 
     def views(self) -> Sequence[Showing]:
-        return boltzmann_views(self)
+        network = Showing("network", partial(one_chain, self), caption="The net, with one of its chains.", follows=True)
+        return [*boltzmann_views(self), network]

@@ -193,8 +193,6 @@ class ContrastiveDivergence:
         self.chains = rbm.keep("chains", chains, len(rbm.hidden))  # The mean of h in each chain.
         self.sparsity: tuple[Tensor, Tensor] | None = None
         """A target for each hidden unit's mean activity, and the cost of missing it."""
-        self.paused_at: tuple[str, Tensor, Tensor] | None = None
-        """For views, in the middle of a step: the name of the last half-step, with v and h after it."""
 
     def start(self, data: Tensor) -> None:
         """Put the chains at rows of the `data` [rows, units], once the machine has its first weights."""
@@ -208,7 +206,7 @@ class ContrastiveDivergence:
         v = batch.x if batch.known is None else rbm.impute(batch.x, batch.known, _IMPUTING_STEPS)
         h = rbm.up(v)
         data = States(v, h, batch.weight)
-        yield self.phase("positive", "data", v, h)
+        yield "positive phase: data"
 
         model = yield from self.negative_phase(data, k)
 
@@ -216,7 +214,6 @@ class ContrastiveDivergence:
         if rbm.centred:
             grad = rbm.centre(grad, h)
         self.optimizer.step(grad)
-        self.paused_at = None
         yield "update"
         return data
 
@@ -226,7 +223,7 @@ class ContrastiveDivergence:
         for step in range(1, k + 1):
             for direction in ("down", "up"):
                 v, h, _ = next(chain)
-                yield self.phase("negative", f"{direction} {step}", v, h)
+                yield f"negative phase: {direction} {step}"
         self.chains.copy_(h)
         # A chain weighs what its row of data does or, if it has none, what the mean row does.
         return States(v, h, mean_weight(data, v) if self.persistent else data.weight)
@@ -239,10 +236,6 @@ class ContrastiveDivergence:
         h = data.h
         q = mean(h)
         return data._replace(h=h + cost * (target - q) / (q * (1 - q) + 1e-6) * h * (1 - h))
-
-    def phase(self, sign: str, name: str, v: Tensor, h: Tensor) -> str:
-        self.paused_at = name, v, h
-        return f"{sign} phase: {name}"
 
 
 def dot(x: Tensor, bias: Tensor) -> Tensor:

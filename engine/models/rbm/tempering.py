@@ -97,6 +97,6 @@ class ParallelTempering(ContrastiveDivergence):
         for step in range(1, k + 1):
             v = self.ladder.step(path, 1 / k)
             h = self.rbm.up(v)
-            yield self.phase("negative", f"step {step}", v, h)
+            yield f"negative phase: step {step}"
         self.chains.copy_(h)
         return States(v, h, mean_weight(data, v))

@@ -30,6 +30,9 @@ if TYPE_CHECKING:
     from reverie.engine.models.supervised.mlp import MLP
     from reverie.engine.models.supervised.perceptron import Perceptron
 
+_MOST_FOLLOWED_ROWS = 20_000
+"""A full-batch step on more is too slow to take twice unasked."""
+
 
 def of_perceptron(model: Perceptron) -> list[Showing]:
     shared = PredictionViews.of(model)
@@ -66,6 +69,8 @@ def of_mlp(model: MLP[Any]) -> list[Showing]:
         case = rehearsal.batch.x[0, rehearsal.pick([(1, 1)], min(rehearsal.batch.x.shape[1], model.piece)).case, None]
         return replace(shared.regions(), paths=(shared.plane.path(case, "this case", dots=True),))
 
+    if not model.train.uses_batches and model.rows > _MOST_FOLLOWED_ROWS:
+        return [*offered, *step_views(follow)]
     if model.coding.features == 2 and max(model.sizes) <= FEW_UNITS:  # While a step is walked, its case is marked.
         offered = [replace(each, build=regions, follows=True) if each.name == "regions" else each for each in offered]
     return with_step_views(offered, *step_views(follow), model.sizes, place=1)
