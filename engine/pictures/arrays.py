@@ -80,10 +80,12 @@ def winners(shares: Array, scatter: Scatter) -> tuple[Array, Array]:
 
     A probability has no colour at chance.
     """
+    if _is_hard(scatter):
+        return shares.argmax(-1), np.full(shares.shape[:-1], 0.7)
     count = shares.shape[-1]
     chance = 0.0 if scatter.field_label or count == 1 else 1 / count
     strength = ((shares.max(-1) - chance) / (1 - chance)).clip(0, 1)
-    return shares.argmax(-1), strength * (0.7 if _is_hard(scatter) else 1.0)
+    return shares.argmax(-1), strength
 
 
 def _is_hard(scatter: Scatter) -> bool:

@@ -63,7 +63,7 @@ def draw(canvas: Canvas, curve: Curve, lens: Lens) -> int:
     left, plot = axes.frame(canvas, across, up, top, curve.x_label)
 
     for place, line in enumerate(lines):
-        _band(plot, line, across, up, look.raised if place else look.tints[0][2])
+        _band(plot, line, across, up, look.raised if place else look.band)
     inside = sorted((mark for mark in curve.marks if across.low <= mark[0] <= across.high), key=lambda mark: mark[0])
     marks = [(_column(plot, across, x), label) for x, label in inside]
     for column, _ in marks:
@@ -221,7 +221,7 @@ def _lines(plot: Canvas, lines: list[tuple[Line, int, str]], across: Axis, up: A
             for place, glyph in enumerate(glyphs, column):
                 plot.stamp(place, row, glyph, ink)
             column += len(spaces) + len(glyphs)
-    _take_turns(plot, joined)
+    pixels.take_turns(plot, joined)
     for x, y, ink in lone:
         _, columns, rows = pixels.spots(x, y, plot.width, plot.height)
         for column, row in zip(columns.tolist(), rows.tolist(), strict=True):
@@ -238,24 +238,3 @@ def _cut(x: Array, y: Array) -> tuple[Array, Array]:
         x = np.append(x[first] + share * (x[first - 1] - x[first]), x[first:])
         y = y[first - 1 :]
     return x, y.clip(0, 1)
-
-
-def _take_turns(plot: Canvas, lines: list[tuple[Array, Array, int, str]]) -> None:
-    """A cell has one ink, so lines that run through the same cells have them in turn, and none is hidden."""
-    if len(lines) < 2:
-        return
-    places = []
-    passes = np.zeros((len(lines), plot.height, plot.width), bool)
-    for line, (x, y, _, _) in enumerate(lines):
-        _, columns, rows = pixels.spots(x, y, plot.width * 2, plot.height * 4)
-        places.append((rows // 4, columns // 2))
-        passes[line][places[-1]] = True
-    sharers = passes.sum(0)
-    turn = np.arange(plot.width) % sharers.clip(1) + 1
-    owns = passes & (sharers > 1) & (passes.cumsum(0) == turn)
-    for (x, y, ink, marker), (rows, columns), own in zip(lines, places, owns, strict=True):
-        if marker == "braille":
-            pixels.dots(plot, x[own[rows, columns]], y[own[rows, columns]], ink)
-        else:
-            for row, column in np.argwhere(own).tolist():
-                plot.stamp(column, row, marker, ink)

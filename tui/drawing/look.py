@@ -21,6 +21,8 @@ class Look:
     good: int
     warning: int
     bad: int
+    band: int
+    """The background of an interval around a line."""
     series: Ramp
     """One for each line or group."""
     tints: tuple[Ramp, ...]
@@ -62,6 +64,7 @@ DARK = Look(
     good=114,
     warning=221,
     bad=203,
+    band=17,
     series=(75, 215, 114, 177, 204, 80, 227, 147, 180, 252),
     tints=tuple(
         (234, 237, *hues)
@@ -96,6 +99,7 @@ LIGHT = Look(
     good=28,
     warning=130,
     bad=160,
+    band=153,
     series=(26, 166, 28, 127, 161, 30, 136, 61, 94, 238),
     tints=tuple(
         (231, *hues)
@@ -130,6 +134,7 @@ BASIC = Look(
     good=10,
     warning=11,
     bad=9,
+    band=4,
     series=(14, 11, 10, 13, 9, 12, 15),
     tints=tuple((0, tint, tint) for tint in (4, 1, 2, 5, 3, 6, 8)),
     on_tints=(14, 11, 10, 13, 9, 12, 15),

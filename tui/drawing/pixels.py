@@ -95,3 +95,28 @@ def dots(canvas: Canvas, x: Array, y: Array, inks: Array | int) -> None:
     used = np.flatnonzero(bits)
     for place, pattern, ink in zip(used.tolist(), bits[used].tolist(), colours[used].tolist(), strict=True):
         canvas.stamp(place % canvas.width, place // canvas.width, chr(0x2800 + pattern), ink)
+
+
+def take_turns(plot: Canvas, lines: list[tuple[Array, Array, int, str]]) -> None:
+    """A cell has one ink, so lines that run through the same cells have them in turn, and none is hidden.
+
+    Each line is its `joined` points, its ink and its marker, and has been drawn already.
+    """
+    if len(lines) < 2:
+        return
+    places = []
+    passes = np.zeros((len(lines), plot.height, plot.width), bool)
+    for line, (x, y, _, _) in enumerate(lines):
+        inside, columns, rows = spots(x, y, plot.width * 2, plot.height * 4)
+        places.append((np.flatnonzero(inside), rows // 4, columns // 2))
+        passes[line, rows // 4, columns // 2] = True
+    sharers = passes.sum(0)
+    turn = np.arange(plot.width) % sharers.clip(1) + 1
+    owns = passes & (sharers > 1) & (passes.cumsum(0) == turn)
+    for (x, y, ink, marker), (points, rows, columns), own in zip(lines, places, owns, strict=True):
+        if marker == "braille":
+            owned = points[own[rows, columns]]
+            dots(plot, x[owned], y[owned], ink)
+        else:
+            for row, column in np.argwhere(own).tolist():
+                plot.stamp(column, row, marker, ink)

@@ -49,14 +49,19 @@ def draw(canvas: Canvas, scatter: Scatter) -> tuple[int, int, Canvas]:
         inside, columns, rows = pixels.spots(x, y, plot.width, plot.height)
         for column, row, group, ink in np.stack([columns, rows, groups[inside], inks[inside]], 1).tolist():
             plot.stamp(column, row, markers[group % len(markers)], ink)
-    for place, path in enumerate(scatter.paths):
-        x, y = along(across, path.x), along(up, path.y)
+    lines = [
+        (*pixels.joined(along(across, path.x), along(up, path.y), plot), int(palette[place % len(palette)]), "braille")
+        for place, path in enumerate(scatter.paths)
+        if len(path.x) and not path.dots
+    ]
+    for x, y, ink, _ in lines:
+        pixels.dots(plot, x, y, ink)
+    pixels.take_turns(plot, lines)
+    for path in scatter.paths:
         if path.dots:
-            _, columns, rows = pixels.spots(x, y, plot.width, plot.height)
+            _, columns, rows = pixels.spots(along(across, path.x), along(up, path.y), plot.width, plot.height)
             for column, row in zip(columns.tolist(), rows.tolist(), strict=True):
                 plot.stamp(column, row, "◆", look.bright)
-        elif len(x):
-            pixels.dots(plot, *pixels.joined(x, y, plot), int(palette[place % len(palette)]))
     canvas.paste(left, top, plot.rows)
     return left, top, plot
 

@@ -111,7 +111,7 @@ class Picker(Base):
 
     def on_picker_previewed(self, event: Previewed) -> None:
         if event.preset == self.presets.value:
-            self.preview.notice = "No preview is stored for this preset."
+            self.preview.notice = "This preset has no preview."
             self.preview.present(event.views)
 
     def on_menu_chosen(self, event: Menu.Chosen) -> None:

@@ -111,7 +111,7 @@ class Labelling(Task):
         rows = torch.cat([inputs, shown.targets[..., 1:], probability[..., 1:]], -1) * 2 - 1
         rows = torch.nn.functional.pad(rows, (0, 1)).flatten(1).T[:-1]
         names = (*(f"input {number + 1}" for number in range(inputs.shape[2])), "target", "output", "")
-        return Matrix(to_array(rows), (names * 3)[: len(rows)], x_label="step", value_label="off to on")
+        return Matrix(to_array(rows), (names * 3)[: len(rows)], x_label="step", y_label="bit", value_label="off to on")
 
     def _outputs(self) -> View:
         shown = self.example()

@@ -30,6 +30,12 @@ def test_equal_lines_all_show(count):
     assert all(len(rows_inked(canvas, ink)) >= 40 // count - 1 for ink in DARK.series[:count])
 
 
+def test_equal_paths_over_a_plane_both_show():
+    path = v.Line("", EPOCHS, EPOCHS)
+    canvas = draw(v.Scatter(np.zeros((0, 2)), (0, 40, 0, 60), paths=(path, path)), 80, 12, DARK)
+    assert all(len(rows_inked(canvas, ink)) >= 19 for ink in DARK.series[:2])
+
+
 def test_equal_lines_show_without_colour_and_in_a_saved_plot():
     curve = v.Curve((v.Line("", EPOCHS, EPOCHS * 0), v.Line("", EPOCHS, EPOCHS * 0)))
     line = max(draw(curve, 80, 12, look_for(None)).plain().splitlines(), key=lambda text: text.count("•"))
