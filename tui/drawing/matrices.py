@@ -45,8 +45,7 @@ def draw(canvas: Canvas, matrix: Matrix, beside: bool = False) -> None:
     names = axes.piece(
         canvas, "  ".join(f"{way} {label}" for way, label in (("↓", matrix.y_label), ("→", matrix.x_label)) if label)
     )
-    is_roomy = canvas.height >= 8 and canvas.height - top != rows
-    foot = (2 if names and len(names) + 32 > canvas.width and canvas.height >= 14 else 1) if is_roomy else 0
+    foot = _rows_for_key(canvas, matrix, len(names), canvas.height - top - rows)
     width, height = max(canvas.width - left, 1), max(canvas.height - top - foot, 1)
     peak = float(np.abs(finite(matrix.values)).max())
     wide = width // columns
@@ -101,6 +100,15 @@ def draw(canvas: Canvas, matrix: Matrix, beside: bool = False) -> None:
     else:
         for place, label in zip(places, matrix.columns, strict=False):
             canvas.centre(y - 1, shorten(label, int(each) - 1), look.dim, place, int(each))
+
+
+def _rows_for_key(canvas: Canvas, matrix: Matrix, names: int, spare: int) -> int:
+    """Under the matrix. The axes' `names` need a row of their own if the key leaves them too little of the width."""
+    if canvas.height < 8 or spare == 0:
+        return 0
+    has_key = matrix.style != "counts" or isinstance(matrix, Ranked)
+    is_narrow = has_key and names > 0 and names + len(matrix.value_label) + 28 > canvas.width
+    return 2 if is_narrow and canvas.height >= 12 and spare != 1 else 1
 
 
 def _transposed(matrix: Matrix) -> Matrix:

@@ -17,7 +17,7 @@ def file_items(typed: str) -> list[Item]:
     folder = head + slash
     items = []
     try:
-        paths = sorted(Path(folder).expanduser().iterdir(), key=lambda path: (not path.is_dir(), path.name.lower()))
+        paths = sorted(Path(folder).expanduser().iterdir(), key=lambda path: (not path.is_dir(), path.stem.lower()))
         paths = [path for path in paths if tail.casefold() in path.name.casefold() and path.exists()]
         paths.sort(key=lambda path: path.name != tail)
         for path in [path for path in paths if tail.startswith(".") or not path.name.startswith(".")][:2000]:

@@ -91,7 +91,7 @@ class Job(Base):
         elif option.metavar == "FILE":
             self.app.push_screen(ask_for_file(title, self._help(option), present, name_the_file))
         elif "PATH" in option.metavar:
-            self.app.push_screen(FileChoice(f"{title}. {option.help}"), accept)
+            self.app.push_screen(FileChoice(f"{title}. {self._help(option)}"), accept)
         else:
             self.app.push_screen(Prompt(title, self._help(option), present, accept))
 
@@ -176,8 +176,10 @@ class Job(Base):
         return Path(self.values["--out"][0]) if jobs.JOBS[self.job] else None
 
     def _help(self, option: Option) -> str:
-        """Here a job always writes a file, where its command may print."""
-        return option.help.partition(";")[0] if option.metavar == "FILE" else option.help
+        """Less what holds only for a command, which can print, and read standard input."""
+        if option.metavar == "FILE":
+            return option.help.partition(";")[0]
+        return option.help.removesuffix(", or - for standard input").removesuffix("; repeatable")
 
     def _new_file(self) -> Path:
         suffix = ".npz" if self.job == "export" else ".csv"

@@ -1,5 +1,7 @@
 """A whole job, by keys alone."""
 
+from contextlib import redirect_stderr, redirect_stdout
+from io import StringIO
 from pathlib import Path
 
 import numpy as np
@@ -21,8 +23,9 @@ def in_this_process(reverie, monkeypatch):
     """Saves each job the seconds that it takes to load torch."""
 
     async def perform(words):
-        done = reverie(*words)
-        return jobs.Result(done.status, done.out, done.err.splitlines())
+        with redirect_stdout(StringIO()) as output, redirect_stderr(StringIO()) as remarks:
+            status = reverie(*words).status
+        return jobs.Result(status, output.getvalue(), remarks.getvalue().splitlines())
 
     monkeypatch.setattr(jobs, "perform", perform)
 
@@ -78,7 +81,7 @@ def test_jobs_are_found_by_name_from_the_picker_and_say_what_went_wrong(use, tab
         await job(user, "export")
         Path("away-weights.npz").write_text("made meanwhile")
         await user.press("enter")
-        await user.until("never overwritten")
+        await user.until("already exists")
         await user.press("down", "delete", "enter")
         await user.until("Wrote ")
 

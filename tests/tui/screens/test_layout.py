@@ -15,7 +15,7 @@ def test_fixed_settings_fold_away_and_a_dialog_leaves_the_picture_in_sight(use, 
         await user.until(lambda: "learning rate" in user.text and "↓ truth" in user.text)
         assert user.app.screen.states.size.width == 120 and "batch size" not in user.text
         assert {"phase", "about"} <= set(user.text.splitlines()[-1].split())
-        await user.press("4")
+        await user.press("tab")
         await user.until(lambda: re.search("batch size +all", user.text))
         await user.press("escape")
         await user.until(lambda: user.app.screen.states.size.width == 120 and "↓ truth" in user.text)
