@@ -25,9 +25,10 @@ SHOTS = {
     "gmm": ("gmm", (120, 40), ()),
     "esn": ("esn", (120, 40), ()),
     "hopfield": ("hopfield", (120, 40), ()),
+    "network": ("mlp --data xor --set model.hidden=[4] --set model.neuron=tanh", (120, 40), ()),
     "touch": ("softmax", (80, 24), ("t", "e", "n")),
 }
-"""Each picture's preset, window and keys."""
+"""Each picture's preset with any options, its window and keys."""
 
 
 def colour(name):
@@ -67,7 +68,7 @@ def shoot(arguments, size, path, *, seconds=600.0, keys=()):
 def gallery(folder, only):
     for name, (preset, size, keys) in SHOTS.items():
         if name in only or not only:
-            arguments = ["open", preset, "--set", "preset.pace=0"] if preset else []
+            arguments = ["open", *preset.split(), "--set", "preset.pace=0"] if preset else []
             shoot(arguments, size, folder / f"{name}.png", keys=keys)
     if "lesson" in only or not only:
         subprocess.run(

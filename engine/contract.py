@@ -28,13 +28,13 @@ from reverie.engine.runs import checkpoints
 from reverie.engine.runs.datasets import attach, load_data
 from reverie.engine.runs.folder import RunFolder
 from reverie.engine.runs.state import capture, restore, revive
-from reverie.engine.runs.viewer import Viewer
+from reverie.engine.runs.viewer import NOT_FOLLOWED, Viewer
 from reverie.engine.settings import Settings, resolve
 from reverie.engine.training import setup
 from reverie.engine.training.batches import BatchLoader
 from reverie.engine.training.request import RunRequest
 from reverie.engine.training.trainer import Trainer
-from reverie.engine.views import View
+from reverie.engine.views import Text, View
 
 CHECKS = ("learns", "repeats", "resumes", "round_trips", "shows", "stays_on_device", "stacks", "agrees_without_kernels")
 GPU_CHECKS = ("repeats", "resumes", "shows", "stacks", "agrees", "replays", "finishes")
@@ -139,6 +139,8 @@ class Contract:
                 for info in viewer.catalogue:
                     view = viewer.view(info.name)
                     assert isinstance(view, View), f"{info.name} is not a view"
+                    is_lost = isinstance(view, Text) and view.text.startswith(NOT_FOLLOWED)
+                    assert not is_lost or trainer.model.config.class_, f"{info.name}: {view}"
                     assert not any(isinstance(part, torch.Tensor) for part in _leaves(view)), (
                         f"{info.name} holds a tensor"
                     )

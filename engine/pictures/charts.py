@@ -93,7 +93,12 @@ def chart(view: views.View, title: str) -> Chart:
                 net_charts.draw(figure, view, _SIGNED)
             case views.Derivation():
                 lines = [
-                    (line.name, f"= {line.symbols}", line.numbers and f"= {line.numbers}", f"= {result(line)}")
+                    (
+                        line.name,
+                        f"= {line.symbols}",
+                        line.numbers and f"= {line.numbers}",
+                        result(line) and f"= {result(line)}",
+                    )
                     for line in view.lines
                 ]
                 _text(figure, [f"{view.title}   {view.case}", "", *_aligned(lines)])

@@ -109,7 +109,7 @@ def fills(diagram: Diagram, layer: Layer) -> Array:
 
 def is_grey(layer: Layer, fills: Array) -> bool:
     """Whether a block is an ordinary picture, which has no need of signed colours."""
-    return layer.picture is not None and not layer.are_weights and bool(fills.min() >= 0)
+    return layer.picture is not None and not (layer.are_weights or layer.numbered) and bool(fills.min() >= 0)
 
 
 def softened(levels: Array) -> Array:

@@ -24,13 +24,14 @@ Places = dict[int, tuple[float, float]]
 def draw(figure: Figure, diagram: Diagram, signed: Colormap) -> None:
     axes = figure.subplots()
     pitch = _ASPECT / len(diagram.layers)
+    share = 0.3 if any(edges.values is not None for edges in diagram.edges) else 0.44
     places = []
     reaches = []
     for index, layer in enumerate(diagram.layers):
         x = (index + 0.5) * pitch
         is_ring = any(edges.source == edges.target == index for edges in diagram.edges)
         is_block = not layer.labels or (len(layer.values) > _MOST_UNITS and not is_ring)
-        reaches.append(min(0.3 * pitch, 0.3) if is_block else 0.0)
+        reaches.append(min(share * pitch, 0.3) if is_block else 0.0)
         if is_block:
             places.append(_block(axes, diagram, index, x, reaches[-1], signed))
         else:
@@ -72,7 +73,7 @@ def _unit_places(layer: Layer, x: float, is_ring: bool) -> Places:
     count = len(layer.values)
     if is_ring:
         across, down = diagrams.ring(count)
-        return {unit: (x + 0.9 * (across[unit] - 0.5), 0.05 + 0.9 * down[unit]) for unit in range(count)}
+        return {unit: (x + 1.4 * (across[unit] - 0.5), 0.05 + 0.9 * down[unit]) for unit in range(count)}
     downs = layer.places or [(unit + 0.5) / count for unit in range(count)]
     return {unit: (x, down) for unit, down in enumerate(downs)}
 
@@ -118,6 +119,5 @@ def _block(axes: Axes, diagram: Diagram, index: int, x: float, reach: float, sig
     if layer.numbered:
         for (down, across), value in np.ndenumerate(layer.values.reshape(grid.shape)):
             place = left + (across + 0.5) * size, top + (down + 0.5) * size
-            box = {"facecolor": "white", "alpha": 0.6, "pad": 0, "linewidth": 0}
-            axes.text(*place, diagrams.short(float(value)), ha="center", va="center", size=6, bbox=box)
+            axes.text(*place, diagrams.short(round(float(value), 2)), ha="center", va="center", size=7)
     return {unit: (x, top + (1 - 2 * top) * (unit + 0.5) / count) for unit in diagrams.sampled_units(diagram, index)}

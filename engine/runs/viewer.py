@@ -11,6 +11,7 @@ from reverie.engine.models.rehearsal import Rehearsal, Step, imagined_step, twin
 from reverie.engine.runs.log import MetricLog
 from reverie.engine.views import Focus, Text, View, ViewInfo
 
+NOT_FOLLOWED = "This model's step cannot be followed"
 _SHARE = 0.025
 """Of the time, for all the views together."""
 _VIEWING = 4
@@ -77,7 +78,7 @@ class Viewer:
             with self.model.random.aside(_VIEWING):
                 return self._offered[name].build(rehearsed)
         except Exception as error:  # Someone's own step may never make the calls that the view listens for.
-            return Text(f"This model's step cannot be followed: {error!r}")
+            return Text(f"{NOT_FOLLOWED}: {error!r}")
 
     def _rehearsal(self) -> Rehearsal:
         model = self.model

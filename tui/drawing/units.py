@@ -185,7 +185,7 @@ def _numbers(layer: Layer, fills: Array, width: int, height: int, look: Look) ->
         text = text if cell > 5 else text.replace("0.", ".")
         for line in range(tall):
             shown = text[:cell] if line == tall // 2 else ""
-            fill(body, across * cell, row * tall + line, shown.center(cell), level)
+            fill(body, across * cell, row * tall + line, shown.center(cell) if cell > 5 else shown.rjust(cell), level)
     return body
 
 

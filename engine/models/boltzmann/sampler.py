@@ -20,6 +20,7 @@ from reverie.engine.models.boltzmann.settings import MOST_ENUMERATED, BoltzmannS
 from reverie.engine.models.boltzmann.step_views import one_chain
 from reverie.engine.models.boltzmann.views import MOST_JOINT, boltzmann_views
 from reverie.engine.models.boltzmann.wiring import wire
+from reverie.engine.models.diagrams import FEW_UNITS
 from reverie.engine.models.mcmc.annealing import LogPartition, anneal, estimate_log_partition
 from reverie.engine.models.mcmc.base import Base, Clusters
 from reverie.engine.models.mcmc.final import bracket, stored_log_partition, summarise_samples
@@ -280,4 +281,4 @@ class BoltzmannSampler(Model[S]):
 
     def views(self) -> Sequence[Showing]:
         network = Showing("network", partial(one_chain, self), caption="The net, with one of its chains.", follows=True)
-        return [*boltzmann_views(self), network]
+        return [network, *boltzmann_views(self)] if self.units <= FEW_UNITS else [*boltzmann_views(self), network]

@@ -30,8 +30,8 @@ _TEXTS = {
 
 def follow(model: Boltzmann, rehearsal: Rehearsal) -> tuple[Diagram, Derivation]:
     twin = rehearsal.rewind(model)
-    partner = int(twin.joined[0].argmax())
-    pick = pair_of(rehearsal.pick([(twin.units, twin.units)], cases=1, target=partner))
+    partners = twin.joined[0].nonzero()[:, 0].tolist() or [1]
+    pick = pair_of(rehearsal.pick([(twin.units, twin.units)], cases=1, target=partners[len(partners) // 2]))
     with recorded(twin, "grad") as grads, changes(twin.optimizer) as made:
         walk = rehearsal.run()
     clamped, free = grads[0].args
