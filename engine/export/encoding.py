@@ -141,7 +141,8 @@ def describe(encoding: RowEncoding) -> dict[str, Any]:
         del fitted["names"]
         kind = type(encoder).__name__.removesuffix("Encoder").lower()
         columns.append({"column": encoder.column, "kind": kind, "features": [span.start, span.stop]} | fitted)
-    described = {"feature_names": encoding.feature_names, "columns": columns, "missing": encoding.schema.missing}
+    described: dict[str, Any] = {"feature_names": encoding.feature_names, "columns": columns}
+    described["missing"] = encoding.schema.missing
     if whitening := encoding.whitening:
         described["whitening"] = {name: array.tolist() for name, array in dataclasses.asdict(whitening).items()}
     return described

@@ -86,7 +86,7 @@ def _make_linear(product: fx.Node, tensors: dict[fx.Node, Tensor], parts: dict[s
     if total.target != "add_" or total.args[1] not in tensors:
         return
     weights, bias = tensors[others[0]][0], tensors[total.all_input_nodes[1]]
-    layer = nn.Linear(*weights.shape, device="meta")
+    layer = nn.Linear(weights.shape[0], weights.shape[1], device="meta")
     layer.weight = nn.Parameter(weights.detach().T.clone(memory_format=torch.contiguous_format))
     layer.bias = nn.Parameter(bias.detach().flatten().clone())
     name = f"linear{len(parts) + 1}"

@@ -98,7 +98,7 @@ class PresetEstimator(BaseEstimator):
         return {}
 
     def _fit(self, X: Any, y: Array | None, role: Role) -> None:
-        vars(self).pop("model_", None)
+        self.__dict__.pop("model_", None)
         settings = self._resolve({})
         self._takes_frames = inputs.is_mixed(X) or (hasattr(X, "columns") and bool(settings.data.roles))
         rows = self._rows(X, reset=True)

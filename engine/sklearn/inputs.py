@@ -11,6 +11,7 @@ from reverie.engine.data.infer.missing_codes import NO_CODE
 from reverie.engine.data.layouts.rows import prepare_whole
 from reverie.engine.data.read.arrays import densified
 from reverie.engine.data.read.base import Arrays
+from reverie.engine.errors import InputError
 from reverie.engine.runs.datasets import load_data
 from reverie.engine.settings import Settings
 from reverie.engine.settings.data import Role

@@ -155,3 +155,15 @@ def test_an_unsuitable_preset_is_named(estimator, message):
 def test_divergence_is_an_error():
     with pytest.raises(TrainingError, match="diverged"):
         Regressor("linear", {"train.learning_rate": 1e3}).fit(X, Y)
+
+
+def test_dates_that_would_go_unused_are_refused():
+    frame = pd.DataFrame({"size": X[:, 0], "day": pd.date_range("2020", periods=len(X))})
+    with pytest.raises(InputError, match="'day'"):
+        Transformer("pca").fit(frame)
+
+
+def test_ratings_are_pairs_of_a_user_and_an_item():
+    pairs = np.indices((20, 10)).reshape(2, -1).T
+    ratings = 1 + 2 * (pairs % 2).sum(1)
+    assert Regressor("matrix-factorization").fit(pairs, ratings).score(pairs, ratings) > 0.8
