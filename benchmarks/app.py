@@ -105,8 +105,10 @@ def keys(preset, rounds, _):
             for key, *answers in (
                 (" ", "paused", "has ended"),
                 (" ", "training", "has ended"),
-                ("z", "Run"),
-                ("z", "Settings"),
+                ("z", "unzoom"),
+                ("z", "settings"),
+                ("?", "Keys"),
+                ("?", "pause"),
             ):
                 waits.append(terminal.ask(key, *answers))
                 terminal.listen(0.1 + turn % 7 * 0.01)

@@ -52,7 +52,7 @@ def save_screen(screen, path):
 def shoot(arguments, size, path, *, seconds=600.0, keys=()):
     """Train to the end or for this long, press the keys, and save what is on the screen."""
     with tempfile.TemporaryDirectory() as folder, Terminal(REVERIE, *arguments, size=size, cwd=folder) as terminal:
-        began = terminal.expect("epoch ", "failed") if arguments else terminal.expect("Train")
+        began = terminal.expect("epoch ", "failed") if arguments else terminal.expect("Presets")
         while arguments and b"extend" not in terminal.output and time.perf_counter() < began + seconds:
             if not terminal.read(0.2):
                 raise SystemExit(terminal.text)
