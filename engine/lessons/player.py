@@ -3,25 +3,23 @@
 Each step begins where the script leaves the one before, whatever the learner tried there. So its text stays true.
 """
 
-import ast
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from reverie.engine.errors import InputError
-from reverie.engine.lessons.controls import changed, is_live, look_up, nets_of
+from reverie.engine.lessons.controls import changed, is_live, look_up
+from reverie.engine.lessons.observer import Observer
 from reverie.engine.lessons.page import Dial, Page, Panel, State
 from reverie.engine.lessons.playback import Moment, Playback
 from reverie.engine.lessons.readings import Readings
-from reverie.engine.lessons.script import Script, Slot, Step, Wait
+from reverie.engine.lessons.script import Script, Step, Wait
 from reverie.engine.models.base import Model
 from reverie.engine.runs.datasets import Progress
 from reverie.engine.settings import Settings
-from reverie.engine.settings.settings import SECTIONS
-from reverie.engine.views import Derivation, Diagram, Focus, Pick, Text, View
+from reverie.engine.views import Derivation, Diagram, Pick
 
 Work = Iterator[float]
 """Training in hand. After each piece it yields the seconds that the piece should last, to keep the lesson's pace."""
@@ -39,20 +37,20 @@ class Player:
         self.index = 0
         self.state: State = "loading"
         self.playback = Playback(folder, progress)
+        self._observer = Observer(self.playback)
         self._tick = tick
         self._paced = True
         self._single = False
+        """The wait is being taken by one unit."""
         self._rest = 0.0
-        self._focus = Focus()
+        """The seconds that the last piece of work should last."""
         self._work: Work | None = None
         self._ends: dict[int, Moment] = {}
         """Where the script leaves each step that has been played."""
         self._changes: dict[int, dict[str, Any]] = {}
         """The learner's, in each step."""
-        self._remembered: Mapping[ast.Call, Any] = {}
         self._problems: list[str] = []
         self._evidence: dict[str, str] = {}
-        self._views: tuple[object, dict[str, View]] = (None, {})
         self.go(0)
 
     @property
@@ -118,7 +116,7 @@ class Player:
         """Follow another weight or case, in the views that follow one."""
         views = (panel.view for row in self.page().rows for panel in row)
         if pick := next((view.pick for view in views if isinstance(view, Diagram | Derivation) and view.pick), None):
-            self._follow(move(pick).focus)
+            self._observer.follow(move(pick).focus)
             if self.state != "waiting":
                 self._problems = []
                 self._judge(self.step)
@@ -193,13 +191,8 @@ class Player:
         start = Moment(step.restart) if step.restart else self._ends[index - 1]
         for _ in self.playback.seek(start.with_changes({**step.edits, **changes})):
             yield 0.0
-        self._follow(step.focus)
-        self._remembered = self._readings().remember(step.formulas())
-
-    def _follow(self, focus: Focus) -> None:
-        self._focus = focus
-        self.playback.viewer.pick(focus)
-        self._views = None, {}
+        self._observer.follow(step.focus)
+        self._observer.remember(step.formulas())
 
     def _wait(self, step: Step) -> Work:
         if step.wait.trains and self.playback.is_over:
@@ -245,7 +238,7 @@ class Player:
     def _has_come(self, wait: Wait) -> bool:
         assert wait.until
         try:
-            return self._readings().holds(wait.until)
+            return self._observer.readings().holds(wait.until)
         except InputError:  # A metric may not have been logged yet.
             return False
 
@@ -259,7 +252,7 @@ class Player:
             self._problems.append(problem)
 
     def _judge(self, step: Step) -> None:
-        readings = self._readings()
+        readings = self._observer.readings()
         self.state = "unsolved" if step.task else "done"
         try:
             if step.task:
@@ -270,7 +263,7 @@ class Player:
             for words, condition in step.claims.items():
                 self._evidence[words] = readings.evidence(condition)
                 if not readings.holds(condition):
-                    as_written = self._own_changes == _solution(step) and self._focus == step.focus
+                    as_written = self._own_changes == _solution(step) and self._observer.focus == step.focus
                     self._complain(f"{'In this run' if as_written else 'With your choice'}, “{words}” is not so.")
         except InputError as error:
             self._complain(str(error))
@@ -280,7 +273,7 @@ class Player:
     def page(self) -> Page:
         step = self.step
         seeking = self.state == "seeking"
-        readings = Readings({}, {}) if seeking else self._readings()
+        readings = Readings({}, {}) if seeking else self._observer.readings()
         faults: list[str] = []
         then = {"done": step.then, "solved": step.then, "unsolved": step.task and step.task.hint}.get(self.state)
         page = Page(
@@ -288,7 +281,7 @@ class Player:
             state=self.state,
             text=readings.fill(step.text, faults),
             then=readings.fill(then, faults) if then else "",
-            rows=tuple(tuple(self._panel(slot, readings, faults) for slot in row) for row in step.rows),
+            rows=tuple(tuple(Panel(slot.view, readings.fill(slot.title, faults)) for slot in row) for row in step.rows),
             moving=self.moving,
             flat_out=not self._rest,
         )
@@ -298,40 +291,14 @@ class Player:
         moment = self.playback.moment
         return replace(
             page,
+            rows=tuple(tuple(self._observer.panel(slot, readings, faults) for slot in row) for row in step.rows),
             dials=self._dials(),
-            place=self._place(),
+            place=self._observer.place(),
             problems=tuple(dict.fromkeys(self._problems + ([] if self.state == "waiting" else faults))),
             notice=self.playback.trainer.recorders[0].summary.message.partition(". ")[0],
             evidence=dict(self._evidence),
             settings=replace(moment.settings, events=(*moment.settings.events, *moment.edits)),
         )
-
-    def _panel(self, slot: Slot, readings: Readings, faults: list[str]) -> Panel:
-        panel = Panel(slot.view, readings.fill(slot.title, faults))
-        if self.state == "seeking":
-            return panel
-        captions = {info.name: info.caption for info in self.playback.viewer.catalogue}
-        try:
-            view = self._view(slot.view)
-            return replace(panel, view=view, caption=captions[slot.view] if panel.title == slot.view else "")
-        except InputError as error:
-            if self.playback.step:  # Until then, it may be the curve of a metric that has yet to be logged.
-                faults.append(str(error))
-            return panel
-
-    def _view(self, name: str) -> View:
-        """The same object, until the run moves."""
-        if self._views[0] is not self.playback.moment:
-            self._views = self.playback.moment, {}
-        made = self._views[1]
-        if name not in made:
-            try:
-                made[name] = self.playback.viewer.view(name)
-            except (RuntimeError, ValueError):
-                if self.playback.status != "diverged":
-                    raise
-                made[name] = Text("The run has diverged, so there is nothing to show here.")
-        return made[name]
 
     def _dials(self) -> tuple[Dial, ...]:
         dials = []
@@ -341,40 +308,8 @@ class Player:
             dials.append(Dial(knob.key, knob.label, field, value, values, knob.key in self._own_changes))
         return tuple(dials)
 
-    def _place(self) -> str:
-        plan = self.playback.trainer.plan
-        stage = plan.stage.name if len(plan.stages) > 1 else ""
-        if self.playback.phase:
-            return " · ".join(filter(None, [self.playback.phase, f"update {self.playback.step + 1:,}", stage]))
-        count = f"{self.playback.step:,} update{'' if self.playback.step == 1 else 's'}"
-        return " · ".join(filter(None, [count, stage]))
-
     def _settings(self) -> Settings:
         return self.model.settings
-
-    def _readings(self) -> Readings:
-        playback = self.playback
-        sources: dict[str, Callable[[], Any]] = {
-            info.name: partial(self._view, info.name) for info in playback.viewer.catalogue
-        }
-        sources |= {name: partial(self._section, name) for name in (*SECTIONS, "validation", "test")}
-        sources |= {
-            "step": lambda: playback.step,
-            "epoch": lambda: playback.trainer.plan.epochs_done,
-            "phase": lambda: playback.phase,
-            "stage": lambda: playback.trainer.plan.stage.name,
-            "status": lambda: playback.status,
-            "nets": lambda: nets_of(self._settings()),
-        }
-        return Readings(sources, self._remembered)
-
-    def _section(self, name: str) -> dict[str, Any]:
-        """The settings of a section, and the latest metrics of a split. `train` is both."""
-        recorder = self.playback.trainer.recorders[0]
-        metrics = recorder.summary.metrics_with_nan() if self.playback.is_over else recorder.log.latest
-        values = self._settings().values()
-        settings = {key.partition(".")[2]: value for key, value in values.items() if key.startswith(f"{name}.")}
-        return settings | dict(metrics.get(name, {}))
 
 
 def _solution(step: Step) -> Mapping[str, Any]:
