@@ -19,7 +19,7 @@ from reverie.engine.training.session import plain_faults
 from reverie.engine.training.trainer import CHUNK_SECONDS
 
 _TICK = 0.04
-_SHOWING_SHARE = 0.03
+_SHOWING_SHARE = 0.02
 """Of the time, for making pages while training runs flat out."""
 
 

@@ -48,6 +48,7 @@ class Trainer:
         self._open_refit = open_refit
         self._stopwatch = Stopwatch(self.position)
         self._mid_step = False
+        self._one_at_a_time = False
         self._is_walking = False
         self._walked: Step | None = None
         """The step under way as it began, if it was begun by walking one phase."""
@@ -99,7 +100,7 @@ class Trainer:
         for _ in range(count):
             self._walked = replace(self._next_step(), state=saved_state(self.model)) if self._is_walking else None
             self._mid_step = True
-            yield from loader.step(position.stage_step, by_phase=self._pause_at - position.step < 2)
+            yield from loader.step(position.stage_step, by_phase=self._one_at_a_time)
             self._mid_step = False
             position.count(steps=1)
             yield ""
@@ -227,6 +228,7 @@ class Trainer:
     def advance(self, seconds: float = CHUNK_SECONDS, steps: float = math.inf) -> None:
         """Work for about this long, or for this many steps, and checkpoint if one is due."""
         self._pause_at = self.position.step + steps
+        self._one_at_a_time = steps == 1
         deadline = clock.now() + seconds
         with self.timed(), allowing_kernels(self.model.settings.run.kernels):
             for phase in self._loop:
@@ -234,7 +236,7 @@ class Trainer:
                 has_counted = self.position.step >= self._pause_at and not self._mid_step
                 if has_counted or self.evaluating or self._halted or clock.now() >= deadline:
                     break
-            is_walked_by_phase = self._mid_step and steps == 1  # Saving would finish the step.
+            is_walked_by_phase = self._mid_step and self._one_at_a_time  # Saving would finish the step.
             if self._save_is_due() and not is_walked_by_phase:
                 self.save()
             for recorder in self.recorders:
