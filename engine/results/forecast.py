@@ -157,9 +157,9 @@ def _margins(task: Forecasting, past: Batch, held: Tensor, steps: int) -> tuple[
     drifting = rmse * beyond**0.75  # Between a random walk's growth and that of a wrong drift.
     unrelated = rmse.maximum(2**0.5 * task.scales)  # The distance between two unrelated values of a steady series.
     rmse = drifting.where(task.wanders, (rmse * beyond).minimum(unrelated))
-    # Student's t, roughly: runs that overlap are not separate evidence.
-    separate = (tested.sums(past.known[:, task.targets]) / ahead.minimum(reach)).clamp(2, _ORIGINS)
-    margin = (rmse * (Z95 + 3 / separate)).where(is_tested[:, None], naive)
+    values = tested.sums(past.known[:, task.targets]).double()
+    separate = (values / ahead.minimum(reach)).clamp(2, _ORIGINS)  # Runs that overlap are not separate evidence.
+    margin = (rmse * task.errors_in_margin(values, separate)).where(is_tested[:, None], naive)
 
     if len(task.members) > 1:
         untested = int((~is_tested & (whole.lengths > 0)).sum())

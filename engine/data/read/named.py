@@ -27,6 +27,7 @@ def _idx_files(mirrors: tuple[str, ...], *hashes: str) -> list[Remote]:
 
 
 EMBEDDED = {
+    "co2": ("co2.csv", "co2"),
     "digits": ("digits.npz", ""),
     "digits8": ("digits8.npz", ""),
     "opticks": ("opticks.txt", ""),

@@ -188,6 +188,11 @@ class Frequency:
         shares = {"year": self._open_share}
         return [round(period / self.step * shares.get(name, 1)) for name, period in self.cycles.items()]
 
+    def exact_period(self, season: int) -> float:
+        """The steps in a season that `seasons` may have rounded, such as the 52.18 weeks of a year."""
+        periods = (period / self.step for period in self.cycles.values())
+        return next((period for period in periods if round(period) == season), max(season, 1))
+
     @property
     def spacing(self) -> str:
         if self.unit == "number":

@@ -7,6 +7,10 @@ from reverie.engine.arrays import Array
 _MOST_BINS = 366
 _LONGEST_PERIOD = 2000
 _SIGNIFICANCE = 0.005
+_MOST_COARSE_PHASES = 53
+"""The weeks of a year. A cycle of more phases than this has too many harmonics to keep the doubtful ones."""
+_DISCOUNTS = (1, 0.85, 0.7, 0.5, 0.3)
+_MOST_RECENT_CYCLES = 100
 
 
 def find_period(values: Array) -> int:
@@ -29,27 +33,31 @@ def seasonal_component(profile: Array | list[float], ordinals: Array, period: fl
     return np.take(profile, _bins(ordinals, period, len(profile)) % len(profile))
 
 
-def seasonal_profile(values: Array, ordinals: Array, period: float, step: float) -> Array:
-    """The mean cycle about a moving average, keeping only the harmonics that recur from one cycle to the next."""
+def seasonal_profile(values: Array, ordinals: Array, period: float, step: float, evolves: bool = False) -> Array:
+    """The mean cycle about a moving average, keeping only the harmonics that recur from one cycle to the next.
+
+    A cycle that `evolves` is taken as it has lately been, where that predicts each next cycle better.
+    """
     window = round(period / step)
     phases = min(window, _MOST_BINS)
     flat = np.zeros(phases)
-    if len(values) < 3 * window:
+    is_coarse = evolves and phases <= _MOST_COARSE_PHASES
+    if len(values) < (2 if is_coarse else 3) * window:
         return flat
     known = ~np.isnan(values)
-    totals = np.cumsum(np.interp(ordinals, ordinals[known], values[known] - values[known].mean()))
-    inner = slice(window // 2 + 1, len(values) - (window - 1) // 2)
-    detrended = values[inner] - (totals[window:] - totals[:-window]) / window
+    centred = values - values[known].mean()
+    detrended = centred - _moving_average(np.interp(ordinals, ordinals[known], centred[known]), window)
 
-    bins = _bins(ordinals[inner], period, phases)
-    first_phase = bins[0] % phases
-    bins -= bins[0]
-    cycles = int(bins[-1] + 1) // phases
-    used = ~np.isnan(detrended) & (bins < cycles * phases)
+    # Whole cycles, of which the last ends where the series does.
+    bins = _bins(ordinals, period, phases)
+    cycles = int(bins[-1] - bins[0] + 1) // phases
+    first_bin = bins[-1] + 1 - cycles * phases
+    used = known & (bins >= first_bin)
     if cycles < 2 or not used.any():
         return flat
-    sums = np.bincount(bins[used], detrended[used] - detrended[used].mean(), cycles * phases).reshape(cycles, phases)
-    counts = np.bincount(bins[used], minlength=cycles * phases).reshape(cycles, phases)
+    bins = bins[used] - first_bin
+    sums = np.bincount(bins, detrended[used] - detrended[used].mean(), cycles * phases).reshape(cycles, phases)
+    counts = np.bincount(bins, minlength=cycles * phases).reshape(cycles, phases)
     mean_cycle = sums.sum(0) / counts.sum(0).clip(1)
     harmonics = np.fft.rfft(np.where(counts > 0, sums / counts.clip(1), mean_cycle)[counts.any(1)])
 
@@ -59,9 +67,39 @@ def seasonal_profile(values: Array, ordinals: Array, period: float, step: float)
         return flat
     rounding = 1e-13 * phases * np.abs(values[known]).max()
     noise = harmonics.var(0, ddof=1) / len(harmonics) + rounding**2
-    significant = np.abs(harmonics.mean(0)) ** 2 > noise * dof * (_SIGNIFICANCE ** (-1 / dof) - 1)
-    significant[0] = False
-    return np.roll(np.fft.irfft(np.where(significant, harmonics.mean(0), 0), phases), first_phase)
+    kept = (np.abs(harmonics.mean(0)) ** 2 > noise * dof * (_SIGNIFICANCE ** (-1 / dof) - 1)).astype(np.float64)
+    if not kept[1:].any():
+        return flat
+    mean, noise = _recent_mean(harmonics) if evolves else (harmonics.mean(0), noise)
+    if is_coarse:  # In a season that is real, a doubtful harmonic is shrunk and not dropped.
+        kept = np.maximum(kept, 1 - noise / (np.abs(mean) ** 2 + rounding**2 + np.finfo(float).tiny))
+    kept[0] = 0
+    return np.roll(np.fft.irfft(mean * kept, phases), first_bin % phases)
+
+
+def _moving_average(values: Array, window: int) -> Array:
+    """Centred on each step. Near the ends it carries on at the slope that it has there."""
+    totals = np.concatenate([[0], np.cumsum(values)])
+    means = (totals[window:] - totals[:-window]) / window
+    centres = np.arange(len(means)) + (window - 1) / 2
+    span = min(window, len(means) - 1)
+    before = means[0] - (means[span] - means[0]) * window / span
+    after = means[-1] + (means[-1] - means[-1 - span]) * window / span
+    places = np.concatenate([[centres[0] - window], centres, [centres[-1] + window]])
+    return np.asarray(np.interp(np.arange(len(values)), places, np.concatenate([[before], means, [after]])))
+
+
+def _recent_mean(cycles: Array) -> tuple[Array, Array]:
+    """Of [cycles, harmonics], discounted by age at the rate that best predicts each next cycle; and its variance."""
+    cycles = cycles[-_MOST_RECENT_CYCLES:]
+    ages = np.subtract.outer(np.arange(len(cycles)), np.arange(len(cycles)))
+    weights = np.power.outer(_DISCOUNTS, ages.clip(0)) * (ages >= 0)  # [discounts, as at each cycle, cycles]
+    weights /= weights.sum(2, keepdims=True)
+    means = weights @ cycles
+    errors = (np.abs(means[:, :-1] - cycles[1:]) ** 2).mean(1)
+    best = errors.sum(1).argmin()
+    share = weights[best, -1] @ weights[best, -1]
+    return means[best, -1], errors[best] * share / (1 + share)
 
 
 def _bins(ordinals: Array, period: float, phases: int) -> Array:

@@ -1,6 +1,6 @@
 """Makes a column roughly stationary, so that what a model sees stays in one range.
 
-r[t] = log y[t] - seasonal[t] - level shifts[t]
+r[t] = log y[t] - seasonal[t] - level shifts[t] + slowdown[t]
 x[t] = (r[t] - r[t-1] - mean) / std
 
 The logarithm, each subtraction and the differencing are used only where the training rows call for them.
@@ -22,7 +22,7 @@ from reverie.engine.stored import stored
 _BLOCKS = 6
 
 
-@stored("log differenced profiles shifts offset scale keeps_levels", fill="usual")
+@stored("log differenced profiles shifts offset scale keeps_levels slowdown", fill="usual")
 @dataclass
 class StationaryTransform:
     """It is fitted on the training rows alone, and no step's result depends on a later step."""
@@ -39,6 +39,8 @@ class StationaryTransform:
     """The residual of a missing value. With None, the last one is carried forward."""
     keeps_levels: bool = False
     """The model follows a trend itself, so `differenced` says only that there is one."""
+    slowdown: list[float] = field(default_factory=list)
+    """The last ordinal of training, and by how much less the logarithm is expected to drift in each step after it."""
 
     @classmethod
     def fit(
@@ -64,11 +66,16 @@ class StationaryTransform:
             # Only rounding varies in the differences of a straight line, and it must not be magnified.
             if stationary.std() > 1e-12 * np.abs(residual[known]).max():
                 fitted.scale = float(stationary.std())
+            if fitted.log:
+                fitted.slowdown = [float(ordinals[-1]), _doubtful_drift(residual, fitted.offset, frequency)]
         return fitted
 
     def apply(self, values: Array, ordinals: Array, frequency: Frequency) -> tuple[Array, Array]:
         """The encoded column, and the column in its own units with missing values filled."""
         baseline = self._shift_component(values, ordinals)
+        if self.slowdown:
+            end, rate = self.slowdown
+            baseline -= rate * (ordinals - end).clip(0) / frequency.step
         for cycle, profile in self.profiles.items():
             baseline += seasonal_component(profile, ordinals, frequency.cycles[cycle])
         residual = (np.log(values) if self.log else values) - baseline
@@ -88,7 +95,7 @@ class StationaryTransform:
         """For a model that follows the trend, and a season of this many steps, itself."""
         own = {cycle for cycle, steps in zip(frequency.cycles, frequency.seasons, strict=True) if steps == season}
         profiles = {cycle: profile for cycle, profile in self.profiles.items() if cycle not in own}
-        kept = replace(self, profiles=profiles, keeps_levels=True, offset=0.0)
+        kept = replace(self, profiles=profiles, keeps_levels=True, slowdown=[], offset=0.0)
         return replace(kept, offset=float(kept.apply(values, ordinals, frequency)[0].mean()) * self.scale)
 
     def with_fill(self, values: Array, ordinals: Array, frequency: Frequency) -> StationaryTransform:
@@ -116,7 +123,8 @@ class StationaryTransform:
         """Fit the profiles, shortest cycle first, and return the residual."""
         self.profiles = {}
         for cycle, period in frequency.cycles.items():
-            profile = seasonal_profile(*_pad_closures(values, ordinals, frequency), period, frequency.step)
+            padded = _pad_closures(values, ordinals, frequency)
+            profile = seasonal_profile(*padded, period, frequency.step, evolves=cycle == "year")
             if profile.any():
                 self.profiles[cycle] = profile.tolist()
                 values = values - seasonal_component(profile, ordinals, period)
@@ -144,6 +152,16 @@ def is_multiplicative(values: Array) -> bool:
     if levels.max() < 1.5 * levels.min() or not moves.all():
         return False
     return bool(np.polyfit(np.log(levels), np.log(moves), 1)[0] > 0.6)
+
+
+def _doubtful_drift(logarithms: Array, drift: float, frequency: Frequency) -> float:
+    """Growth compounds, so it is carried on only as far as it has been steady from year to year."""
+    year = round(frequency.cycles.get("year", 0) / frequency.step)
+    lag = year if 0 < 3 * year <= len(logarithms) else max(1, len(logarithms) // 16)
+    rates = (logarithms[lag:] - logarithms[:-lag]) / lag
+    rates = rates[~np.isnan(rates)]
+    doubt = float(rates.var()) / 2 if len(rates) else 0.0
+    return drift * doubt / (drift**2 + doubt) if doubt else 0.0
 
 
 def _has_trend(values: Array) -> bool:

@@ -22,6 +22,7 @@ from reverie.engine.data.dataset import Encoding, Split
 from reverie.engine.data.layouts.series import SeriesEncoding, SeriesSplit, require_target
 from reverie.engine.data.outcome import TRAINING_MEAN, Outcome
 from reverie.engine.errors import InputError
+from reverie.engine.intervals import Z95
 from reverie.engine.models.base import Figures, Model, Showing, Work, finish
 from reverie.engine.models.batch import Batch, to_array, to_tensor
 from reverie.engine.models.sequence.spans import Spans, is_inside
@@ -85,6 +86,10 @@ class Forecasting(ABC):
     @abstractmethod
     def predict_each_step(self, split: Batch, most: int) -> Iterator[OneStep]:
         """For every scored step or, with `most`, an even sample of them."""
+
+    def errors_in_margin(self, values: Tensor, separate: Tensor) -> Tensor:
+        """Half a 95% interval over the RMSE of a backtest with so many values and runs: Student's t, roughly."""
+        return Z95 + 3 / separate
 
     def free_run_errors(self, split: Batch, origins: Tensor, steps: int) -> Work[tuple[Tensor, Tensor]]:
         """The errors of forecasts, in the form that `levels` takes, and the step number of each."""

@@ -100,7 +100,7 @@ class RidgeModel(SequenceModel[S]):
         if len(self.ridges) == 1:
             self.errors[0] = 0
         elif "validation" in self.data:
-            self.errors[number] = self.task.validation_error(self.data["validation"])
+            self.errors[number] = self.task.validation_error(self.data["validation"]) * self._handicap(count) ** number
         else:
             self.errors[number] = _cross_validation_error(covariance, v, self.ridges[number], count)
         if self.errors.nan_to_num_(math.inf, math.inf).argmin() != number:
@@ -109,6 +109,13 @@ class RidgeModel(SequenceModel[S]):
         if number + 1 == len(self.ridges):
             self.moments.resize_(0)
         yield "choose"
+
+    def _handicap(self, count: float) -> float:
+        """With more features than steps, a short validation split favours a weak penalty by luck alone."""
+        weight = self.data["validation"].weight
+        if weight is None or not self.task.fed_back or count >= self.width:
+            return 1.0
+        return 1 + 0.7 / math.sqrt(float(weight.sum()))
 
     @property
     def best_ridge(self) -> float:

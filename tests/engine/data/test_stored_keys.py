@@ -58,7 +58,7 @@ CASES = {
             "first_tick targets rules low high",
             "timeline": "name unit step day roll weekmask later_days slots closures",
             "table": "columns values time by_month targets known_ahead labels series",
-            "adjustments": "log differenced profiles shifts offset scale keeps_levels usual",
+            "adjustments": "log differenced profiles shifts offset scale keeps_levels slowdown usual",
             "rules": "calendar absent outliers",
             **COLUMNS,
         },

@@ -44,6 +44,8 @@ def run(tmp_path_factory):
 @pytest.mark.parametrize(
     ("preset", "settings"),
     [
+        ("auto-forecast", {}),
+        ("linear-dynamical-system", {}),
         ("autoregressive", {}),
         ("esn", {"model.units": 30}),
         ("delay-net", QUICK),
@@ -151,7 +153,7 @@ def test_days_with_no_sales_are_asked_about():
         assert part.series.values[:, 0].tolist() == np.trim_zeros(own["sold"].tolist(), "f")
 
 
-@pytest.mark.parametrize("preset", ["autoregressive"])
+@pytest.mark.parametrize("preset", ["auto-forecast", "linear-dynamical-system", "autoregressive"])
 def test_each_series_has_its_own_plan(preset):
     rng = np.random.default_rng(0)
     frames = []
