@@ -187,7 +187,8 @@ def _label_strands(net: Canvas, strands: list[Strand], paths: list[tuple[Array, 
 def _draw_phases(canvas: Canvas, walk: Walk, title: str) -> None:
     look = canvas.look
     names = list(enumerate(walk.phases, 1))
-    room = canvas.width - cell_len(title) - 2
+    is_short = sum(len(name) + 3 for name in walk.phases) <= canvas.width
+    room = canvas.width if is_short else canvas.width - cell_len(title) - 2  # Or a long walk would hide the title.
     while sum(len(name) + 3 for _, name in names) > room and len(names) > 1:
         is_near_start = (walk.done or 0) - names[0][0] < names[-1][0] - (walk.done or 0)
         names.pop(-1 if is_near_start else 0)

@@ -225,7 +225,8 @@ class Hopfield(PatternMemory):
         return self.units**2 * PROBES
 
     def views(self) -> Sequence[Showing]:
-        return with_step_views(super().views(), *step_views(partial(follow, self)), [self.units])
+        captions = "A pattern as it is stored, and then each unit's turn.", "One weight's change, or one unit's turn."
+        return with_step_views(super().views(), *step_views(partial(follow, self), captions=captions), [self.units])
 
     def _is_at_rest(self) -> bool:
         sweep = int(self.turns) // self.turns_a_sweep

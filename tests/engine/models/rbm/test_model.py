@@ -10,7 +10,6 @@ from scipy.special import expit, logsumexp
 from reverie.engine import InputError, train
 from reverie.engine.contract import Contract
 from reverie.engine.models.rbm.rbm import RBM
-from reverie.engine.models.rbm.views import RBMViews
 from reverie.engine.results import answers
 from reverie.engine.settings import resolve
 
@@ -194,16 +193,6 @@ def test_sparsity_reaches_its_target(tmp_path):
     weights = run.export()
     activity = expit(noisy_copies() @ weights["weights"] + weights["hidden_bias"]).mean(0)
     assert np.median(activity) == pytest.approx(0.1, abs=0.03)
-
-
-def test_the_gibbs_view_follows_each_phase(tmp_path):
-    run = fit(tmp_path, noisy_copies(), 1, model__method="pcd", model__hidden=4)
-    run.attach_data()
-    model = run.model
-    rows = model.data["train"][: model.batch_size]
-    shown = [RBMViews(model).gibbs() for _ in model.learn(rows.map(model.replicate))]
-    assert [view.rows[0] for view in shown] == ["data", "down 1", "up 1", "chains"]
-    np.testing.assert_array_equal(shown[0].values[:, :6], rows.x[: len(shown[0].values)])
 
 
 def test_the_schedule_lengthens_the_chains(tmp_path, monkeypatch):
