@@ -133,7 +133,7 @@ def lesson(rounds):
             script = Path(folder, "flat-out.toml")
             script.write_text(FLAT_OUT_LESSON)
             alone = command("run", script, "--out", Path(folder, "alone"))
-            with Terminal(REVERIE, "open", script, "--paused", XDG_STATE_HOME=folder) as terminal:
+            with Terminal(REVERIE, "open", script, "--paused", XDG_STATE_HOME=folder, TMPDIR=folder) as terminal:
                 terminal.expect("0 updates")
                 terminal.listen(1)
                 ratios.append(alone["train_seconds"] / terminal.ask(" ", "Trained."))
@@ -141,7 +141,10 @@ def lesson(rounds):
         f"{'a lesson':<24}keeps {statistics.median(ratios):4.0%} of headless ({min(ratios):.0%} to {max(ratios):.0%})"
     )
 
-    with tempfile.TemporaryDirectory() as folder, Terminal(REVERIE, "open", "lesson/em", XDG_STATE_HOME=folder) as t:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Terminal(REVERIE, "open", "lesson/em", XDG_STATE_HOME=folder, TMPDIR=folder) as t,
+    ):
         t.expect("0 updates")
         waits = []
         for key, answer in [("n", "2 of"), ("n", "3 of"), ("N", "2 of"), ("N", "1 of")] * 5 * rounds:
