@@ -139,7 +139,9 @@ class PresetEstimator(BaseEstimator):
         if self._takes_frames and not hasattr(X, "columns"):
             raise InputError(f"{type(self).__name__} was fitted on a data frame of named columns, so X must be one.")
         rows = inputs.as_frame(X) if self._takes_frames else inputs.as_array(X, self)
-        validate_data(self, X if hasattr(X, "columns") else rows, reset=reset, skip_check_array=True)
+        named = X if hasattr(X, "columns") else rows
+        if reset or not inputs.has_fitted_columns(named, self):
+            validate_data(self, named, reset=reset, skip_check_array=True)
         return rows
 
     def _fitted(self) -> Model[Any]:

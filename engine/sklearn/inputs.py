@@ -38,13 +38,21 @@ def is_mixed(X: Any) -> bool:
 
 def as_array(X: Any, estimator: Any) -> Array:
     """Dense numbers, with NaN for a missing value."""
-    if hasattr(X, "columns") and (values := np.asarray(X)).dtype.kind in "iuf":
-        X = values  # scikit-learn takes a millisecond to look through a frame's columns.
+    values = X.to_numpy() if hasattr(X, "columns") and hasattr(X, "to_numpy") else X
+    if type(values) is np.ndarray and values.dtype.kind in "biuf" and values.ndim > 1 and values.size:
+        return values  # scikit-learn's checks would take longer than the answer for a row.
     # The engine finds infinite values itself, in a pass that it makes anyway.
     checked = check_array(
         X, accept_sparse="csr", ensure_all_finite=False, allow_nd=True, input_name="X", estimator=estimator
     )
     return densified(checked) if hasattr(checked, "toarray") else np.asarray(checked)
+
+
+def has_fitted_columns(X: Any, estimator: Any) -> bool:
+    """A quick look at whether a frame or an array has the columns that `fit` was given."""
+    if hasattr(estimator, "feature_names_in_"):
+        return list(getattr(X, "columns", ())) == estimator.feature_names_in_.tolist()
+    return isinstance(X, np.ndarray) and X.shape[1] == estimator.n_features_in_
 
 
 def as_frame(X: Any) -> Any:
