@@ -4,7 +4,7 @@ import statistics
 import timeit
 
 import numpy as np
-from sklearn import cluster, decomposition, linear_model, mixture, neighbors, neural_network
+from sklearn import cluster, datasets, decomposition, linear_model, mixture, neighbors, neural_network
 
 from benchmarks.harness import Timing, benchmark, clocked
 from benchmarks.inputs import dense, fashion
@@ -95,18 +95,41 @@ def knn(rows):
     return classifying(Classifier("knn", {"model.neighbours": 5}), neighbors.KNeighborsClassifier(5), *clusters(rows))
 
 
-@benchmark("Estimator: `Transformer` of `rbm`, 5 epochs of grey Fashion-MNIST, whole", **PICTURES, linear=True)
-def rbm(rows):
+def encoding(ours, theirs, x, new, labels):
     """The codes are judged by a ridge classifier, which learns from half of the new rows."""
-    (x, _), (new, labels) = fashion(rows), fashion(2000, test=True)
 
     def quality(codes):
-        reader = linear_model.RidgeClassifier().fit(codes[:1000], labels[:1000])
-        return f"accuracy {reader.score(codes[1000:], labels[1000:]):.3f}"
+        reader = linear_model.RidgeClassifier().fit(codes[::2], labels[::2])
+        return f"accuracy {reader.score(codes[1::2], labels[1::2]):.3f}"
 
+    return whole(ours, theirs, "transform", x, None, new, quality)
+
+
+@benchmark(
+    "Estimator: `Transformer` of `rbm` on grey Fashion-MNIST, each side's defaults, whole", small=dict(rows=1_000)
+)
+def rbm_defaults(rows):
+    theirs = neural_network.BernoulliRBM(random_state=0)
+    return encoding(Transformer("rbm"), theirs, fashion(rows)[0], *fashion(1000, test=True))
+
+
+@benchmark(
+    "Estimator: `Transformer` of `rbm`, 100 hidden units on 8x8 digits, 20 epochs, whole",
+    small=dict(batch=100),
+    usual=dict(batch=10),
+)
+def rbm_digits(batch):
+    x, labels = datasets.load_digits(return_X_y=True)
+    ours = Transformer("rbm", {"model.hidden": 100, "train.batch_size": batch}, epochs=20)
+    theirs = neural_network.BernoulliRBM(100, batch_size=batch, n_iter=20, random_state=0)
+    return encoding(ours, theirs, x / 16, x / 16, labels)
+
+
+@benchmark("Estimator: `Transformer` of `rbm`, 5 epochs of grey Fashion-MNIST, whole", **PICTURES, linear=True)
+def rbm(rows):
     ours = Transformer("rbm", {"model.hidden": 256, "train.batch_size": 100}, epochs=5)
     theirs = neural_network.BernoulliRBM(256, batch_size=100, n_iter=5, random_state=0)
-    return whole(ours, theirs, "transform", x, None, new, quality)
+    return encoding(ours, theirs, fashion(rows)[0], *fashion(1000, test=True))
 
 
 @benchmark("Estimator: `Transformer` of `pca`, 30 components of Fashion-MNIST, whole", **PICTURES, linear=True)

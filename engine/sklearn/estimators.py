@@ -128,11 +128,18 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PresetEstim
         return self._ask(_code_length)
 
     def _adapt(self, source: Any, settings: Settings) -> dict[str, Any]:
-        """An RBM takes values from 0 to 1 as probabilities, as BernoulliRBM does."""
+        """An RBM takes values from 0 to 1 as probabilities and trains briefly, as BernoulliRBM does."""
         if getattr(settings.model, "visible_units", "") != "auto" or self._takes_frames:
             return {}
-        is_unit = np.fmin.reduce(source, None) >= 0 and np.fmax.reduce(source, None) <= 1
-        return {"model.visible_units": "probability"} if is_unit else {}
+        if np.fmin.reduce(source, None) < 0 or np.fmax.reduce(source, None) > 1:
+            return {}
+        brief = {
+            "model.method": "pcd",
+            "train.optimizer": "sgd",
+            "train.batch_size": min(max(len(source) // 30, 10), 100),
+            "train.epochs": 15,
+        }
+        return {"model.visible_units": "probability"} | {key: brief[key] for key in brief.keys() & settings.auto}
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
