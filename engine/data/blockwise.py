@@ -14,6 +14,7 @@ from reverie.engine.arrays import Array
 
 T = TypeVar("T")
 U = TypeVar("U")
+_SIDE_BY_SIDE = 32
 _WORKER = "data-worker"
 """Names the threads of `in_threads`, which start no more of their own."""
 
@@ -33,10 +34,19 @@ def extremes(values: Array) -> tuple[Any, Any]:
     """The least and the greatest value of each column, skipping missing values."""
 
     def of_block(block: slice) -> tuple[Any, Any]:
-        return np.fmin.reduce(values[block]), np.fmax.reduce(values[block])
+        return _reduced(np.fmin, values[block]), _reduced(np.fmax, values[block])
 
     lows, highs = zip(*in_threads(of_block, blocks(len(values), values[0].size), values.size // 4), strict=True)
     return np.fmin.reduce(lows), np.fmax.reduce(highs)
+
+
+def _reduced(extreme: np.ufunc, rows: Array) -> Any:
+    """NumPy reduces short rows slowly, so many are first laid side by side."""
+    whole = len(rows) - len(rows) % _SIDE_BY_SIDE
+    if whole and rows.ndim == 2 and 1 < rows.shape[1] < 256 and rows.flags.c_contiguous:
+        partial = extreme.reduce(rows[:whole].reshape(whole // _SIDE_BY_SIDE, _SIDE_BY_SIDE, -1))
+        rows = np.concatenate([partial, rows[whole:]])
+    return extreme.reduce(rows)
 
 
 def in_threads(work: Callable[[T], U], items: Iterable[T], cells: int) -> list[U]:
