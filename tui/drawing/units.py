@@ -119,7 +119,11 @@ def _unit_sprites(
     for unit, label in enumerate(layer.labels):
         is_dropped = layer.dropped is not None and bool(layer.dropped[unit])
         value = "×" if is_dropped else diagrams.short(float(layer.values[unit]))
-        grad = "" if layer.grads is None or is_dropped else "δ" + diagrams.short(float(layer.grads[unit]), signed=True)
+        grad = (
+            ""
+            if layer.grads is None or is_dropped
+            else "δ" + diagrams.short(float(layer.grads[unit]), signed=True).rjust(2)
+        )
         note = layer.notes[unit] if layer.notes else ""
         lines = [grad] if lights_grads and rows == 1 and grad else [value, grad, note]
         if not grad:
