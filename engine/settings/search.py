@@ -1,8 +1,8 @@
 """Finds presets by name, by topic or by lecture, in British or American spelling."""
 
 import re
-from collections.abc import Callable, Iterable
-from functools import lru_cache
+from collections.abc import Iterable
+from functools import cache
 
 from reverie.engine.settings.sections import PresetInfo
 
@@ -26,37 +26,40 @@ def _rank(info: PresetInfo, words: list[str]) -> int | None:
     phrase = "".join(map(_folded, words))
     name = _phrase(info.name)
     topics = [_phrase(topic) for topic in info.topics]
-    headline = _words(f"{info.name} {info.summary} {' '.join(info.topics)}")
+    headline = f"{info.name} {info.summary} {' '.join(info.topics)}"
     lecture = "lecture" if info.lecture else ""
-    tests: tuple[Callable[[], bool], ...] = (
-        lambda: name == phrase or not words,
-        lambda: name.startswith(phrase) or _phrase(info.name.rpartition("/")[2]).startswith(phrase),
-        lambda: phrase in topics,
-        lambda: _has_all(headline, words) or _has_all(headline, ["".join(words)]),
-        lambda: any(topic.startswith(phrase) for topic in topics) or (len(phrase) > 4 and phrase in name),
-        lambda: _has_all([*headline, *_words(f"{info.family} {info.about} {info.watch} {lecture}")], words),
+    matches = (
+        name == phrase or not words,
+        name.startswith(phrase) or _phrase(info.name.rpartition("/")[2]).startswith(phrase),
+        phrase in topics,
+        _has_all(headline, words) or _has_all(headline, ["".join(words)]),
+        any(topic.startswith(phrase) for topic in topics) or (len(phrase) > 4 and phrase in name),
+        _has_all(f"{headline} {info.family} {info.about} {info.watch} {lecture}", words),
     )
-    return next((rank for rank, test in enumerate(tests, 1) if test()), None)
+    return matches.index(True) + 1 if any(matches) else None
 
 
-def _has_all(text: list[str], words: list[str]) -> bool:
+def _has_all(text: str, words: list[str]) -> bool:
     """A word that is still being typed need only begin one in the text."""
-    folded = list(map(_folded, text))
-    return all(
-        any(each.startswith(word) for each in text) or any(each.startswith(_folded(word)) for each in folded)
-        for word in words
-    )
+    return all(f" {word}" in _index(text) or f" {_folded(word)}" in _index(text) for word in words)
+
+
+@cache
+def _index(text: str) -> str:
+    """Each word after a space, both as it is and folded."""
+    return "".join(f" {word} {_folded(word)}" for word in _words(text))
 
 
 def _words(text: str) -> list[str]:
     return re.findall(r"[^\W_]+", text.casefold())
 
 
+@cache
 def _phrase(text: str) -> str:
     return "".join(map(_folded, _words(text)))
 
 
-@lru_cache(maxsize=8192)
+@cache
 def _folded(word: str) -> str:
     for pattern, replacement in _SPELLINGS:
         word = re.sub(pattern, replacement, word) or word

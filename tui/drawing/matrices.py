@@ -42,9 +42,8 @@ def draw(canvas: Canvas, matrix: Matrix, beside: bool = False) -> None:
     rows, columns = scaled.shape
     left = min(max(map(cell_len, matrix.rows)), canvas.width // 4) + 1 if matrix.rows else 0
     top = 1 if matrix.columns else 0
-    names = axes.piece(
-        canvas, "  ".join(f"{way} {label}" for way, label in (("↓", matrix.y_label), ("→", matrix.x_label)) if label)
-    )
+    ways = zip(("down:", "across:") if look.ascii else "↓→", (matrix.y_label, matrix.x_label), strict=True)
+    names = axes.piece(canvas, "  ".join(f"{way} {label}" for way, label in ways if label))
     foot = _rows_for_key(canvas, matrix, len(names), canvas.height - top - rows)
     width, height = max(canvas.width - left, 1), max(canvas.height - top - foot, 1)
     peak = float(np.abs(finite(matrix.values)).max())
@@ -52,10 +51,10 @@ def draw(canvas: Canvas, matrix: Matrix, beside: bool = False) -> None:
     tall = height // rows
     if matrix.style == "counts" and tall and wide > max(len(number(float(v))) for v in matrix.values.flat):
         body = _counts(canvas, np.atleast_2d(matrix.values), scaled, min(wide, 11), min(tall, 3))
-        key = _key(canvas, matrix, peak, 0.85, signed=False) if isinstance(matrix, Ranked) else []
+        key = _rank_key(canvas, matrix) if isinstance(matrix, Ranked) and look.colours else []
     elif matrix.style == "hinton" and min(wide, 2 * tall) >= 4:
         body = _squares(canvas, scaled, min(wide, 2 * tall, 12) // 2 * 2)
-        key = _size_key(canvas, matrix, peak)
+        key = _key(canvas, matrix, peak, 0.8, signed=True) if look.lettered else _size_key(canvas, matrix, peak)
     elif matrix.style == "hinton" and wide and tall:
         glyphs = pixels.pick(" ·•▪■" if look.colours else "=-- ·▪■", _sizes(scaled, bool(look.colours)))
         inks = np.where(scaled < 0, look.of_sign(-1), look.of_sign(1))
@@ -122,6 +121,12 @@ def _key(canvas: Canvas, matrix: Matrix, peak: float, reach: float, *, signed: b
     return axes.colour_key(
         canvas, matrix.value_label, ("worse", "better") if isinstance(matrix, Ranked) else ends, colours
     )
+
+
+def _rank_key(canvas: Canvas, matrix: Matrix) -> axes.Piece:
+    """Numbers stand on colour in ASCII too."""
+    coloured = Canvas(canvas.width, 1, replace(canvas.look, ascii=False))
+    return _key(coloured, matrix, 1.0, 0.85, signed=False)
 
 
 def _size_key(canvas: Canvas, matrix: Matrix, peak: float) -> axes.Piece:

@@ -128,6 +128,7 @@ class Caption(Line):
 
 def spelt(keys: str, look: Look) -> str:
     """In ASCII the arrows are named, since the signs that look like them are keys too."""
+    keys = keys.replace("⏎", "enter")
     if not look.ascii:
         return keys
     return re.sub("↑ ?↓", "up/down", re.sub("← ?→", "left/right", keys))

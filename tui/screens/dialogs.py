@@ -58,13 +58,15 @@ class Dialog(ModalScreen[Any]):
 class Sheet(Dialog):
     BINDINGS: ClassVar[list[BindingType]] = [Binding("enter,q,question_mark,i,c", "dismiss")]
 
-    def __init__(self, title: str, paragraphs: Sequence[Paragraph], kind: type[Page] = Page) -> None:
+    def __init__(self, title: str, paragraphs: Sequence[Paragraph], kind: type[Page] = Page, *, spare: int = 0) -> None:
+        """It scrolls, rather than cover the last `spare` rows of the screen."""
         super().__init__()
         self.page = kind(title, paragraphs)
+        self.spare = spare + 1
 
     def parts(self) -> Iterable[Widget]:
-        scrolls = self.page.height_for(self.app.size.width) >= self.app.size.height
-        return self.fit(self.page, 1), Keys(*([("↑↓", "scroll")] if scrolls else []), ("esc", "close"))
+        scrolls = self.page.height_for(self.app.size.width) > self.app.size.height - self.spare
+        return self.fit(self.page, self.spare), Keys(*([("↑↓", "scroll")] if scrolls else []), ("esc", "close"))
 
 
 class Prompt(Dialog):

@@ -11,8 +11,10 @@ from textual.binding import Binding, BindingType
 from textual.worker import Worker
 
 from reverie.engine.errors import ReverieError
+from reverie.engine.runs.folder import RunFolder
 from reverie.engine.views import View
 from reverie.tui import jobs
+from reverie.tui.drawing.words import short_path
 from reverie.tui.jobs import InHand, Option, Result
 from reverie.tui.panes.lines import Keys, Title
 from reverie.tui.panes.menu import Item, Menu, Page, Paragraph
@@ -166,7 +168,9 @@ class Job(Base):
         self.report.styles.height = min(self.report.height_for(width), height // 4) if views else "1fr"
 
     def _subject(self) -> str:
-        return str(self.hand.run)
+        assert self.hand.run
+        is_live = RunFolder(self.hand.run).is_live()
+        return short_path(self.hand.run) + (", which is still training: a checkpoint answers" if is_live else "")
 
     def _missing(self) -> Option | None:
         return next((each for each in self.options.values() if each.required and not self.values.get(each.flag)), None)

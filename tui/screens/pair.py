@@ -36,7 +36,9 @@ class Pair(Base):
         super().__init__()
         self.summaries = (first, second)
         self.paths = (Path(first.run), Path(second.run))
-        self.sides = [Pane(f"{letter} {shorten(path.name, 28)}") for letter, path in zip("AB", self.paths, strict=True)]
+        self.sides = [
+            Pane(f"{letter}: {shorten(path.name, 28)}") for letter, path in zip("AB", self.paths, strict=True)
+        ]
         self.curves = Pane("Curves")
         self.metrics = Pane("Metrics")
         self.caption = Caption()

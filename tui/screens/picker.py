@@ -193,6 +193,10 @@ class Picker(Base):
 
             path = previews.path_of(name)
             self.post_message(self.Previewed(name, dict([previews.read(path)]) if path.exists() else {}))
+            # What the next key may need is loaded now, so that it is answered at once.
+            search(self.infos.values(), name)
+            resolve(name)
+            import_module("reverie.tui.screens.offering")
 
         if (name := self.presets.value) != self._previewed:
             self._previewed = name

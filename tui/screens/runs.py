@@ -84,7 +84,7 @@ class Runs(Base):
         hints += [("c", "compare")] if len(chosen) == 2 else []
         if run := self.runs.get(self.menu.value):
             mark = ("space", "unmark" if self.menu.value in self.marked else "mark to compare")
-            hints += [("u", "predict…"), mark, ("r", "extend" if run.status == "finished" else "resume")]
+            hints += [("u", "use"), mark, ("r", "extend" if run.status == "finished" else "resume")]
         hints += [("v", "overlay")] if chosen and self._training() else []
         hints += [("←→", "curve")] if len(self.curves.tabs) > 1 else []
         self.keys.show([*hints, ("?", "help"), ("esc", "back")])

@@ -86,6 +86,8 @@ class Training(Picking):
             first = [("space", "go on" if self.control.paused else "pause"), (".", "step"), (",", "phase")]
             edit = [("e", "edit")] if self.side.chosen else []
             rest = [*edit, *touch, ("p", "presets"), use, ("r", "restart")]
+        if len(self.app.screen_stack) > 2 and not self.zoomed:
+            first.append(("esc", "back"))
         looking = super().hints()
         return [*first, *self.picking_hints(), ("i", "about"), *looking[:1], *rest[:2], *looking[1:], *rest[2:], *last]
 
@@ -341,7 +343,9 @@ class Training(Picking):
                 "Fault": [now.message] if now.message and now.status != "loading" else [],
             }
             facts = [Paragraph("\n".join(texts), label=label) for label, texts in labelled.items() if texts]
-            self.app.push_screen(Sheet(settings.preset.name, [*about(settings.preset), *facts]))
+            summary, *rest = about(settings.preset)
+            paragraphs = [summary, *facts, Paragraph(), *rest]
+            self.app.push_screen(Sheet(settings.preset.name, paragraphs, spare=self.app.size.height // 2))
 
     def _in_sight(self) -> list[ViewInfo]:
         return [tab for pane in self.panes if pane.display for tab in pane.tabs if tab.name in pane.wanted()]

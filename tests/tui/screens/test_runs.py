@@ -14,7 +14,7 @@ def test_two_runs_are_compared_and_one_is_opened(use, reverie):
         await user.press("ctrl+o")
         await user.until("slow")
         await user.press("space", "down", "c")
-        await user.until(lambda: "A fast" in user.text and user.text.count(" filters ") == 2)
+        await user.until(lambda: "A: fast" in user.text and user.text.count(" filters ") == 2)
         first, second = (pane.view.images for pane in user.app.screen.sides)
         assert (first == load("runs/fast").view("filters").images).all() and (first != second).any()
         await user.press("right")
