@@ -18,6 +18,7 @@ from reverie.engine.settings.data import Role
 
 AS_GIVEN = {
     "data.source": "-",
+    "data.validation_source": "",
     "data.test_source": "",
     "data.validation": 0,
     "data.test": 0,
@@ -87,7 +88,8 @@ def labelled_frame(frame: Any, y: Array | None, role: Role) -> tuple[Any, dict[s
 def dataset_of(source: Any, settings: Settings) -> Dataset:
     """An array is only encoded, unless the user's settings leave some of its rows out."""
     data, needs = settings.data, settings.model.needs()
-    leaves_out = data.validation or data.test or data.test_source or data.folds or data.bag or data.outliers == "omit"
+    holds_out = data.validation or data.test or data.folds or data.validation_source or data.test_source
+    leaves_out = holds_out or data.bag or data.outliers == "omit"
     if isinstance(source, Arrays) and needs.layout == "rows" and not leaves_out:
         return prepare_whole(source, data, needs, settings.train.dtype)
     dates = [name for name, role in data.roles.items() if role == "date"]
