@@ -125,10 +125,12 @@ class ConjugateGradient(FullBatch):
         self._descent = self._keep("descent", 1)
         """The last step's length times its first slope. The next search begins by assuming the same."""
 
+    def beta(self, g: Tensor) -> Tensor:
+        return ratio(dot(g, g - self._last_grad), dot(self._last_grad, self._last_grad)).clamp_(min=0)
+
     def step(self, gradient: Gradient, curvature: Curvature) -> Phases:
         w, g = yield from self._position(gradient)
-        beta = ratio(dot(g, g - self._last_grad), dot(self._last_grad, self._last_grad)).clamp_(min=0)
-        direction = beta * self._direction - g
+        direction = self.beta(g) * self._direction - g
         # It starts again straight downhill if that direction climbs, or the last search gained nothing.
         onward = (dot(g, direction) < 0) & (self._stalls == 0) & (self._descent > 0)
         direction = torch.where(onward, direction, -g)
@@ -138,6 +140,13 @@ class ConjugateGradient(FullBatch):
         self._descent.copy_(w.new_tensor([[-line[0].slope * line[-1].length] for line in lines]))
         self._direction.copy_(direction)
         self._last_grad.copy_(g)
+
+
+class SteepestDescent(ConjugateGradient):
+    """d = −g: straight downhill, to the lowest point on that line."""
+
+    def beta(self, g: Tensor) -> Tensor:
+        return g.new_zeros(len(g), 1)
 
 
 class LBFGS(FullBatch):

@@ -17,6 +17,7 @@ from reverie.engine.optim.full_batch import (
     FullBatch,
     Gradient,
     Phases,
+    SteepestDescent,
     Work,
     dot,
     ratio,
@@ -104,6 +105,7 @@ def minimise_quadratic(
 
 
 METHODS: dict[str, type[FullBatch]] = {
+    "steepest-descent": SteepestDescent,
     "conjugate-gradient": ConjugateGradient,
     "lbfgs": LBFGS,
     "hessian-free": HessianFree,

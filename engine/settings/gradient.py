@@ -8,7 +8,7 @@ from reverie.engine.settings.schema import fields_of, setting
 from reverie.engine.settings.sections import TrainSettings
 
 UpdateRule = Literal["sgd", "momentum", "nesterov", "adaptive-gains", "rprop", "rmsprop", "adam"]
-FullBatchMethod = Literal["conjugate-gradient", "lbfgs", "hessian-free"]
+FullBatchMethod = Literal["steepest-descent", "conjugate-gradient", "lbfgs", "hessian-free"]
 FULL_BATCH = get_args(FullBatchMethod)
 """The optimisers that search along a line for each step, and so need no learning rate."""
 
@@ -45,8 +45,8 @@ class OptimizerSettings(GradientSettings):
 
     @property
     def uses_batches(self) -> bool:
-        """Conjugate gradient and L-BFGS compare gradients from step to step, so they need the same rows at each."""
-        return self.optimizer not in ("conjugate-gradient", "lbfgs")
+        """A method that carries its gradient over from one step to the next needs the same rows at each."""
+        return self.optimizer not in ("steepest-descent", "conjugate-gradient", "lbfgs")
 
     def changed(self, *names: str) -> list[str]:
         """The keys of those among these settings that are not at their defaults."""

@@ -61,7 +61,7 @@ def draw(canvas: Canvas, scatter: Scatter) -> tuple[int, int, Canvas]:
         if path.dots:
             _, columns, rows = pixels.spots(along(across, path.x), along(up, path.y), plot.width, plot.height)
             for column, row in zip(columns.tolist(), rows.tolist(), strict=True):
-                plot.stamp(column, row, "◆", look.bright)
+                plot.stamp(column, row, path.name if len(path.name) == 1 else "◆", look.bright)
     canvas.paste(left, top, plot.rows)
     return left, top, plot
 

@@ -31,6 +31,73 @@ def ravine(rng: Generator) -> tuple[Array, Array]:
     return x, x @ [2.0, -1.0] + rng.normal(0, 0.05, len(x))
 
 
+def valley(rng: Generator) -> tuple[Array, Array]:
+    """Two inputs that agree in part, so that the error surface is a bowl three times as long as it is wide."""
+    shared, own = _uncorrelated(rng, 2).T
+    x = np.column_stack([3 * shared + own, 3 * shared - own])
+    return x, x @ [1.15, -0.85] + rng.normal(0, 0.05, len(x))
+
+
+def off_centre(rng: Generator) -> tuple[Array, Array]:
+    """Two inputs that are both far from 0, and a target that is their difference."""
+    x = _uncorrelated(rng, 2) + 4
+    return x, x @ [1.0, -1.0] + rng.normal(0, 0.02, len(x))
+
+
+def two_scales(rng: Generator) -> tuple[Array, Array]:
+    """Two inputs, of which the second is six times the size of the first."""
+    x = _uncorrelated(rng, 2) * [0.5, 3]
+    return x, x @ [1.0, 0.25] + rng.normal(0, 0.02, len(x))
+
+
+def six_scales(rng: Generator) -> tuple[Array, Array]:
+    """Six inputs of different sizes, each of which matters as much as the others."""
+    sources = _uncorrelated(rng, 6)
+    return sources * 0.6 ** np.arange(6), sources.sum(1) + rng.normal(0, 0.003, len(sources))
+
+
+def _uncorrelated(rng: Generator, count: int) -> Array:
+    """200 rows whose columns have exactly no mean, unit variance and no correlation."""
+    drawn = rng.normal(size=(200, count))
+    axes: Array = np.linalg.qr(drawn - drawn.mean(0))[0]
+    return axes * len(drawn) ** 0.5
+
+
+def one_in_ten(rng: Generator) -> tuple[Array, Array]:
+    """A straight line, with one case in ten far above it."""
+    x = np.linspace(-1, 1, 100)
+    return x[:, None], x + 4 * (np.arange(len(x)) % 10 == 5) + rng.normal(0, 0.05, len(x))
+
+
+def four_cases(rng: Generator) -> tuple[Array, Array]:
+    """One input, and two classes that a threshold separates."""
+    return np.array([[-1.5], [0.3], [1.2], [2.5]]), np.array([0, 0, 1, 1])
+
+
+def vee(rng: Generator) -> tuple[Array, Array]:
+    """The size of a number, whatever its sign."""
+    x = np.linspace(-3, 3, 61)
+    return x[:, None], np.abs(x)
+
+
+def _shapes(columns: range) -> tuple[Array, Array]:
+    """A T and an L of five pixels each, in every position whose left edge is in one of these columns."""
+    shapes = np.zeros((2, 12, 12))
+    shapes[0, [0, 0, 0, 1, 2], [0, 1, 2, 1, 1]] = shapes[1, [0, 1, 2, 2, 2], [0, 0, 0, 1, 2]] = 1
+    moved = [np.roll(shapes, (row, column), (1, 2)) for row in (4, 2, 6, 3, 5, 7) for column in columns]
+    return np.concatenate(moved), np.tile(["T", "L"], len(moved))
+
+
+def shapes_left(rng: Generator) -> tuple[Array, Array]:
+    """Two shapes, anywhere on the left of the picture."""
+    return _shapes(range(1, 4))
+
+
+def shapes_right(rng: Generator) -> tuple[Array, Array]:
+    """The same shapes on the right."""
+    return _shapes(range(6, 9))
+
+
 def _wave(rng: Generator, x: Array, noise: float) -> tuple[Array, Array]:
     return x[:, None], np.sin(2 * x) + 0.3 * x + rng.normal(0, noise, len(x))
 
@@ -59,5 +126,9 @@ def zigzag(rng: Generator) -> tuple[Array, Array]:
 
 SETS = {
     function.__name__.replace("_", "-"): function
-    for function in (halves, wrap_around, ravine, wave, broken_wave, hill, zigzag)
+    for function in (
+        *(halves, four_cases, wrap_around, shapes_left, shapes_right),
+        *(ravine, valley, off_centre, two_scales, six_scales),
+        *(wave, broken_wave, hill, zigzag, vee, one_in_ten),
+    )
 }

@@ -89,6 +89,11 @@ class BackpropNet(SupervisedModel[S]):
 
     def start(self, train: Batch) -> None:
         self.initialise()
+        for weights in self.params.values.values():
+            if self.config.init == "equal":
+                rows = weights.flatten(1)
+                rows.copy_(rows.abs().mean(1, keepdim=True))
+            weights.mul_(self.config.init_scale)
         if self.class_weights is not None:
             self.class_weights.copy_(self._weigh_classes(train))
         self.monitor()

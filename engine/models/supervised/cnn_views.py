@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from torch.nn.functional import pad
 
-from reverie.engine.backend.convolutions import as_maps, convolve
+from reverie.engine.backend.convolutions import as_maps, as_rows, convolve
 from reverie.engine.models.batch import to_array
 from reverie.engine.models.derivations import formula
 from reverie.engine.models.diagrams import data_layer, with_layers_below
@@ -17,6 +17,8 @@ from reverie.engine.views import Derivation, Diagram, Edges, Layer
 
 if TYPE_CHECKING:
     from reverie.engine.models.supervised.cnn import CNN
+
+MOVE = 4
 
 
 def follow(model: CNN, rehearsal: Rehearsal) -> tuple[Diagram, Derivation]:
@@ -34,7 +36,9 @@ def sliding_kernel(model: CNN, rehearsal: Rehearsal) -> Diagram:
     pictures = as_maps(model.examples.x[None], model.picture)
     height, width = (side + 2 * border - size + 1 for side in pictures.shape[2:])
     middle = height // 2 * width + width // 4
-    pick = rehearsal.pick([(height * width, len(kernels))], len(pictures), middle + rehearsal.step.number)
+    pick = rehearsal.pick(
+        [(height * width, len(kernels))], len(pictures), middle + rehearsal.step.number, _busiest(model)
+    )
     picture = pictures[pick.case]
     z = convolve(picture[None], kernels, biases, border)[0, pick.target]
     row, column = divmod(pick.source, width)
@@ -56,3 +60,25 @@ def sliding_kernel(model: CNN, rehearsal: Rehearsal) -> Diagram:
     total = formula("z", "Σ patch × kernel + b", "{} + {}", *terms, value=float(z[row, column]))
     text = " = ".join((total.name, total.symbols, total.numbers, result(total)))
     return Diagram(layers, edges, text=text, title=f"row {row + 1}, column {column + 1}", pick=pick)
+
+
+def _busiest(model: CNN) -> int:
+    """The kernel that responds most to the first picture."""
+    return int(model.activities(model.examples.x[:1])["conv1"].argmax())
+
+
+def pooling(model: CNN, shift: int, rehearsal: Rehearsal) -> Diagram:
+    """The first layer, for one kernel, with the picture rolled to the left by `shift` pixels."""
+    kernels, biases = model.filters[0]
+    pictures = as_maps(model.examples.x[None], model.picture)
+    pick = rehearsal.pick([(1, len(kernels))], len(pictures), target=_busiest(model))
+    picture = pictures[pick.case, None].roll(-shift, 3)
+    activities = model.neuron.activation(convolve(picture, kernels, biases, model.config.border))
+    pooled = model.forward(as_rows(picture)).maps[0].y
+    maps = {"picture": picture[0].mean(0), "map": activities[0, pick.target], "pooled": pooled[0, pick.target]}
+    layers = tuple(
+        Layer(name, to_array(each.flatten()), picture=tuple(each.shape), numbered=each.numel() == 1)
+        for name, each in maps.items()
+    )
+    edges = (Edges(0, 1, None, name="→"), Edges(1, 2, None, name="→"))
+    return Diagram(layers, edges, title=f"kernel {pick.target + 1}", pick=pick)

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from reverie.engine.arrays import Array
 from reverie.engine.data.encode.whitening import Whitening
 from reverie.engine.models.abilities import Prediction
 from reverie.engine.models.base import Figures, Phases, Setup, Showing, Stage, finish
@@ -15,10 +16,10 @@ from reverie.engine.models.batch import Batch, to_array
 from reverie.engine.models.plane import Plane
 from reverie.engine.models.rehearsal import Rehearsal, step_views
 from reverie.engine.models.showing import histogram
-from reverie.engine.models.supervised import backprop_views
+from reverie.engine.models.supervised import backprop_views, layer_views
 from reverie.engine.models.supervised.base import SupervisedModel
 from reverie.engine.models.supervised.mlp import MLP
-from reverie.engine.models.supervised.settings import ComparisonSettings, MLPSettings
+from reverie.engine.models.supervised.settings import RESCALINGS, ComparisonSettings, MLPSettings
 from reverie.engine.models.supervised.surface import error_surface
 from reverie.engine.models.supervised.trace import ThinnedTrace
 from reverie.engine.models.supervised.views import PredictionViews
@@ -27,7 +28,7 @@ from reverie.engine.views import Curve, Derivation, Diagram, Line, Scatter, Tabl
 
 
 class Entrant:
-    """An MLP whose state the comparison keeps, and the whitening of its inputs if it alone has that."""
+    """An MLP whose state the comparison keeps, and the rescaling of its inputs if it alone has that."""
 
     def __init__(self, owner: "Comparison", name: str, setup: Setup) -> None:
         self.mlp: MLP[MLPSettings] = MLP(setup)
@@ -44,7 +45,7 @@ class Entrant:
 
     def start(self, train: Batch) -> None:
         if self.whitening is not None:
-            fitted = Whitening.fit(to_array(train.x), np.arange(len(train)), whiten=True, floor=1e-8)
+            fitted = _rescaling(to_array(train.x), self.mlp.settings.data.normalize)
             self.whitening.copy_(torch.from_numpy(np.vstack([fitted.axes / fitted.scale, fitted.mean])))
         self.mlp.start(self.transform(train))
 
@@ -61,6 +62,13 @@ class Entrant:
 
     def first_layer(self) -> list[Tensor]:
         return [self.mlp.net.weights[0][0]]
+
+
+def _rescaling(x: Array, normalize: str) -> Whitening:
+    if normalize == "whiten":
+        return Whitening.fit(x, np.arange(len(x)), whiten=True, floor=1e-8)
+    scale = x.std(0).clip(min=1e-8) if normalize == "standard" else np.ones(x.shape[1])
+    return Whitening(x.mean(0), np.eye(x.shape[1]), scale)
 
 
 class Comparison(SupervisedModel[ComparisonSettings]):
@@ -136,12 +144,16 @@ class Comparison(SupervisedModel[ComparisonSettings]):
             # Entrants that see the same inputs share an error surface.
             groups: dict[str, list[str]] = {}
             for name, entrant in entrants.items():
-                groups.setdefault("surface" if entrant.whitening is None else "whitened", []).append(name)
+                key = "surface" if entrant.whitening is None else RESCALINGS[entrant.mlp.settings.data.normalize]
+                groups.setdefault(key, []).append(name)
             caption = "The paths of the two weights. The stronger the colour, the lower the error."
             offered += [Showing(key, partial(self._surface, groups[key]), caption=caption) for key in sorted(groups)]
+            for names in groups.values():
+                offered += [Showing(f"{name} surface", partial(self._surface, names, name)) for name in names]
         elif self.coding.features == 1:
             fits = {name: entrant.predict for name, entrant in entrants.items()}
             offered.append(Showing("fit", lambda: shared.fit(fits), caption="Each net's fit to the training cases."))
+            offered += [Showing(name, partial(shared.fit, {name: predict})) for name, predict in fits.items()]
         elif self.coding.features == 2:
             for name, entrant in entrants.items():
                 regions = partial(shared.regions, None, entrant.predict)
@@ -155,7 +167,11 @@ class Comparison(SupervisedModel[ComparisonSettings]):
         layers = {name: entrant.first_layer()[0] for name, entrant in entrants.items()}
         scores = Showing("scores", self._scores, "weights", "Each net's metrics, on held-out cases if there are any.")
         followed = (view for name in entrants for view in step_views(partial(self._follow, name, shared), name))
-        return [*offered, Showing("weights", lambda: histogram(layers), "weights"), scores, *followed]
+        insides = layer_views.of_nets({name: entrant.mlp for name, entrant in entrants.items()}, self._cases_of)
+        return [*offered, Showing("weights", lambda: histogram(layers), "weights"), scores, *followed, *insides]
+
+    def _cases_of(self, name: str) -> Batch:
+        return self.entrants[name].transform(self.shown_cases())
 
     def _follow(self, name: str, shared: PredictionViews, rehearsal: Rehearsal) -> tuple[Diagram, Derivation]:
         entrant = rehearsal.rewind(self).entrants[name]
@@ -190,6 +206,6 @@ class Comparison(SupervisedModel[ComparisonSettings]):
         y = plane.grid[:, 0].sigmoid()
         return plane.scatter(points, cases.target, self.coding.classes, torch.stack([1 - y, y], 1))
 
-    def _surface(self, names: list[str]) -> Scatter:
+    def _surface(self, names: list[str], only: str | None = None) -> Scatter:
         train = self.entrants[names[0]].transform(self.data["train"])
-        return error_surface({name: self.entrants[name].mlp for name in names}, train)
+        return error_surface({name: self.entrants[name].mlp for name in names}, train, only)

@@ -7,17 +7,16 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-import torch
 from torch import Tensor
 
 from reverie.engine.backend.convolutions import convolve
 from reverie.engine.models.abilities import Prediction
-from reverie.engine.models.base import Showing, finish
+from reverie.engine.models.base import Showing
 from reverie.engine.models.batch import to_array
 from reverie.engine.models.diagrams import FEW_UNITS, with_step_views
 from reverie.engine.models.rehearsal import Rehearsal, step_views
 from reverie.engine.models.showing import TILES, histogram, rows_view
-from reverie.engine.models.supervised import backprop_views, cnn_views, perceptron_views
+from reverie.engine.models.supervised import backprop_views, cnn_views, layer_views, perceptron_views, weight_space
 from reverie.engine.models.supervised.surface import error_surface
 from reverie.engine.models.supervised.views import PredictionViews
 from reverie.engine.optim.parameters import is_bias
@@ -44,6 +43,11 @@ def of_perceptron(model: Perceptron) -> list[Showing]:
         caption = "What the run answers with: until the data is separated, the mean of all the weights so far."
         averaged = [replace(offered[0], name="averaged", caption=caption)] if model.config.average else []
         offered = [plain, *offered[1:], *averaged]
+    if len(model.w) == 1:
+        caption = "Each training case's total input. It fires for those above 0."
+        offered.append(Showing("totals", partial(weight_space.totals_by_class, model), caption=caption))
+    if model.w.shape == (1, 2):
+        offered += weight_space.views(model)
     return with_step_views(offered, *step_views(partial(perceptron_views.follow, model)), model.w.shape, place=1)
 
 
@@ -73,6 +77,8 @@ def of_mlp(model: MLP[Any]) -> list[Showing]:
         return [*offered, *step_views(follow)]
     if model.coding.features == 2 and max(model.sizes) <= FEW_UNITS:  # While a step is walked, its case is marked.
         offered = [replace(each, build=regions, follows=True) if each.name == "regions" else each for each in offered]
+    caption = "The batch's loss as one weight alone is varied. Backpropagation gives the slope of the straight line."
+    offered.append(Showing("slope", partial(layer_views.slope, model), caption=caption, follows=True))
     return with_step_views(offered, *step_views(follow), model.sizes, place=1)
 
 
@@ -92,6 +98,11 @@ def of_cnn(model: CNN) -> list[Showing]:
     own.insert(1, Showing("filters", filters, caption="The first layer's kernels. Each slides over the picture."))
     caption = "One kernel at one place, and the sum that it gives the feature map there."
     own.append(Showing("kernel", partial(cnn_views.sliding_kernel, model), caption=caption, follows=True))
+    for name, shift, caption in (
+        ("pooling", 0, "One kernel's feature map, and what its pools pass on."),
+        ("moved", cnn_views.MOVE, f"The same, with the picture moved {cnn_views.MOVE} pixels to the left."),
+    ):
+        own.append(Showing(name, partial(cnn_views.pooling, model, shift), caption=caption, follows=True))
     followed = step_views(partial(cnn_views.follow, model))
     return [*PredictionViews.of(model).around(*own, *_weights_and_gradients(model)), *followed]
 
@@ -151,10 +162,7 @@ def _weights_and_gradients(model: MLP[Any]) -> list[Showing]:
     labels = {key: key.removesuffix(".weights").replace(".", " ") for key in params.values if not is_bias(key)}
 
     def gradient_sizes() -> Bars:
-        pending = params.flat_grad.clone()  # A paused step may have yet to apply it.
-        finish(model.gradient(model.data["train"].spread(64).map(model.replicate), model.zeros(model.replicas)))
-        sizes = torch.stack([params.grad[key][0].square().mean().sqrt() for key in labels])
-        params.flat_grad.copy_(pending)
+        sizes = layer_views.gradient_sizes(model, model.data["train"].spread(64))
         return Bars(tuple(labels.values()), to_array(sizes), log=True, value_label="RMS gradient")
 
     return [

@@ -15,12 +15,14 @@ from torch.nn.functional import one_hot
 from reverie.engine.backend.elementwise import Value
 from reverie.engine.backend.online import SEEN, STREAK, compilable, decide, learn_from_mistakes
 from reverie.engine.data.memory import require_memory
+from reverie.engine.errors import InputError
 from reverie.engine.models.abilities import Prediction
 from reverie.engine.models.base import COUNT, PIECE, Figures, Phases, Setup, Showing, Stage
 from reverie.engine.models.batch import Batch
 from reverie.engine.models.supervised import net_views
 from reverie.engine.models.supervised.base import SupervisedModel
 from reverie.engine.models.supervised.settings import PerceptronSettings
+from reverie.engine.models.supervised.trace import ThinnedTrace
 
 
 class Perceptron(SupervisedModel[PerceptronSettings]):
@@ -40,10 +42,18 @@ class Perceptron(SupervisedModel[PerceptronSettings]):
         """The sum of each change times its time, so that the mean of all the weights so far is w − lag / seen."""
         self.counts = self.keep("counts", self.zeros(2, dtype=torch.int64), within=COUNT)
         self.separated = self.keep("separated", self.zeros(1, dtype=torch.bool))
+        self.path: ThinnedTrace | None = None
+        """Where the weights have been, if they were set going by hand."""
+        if self.config.first_weights:
+            if (units, width) != (1, len(self.config.first_weights)):
+                raise InputError(f"model.first_weights is for two classes, and here it needs {width:,} values.")
+            self.path = ThinnedTrace(self, "path", 256, width)
         if self.config.features == "random":
             self.detectors = self.keep("detectors", self.zeros(self.coding.features + 1, self.config.detectors))
 
     def start(self, train: Batch) -> None:
+        if self.config.first_weights:
+            self.w.copy_(self.w.new_tensor(self.config.first_weights))
         if self.config.features == "random":
             # Each detector's boundary passes through a training case, so that none is always on or always off.
             directions = self.random.normal(self.coding.features, self.config.detectors)
@@ -74,6 +84,8 @@ class Perceptron(SupervisedModel[PerceptronSettings]):
     # The step.
 
     def learn(self, batch: Batch) -> Phases:
+        if self.path:
+            self.path.offer(lambda: self.w)
         self._present(batch[0])
         if self.counts.tolist()[STREAK] >= self.rows and not self.separated:
             # The order is shuffled afresh for each epoch, so a streak this long may still have missed a case.

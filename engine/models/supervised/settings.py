@@ -23,7 +23,8 @@ if TYPE_CHECKING:
 
 NOISES = ("dropout", "input_dropout", "input_noise", "weight_noise", "activity_noise")
 _SHARED = ("model.kind", "model.class", "train.batch_size", *(f"train.{name}" for name in vars(TrainSettings())))
-_WHITENING = ("data.normalize", "whiten")
+RESCALINGS = {"centre": "centred", "standard": "standardised", "whiten": "whitened"}
+"""The values of data.normalize that one net of a comparison may have alone, and what its inputs then are."""
 
 
 def _noise(help: str, below: float | None = None, auto: bool = False) -> float:
@@ -58,6 +59,12 @@ class NetworkSettings(SupervisedSettings):
     )
     loss: Literal["auto", "squared", "cross-entropy"] = setting(
         "auto", "auto is squared error for linear outputs, and otherwise cross-entropy"
+    )
+    init: Literal["random", "equal"] = setting(
+        "random", "The first weights; equal gives all those of a layer one value, so that its units stay alike"
+    )
+    init_scale: float = setting(
+        1.0, "Multiplies the first weights, whose usual size is about 1 over the root of the fan-in", low=0, high=1000
     )
     dropout: float = _noise("Probability that a hidden unit is left out", below=1, auto=True)
     input_dropout: float = _noise("Probability that an input is left out", below=1)
@@ -175,6 +182,9 @@ class PerceptronSettings(SupervisedSettings):
     average: bool = setting(True, "Until the data is separated, answer with the mean of all the weights so far")
     features: Literal["inputs", "products", "random"] = setting(
         "inputs", "What the decision unit sees: the inputs, their products in pairs too, or random threshold units too"
+    )
+    first_weights: tuple[float, ...] = setting(
+        (), "Where a lone unit's weights start, with the bias last; empty for zeros", low=-1e6, high=1e6
     )
     detectors: int = setting(200, "Threshold units, when the features are random", low=1, high=100_000)
 
@@ -294,7 +304,7 @@ class ComparisonSettings(MLPSettings):
         for name, own in self.differences().items():
             for key, value in own.items():
                 may_differ = key.startswith(("model.", "train.")) and key not in _SHARED
-                if not may_differ and (key, value) != _WHITENING:
+                if not may_differ and not (key == "data.normalize" and str(value) in RESCALINGS):
                     raise InputError(f"All the entrants share {key}, so {name!r} cannot set its own.")
             found[name] = Settings.build(shared | own)
             if found[name].model.needs().target == "classes" and self.needs().target != "classes":

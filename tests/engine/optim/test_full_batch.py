@@ -62,7 +62,8 @@ def test_each_replica_finds_the_minimum_under_its_own_decay_and_then_stops(param
     (a, b), decays = quadratic(), (0.0, 3.0)
     replicas = [{"optimizer": name, "dtype": "float64", "weight_decay": decay} for decay in decays]
     parameters = parameters_of({"w": (N,)}, *replicas)
-    assert minimise(parameters, name, bowl(a, b), 20 if name != "lbfgs" else 70, a).done()
+    steps = {"lbfgs": 70, "steepest-descent": 2000}.get(name, 20)
+    assert minimise(parameters, name, bowl(a, b), steps, a).done()
     for w, decay in zip(parameters["w"], decays, strict=True):
         torch.testing.assert_close(w, torch.linalg.solve(a + decay * torch.eye(N), b), atol=1e-6, rtol=0)
 
