@@ -17,10 +17,10 @@ def test_with_early_stopping_a_stage_starts_from_the_best_of_the_one_before(monk
         bests.append(capture(recorder._model))
         keep_best(recorder)
 
-    def beginning(trainer, number):
+    def beginning(trainer, number, **options):
         if trainer.recorders[0].stopping.best_step not in (None, trainer.position.step):
             gone_back.append((bests[-1], capture(trainer.model)))
-        begin_stage(trainer, number)
+        begin_stage(trainer, number, **options)
 
     monkeypatch.setattr(Recorder, "keep_best", keeping)
     monkeypatch.setattr(Trainer, "_begin_stage", beginning)
