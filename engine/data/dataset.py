@@ -93,6 +93,10 @@ class Encoding(ABC):
     """The start and stop of each one-hot group of features."""
     bits: tuple[int, ...] = ()
     """Among real or unit inputs, the features outside `groups` that are only ever 0 or 1."""
+    words: tuple[int, ...] = ()
+    """The features that are the words of a text."""
+    column_features: Mapping[str, slice] = {}
+    """The features of each input column of a table. Empty for pictures and bare arrays."""
     classes: tuple[Any, ...] = ()
     """The user's labels by class number. Empty for regression, or with no target."""
     outputs: int = 0

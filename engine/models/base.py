@@ -84,6 +84,8 @@ class Stage:
     """The setting to lower if it diverges."""
     pace: float = 1.0
     """Its steps a second in the app, relative to the preset's pace."""
+    calibrate: Callable[[Batch], None] | None = None
+    """Fits a few kept numbers to the validation split. Called before each validation."""
 
     def phases(self, batch: Batch) -> Iterable[str]:
         """Take a step. One that is a plain function, and no generator, is a single phase."""
@@ -253,6 +255,13 @@ class Model(ABC, Generic[S]):
         if within:
             self.bounds[name] = within
         return tensor
+
+    def adopt(self, name: str, part: Model[Any]) -> None:
+        """Make the state, the parameters and the schedules of a model within this one its own."""
+        for key, tensor in part.state.items():
+            self.keep(f"{name}.{key}", tensor, within=part.bounds.get(key))
+        self.parameters += part.parameters
+        self.schedulers += part.schedulers
 
     def live(self, key: str) -> Tensor:
         """A setting as a tensor [R, 1, 1], which follows edits. Ask for it in `__init__`."""

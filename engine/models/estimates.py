@@ -81,7 +81,8 @@ class Estimates:
         checksums = [0] * self._replicas
         for group in self._parameters:
             for value in group.values.values():
-                checksums = [crc32(own.tobytes(), total) for own, total in zip(to_array(value), checksums, strict=True)]
+                by_replica = to_array(value).reshape(self._replicas, -1)  # A committee's members are one replica.
+                checksums = [crc32(own.tobytes(), total) for own, total in zip(by_replica, checksums, strict=True)]
         if checksums != self._checksums:
             self._checksums = checksums
             self._known = [{} for _ in checksums]

@@ -35,7 +35,7 @@ class OptimizerSettings(GradientSettings):
     """For models that can also give the loss over all their rows, and its curvature."""
 
     optimizer: Literal[UpdateRule, FullBatchMethod] = setting(  # type: ignore[assignment]
-        "momentum", "The update rule; auto is lbfgs for small data, else momentum", auto=True
+        "momentum", "The update rule; auto suits it to the net and the data", auto=True
     )
     batch_size: int = setting(100, "Rows in a step; 0 for all of them", low=0, auto=True, zero="all")
     warmup: float = setting(0.0, "Share of the run in which learning rate and momentum rise", low=0, below=1, auto=True)

@@ -118,6 +118,8 @@ class Trainer:
         validation = {}
         with model.random.aside(EVALUATION):
             if validating and "validation" in model.data:
+                if stage.calibrate:
+                    stage.calibrate(model.data["validation"])
                 splits = yield from model.evaluate({"validation": model.data["validation"]}, final=False)
                 validation = splits["validation"]
             train_metrics = self._train_metrics()

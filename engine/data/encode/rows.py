@@ -71,6 +71,9 @@ class RowEncoding(Encoding):
             return
         self.feature_names = tuple(name for encoder in self.encoders for name in encoder.feature_names())
         self.bits = tuple(span.start + bit for encoder, span in self.spans() for bit in encoder.bits())
+        self.column_features = {encoder.column: span for encoder, span in self.spans() if encoder.names}
+        texts = (span for encoder, span in self.spans() if isinstance(encoder, WordEncoder))
+        self.words = tuple(word for span in texts for word in range(span.start, span.stop))
         self.groups = tuple(
             (span.start + start, span.start + stop)
             for encoder, span in self.spans()

@@ -10,6 +10,7 @@ import numpy as np
 
 from reverie.engine.arrays import Array
 from reverie.engine.data.dataset import Dataset
+from reverie.engine.data.read import named
 from reverie.engine.errors import InputError
 from reverie.engine.models.supervised import settings as kinds
 from reverie.engine.settings import Settings
@@ -18,6 +19,7 @@ from reverie.engine.settings.kinds import overrides
 
 _SMALL_ROWS = 2000
 _SMALL_VALUES = 500_000
+_LARGE_ROWS = 200_000
 _SAMPLING_WORK = 6e10
 """Multiply-adds in the forward passes of one stage of sampling."""
 
@@ -48,8 +50,49 @@ def choose(model: kinds.SupervisedSettings, settings: Settings, data: Dataset) -
 
 
 @choose.register
-def _dense(model: kinds.NetworkSettings, settings: Settings, data: Dataset) -> Choices:
+def _mlp(model: kinds.MLPSettings, settings: Settings, data: Dataset) -> Choices:
     auto = Choices(settings)
+    rows = len(data.train)
+    if _suits_committee(auto, model, settings, data):
+        auto.suggest(
+            "model.members", len(model.vote) or (8 if rows <= _SMALL_ROWS else 4 if rows <= _LARGE_ROWS else 2)
+        )
+    if auto["model.members"] > 1:
+        return _committee(auto, model, settings, data)
+    if auto["model.hidden"]:
+        auto.settle("train.optimizer", "momentum")
+    return _dense(auto, model, settings, data)
+
+
+def _suits_committee(auto: Choices, model: kinds.MLPSettings, settings: Settings, data: Dataset) -> bool:
+    """Whether the net is left to us, and the data is the user's table."""
+    is_generated = settings.data.source in named.names() and not named.files_of(settings.data.source)
+    is_table = bool(data.encoding.column_features) and not is_generated
+    takes_all_rows = auto["train.optimizer"] in (*FULL_BATCH, "rprop")
+    is_affordable = not takes_all_rows or _is_small(data)
+    return "model.hidden" in settings.auto and not model.class_ and is_table and is_affordable
+
+
+def _committee(auto: Choices, model: kinds.MLPSettings, settings: Settings, data: Dataset) -> Choices:
+    from reverie.engine.models.supervised import ramps
+
+    rows, features = data.train.x.shape
+    levels = ramps.levels_of_numbers(data.train.x[ramps.sampled_rows(rows, features)], data.encoding)
+    each = min(ramps.most_for_each(levels, min(max(192, 8 * len(levels)), 1024)), 32)
+    auto.suggest("model.ramps", ramps.short_ramps(levels, each))
+    auto.suggest("model.hidden", (64, 64))
+    auto.settle("train.optimizer", "adam")
+    auto.settle("train.weight_decay", _rounded(0.1 / rows**0.5))
+    if _choose_optimizer(auto, model, settings, data) in FULL_BATCH:
+        return auto
+    auto.suggest("model.dropout", 0.1)
+    batch = 128 if rows <= 20_000 else 512
+    steps = min(max(80 * rows // batch, 600), 3000)
+    _fit_steps(auto, rows, rate=0.03, batch=batch, steps=steps, most_epochs=600, adam=0.01)
+    return auto
+
+
+def _dense(auto: Choices, model: kinds.NetworkSettings, settings: Settings, data: Dataset) -> Choices:
     rows, pictures, classes = len(data.train), data.encoding.picture, data.encoding.classes
     hidden = auto.suggest("model.hidden", (256, 128) if pictures else (128, 64))
     squared = model.output == "linear" or not classes
@@ -171,8 +214,7 @@ def _choose_optimizer(auto: Choices, model: kinds.NetworkSettings, settings: Set
     wants_batches = train.batch_size and train.changed("batch_size")
     has_own_step = overrides(model, "learn") and not overrides(model, "line_search")
     needs_rule = model.rough_settings() or train.changed(*of_rules) or wants_batches or has_own_step
-    small = rows <= _SMALL_ROWS and data.train.x.size <= _SMALL_VALUES
-    optimizer: str = auto.suggest("train.optimizer", "lbfgs" if small and not needs_rule else "momentum")
+    optimizer: str = auto.suggest("train.optimizer", "lbfgs" if _is_small(data) and not needs_rule else "momentum")
     if optimizer in FULL_BATCH:
         if has_own_step:
             raise InputError(
@@ -184,6 +226,10 @@ def _choose_optimizer(auto: Choices, model: kinds.NetworkSettings, settings: Set
         auto.suggest("train.batch_size", 0)
         _fit_validation(auto, auto.suggest("train.epochs", 40 if optimizer == "hessian-free" else 200))
     return optimizer
+
+
+def _is_small(data: Dataset) -> bool:
+    return len(data.train) <= _SMALL_ROWS and data.train.x.size <= _SMALL_VALUES
 
 
 def _fit_steps(

@@ -51,7 +51,7 @@ class BackpropNet(SupervisedModel[S]):
         if self.train.optimizer in METHODS:
             self.full_batch = METHODS[self.train.optimizer](self.params)
         else:
-            self.optimizer = Optimizer(self.params)
+            self.optimizer = self.build_optimizer()
         self.loss_sum = self.keep("loss", self.zeros(self.replicas))
         self.class_weights: Tensor | None = None
         if self.config.balance or self.config.class_weights:
@@ -81,6 +81,9 @@ class BackpropNet(SupervisedModel[S]):
     def gradient(self, batch: Batch, total: Tensor) -> Work[Tensor]: ...
     @abstractmethod
     def learn(self, batch: Batch) -> Phases: ...
+
+    def build_optimizer(self) -> Optimizer:
+        return Optimizer(self.params)
 
     def configure(self, settings: Sequence[Settings]) -> None:
         super().configure(settings)

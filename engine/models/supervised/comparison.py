@@ -33,10 +33,7 @@ class Entrant:
     def __init__(self, owner: "Comparison", name: str, setup: Setup) -> None:
         self.mlp: MLP[MLPSettings] = MLP(setup)
         (self.stage,) = self.mlp.stages()
-        for key, tensor in self.mlp.state.items():
-            owner.keep(f"{name}.{key}", tensor, within=self.mlp.bounds.get(key))
-        owner.parameters += self.mlp.parameters
-        owner.schedulers += self.mlp.schedulers
+        owner.adopt(name, self.mlp)
         self.whitening = None
         """A matrix, with the inputs' mean as a last row."""
         if setup.settings[0].data != owner.settings.data:

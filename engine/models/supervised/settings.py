@@ -109,7 +109,29 @@ class NetworkSettings(SupervisedSettings):
 @dataclass(frozen=True)
 class MLPSettings(NetworkSettings):
     kind = "mlp"
-    implementation = ".mlp:MLP"
+
+    members: int = setting(
+        1, "Nets in a committee; auto is several on a table, and otherwise 1", low=1, high=256, auto=True
+    )
+    ramps: int = setting(0, "A committee cuts its numbers into this many ramps in all", low=0, high=100_000, auto=True)
+    vote: tuple[float, ...] = setting((), "Each member's share of the vote; if empty, fitted on validation rows", low=0)
+
+    @property
+    def implementation(self) -> str:  # type: ignore[override]
+        return ".committee:Committee" if self.members > 1 else ".mlp:MLP"
+
+    def check(self, settings: Settings) -> None:
+        super().check(settings)
+        if "model.members" in settings.auto:
+            return
+        if self.members > 1 and (self.class_ or self.kind != "mlp"):
+            raise InputError("Only the built-in mlp can be a committee, so model.members must be 1.")
+        if self.members > 1 and not self.hidden:
+            raise InputError("The members of a committee need hidden units: set model.hidden, or model.members=1.")
+        if self.members == 1 and (self.ramps or self.vote):
+            raise InputError("model.ramps and model.vote are for a committee, so they need model.members above 1.")
+        if self.vote and (len(self.vote) != self.members or not any(self.vote)):
+            raise InputError(f"model.vote needs a share for each of the {self.members} members, and not all 0.")
 
 
 @dataclass(frozen=True)

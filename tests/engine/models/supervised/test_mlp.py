@@ -31,12 +31,13 @@ def test_binary_hidden_units_learn_xor(neuron):
 
 def test_auto_searches_on_small_data_unless_a_setting_needs_a_rule(build):
     def chosen(data, **changes):
-        return build("mlp", data, {"train.optimizer": "auto"} | changes).train.optimizer
+        return build("softmax", data, changes).train.optimizer
 
-    assert chosen((X, SCORE)) == "lbfgs"
-    assert chosen((np.tile(X, (20, 1)), np.tile(SCORE, 20))) == "momentum"
-    assert chosen((X, SCORE), **{"model.dropout": 0.2}) == "momentum"
-    assert chosen((X, SCORE), **{"train.learning_rate": 0.01}) == "momentum"
+    labels = SCORE > 0
+    assert chosen((X, labels)) == "lbfgs"
+    assert chosen((np.tile(X, (20, 1)), np.tile(labels, 20))) == "momentum"
+    assert chosen((X, labels), **{"model.input_dropout": 0.2}) == "momentum"
+    assert chosen((X, labels), **{"train.learning_rate": 0.01}) == "momentum"
 
 
 def test_the_delta_rule_finds_the_least_squares_fit():
@@ -121,7 +122,7 @@ def test_weight_noise_leaves_no_trace_in_the_weights(build):
         ("mlp", "train.optimizer=conjugate-gradient train.learning_rate=0.3", "line search"),
         ("mlp", "train.optimizer=lbfgs train.l1_decay=0.1", "smooth"),
         ("mlp", "train.optimizer=rprop train.momentum=0.5", "velocity"),
-        ("mlp", "train.damping=3", "only hessian-free"),
+        ("mlp", "train.optimizer=adam train.damping=3", "only hessian-free"),
         ("cnn", "train.optimizer=lbfgs model.shift=2", "model.shift"),
         ("linear", "model.loss=cross-entropy", "needs probabilities"),
         ("softmax", "model.dropout=0.5", "has none"),
