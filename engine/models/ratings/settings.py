@@ -22,6 +22,7 @@ class RatingSettings(ModelSettings):
         low=0,
         high=1000,
         auto=True,
+        zero="none",
     )
 
     def needs(self) -> Needs:

@@ -121,7 +121,7 @@ def test_a_sweep_begins_from_a_run_and_opens_its_leaderboard(use, table):
         await user.until("2 of 2 trials done")
         await user.until(lambda: not RunFolder(user.app.screen.path).is_live())
         await user.press("enter")
-        await user.until("esc back  i about")
+        await user.until("a extend  esc back")
         await user.press("escape", "escape", "escape")  # Back to the run, which the trial had displaced.
         await user.until(lambda: user.app.worker.current and user.snapshot.path == Path("run").resolve())
 
