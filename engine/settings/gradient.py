@@ -25,7 +25,7 @@ class GradientSettings(TrainSettings):
     warmup: float = setting(0.0, "Share of the run in which learning rate and momentum rise", low=0, below=1)
     momentum: float = setting(0.9, "Share of the velocity kept a step", low=0, below=1, live=True, stacks=True)
     weight_decay: float = setting(0.0, "L2 penalty on weights", low=0, high=1e30, live=True, stacks=True, auto=True)
-    l1_decay: float = setting(0.0, "L1 penalty on weights", low=0, high=1e30, live=True, stacks=True)
+    l1_decay: float = setting(0.0, "L1 penalty on weights", low=0, high=1e30, live=True, stacks=True, auto=True)
     clip: float = setting(0.0, "Longest gradient allowed; 0 for no limit", low=0, zero="unlimited")
     max_norm: float = setting(0.0, "Longest vector of weights into a unit; 0 for no limit", low=0, zero="unlimited")
 
