@@ -52,7 +52,7 @@ def as_array(X: Any, estimator: Any) -> Array:
 def has_fitted_columns(X: Any, estimator: Any) -> bool:
     """A quick look at whether a frame or an array has the columns that `fit` was given."""
     if hasattr(estimator, "feature_names_in_"):
-        return list(getattr(X, "columns", ())) == estimator.feature_names_in_.tolist()
+        return bool(list(getattr(X, "columns", ())) == estimator.feature_names_in_.tolist())
     return isinstance(X, np.ndarray) and X.shape[1] == estimator.n_features_in_
 
 
