@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -71,6 +71,16 @@ def require_within(name: str, stored: ArrayLike, least: ArrayLike, stop: ArrayLi
         raise InputError(f"The checkpoint is damaged: its {name!r} holds a value that is out of range.")
 
 
+class Site(NamedTuple):
+    """A column that is in one of a few states."""
+
+    name: str | int
+    """Its number, from 1, if the columns have no names."""
+    states: list[str]
+    features: range
+    """One for each state, except that a bit has none for its first."""
+
+
 MOST_PICTURES = 10_000
 """The most pictures on one sheet."""
 
@@ -107,6 +117,7 @@ class Encoding(ABC):
     log_jacobian: float = 0.0
     """Add this to a log-density over encoded inputs to get one over the user's units."""
     columns: Mapping[str, Role]
+    is_alignment: bool = False
 
     def pictures(self, x: Array) -> Array:
         """Encoded rows [..., features] as pictures from black (0) to white (1)."""
@@ -120,6 +131,10 @@ class Encoding(ABC):
 
         `x` may share the source's memory.
         """
+
+    def sites(self) -> list[Site]:
+        """The columns, if every one of them is a bit or a category."""
+        return []
 
     def hints(self) -> Hints | None:
         """How to read new data to train on, if the settings alone do not say."""

@@ -1,4 +1,4 @@
-"""Results as files: CSV, .npy, a sheet of pictures, or text."""
+"""Results as files: CSV, .npy, a sheet of pictures, text or FASTA."""
 
 import csv
 import io
@@ -18,7 +18,7 @@ from reverie.engine.errors import InputError
 from reverie.engine.output.csv_text import csv_text
 from reverie.engine.output.files import format_of, replacing, require_writable, would_change
 
-FORMATS = (".csv", ".npy", ".png", ".txt")
+FORMATS = (".csv", ".npy", ".png", ".txt", ".fasta")
 _LAYOUT = "pictures, height, width, zoom"
 """The note in a sheet that says how to cut it up again."""
 
@@ -42,7 +42,8 @@ def write(
     """Write by extension, whole or not at all.
 
     A .csv holds `keys` and then `columns` (or `values`); an .npy or .txt holds `values` alone; and a .png
-    holds `pictures`, which are [rows, height, width(, 3)] in [0, 1].
+    holds `pictures`, which are [rows, height, width(, 3)] in [0, 1]. A .fasta holds `values` that are letters, under
+    the names in `keys` if there are any.
     """
     suffix = format_of(path, FORMATS)
     with replacing(path) as draft, draft.open("wb") as file:
@@ -50,6 +51,8 @@ def write(
             np.save(file, values.astype(str) if values.dtype == object else values, allow_pickle=False)
         elif suffix == ".png":
             _write_sheet(file, pictures)
+        elif suffix == ".fasta":
+            file.writelines(record.encode(errors="replace") for record in _fasta_records(values, keys or {}))
         else:
             pieces = csv_text(values, columns, keys) if suffix == ".csv" else plain_text(values)
             file.writelines(piece.encode(errors="replace") for piece in pieces)
@@ -67,6 +70,14 @@ def plain_text(values: Array) -> Iterator[str]:
             yield text.getvalue()
         else:
             yield "".join(between.join(row) + "\n" for row in rows)
+
+
+def _fasta_records(letters: Array, keys: Mapping[str, Array]) -> Iterator[str]:
+    if letters.dtype != "U1" or letters.ndim != 2:
+        raise InputError("These results are not sequences. Give --out a .csv, .npy or .txt file.")
+    names = keys["name"] if "name" in keys else (f"sample_{number}" for number in range(1, len(letters) + 1))
+    for name, sequence in zip(names, letters, strict=True):
+        yield f">{name}\n{''.join(sequence.tolist())}\n"
 
 
 def pictures_in(path: Path) -> Array:

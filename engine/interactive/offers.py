@@ -31,4 +31,6 @@ def offer_of(model: Model[Any]) -> Offer:
     if layout == "ratings":
         commands.add("recommend")
     suffix = ".png" if model.coding.picture else ".txt" if layout == "text" else ".csv"
+    if model.coding.is_alignment:
+        suffix = ".fasta"
     return Offer(frozenset(commands), has_tools(model), suffix)

@@ -16,6 +16,8 @@ FORMAT_1_SETTINGS: dict[str, Any] = {
     "model.ais_temperatures": 1000,
     "data.split": "random",
     "data.drop_overlap": False,
+    "data.reweight": 0.0,
+    "model.free_bits": True,
 }
 """The settings that format 1 did not have, each with the value that does what was done then.
 

@@ -66,6 +66,13 @@ class DataSettings:
         "omit", "What becomes of a row with an outlier, far from all other values"
     )
     weight: str = setting("", "A column of row weights")
+    reweight: float = setting(
+        0.8,
+        "For alignments: the identity above which sequences share one weight; 0 for none",
+        low=0,
+        below=1,
+        zero="none",
+    )
     normalize: Literal["standard", "centre", "none", "pca", "whiten"] = setting(
         "standard", "How real inputs are scaled; pca also decorrelates them, and whiten then rescales"
     )

@@ -42,7 +42,7 @@ Threads = Annotated[int | None, option("N", "CPU threads")]
 OutFolder = Annotated[Path | None, option("DIR", "The run folder; by default a new one under ./runs", "--out")]
 OutFile = Annotated[
     Path | None,
-    option("FILE", "A .csv, .npy, .png or .txt file; by default, CSV on standard output", "--out"),
+    option("FILE", "A .csv, .npy, .png, .txt or .fasta file; by default, CSV on standard output", "--out"),
 ]
 At = Annotated[int | None, option("STEP", "Use the last checkpoint at or before this step", min=0)]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON value on standard output")]

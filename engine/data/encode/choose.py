@@ -26,10 +26,12 @@ Fitted = tuple[Inputs, list[Encoder], list[str]]
 _DISCRETE = {"bits": "bits (0 or 1)", "states": "categories or a few whole-number states", "counts": "counts"}
 
 
-def fit_encoders(inputs: Mapping[str, Any], rows: Array, settings: DataSettings, needs: Needs) -> Fitted:
+def fit_encoders(
+    inputs: Mapping[str, Any], rows: Array, settings: DataSettings, needs: Needs, alphabet: Array | None = None
+) -> Fitted:
     """The encoding is chosen on all the `inputs`, and its encoders are fitted on the training `rows`."""
     levels = {
-        name: _few_levels(values)
+        name: _few_levels(values) if alphabet is None else alphabet
         for name, values in inputs.items()
         if isinstance(values, np.ndarray) and (values.dtype.kind == "U" or _DISCRETE.keys() & needs.inputs)
     }

@@ -12,7 +12,7 @@ from reverie.engine import stored
 from reverie.engine.arrays import Array
 from reverie.engine.caveats import Caveat
 from reverie.engine.data.blockwise import blocks, in_threads
-from reverie.engine.data.dataset import Encoding, Split
+from reverie.engine.data.dataset import Encoding, Site, Split
 from reverie.engine.data.encode.base import Encoder
 from reverie.engine.data.encode.dates import DateEncoder
 from reverie.engine.data.encode.discrete import BitEncoder, CategoryEncoder, StateEncoder
@@ -30,6 +30,7 @@ from reverie.engine.data.labels import Labels, native
 from reverie.engine.data.memory import require_memory
 from reverie.engine.data.read.base import Hints
 from reverie.engine.data.split.holdout import Holdout, take
+from reverie.engine.data.wording import spell
 from reverie.engine.errors import InputError
 from reverie.engine.settings.data import Inputs, Needs
 
@@ -60,6 +61,7 @@ class RowEncoding(Encoding):
     def __post_init__(self) -> None:
         self.features = sum(encoder.width for encoder in self.encoders)
         self.columns = self.schema.roles()
+        self.is_alignment = isinstance(self.schema, ArraySchema) and bool(self.schema.sites)
         self.log_jacobian = sum(encoder.log_jacobian() for encoder in self.encoders)
         if self.target:
             self.target_names = tuple(self.target.names)
@@ -160,6 +162,24 @@ class RowEncoding(Encoding):
         first, *others = (source[block] for block in blocks(len(source), self.features))
         unchanged = self.encoders[0].leaves_unchanged
         return unchanged(first) and all(in_threads(unchanged, others, source.size // 8))
+
+    def sites(self) -> list[Site]:
+        if self.inputs not in ("bits", "states"):
+            return []
+        numbers = self.schema.sites if isinstance(self.schema, ArraySchema) else []
+        sites = []
+        for encoder, span in self.spans():
+            states, names = ["0", "1"], encoder.feature_names()
+            if isinstance(encoder, BitEncoder):
+                states = [spell(encoder.off), spell(encoder.on)]
+            elif isinstance(encoder, StateEncoder | CategoryEncoder):
+                states = [level if isinstance(level, str) else spell(level) for level in encoder.levels]
+                names = encoder.names
+            width = len(states) if encoder.one_hot_groups() else 1
+            for index, start in enumerate(range(span.start, span.stop, width)):
+                number = numbers[index] if numbers else index + 1
+                sites.append(Site(names[index] if names else number, states, range(start, start + width)))
+        return sites
 
     def hints(self) -> Hints:
         return self.schema.hints()

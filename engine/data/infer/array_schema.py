@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from reverie.engine.arrays import Array
 from reverie.engine.data.blockwise import blocks, extremes
+from reverie.engine.data.infer.alignment import Alignment, choose_alphabet, in_alphabet
 from reverie.engine.data.infer.letter_case import case_notes, choose_case
 from reverie.engine.data.infer.missing_codes import refuse_evident_code
 from reverie.engine.data.infer.schema import ALL_COLUMNS, ParsedRows, Schema, are_classes
@@ -18,12 +19,13 @@ from reverie.engine.data.labels import Labels
 from reverie.engine.data.read.base import Arrays, Hints
 from reverie.engine.data.read.missing import blank_inputs, blank_target
 from reverie.engine.data.read.sources import read
+from reverie.engine.data.wording import listed
 from reverie.engine.errors import InputError, unknown
 from reverie.engine.settings.data import Case, DataSettings, Needs, Role
 from reverie.engine.stored import stored
 
 
-@stored("shape first_index case letters", target_is_text="worded")
+@stored("shape first_index case letters sites alphabet", target_is_text="worded")
 @dataclass
 class ArraySchema(Schema):
     shape: list[int]
@@ -36,6 +38,10 @@ class ArraySchema(Schema):
     """Whether the inputs are letters, and not numbers."""
     target_is_text: bool = False
     """If so, 007 is not 7."""
+    sites: list[int] = field(default_factory=list)
+    """As in `Arrays`. Only an alignment has them."""
+    alphabet: str = ""
+    """An alignment's, if it is that of RNA, DNA or protein."""
 
     @classmethod
     def fit(cls, data: Arrays, settings: DataSettings, needs: Needs) -> tuple[ArraySchema, ParsedRows]:
@@ -63,6 +69,8 @@ class ArraySchema(Schema):
             shape=list(data.x.shape[1:]),
             first_index=data.first_index,
             letters=data.x.dtype == "U1",
+            sites=list(data.sites),
+            alphabet=choose_alphabet(data.x) if data.sites else "",
         )
         from_folders = "file" in data.keys
         if y is not None and y.dtype.kind == "U":
@@ -78,6 +86,9 @@ class ArraySchema(Schema):
             columns = {f"column_{number}": column for number, column in enumerate(x.T, 1)}
             refuse_evident_code(columns, settings.missing, data.name, zip(*extremes(x), strict=True))
         return schema, rows
+
+    def levels(self) -> Array | None:
+        return np.array(list(self.alphabet)) if self.alphabet else None
 
     def hints(self) -> Hints:
         width = math.prod(self.shape)
@@ -97,7 +108,17 @@ class ArraySchema(Schema):
         if x.dtype.kind == "f" and any(np.isinf(x[block]).any() for block in blocks(*x.shape)):
             row, column = np.argwhere(np.isinf(x))[0] + 1
             raise InputError(f"In {data.name}, row {row:,}, column {column:,} is infinite.")
-        rows = ParsedRows(len(x), {ALL_COLUMNS: x}, keys=dict(data.keys), notes=list(data.notes))
+        notes = list(data.notes)
+        if self.alphabet and x.dtype == "U1":
+            given, x = x, in_alphabet(x, self.alphabet)
+            if len(odd := given[(x == "") & (given != "")]):
+                letters = listed(np.unique(odd).tolist(), 8)
+                notes.append(
+                    f"Letters outside the alphabet {self.alphabet} are missing values: {len(odd):,} ({letters})."
+                )
+        rows = ParsedRows(len(x), {ALL_COLUMNS: x}, keys=dict(data.keys), notes=notes)
+        if self.sites:
+            rows.alignment = Alignment(x)
         y = _target_of(data, name, may_be_classes=self.classify) if self.targets else None
         if y is not None and len(y) == len(x):
             rows.target = parse_target(blank_target(y, self.missing, name), self.classify, self.case, data.name)

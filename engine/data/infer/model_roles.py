@@ -39,7 +39,8 @@ def find_targets(
             return [name]
     # Among columns of bits, a lone column of text that differs in every row names the patterns.
     worded = [name for name, column in free.items() if column.kind == "category"]
-    if needs.inputs == ("bits",) and len(worded) == 1 < len(free) and table.text(worded[0]).n_unique() == len(table):
+    takes_patterns = needs.inputs in (("bits",), ("bits", "states"))
+    if takes_patterns and len(worded) == 1 < len(free) and table.text(worded[0]).n_unique() == len(table):
         return worded
     return []
 

@@ -16,6 +16,7 @@ from reverie.engine.settings.data import Role
 from reverie.engine.stored import stored
 
 if TYPE_CHECKING:
+    from reverie.engine.data.infer.alignment import Alignment
     from reverie.engine.data.infer.column import Column
     from reverie.engine.data.read.table import RawTable
 
@@ -54,6 +55,7 @@ class ParsedRows:
     table: RawTable | None = None
     columns: Sequence[Column] = ()
     """If the rows are a table's, its cells and how they were parsed."""
+    alignment: Alignment | None = None
 
 
 @stored("picture targets classify weight missing outliers")
@@ -77,6 +79,10 @@ class Schema(ABC):
 
     def roles(self) -> dict[str, Role]:
         return {}
+
+    def levels(self) -> Array | None:
+        """The values that every input can take, if they are known without looking at the data."""
+        return None
 
     def input_names(self) -> list[str]:
         return []

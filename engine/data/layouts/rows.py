@@ -38,6 +38,7 @@ def prepare(settings: DataSettings, needs: Needs, dtype: str, sources: Sources, 
     else:
         schema, rows, repeats, holdout = _infer(loaded, settings, needs)
     groups = holdout.groups(repeats.hashes, rows)
+    _reweight(rows, settings.reweight)
     separate_rows = {name: schema.read(data) for name, data in loaded.separate().items()}
     fingerprints = loaded.fingerprints()
     if not stored and settings.outliers == "omit":
@@ -99,6 +100,19 @@ def _repeats(rows: ParsedRows, needs: Needs) -> Repeats:
     return find_repeats(list(rows.inputs.values()), rows.target if needs.supervised else None)
 
 
+def _reweight(rows: ParsedRows, identity: float) -> None:
+    """Near-copies in an alignment share the weight of one sequence."""
+    if rows.alignment is None or not identity:
+        return
+    counts = rows.alignment.near_copies(identity).counts
+    if counts.max() > 1:
+        rows.weight = 1 / counts
+        rows.notes.append(
+            f"Sequences that are over {100 * identity:g}% identical share one weight, "
+            f"so the {rows.count:,} count as {rows.weight.sum():,.0f} (data.reweight)."
+        )
+
+
 def _usable(rows: ParsedRows, needs: Needs, noun: str, outliers: list[int]) -> Array:
     """The rows that can be learnt from or measured on. `noun` is what messages call one."""
     keep = np.ones(rows.count, bool)
@@ -140,7 +154,7 @@ def _fit(
 ) -> tuple[RowEncoding, Split]:
     """An encoding that is fitted on the training rows alone, and every row in that encoding."""
     fitted = fit_picture(rows.inputs[ALL_COLUMNS], train, schema.picture, settings, needs) if schema.picture else None
-    inputs, encoders, notes = fitted or fit_encoders(rows.inputs, train, settings, needs)
+    inputs, encoders, notes = fitted or fit_encoders(rows.inputs, train, settings, needs, schema.levels())
     target = None if rows.target is None else TargetEncoder.fit(schema.targets, rows.target, train)
     if target and needs.target != "unused":
         _check_target(target, needs, usable)

@@ -32,7 +32,8 @@ def read_fasta(path: Path, hints: Hints) -> Arrays:
             return _alignment(letters, inserts[0] & in_columns, names, path.name, hints)
     if inserted:
         note = "Left out the inserts, which are in lower case."
-        return Arrays(_letters(matches), None, path.name, {"name": np.array(names)}, notes=(note,))
+        sites = tuple(range(1, len(matches[0]) + 1))
+        return Arrays(_letters(matches), None, path.name, {"name": np.array(names)}, notes=(note,), sites=sites)
     odd = next(place for place, sequence in enumerate(written) if len(sequence) != len(written[0]))
     raise InputError(
         f"The sequences in {path.name} are not aligned: {names[odd]!r} has {len(written[odd]):,} positions, "
@@ -63,12 +64,14 @@ def read_stockholm(path: Path, hints: Hints) -> Arrays:
 def _alignment(letters: Array, inserts: Array, names: Sequence[str], source: str, hints: Hints) -> Arrays:
     """The insert columns go, unless the whole is in lower case or the model was trained with them."""
     notes: tuple[str, ...] = ()
+    sites = np.arange(1, letters.shape[1] + 1)
     if inserts.any() and np.strings.isupper(letters).any() and letters.shape[1] != hints.width:
         letters = letters[:, ~inserts]
+        sites = sites[~inserts]
         notes = (f"Left out the columns of inserts, which are in lower case: {np.count_nonzero(inserts):,}.",)
     sequences = np.ascontiguousarray(letters).view(f"U{letters.shape[1]}").ravel().tolist()
     capitals = _letters([sequence.upper().replace(".", "-") for sequence in sequences])
-    return Arrays(capitals, None, source, {"name": np.array(names)}, notes=notes)
+    return Arrays(capitals, None, source, {"name": np.array(names)}, notes=notes, sites=tuple(sites.tolist()))
 
 
 def _text(path: Path) -> str:

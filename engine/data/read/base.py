@@ -25,6 +25,8 @@ class Arrays:
     """How many of the last rows the source itself sets aside for testing."""
     first_index: int | None = None
     """The index of the first feature, 0 or 1, if the file gives features by index."""
+    sites: tuple[int, ...] = ()
+    """For an alignment, the number of each column in its file, from 1."""
 
     def __len__(self) -> int:
         return len(self.x)

@@ -8,6 +8,7 @@ from reverie.engine.arrays import Array
 from reverie.engine.data.blockwise import blocks, in_threads
 from reverie.engine.data.dataset import Dataset, Encoding, Split, SplitMethod
 from reverie.engine.data.hashing import fingerprint
+from reverie.engine.data.infer.alignment import Alignment
 from reverie.engine.data.infer.schema import ParsedRows
 from reverie.engine.data.seen import SeenRows
 from reverie.engine.data.split.duplicates import Repeats
@@ -18,8 +19,12 @@ from reverie.engine.errors import InputError
 from reverie.engine.settings.data import DataSettings
 from reverie.engine.stored import stored
 
+_IDENTITIES = (0.8, 0.9, 0.95, 0.98)
+"""In a narrow family, most sequences are linked at the first. The lowest that leaves groups to hold out is used."""
+_FEWEST_GROUPS = 10
 
-@stored("split column", duplicates="copies")
+
+@stored("split column identity", duplicates="copies")
 @dataclass(frozen=True)
 class Holdout:
     """It is stored with the encoding, so that a run's rows never change their split."""
@@ -29,9 +34,13 @@ class Holdout:
     """The id or the time whose rows stay in one split. Without one, time is the order of the rows."""
     duplicates: bool = False
     """Whether rows that are the same stay in one split."""
+    identity: float = 0.0
+    """Aligned sequences that agree at more than this share of their sites stay in one split."""
 
     def groups(self, hashes: Array, rows: ParsedRows | None = None) -> Array | None:
         """A value for each row, equal for rows that stay together. In a split by time, it grows with time."""
+        if self.identity and rows is not None and rows.alignment:
+            return rows.alignment.near_copies(self.identity).groups
         if not self.column or rows is None or rows.table is None or not rows.table.find(self.column):
             if self.split == "time":
                 return np.arange(len(hashes))
@@ -72,9 +81,22 @@ def choose_holdout(
         raise InputError("data.group names a column, and this data has no named columns.")
     if settings.split == "time":
         return Holdout("time")
+    if rows is not None and rows.alignment and (identity := _separating_identity(rows.alignment)):
+        return Holdout("group", identity=identity)
     if settings.split == "group" and len(np.unique(repeats.hashes)) == len(repeats.hashes):
         raise InputError("data.split=group needs the column whose rows belong together: add --set data.group=COLUMN.")
     return Holdout("group", duplicates=True) if duplicates or settings.split == "group" else Holdout()
+
+
+def _separating_identity(alignment: Alignment) -> float:
+    """0 if there are no near-copies, or if there is no way to keep them apart from the rest."""
+    for identity in _IDENTITIES:
+        sizes = np.bincount(alignment.near_copies(identity).groups)
+        if sizes.max() == 1:
+            break
+        if sizes.max() <= sizes.sum() / 2 and np.count_nonzero(sizes) >= _FEWEST_GROUPS:
+            return identity
+    return 0.0
 
 
 class Partition:
@@ -114,6 +136,8 @@ class Partition:
         if self.holdout.split == "time":
             return f"The latest rows {f'by {column!r}' if column else 'in the file'} are held out, as for a series"
         count = len(np.unique(groups, return_counts=True)[1])  # With the counts NumPy sorts, which is far quicker here.
+        if identity := self.holdout.identity:
+            return f"Sequences that are over {identity:.0%} identical stay in one split, as {count:,} groups"
         if column:
             return f"Rows with the same {column!r} stay in one split, as {count:,} groups"
         return f"Copies of a row stay in one split: {self.usable - count:,} of the {self.usable:,} rows repeat another"
