@@ -16,10 +16,10 @@ TABLE = {"day": DAYS, "size": NUMBERS[:, 0, 0], "kind": ["a", "b"] * 30, "y": NU
 
 ROWS = "inputs fields target dtype holdout"
 SCHEMA = "picture targets classify weight missing outliers"
-ARRAY = {"coding": f"array {ROWS}", "array": f"{SCHEMA} shape first_index case letters worded"}
+ARRAY = {"coding": f"array {ROWS}", "array": f"{SCHEMA} shape first_index case letters worded sites alphabet"}
 COLUMNS = {"columns": "name role reason kind style time key spellings unit case local utc_offset"}
 NUMBER = "names offset scale fill flagged scaling low high"
-TARGET = {"target": "names classes mean scale low high", "holdout": "split column copies"}
+TARGET = {"target": "names classes mean scale low high", "holdout": "split column copies identity"}
 
 CASES = {
     "table": (
