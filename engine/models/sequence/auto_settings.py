@@ -1,11 +1,12 @@
 """The "auto" settings that suit a series, a text or separate sequences, whatever their size."""
 
 import math
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from reverie.engine.data.dataset import Dataset, Split
+from reverie.engine.data.layouts.series import SeriesEncoding
 from reverie.engine.errors import InputError
 from reverie.engine.settings import Settings
 
@@ -67,7 +68,7 @@ def _usual_length(split: Split) -> int:
 def _for_descent(settings: Settings, data: Dataset) -> dict[str, Any]:
     optimizer = settings.values()["train.optimizer"]
     shared = {
-        "train.weight_decay": min(0.01, 30 / len(data.train) ** 1.5) if data.train.x.ndim == 2 else 0.0,
+        "train.weight_decay": _weight_decay(data) if data.train.x.ndim == 2 else 0.0,
         "train.patience": 25 if data.validation else 0,
     }
     if optimizer == "hessian-free":
@@ -78,6 +79,16 @@ def _for_descent(settings: Settings, data: Dataset) -> dict[str, Any]:
         "train.warmup": 0.05,
         "train.learning_rate": 0.003 if optimizer in ("adam", "rmsprop", "rprop") else 0.03,
     }
+
+
+def _weight_decay(data: Dataset) -> float:
+    """Once a short series' trend or season is taken out, what is left is mostly noise, which a net must not learn."""
+    steps = len(data.train)
+    usual = min(0.01, 30 / math.pow(steps, 1.5))
+    targets = (member.transforms[0] for member in cast(SeriesEncoding, data.encoding).members)
+    if any(transform.differenced or transform.profiles for transform in targets):
+        return max(usual, min(0.05, 4000 / steps**2))
+    return usual
 
 
 def _run_length(settings: Settings, data: Dataset, found: dict[str, Any]) -> dict[str, Any]:
