@@ -59,8 +59,10 @@ class Clusters:
         if model.coding.inputs not in ("bits", "states", "unit"):
             raise InputError("model.clusters is for bits and categories. Set it to 0 for other data.")
         self.components = count + 1
-        self.means = model.keep("clusters.means", model.zeros(model.replicas, count, model.coding.features))
-        self.shares = model.keep("clusters.shares", model.zeros(model.replicas, count + 1))
+        self.means = model.keep(
+            "clusters.means", model.zeros(model.replicas, count, model.coding.features), learned=False
+        )
+        self.shares = model.keep("clusters.shares", model.zeros(model.replicas, count + 1), learned=False)
         """The broad component's comes first."""
 
     def fit(self, train: Batch) -> None:

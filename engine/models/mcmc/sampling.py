@@ -27,6 +27,7 @@ _VARIANCE = 0.5
 _LEAST_EFFECTIVE = 0.15
 """Weights are used in full while their effective sample size is this share of the chains."""
 _FEWEST_STEPS, _MOST_STEPS = 50, 2000
+_STEPS_AT_ONCE = 50
 _MOST_WEIGHTS = 250_000
 """A machine with more weights than this gets fewer steps, in proportion."""
 _MOST_MEMORY = 0.03
@@ -115,11 +116,18 @@ class Sampler(ABC):
             state = origin.states(by_chain[first])
             held = None if rows is None else rows[by_chain[first]]
             for turn in range(int(size.max())):
-                state, drawn = self.run(state, thin if turn and thin else steps, temperature, held)
+                state, drawn = yield from self._advance(state, thin if turn and thin else steps, temperature, held)
                 wanted = size > turn
                 samples[by_chain[first[wanted] + turn]] = drawn[wanted]
-                yield "evaluating"
         return samples if known is None or start is None else torch.where(known, start, samples), caveats
+
+    def _advance(
+        self, state: Tensor, steps: int, temperature: float, rows: Batch | None
+    ) -> Work[tuple[Tensor, Tensor]]:
+        for done in range(0, steps, _STEPS_AT_ONCE):
+            state, drawn = self.run(state, min(_STEPS_AT_ONCE, steps - done), temperature, rows)
+            yield "evaluating"
+        return state, drawn
 
     def _start(self, chains: int, temperature: float, rows: Batch | None) -> Work[Start]:
         if rows is not None:
@@ -161,14 +169,13 @@ class Sampler(ABC):
         numbers = numbers[torch.arange(pairs, device=numbers.device) * len(numbers) // pairs]
         held = None if rows is None else rows[numbers]
         steps = max(1, min(_FEWEST_STEPS, most // 2))
-        chains, before = self.run(origin.states(numbers), steps, temperature, held)
-        strangers, _ = self.run(self.noise(pairs), steps, temperature, held)
+        chains, before = yield from self._advance(origin.states(numbers), steps, temperature, held)
+        strangers, _ = yield from self._advance(self.noise(pairs), steps, temperature, held)
         while steps < most:
             more = steps if 3 * steps <= most else most - steps
             steps += more
-            chains, own = self.run(chains, more, temperature, held)
-            yield "evaluating"
-            strangers, other = self.run(strangers, more, temperature, held)
+            chains, own = yield from self._advance(chains, more, temperature, held)
+            strangers, other = yield from self._advance(strangers, more, temperature, held)
             if (own - before).square().sum() >= (1 - _MOST_MEMORY) * (other - before).square().sum():
                 return steps
             before = own

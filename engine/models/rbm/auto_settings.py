@@ -6,6 +6,8 @@ import math
 from typing import TYPE_CHECKING, Any, cast
 
 from reverie.engine.errors import InputError
+from reverie.engine.models.mcmc.settings import suggested_clusters
+from reverie.engine.models.rbm.recipes import recipe_for
 from reverie.engine.settings import GradientSettings, Settings
 from reverie.engine.settings.kinds import overrides
 
@@ -15,6 +17,8 @@ if TYPE_CHECKING:
 
 _MANY_ROWS = 5000
 """Training rows from which a machine of the default size hardly overfits."""
+_RECIPE_WORK = 4e8
+"""Steps times weights, which sets the length of a recipe."""
 
 
 def auto_settings(config: RBMSettings, settings: Settings, data: Dataset) -> dict[str, Any]:
@@ -32,7 +36,15 @@ def auto_settings(config: RBMSettings, settings: Settings, data: Dataset) -> dic
             "has no floor. Use model.hidden_units=binary."
         )
 
-    if config.method == "exact" or (not is_wide and (rows < 1000 or encoding.features <= 4)):
+    is_small = config.method == "exact" or (not is_wide and (rows < 1000 or encoding.features <= 4))
+    is_for_features = encoding.inputs == "unit"
+    is_large_picture = bool(encoding.picture) and encoding.features >= 256
+    is_free = "model.method" in settings.auto and not (is_small or is_for_features or is_large_picture)
+    recipe = recipe_for(data) if is_bounded and is_free else None
+
+    if recipe:
+        hidden = chosen("model.hidden", recipe.hidden)
+    elif is_small:
         hidden = chosen("model.hidden", 10)
     else:
         hidden = chosen("model.hidden", 256 if encoding.features >= 256 and is_discrete else 64)
@@ -45,21 +57,29 @@ def auto_settings(config: RBMSettings, settings: Settings, data: Dataset) -> dic
         method = chosen("model.method", "pcd")  # Its chains call all three.
     elif hidden <= 10 and not (is_wide or config.hidden_units == "linear" or config.has_long_chains):
         method = chosen("model.method", "exact")
+    elif recipe:
+        method = recipe.method
     else:
         method = chosen("model.method", "pcd" if is_discrete or is_wide else "pt")
+    if recipe and method != recipe.method:
+        recipe = None
 
     # With few pictures, sparse features and small weights give clean strokes where free ones would give speckle.
-    is_for_features = encoding.inputs == "unit"
-    is_drawn = is_discrete and is_wide and bool(encoding.picture) and not is_for_features
+    is_drawn = is_discrete and is_wide and bool(encoding.picture) and not (is_for_features or recipe)
     has_strokes = is_drawn and config.hidden_units == "binary" and hidden >= 100
     few_pictures = has_strokes and rows < 4 * _MANY_ROWS
     first_bias = -1.0 if has_strokes else 0.0
 
-    optimizer = chosen("train.optimizer", "sgd" if is_bounded and is_wide else "adam")
+    optimizer = "sgd" if is_bounded and is_wide else "adam"
+    if recipe and "train.learning_rate" in settings.auto:  # A rate that was given is meant for the usual optimiser.
+        optimizer = recipe.optimizer
+    optimizer = chosen("train.optimizer", optimizer)
     batch_size = min(chosen("train.batch_size", 100), rows)
     if optimizer in ("sgd", "momentum", "nesterov", "adaptive-gains"):
         if not is_bounded:
             rate = 0.002
+        elif recipe and recipe.optimizer == "sgd":
+            rate = recipe.rate
         elif few_pictures:
             rate = 0.1
         else:
@@ -73,6 +93,8 @@ def auto_settings(config: RBMSettings, settings: Settings, data: Dataset) -> dic
             rate /= 4
         if optimizer in ("momentum", "nesterov"):
             rate *= 1 - cast(GradientSettings, settings.train).momentum
+    elif recipe and recipe.optimizer == optimizer:
+        rate = recipe.rate / (2 if config.has_spins(encoding) else 1)
     elif is_wide:
         rate = 0.002
     else:
@@ -82,11 +104,14 @@ def auto_settings(config: RBMSettings, settings: Settings, data: Dataset) -> dic
     if is_bounded and is_wide and rows >= _MANY_ROWS:
         steps = 12_000
     steps_per_epoch = math.ceil(rows / batch_size)
+    if recipe:
+        steps = min(max(2000, round(_RECIPE_WORK / encoding.features / hidden)), 6000, 500 * steps_per_epoch)
     epochs = chosen("train.epochs", max(1, round(steps / steps_per_epoch)))
-    return {
+    suggested = {
         "model.hidden": hidden,
         "model.method": method,
         "model.first_bias": -4.0 if few_pictures else first_bias,
+        "model.clusters": suggested_clusters(data) if method == "pt" or (config.ais_chains and not is_small) else 0,
         "train.weight_decay": 0.0015 if few_pictures else 0.0,
         "train.optimizer": optimizer,
         "train.batch_size": batch_size,
@@ -95,4 +120,15 @@ def auto_settings(config: RBMSettings, settings: Settings, data: Dataset) -> dic
         "train.validate_every": max(1, min(50 // steps_per_epoch, (epochs or 10**6) // 20)),
         # Sparsity is bought with likelihood, so the likeliest weights would be those from before it took hold.
         "train.patience": 0 if rows >= _MANY_ROWS or data.validation is None or config.sparsity else 20,
+    }
+    if not recipe:
+        return suggested
+    scale = 4 if config.has_spins(encoding) else 1  # Between spins, half the weight has the same effect.
+    return suggested | {
+        "model.cd_steps": 1 if config.cd_schedule else recipe.cd_steps,
+        "model.rungs": 4 if suggested["model.clusters"] else config.rungs,
+        "train.weight_decay": float(f"{recipe.weight_decay * scale:.2g}"),
+        "train.l1_decay": float(f"{recipe.l1_decay * math.sqrt(scale):.2g}"),
+        # Until the rate has fallen, the weights shake too much for their modes to have the right shares.
+        "train.patience": 0 if rows >= 1000 else suggested["train.patience"],
     }

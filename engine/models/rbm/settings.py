@@ -45,11 +45,11 @@ class RBMSettings(ChainSettings):
         "The negative phase: persistent chains, chains from the data, parallel tempering, or every hidden state",
         auto=True,
     )
-    cd_steps: int = setting(1, "Full Gibbs steps in the negative phase", low=1, high=10_000, live=True)
+    cd_steps: int = setting(1, "Full Gibbs steps in the negative phase", low=1, high=10_000, live=True, auto=True)
     cd_schedule: tuple[int, ...] = setting(
         (), "In place of cd_steps, steps for equal parts of the run, such as [1, 3, 10]", low=1, high=10_000
     )
-    rungs: int = setting(8, "pt: temperatures, each with a batch of chains", low=2, high=1000)
+    rungs: int = setting(8, "pt: temperatures, each with a batch of chains", low=2, high=1000, auto=True)
     centred: bool = setting(True, "Measure each unit from its mean activity")
     first_bias: float = setting(
         0.0, "The first hidden biases; below 0 gives sparser features", low=-10, high=10, auto=True

@@ -106,7 +106,7 @@ def test_annealing_brackets_log_z_and_closes_in_on_it(rugged):
     assert np.log(1000) - float((-reverse).logsumexp(1)) == pytest.approx(log_z, abs=0.15)
 
 
-@pytest.mark.parametrize("kind", ["boltzmann"])
+@pytest.mark.parametrize("kind", ["rbm", "boltzmann"])
 def test_defaults_learn_the_shares_of_modes_that_lie_far_apart(kind):
     patterns = np.random.default_rng(1).integers(0, 2, (3, 56))
     shares = np.array([0.6, 0.3, 0.1])
