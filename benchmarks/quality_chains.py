@@ -93,7 +93,7 @@ def known(make, model, seeds, folder):
 
 
 def family(path, model, folder):
-    """Pearson's r between the connected correlations of samples and of the weighted training rows, over pairs of sites."""
+    """Pearson's r between the connected two-site correlations of samples and of the weighted training rows."""
     run, seconds = trained(model, path, folder / "run")
     train, encoding = run.attach_data().train, run.model.coding
     site = np.arange(encoding.features)

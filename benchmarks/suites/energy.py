@@ -117,7 +117,7 @@ def machine(hidden, temperatures=0):
     from rbms.bernoulli_bernoulli import BBRBM
 
     annealing = {"model.ais_chains": 100, "model.ais_temperatures": temperatures} if temperatures else {}
-    settings = PICTURES | {"model.hidden": hidden, "model.summary_samples": 0} | annealing
+    settings = PICTURES | {"model.hidden": hidden, "model.summary_samples": 0, "model.clusters": 0} | annealing
     run = fitted("rbm", fashion(5_000, bits=True)[0], settings=settings, epochs=2, threads=allowed_cpus())
     (run.path / "estimates.json").unlink(missing_ok=True)  # Annealing is to be timed, and not looked up.
     return run, BBRBM(*(torch.from_numpy(run.export()[name]) for name in NAMES))
