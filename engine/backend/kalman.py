@@ -32,7 +32,7 @@ class Innovations(NamedTuple):
 
     squares: Tensor  # Σ e² / s
     log_variances: Tensor  # Σ log s
-    count: Tensor
+    observations: Tensor
 
 
 def kalman_filter(

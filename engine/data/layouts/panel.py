@@ -114,7 +114,7 @@ class PanelEncoding(Encoding):
 
     def apply(self, source: Any) -> PanelSplit:
         rows, found = self.read(source)
-        parts = [own and member.encode_rows(own) for member, own in zip(self.members, found, strict=True)]
+        parts = [member.encode_rows(own) if own else None for member, own in zip(self.members, found, strict=True)]
         whole = PanelSplit.of(parts)
         assert whole.bounds is not None
         answered = np.full(len(rows.values), -1)

@@ -58,7 +58,7 @@ class AutoForecast(Forecaster[AutoForecastSettings]):
     def stages(self) -> Sequence[Stage]:
         return [Stage(self.learn, epochs=1, capturable=False)]
 
-    def learn(self, _: Batch) -> Phases:
+    def learn(self, batch: Batch) -> Phases:
         for history, _ in self.histories(self.data["train"]):
             values = self.decoded(history)
             self.drift.search(values, _SEARCH_ROUNDS)

@@ -177,7 +177,7 @@ class LinearDynamicalSystem(Forecaster[LinearDynamicalSystemSettings]):
     def stages(self) -> Sequence[Stage]:
         return [Stage(self.learn, monitor=self._monitor, capturable=False)]
 
-    def learn(self, _: Batch) -> Phases:
+    def learn(self, batch: Batch) -> Phases:
         for history, _ in self.histories(self.data["train"]):
             self.log_posterior[history.place] = self.system.search(history, rounds=1)
             yield "search"

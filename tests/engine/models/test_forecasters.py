@@ -55,7 +55,7 @@ def test_the_filter_is_that_of_statsmodels(kernels):
         oracle.initialize_known(np.zeros(5), np.diag(first[number]))
         expected = oracle.filter()
         np.testing.assert_allclose(states[own], expected.predicted_state.T[:-1], atol=1e-9)
-        log_likelihood = -(found.count * np.log(2 * np.pi) + found.log_variances + found.squares)[number] / 2
+        log_likelihood = -(found.observations * np.log(2 * np.pi) + found.log_variances + found.squares)[number] / 2
         assert log_likelihood == pytest.approx(expected.llf_obs[~np.isnan(y[own])][1:].sum())
 
 
