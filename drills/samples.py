@@ -8,7 +8,13 @@ import numpy as np
 from reverie.engine.settings import resolve
 
 _PROSE = "Light is refracted out of air into glass, and the rays which differ in colour differ also in their bending. "
-_FILES = {"rows": "table.csv", "series": "series.csv", "text": "prose.txt", "ratings": "ratings.csv"}
+_FILES = {
+    "rows": "table.csv",
+    "series": "series.csv",
+    "text": "prose.txt",
+    "sentences": "prose.txt",
+    "ratings": "ratings.csv",
+}
 _OF_PICTURES = ("cnn", "dcgan", "rbm", "hopfield", "boltzmann", "dbn", "wake-sleep", "semantic-hashing")
 _WHOLE = ("logistic", "softmax", "bayes-mcmc")
 """Their presets choose a method that takes every row at each step."""
@@ -16,6 +22,7 @@ _NARROW = {
     "model.units": 20,
     "model.channels": 3,
     "model.factors": 3,
+    "model.dimensions": 3,
     "model.window": 8,
     "model.steps": 5,
     "model.samples": 8,

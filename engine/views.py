@@ -92,6 +92,8 @@ class Scatter:
     """What the field measures. Group shares are probabilities unless this says otherwise."""
     field_ends: tuple[str, str] = ("low", "high")
     """What its levels 0 and 1 stand for."""
+    labels: tuple[str, ...] = ()
+    """A word to write at each point, the most telling first."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -30,6 +30,7 @@ _ENCODINGS = {
     "cases": "layouts.cases:CaseEncoding",
     "ratings": "layouts.ratings:RatingEncoding",
     "text": "layouts.text:TextEncoding",
+    "sentences": "layouts.sentences:SentenceEncoding",
 }
 """By the name of each layout. They are imported when they are needed, because most of them load Polars."""
 

@@ -90,6 +90,10 @@ class Encoding(ABC):
 
     layout: ClassVar[str]
     """Its name in a checkpoint."""
+    is_prose: ClassVar[bool] = False
+    """Whether its samples are text to be read."""
+    mean_row: ClassVar[str] = "always the mean row"
+    """What a report calls the model that always gives the mean training row."""
     inputs: Inputs
     """Which of the encodings that the model asked for was chosen."""
     features: int
@@ -135,6 +139,14 @@ class Encoding(ABC):
     def sites(self) -> list[Site]:
         """The columns, if every one of them is a bit or a category."""
         return []
+
+    def prompt(self, text: str) -> Split:
+        """Encode the text that a sample is to continue."""
+        return self.apply([text])
+
+    def labels(self) -> dict[str, Array]:
+        """What names the rows or columns of any model's weights, for an export."""
+        return {}
 
     def hints(self) -> Hints | None:
         """How to read new data to train on, if the settings alone do not say."""

@@ -87,6 +87,12 @@ class EncodesInOrder(Protocol):
 
 
 @runtime_checkable
+class HasWordVectors(Protocol):
+    def nearest_words(self, words: Tensor, count: int, distance: str) -> tuple[Tensor, Tensor]:
+        """For each word number, the distances [words, count] and the numbers of the nearest other words."""
+
+
+@runtime_checkable
 class Decodes(Protocol):
     def decode(self, codes: Tensor) -> Tensor: ...
 
@@ -110,6 +116,12 @@ class Scores(Protocol):
 
     def score(self, x: Tensor) -> Tensor:
         """The log-probability of each row, over the encoded inputs."""
+
+
+@runtime_checkable
+class ScoresInOrder(Protocol):
+    def step_scores(self, split: Split) -> Tensor:
+        """The exact log-probability of each row, given what came before it, in the user's units."""
 
 
 @runtime_checkable

@@ -202,6 +202,8 @@ def _scatter(axes: Axes, scatter: views.Scatter) -> None:
         _key(axes, ListedColormap(_tint(key.field, scatter)[0]), key.label, key.ends)
     x, y = np.reshape(scatter.points, (-1, 2)).T
     axes.scatter(x, y, 12, [_colour(group) for group in arrays.point_groups(scatter)], linewidths=0)
+    for label, *place in zip(scatter.labels, x, y, strict=False):
+        axes.annotate(label, tuple(place), (2, 2), textcoords="offset points", fontsize=7, parse_math=False)
     for index, path in enumerate(scatter.paths):
         _line(axes, path, "black" if path.dots else _colour(index))
     axes.set(xlim=scatter.extent[:2], ylim=scatter.extent[2:], xlabel=scatter.x_label, ylabel=scatter.y_label)

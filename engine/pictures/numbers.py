@@ -29,7 +29,8 @@ def columns_of(view: views.View) -> dict[str, Array]:
         case views.Scatter():
             x, y = np.reshape(view.points, (-1, 2)).T
             groups = [view.names[g] if 0 <= g < len(view.names) else str(g) for g in point_groups(view)]
-            return {"x": x, "y": y} | ({} if view.groups is None else {"group": np.array(groups, str)})
+            labels = {"label": np.array(view.labels, str)} if view.labels else {}
+            return {**labels, "x": x, "y": y} | ({} if view.groups is None else {"group": np.array(groups, str)})
         case views.Bars():
             return _grid("label", view.labels, ("value",), "", np.reshape(view.values, (-1, 1)))
         case views.Table():

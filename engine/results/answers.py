@@ -5,7 +5,7 @@ import math
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
 import torch
@@ -22,17 +22,28 @@ from reverie.engine.models.abilities import (
     Comments,
     Encodes,
     EncodesInOrder,
+    HasWordVectors,
     Predicts,
     PredictsInOrder,
     Recalls,
     Samples,
     Scores,
+    ScoresInOrder,
 )
 from reverie.engine.models.base import PIECE, Model
 from reverie.engine.models.batch import Batch, to_array, to_tensor
 
+if TYPE_CHECKING:
+    from reverie.engine.models.words.embeddings import WordEmbeddings
+
 A = TypeVar("A")
-ABILITIES = {"predict": Predicts, "encode": Encodes, "score": Scores, "recall": Recalls, "sample": Samples}
+ABILITIES: dict[str, tuple[type, ...]] = {
+    "predict": (Predicts,),
+    "encode": (Encodes, HasWordVectors),
+    "score": (Scores, ScoresInOrder),
+    "recall": (Recalls,),
+    "sample": (Samples,),
+}
 _ANSWERING = 5
 """The random stream that answers draw from."""
 _MOST_STEPS = 10_000_000
@@ -100,11 +111,15 @@ def predicted(found: Outcome) -> Answer:
     columns: dict[str, Array] = {}
     for name, values in {"prediction": found.value, "lower": found.lower, "upper": found.upper}.items():
         if values is not None:
-            columns |= {name: values[:, 0]} if values.shape[1] == 1 else _numbered(name, values)
+            columns |= {name: values[:, 0]} if values.shape[1] == 1 else numbered(name, values)
     return Answer(columns.get("prediction", found.value), columns, found.keys, notes=found.notes)
 
 
 def encode(model: Model[Any], data: Any) -> Answer:
+    if isinstance(model, HasWordVectors):
+        from reverie.engine.results.words import vectors  # It loads Polars.
+
+        return vectors(cast("WordEmbeddings", model), data)
     if isinstance(model, EncodesInOrder):
         split = model.coding.apply(data)
         codes = model.step_codes(split)
@@ -112,10 +127,15 @@ def encode(model: Model[Any], data: Any) -> Answer:
         encoder = require_ability(model, "encode", Encodes)
         split = model.coding.apply(data)
         codes = by_pieces(model, split, _asking(encoder.encode))
-    return Answer(codes, _numbered("code", codes), split.keys, notes=split.notes)
+    return Answer(codes, numbered("code", codes), split.keys, notes=split.notes)
 
 
 def score(model: Model[Any], data: Any) -> Answer:
+    if isinstance(model, ScoresInOrder):
+        steps = model.coding.apply(data)
+        found = to_array(model.step_scores(steps))
+        exact = "log_probability is exact, given what came before."
+        return Answer(found, {"log_probability": found}, steps.keys, notes=(*steps.notes, exact))
     scorer = require_ability(model, "score", Scores)
     given = GivenRows(model.coding, data)
     split, unseen = _with_least_likely_states(model, given, _asking(scorer.score))
@@ -174,7 +194,7 @@ def recall(model: Model[Any], data: Any, *, seed: int = 0, clean: bool = False) 
 def sample(model: Model[Any], /, count: int | None = None, *, seed: int = 0, **options: Any) -> Answer:
     """`start` and `clamp` are data: chains begin at its rows, and with `clamp` the values present are held."""
     sampler, encoding = require_ability(model, "sample", Samples), model.coding
-    is_prose = model.config.needs().layout == "text"
+    is_prose = encoding.is_prose
     if count is None:
         count = 1 if is_prose else 64
     if not 1 <= count <= sys.maxsize:
@@ -193,8 +213,11 @@ def sample(model: Model[Any], /, count: int | None = None, *, seed: int = 0, **o
         if place < 0:
             raise unknown("label", str(options["label"]), map(str, encoding.classes))
         options["label"] = place
+    notes: tuple[str, ...] = ()
     if "prompt" in options:
-        options["prompt"] = batch_of(model, encoding.apply([options["prompt"]])).x
+        prompt = encoding.prompt(options["prompt"])
+        options["prompt"] = batch_of(model, prompt).x
+        notes = prompt.notes
     if "start" in options or "clamp" in options:
         rows = batch_of(model, encoding.apply(options["clamp" if "clamp" in options else "start"]))
         rows = rows[torch.arange(count, device=model.device) % len(rows)]
@@ -208,7 +231,7 @@ def sample(model: Model[Any], /, count: int | None = None, *, seed: int = 0, **o
     # Tidying float32's last digits is slow, and matters only in a table, or for a value that the user gave.
     is_tidied = encoding.inputs != "real" or encoding.feature_names or encoding.picture or is_prose
     x = to_array(drawn) if is_tidied or "start" in options else drawn.numpy().astype(np.float64)
-    return replace(as_inputs(x, encoding), is_prose=is_prose, notes=tuple(model.sample_notes))
+    return replace(as_inputs(x, encoding), is_prose=is_prose, notes=(*notes, *model.sample_notes))
 
 
 def as_inputs(x: Array, encoding: Encoding, restored: Array | Mapping[str, Array] | None = None) -> Answer:
@@ -268,7 +291,7 @@ def _rows_of(split: Split, rows: Array) -> Split:
     return Split(split.x[rows], known=None if known is None or known.all() else known)
 
 
-def _numbered(name: str, values: Array) -> dict[str, Array]:
+def numbered(name: str, values: Array) -> dict[str, Array]:
     return {f"{name}_{number}": column for number, column in enumerate(values.T)}
 
 

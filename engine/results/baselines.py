@@ -196,7 +196,7 @@ def _beside_mean_row(model: Model[Any], metric: str, value: float, train: Split,
     return {
         "interval": _loss_interval(model, metric, value, split),
         "baseline": float(model.mean_row_metric(batch_of(model, train), batch_of(model, split))),
-        "baseline_answer": "always the mean row",
+        "baseline_answer": model.coding.mean_row,
     }
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, cast, get_args
+from typing import TYPE_CHECKING, Any, cast, get_args
 
 import numpy as np
 import torch
@@ -11,21 +11,28 @@ from reverie.engine.arrays import Array
 from reverie.engine.data.dataset import MOST_PICTURES, Dataset
 from reverie.engine.data.memory import require_memory
 from reverie.engine.errors import InputError, unknown
-from reverie.engine.models.abilities import Encodes
+from reverie.engine.models.abilities import Encodes, HasWordVectors
 from reverie.engine.models.base import Model
 from reverie.engine.models.batch import to_array
 from reverie.engine.models.belief.retrieval import Distance, Library, suitable_distance
 from reverie.engine.results.answers import Answer, by_pieces, require_ability
 
+if TYPE_CHECKING:
+    from reverie.engine.models.words.embeddings import WordEmbeddings
+
 
 def similar(model: Model[Any], data: Any, count: int, distance: str, own_data: Callable[[], Dataset]) -> Answer:
     """For each row of `data`, the places of its neighbours in the run's own data, counted from 0, nearest first."""
     choices = ("auto", *get_args(Distance))
-    encoder = require_ability(model, "encode", Encodes)
     if count < 1:
         raise InputError(f"The number of neighbours must be at least 1; got {count}.")
     if distance not in choices:
         raise unknown("distance", distance, choices)
+    if isinstance(model, HasWordVectors):
+        from reverie.engine.results.words import similar_words  # It loads Polars.
+
+        return similar_words(cast("WordEmbeddings", model), data, count, distance)
+    encoder = require_ability(model, "encode", Encodes)
     encoding, queries = model.coding, model.coding.apply(data)
     dataset = own_data()
     train = dataset.train

@@ -16,7 +16,7 @@ from reverie.engine.output.files import format_of, replacing
 
 def export(model: Model[Any], out: str | Path | None) -> dict[str, Array]:
     arrays = {name: to_array(tensor.contiguous()) for name, tensor in model.export().items()}
-    labels = _labels(model.coding) if model.coding.is_alignment or "couplings" in arrays else {}
+    labels = _labels(model.coding) if model.coding.is_alignment or "couplings" in arrays else model.coding.labels()
     if out is not None:
         path = Path(out).expanduser()
         is_npz = format_of(path, (".npz", ".safetensors")) == ".npz"

@@ -23,7 +23,8 @@ def compare(first: Run | Ensemble, second: Run | Ensemble, data: Any = None) -> 
     pair = (first, second)
     members = [member for run in pair for member in (run.members if isinstance(run, Ensemble) else [run])]
     for member in members:
-        by_rows = member.model.config.needs().layout == "rows" or isinstance(member.model, MeasuresInOrder)
+        layout = member.model.config.needs().layout
+        by_rows = layout in ("rows", "sentences") or isinstance(member.model, MeasuresInOrder)
         if not (member.predicts_a_target or by_rows):
             raise InputError(f"{member.path} has no metric for each row, so it cannot be compared. See `reverie eval`.")
     if data is None:

@@ -97,7 +97,7 @@ class DataSettings:
     known_ahead: tuple[str, ...] = setting(
         (), "A series' inputs that are given for the future, or none; if empty, those with values past the last target"
     )
-    vocabulary: int = setting(2000, "The most words kept from a text column", low=1)
+    vocabulary: int = setting(2000, "The most words kept from a text or a text column", low=1)
     dates: Literal["auto", "day-first", "month-first"] = setting(
         "auto", "How to read a date such as 01/02/2024, where the file does not show it"
     )
@@ -128,11 +128,13 @@ class Needs:
     target: Literal["unused", "optional", "required", "classes"] = "unused"
     """unused: labels are kept for display if there are any. optional: rows may lack one."""
     layout: str = "rows"
-    """The name of the layout that prepares the data: rows, series, cases, text or ratings."""
+    """The name of the layout that prepares the data: rows, series, cases, text, sentences or ratings."""
     pictures: Inputs | None = None
     """The encoding for pictures, if it is not the first of `inputs` that suits them."""
     levels: bool = False
     """For a series: the model follows the trend and the season itself, from each target's own past."""
+    context: int = 0
+    """For sentences: the words before each one that is predicted."""
 
     @property
     def supervised(self) -> bool:

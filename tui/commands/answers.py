@@ -76,7 +76,7 @@ def sample(
     count: Annotated[int | None, o.option("N", "How many; by default 64, or 1 text", "-n", "--count", min=1)] = None,
     out: o.OutFile = None,
     steps: Annotated[
-        int | None, o.option("N", "Gibbs steps before the first sample, or characters to write", min=1)
+        int | None, o.option("N", "Gibbs steps before the first sample, or characters or words to write", min=1)
     ] = None,
     thin: Annotated[int | None, o.option("N", "Gibbs steps between samples of one chain", min=1)] = None,
     temperature: Annotated[float | None, o.option("T", "Below 1 sharpens, and above 1 loosens")] = None,

@@ -16,7 +16,7 @@ def similar(
     device: o.Device = None,
     trust: o.Trust = False,
 ) -> None:
-    """Find the training rows whose codes are nearest to each row's."""
+    """Find the training rows whose codes are nearest to each row's, or the words nearest to each word."""
     check_out(out, data)
     run = o.open_run(path, at, trust, device, out)
     deliver(run.similar_answer(data, count, distance), out)

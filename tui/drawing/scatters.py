@@ -1,6 +1,7 @@
 """Points in a plane, over a field, with paths."""
 
 import numpy as np
+from rich.cells import cell_len
 
 from reverie.engine.arrays import Array
 from reverie.engine.pictures.arrays import field_key, finite, point_groups, winners
@@ -42,7 +43,9 @@ def draw(canvas: Canvas, scatter: Scatter) -> tuple[int, int, Canvas]:
     if scatter.groups is None:
         inks[:] = look.bright if scatter.field is not None else look.series[0]
     dense = len(x) > plot.width * plot.height // 3 and not look.lettered
-    if dense:
+    if scatter.labels:
+        _write_labels(plot, scatter.labels, x, y, inks)
+    elif dense:
         order = np.random.default_rng(0).permutation(len(x))  # Or the last group would hide the rest.
         pixels.dots(plot, x[order], y[order], inks[order])
     else:
@@ -64,6 +67,20 @@ def draw(canvas: Canvas, scatter: Scatter) -> tuple[int, int, Canvas]:
                 plot.stamp(column, row, path.name if len(path.name) == 1 else "◆", look.bright)
     canvas.paste(left, top, plot.rows)
     return left, top, plot
+
+
+def _write_labels(plot: Canvas, labels: tuple[str, ...], x: Array, y: Array, inks: Array) -> None:
+    """Each goes on its point, or a line off if that is taken. One that finds no room is left out."""
+    inside, columns, rows = pixels.spots(x, y, plot.width, plot.height)
+    taken = np.zeros((plot.height, plot.width), bool)
+    for point, column, row in zip(np.flatnonzero(inside), columns.tolist(), rows.tolist(), strict=True):
+        width = cell_len(labels[point])
+        left = max(0, min(column - width // 2, plot.width - width))
+        for line in (row, row - 1, row + 1):
+            if 0 <= line < plot.height and not taken[line, left : left + width].any():
+                plot.text(left, line, labels[point], int(inks[point]))
+                taken[line, max(0, left - 1) : left + width + 1] = True
+                break
 
 
 def _stretch(field: Array, size: int, axis: int) -> Array:

@@ -36,6 +36,7 @@ class Passage(Split):
 @dataclass
 class TextEncoding(Encoding):
     layout = "text"
+    is_prose = True
 
     alphabet: str
     """The training split's characters, in order."""

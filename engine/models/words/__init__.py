@@ -1,0 +1,1 @@
+"""Nets that learn a vector for each word by predicting the next."""
