@@ -4,11 +4,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from reverie.engine import InputError, train
+from reverie.engine import InputError, load, train
 from reverie.engine.caveats import ReverieWarning
 from reverie.engine.data import prepare
 from reverie.engine.settings import Needs
 from reverie.engine.settings.data import DataSettings
+from tests.pretend_gpu import pretend_gpu
 
 pytestmark = pytest.mark.filterwarnings("ignore::reverie.engine.caveats.ReverieWarning")
 
@@ -165,3 +166,12 @@ def test_each_series_has_its_own_plan(preset):
     expected = np.concatenate([frame["sales"][150:] for frame in frames])
     planned = pd.concat(frame.assign(sales=frame["sales"][:150]) for frame in frames)
     np.testing.assert_allclose(train(preset, planned, target="sales").forecast(7), expected, atol=8)
+
+
+@pytest.mark.parametrize(("preset", "settings"), [("auto-forecast", {}), ("delay-net", {"train.epochs": 1})])
+def test_a_gpu_forecasts_as_the_cpu_does(preset, settings):
+    expected = train(preset, shops(), settings=settings, device="cpu").forecast_columns(3)
+    with pretend_gpu():
+        run = train(preset, shops(), settings=settings, device="cuda")
+        found = load(run.path, device="cuda").forecast_columns(3)
+    np.testing.assert_allclose(found["upper"], expected["upper"], rtol=1e-3)
