@@ -208,6 +208,7 @@ def test_the_schedule_lengthens_the_chains(tmp_path, monkeypatch):
     [
         {"data.source": "penguins", "model.method": "pt", "model.hidden": 24},
         {"data.source": "penguins"},
+        {"data.source": "bars-and-stripes", "model.method": "pt", "model.hidden": 12, "model.rungs": 3},
         {"data.source": "bars-and-stripes", "model.hidden_units": "linear", "model.visible_units": "spin"},
     ],
     ids=str,
