@@ -70,13 +70,13 @@ class PanelSplit(Split):
         return np.asarray(values[self.answered])
 
 
-@stored("table labels members")
+@stored("table members", series_labels="labels")
 @dataclass
 class PanelEncoding(Encoding):
     layout = "panel"
 
     table: SeriesTable
-    labels: list[list[str]]
+    series_labels: list[list[str]]
     """Each series' label in each of the table's `series` columns."""
     members: list[SeriesEncoding]
 
@@ -94,7 +94,7 @@ class PanelEncoding(Encoding):
 
     def keys(self, numbers: Array) -> dict[str, Array]:
         """The columns that name the series with these numbers."""
-        columns = zip(self.table.series, zip(*self.labels, strict=True), strict=True)
+        columns = zip(self.table.series, zip(*self.series_labels, strict=True), strict=True)
         return {name: np.array(native(labels))[numbers] for name, labels in columns}
 
     def join(self, parts: Parts) -> Split:
@@ -104,7 +104,7 @@ class PanelEncoding(Encoding):
         """All the rows, and those of each series."""
         rows = self.table.read(source)
         own = _by_series(rows, self.members[0].rules)
-        found = [own.pop(tuple(label), None) for label in self.labels]
+        found = [own.pop(tuple(label), None) for label in self.series_labels]
         if own:
             unknown = f"series that the run was not trained on: {listed([_name(label) for label in own], 5)}"
             if not any(found):
@@ -122,7 +122,7 @@ class PanelEncoding(Encoding):
             if own and part and own.rows is not None:
                 steps = part.series.row_steps[: len(own.rows)]
                 answered[own.rows] = np.where(steps < 0, -1, start + steps)
-        notes = (*rows.notes, *merged_notes(self.labels, (part.notes if part else () for part in parts)))
+        notes = (*rows.notes, *merged_notes(self.series_labels, (part.notes if part else () for part in parts)))
         return replace(whole, answered=answered, keys=rows.keys, notes=notes)
 
     def row_hashes(self, source: Any, needs: Needs) -> Array:
@@ -173,7 +173,7 @@ def prepare(
         raise InputError(f"{rows.name} has no value for {template.names[0]!r}.")
     if isinstance(start, PanelEncoding):
         encoding = start
-        if list(map(list, own)) != encoding.labels:
+        if list(map(list, own)) != encoding.series_labels:
             raise InputError(f"{rows.name} has changed since this run began: it holds other series.")
     else:
         template.frequency = shared_frequency(list(own.values()), template.frequency.name, template.rules)
@@ -192,7 +192,7 @@ def prepare(
         raise InputError(f"A series needs {FEWEST_STEPS} values to train on, and none in {rows.name} has so many.")
     if is_new:
         _fit(encoding.members, series, [train for train, _, _ in stops], settings, needs)
-    notes = [*rows.notes, *merged_notes(encoding.labels, (each.notes for each in own.values()))]
+    notes = [*rows.notes, *merged_notes(encoding.series_labels, (each.notes for each in own.values()))]
     notes += _summary(encoding, series)
 
     wholes = [member.encode(each) for member, each in zip(encoding.members, series, strict=True)]

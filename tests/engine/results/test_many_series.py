@@ -116,11 +116,11 @@ def test_a_series_too_short_to_split_is_forecast_too():
 def test_the_columns_that_tell_series_apart_are_found():
     frame = shops()
     numbered = frame.assign(shop=frame["shop"].map({"a": 7, "b": 8, "c": 9}))
-    assert prepared(numbered).encoding.labels == [["7"], ["8"], ["9"]]
+    assert prepared(numbered).encoding.series_labels == [["7"], ["8"], ["9"]]
     assert prepared(numbered).encoding.target_names == ("sales",)
     items = pd.concat([frame.assign(item="tea"), frame.assign(item="jam")])
     assert prepared(items).encoding.table.series == ["shop", "item"]
-    assert prepared(items, series="item,shop").encoding.labels[:2] == [["jam", "a"], ["jam", "b"]]
+    assert prepared(items, series="item,shop").encoding.series_labels[:2] == [["jam", "a"], ["jam", "b"]]
     counted = frame.sort_values(["shop", "date"]).drop(columns="date")
     assert len(prepared(counted, series="shop").encoding.members) == 3
     counted["t"] = counted.groupby("shop").cumcount()
