@@ -65,6 +65,11 @@ class Difference:
     """The probability of a mean this far from 0, were there no real difference."""
 
 
+def student_95(freedom: float) -> float:
+    """The size that Student's t stays within 95% of the time, by the approximation in `paired_test`."""
+    return math.sqrt(freedom * math.expm1(Z95**2 / (freedom - 0.5)))
+
+
 def paired_test(differences: Array, weights: Array, missed: float = 0.0) -> Difference:
     """Student's t test, with fewer degrees of freedom where a few rows make most of the variance (Satterthwaite).
 
@@ -78,7 +83,7 @@ def paired_test(differences: Array, weights: Array, missed: float = 0.0) -> Diff
         return Difference(mean, [mean, mean], float(mean == 0 or len(differences) == 1))
     error = math.sqrt(squares.sum() * rows / max(rows - 1, 1e-9))
     freedom = max(1.0, min(rows, 3 * effective_rows(squares / squares.max())) - 1)
-    margin = missed + error * math.sqrt(freedom * math.expm1(Z95**2 / (freedom - 0.5)))
+    margin = missed + error * student_95(freedom)
     lead = max(0.0, abs(mean) - missed)
     z = math.sqrt((freedom - 0.5) * math.log1p((lead / error) ** 2 / freedom))
     return Difference(mean, [mean - margin, mean + margin], math.erfc(z / math.sqrt(2)))

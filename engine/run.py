@@ -27,6 +27,7 @@ from reverie.engine.models.abilities import Predicts, PredictsInOrder
 from reverie.engine.models.base import Model
 from reverie.engine.results import answers, baselines, evaluation, weights
 from reverie.engine.results.answers import Answer
+from reverie.engine.results.margins import Margins, with_intervals
 from reverie.engine.runs import checkpoints, datasets, refit
 from reverie.engine.runs.folder import RunFolder
 from reverie.engine.runs.log import MetricLog, columns_of
@@ -233,7 +234,13 @@ class Run(BaseRun):
     def outcome(self, data: Any) -> Outcome:
         if not isinstance(self.model, PredictsInOrder):
             answers.require_ability(self.model, "predict", Predicts)
-        return answers.outcome(self.model, self.model.coding.apply(data))
+        return with_intervals(answers.outcome(self.model, self.model.coding.apply(data)), self._margins)
+
+    @cached_property
+    def _margins(self) -> Margins:
+        """They were measured at the step that results come from, and hold for no other."""
+        summary = self.summary
+        return summary.margins if summary.result_step == self.step else ()
 
     def held_out(self) -> dict[str, str]:
         return dict(self.backtest.checkpoint.facts["held_out"])

@@ -101,4 +101,11 @@ def averaged(outcomes: Sequence[Outcome]) -> Outcome:
     found = aligned(outcomes)
     notes = tuple(dict.fromkeys(note for each in found for note in each.notes))
     value = np.mean([each.value for each in found], axis=0)
-    return replace(found[0], value=value, lower=None, upper=None, notes=notes)
+    lower, upper = _mean_end([each.lower for each in found]), _mean_end([each.upper for each in found])
+    return replace(found[0], value=value, lower=lower, upper=upper, notes=notes)
+
+
+def _mean_end(ends: Sequence[Array | None]) -> Array | None:
+    """An average errs by no more than its parts do on average, so their mean interval serves it."""
+    given = [end for end in ends if end is not None]
+    return np.mean(given, axis=0) if len(given) == len(ends) else None

@@ -12,12 +12,15 @@ from reverie.engine.data.dataset import Encoding, Split
 from reverie.engine.data.seen import NEW, TRAIN, seen_caveats
 from reverie.engine.errors import InputError
 from reverie.engine.metrics import Metrics
+from reverie.engine.models.abilities import Predicts
 from reverie.engine.models.base import EVALUATION, Model, as_floats, finish
+from reverie.engine.models.importance import has_importance, importance
 from reverie.engine.results.answers import batch_of
 from reverie.engine.results.baselines import baseline_report, with_verdict
 from reverie.engine.results.report import has_target, report
 from reverie.engine.settings import Settings
 
+_SHUFFLED_ANSWERS = 40_000
 NO_TARGET = "The data has no target that this run knows, so there is nothing to measure against."
 
 
@@ -78,6 +81,10 @@ def evaluate(
     metrics = {"train" if key == "trained" else key: as_floats(values, 1)[0] for key, values in measured.items()}
     name = list(splits)[-1]
     described = baseline_report(model, name, splits[name], metrics.get(name, {}), trivial, train, report)
+    if described and model.config.needs().supervised and isinstance(model, Predicts) and has_importance(model.coding):
+        with model.random.aside(EVALUATION):
+            found = importance(model.predict, model.coding, list(batches.values())[-1], _SHUFFLED_ANSWERS)
+        described |= {"importance": found.rises, "importance_metric": found.metric}
     return Evaluation(metrics, len(splits[name]), described, tuple(with_verdict(remarks, described)))
 
 

@@ -12,7 +12,7 @@ from reverie.engine.metrics import main_metric
 RunStatus = Literal["running", "finished", "stopped", "diverged", "failed"]
 _KEYS = (
     "run status preset device epochs steps train_seconds metrics data result_step objective maximize message remarks "
-    "caveats verdicts baseline report"
+    "caveats verdicts baseline report margins"
 )
 """The keys of the JSON object. Each is also a field, so renaming a field fails instead of changing the format."""
 
@@ -45,6 +45,8 @@ class Summary:
     """The trivial model's value of the main metric, on the same rows."""
     report: Mapping[str, Any] = field(default_factory=dict)
     """That metric's split, rows, name, value and 95% interval, with the baseline and what it answers."""
+    margins: Sequence[Mapping[str, list[float]]] = ()
+    """For each real target, how far a prediction's 95% interval reaches on either side, at a few predictions."""
 
     def concluded(self, remarks: Sequence[str], report: Mapping[str, Any]) -> "Summary":
         """The summary with what was found on measuring the run."""

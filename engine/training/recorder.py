@@ -14,7 +14,11 @@ from reverie.engine.caveats import caveats_in
 from reverie.engine.data import dump_encoding
 from reverie.engine.data.dataset import Dataset
 from reverie.engine.metrics import Metrics
+from reverie.engine.models.abilities import Predicts
+from reverie.engine.models.base import Model
+from reverie.engine.results.answers import outcome
 from reverie.engine.results.baselines import baseline_report, with_verdict
+from reverie.engine.results.margins import fit_margins
 from reverie.engine.results.report import trivial_answer
 from reverie.engine.runs import checkpoints
 from reverie.engine.runs.checkpoints import Checkpoint
@@ -185,13 +189,24 @@ class Recorder:
         """The result beside the trivial baseline, on the most held-out split that was measured."""
         if not metrics:
             return {}
-        model = self._model
-        if model.replicas > 1:  # Only the first of a stack gives answers.
-            model = revive(self.settings, self.result(), model.device)
-            model.estimates.load(self._model.estimates.dump(self.replica))
         name = list(metrics)[-1]
         split, train = self._splits[name], self._splits["train"]
-        return baseline_report(model, name, split, metrics[name], self._facts["baseline"], train)
+        return baseline_report(self._alone(), name, split, metrics[name], self._facts["baseline"], train)
+
+    def measure_margins(self) -> None:
+        """Give real predictions their intervals. Call it while the model has the weights that results come from."""
+        model, validation = self._model, self._splits.get("validation")
+        predicts_values = isinstance(model, Predicts) and model.config.needs().supervised and not model.coding.classes
+        if predicts_values and validation:
+            self.summary = replace(self.summary, margins=fit_margins(outcome(self._alone(), validation)))
+
+    def _alone(self) -> Model[Any]:
+        """Only the first of a stack gives answers."""
+        if self._model.replicas == 1:
+            return self._model
+        model = revive(self.settings, self.result(), self._model.device)
+        model.estimates.load(self._model.estimates.dump(self.replica))
+        return model
 
     def finish(self, metrics: Metrics, report: Mapping[str, Any], remarks: Sequence[str], refit_seconds: float) -> None:
         remarks = with_verdict([*self.summary.remarks, self.stopping.reason, *remarks], report)

@@ -180,6 +180,7 @@ class Trainer:
         for recorder in self._running():
             metrics = {name: values[recorder.replica] for name, values in by_replica.items()}
             report = recorder.baseline_report(metrics)
+            recorder.measure_margins()
             refit_remark, refit_seconds = (yield from self._refit(recorder)) if self.plan.refits else ("", 0.0)
             recorder.finish(metrics, report, [*remarks, refit_remark], refit_seconds)
 

@@ -8,6 +8,7 @@ from reverie.tui.commands import options as o
 from reverie.tui.commands.output import beside_baseline, number, print_json, print_metrics, print_table, printable
 
 _WIDEST_MATRIX = 20
+_MOST_COLUMNS = 15
 
 
 def evaluate(
@@ -53,3 +54,10 @@ def _print_report(report: Mapping[str, Any]) -> None:
             [[name, *counts[:shown], recall] for name, counts, recall in rows],
             numbers_from=1,
         )
+    if "importance" in report:
+        rises = [[column, number(rise)] for column, rise in report["importance"].items()]
+        print()
+        header = ["column", f"rise in {report['importance_metric']} when shuffled"]
+        print_table(header, rises[:_MOST_COLUMNS], numbers_from=1)
+        if len(rises) > _MOST_COLUMNS:
+            print(f"--json gives all {len(rises):,} columns.")

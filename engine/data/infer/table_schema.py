@@ -69,8 +69,15 @@ class TableSchema(Schema):
         return cls(picture, targets, classify, weight, list(settings.missing), columns, table.headed)
 
     @classmethod
-    def fit(cls, table: RawTable, settings: DataSettings, needs: Needs, usual: str) -> tuple[TableSchema, ParsedRows]:
+    def fit(
+        cls, table: RawTable, settings: DataSettings, needs: Needs, usual: str, texts: Sequence[str] = ()
+    ) -> tuple[TableSchema, ParsedRows]:
+        """`texts` are columns of free text to use beside the other inputs."""
         schema = cls.infer(table, settings, needs, usual)
+        for column in schema.columns:
+            if column.name in texts:
+                column.use_as("text")
+                column.reason = "it helps on validation rows"
         if not schema.targets and needs.supervised:
             names = listed([repr(name) for name in table.cells], 40)
             raise InputError(f"Which column of {table.name} is to be predicted? Add --target with one of {names}.")

@@ -1,5 +1,6 @@
 """Independent rows: tables, arrays and pictures."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import cast
 
@@ -26,9 +27,21 @@ from reverie.engine.data.wording import listed
 from reverie.engine.errors import InputError
 from reverie.engine.settings.data import DataSettings, Needs
 
+_MOST_WORD_COUNTS = 50_000_000
+"""Rows times words, for text that the user did not ask for."""
 
-def prepare(settings: DataSettings, needs: Needs, dtype: str, sources: Sources, stored: RowEncoding | None) -> Dataset:
-    loaded = load(settings, sources)
+
+def prepare(
+    settings: DataSettings,
+    needs: Needs,
+    dtype: str,
+    sources: Sources,
+    stored: RowEncoding | None,
+    loaded: Loaded | None = None,
+    texts: Sequence[str] = (),
+) -> Dataset:
+    """If columns of free text prove to help, it begins again on what it has `loaded`, with those `texts` as inputs."""
+    loaded = loaded or load(settings, sources)
     earlier = cast(RowEncoding, sources.origin.encoding) if sources.origin else None
     if known := stored or earlier:
         schema = known.schema if stored else replace(known.schema, outliers=[])
@@ -36,7 +49,7 @@ def prepare(settings: DataSettings, needs: Needs, dtype: str, sources: Sources, 
         repeats = _repeats(rows, needs)
         holdout = stored.holdout if stored else choose_holdout(settings, repeats, rows, needs.target != "unused")
     else:
-        schema, rows, repeats, holdout = _infer(loaded, settings, needs)
+        schema, rows, repeats, holdout = _infer(loaded, settings, needs, texts)
     groups = holdout.groups(repeats.hashes, rows)
     _reweight(rows, settings.reweight)
     separate_rows = {name: schema.read(data) for name, data in loaded.separate().items()}
@@ -45,8 +58,6 @@ def prepare(settings: DataSettings, needs: Needs, dtype: str, sources: Sources, 
         schema.outliers = find_outlier_rows(rows, schema, with_target=needs.target != "unused")
     if earlier:
         rows.notes += _new_columns(rows, schema)
-    del loaded  # The raw cells can take more memory than their features.
-    rows.table = None
 
     outliers = [row for row in schema.outliers if 0 <= row < rows.count]  # A stored run's data is not verified yet.
     overwrite_outliers(rows, outliers)
@@ -55,6 +66,11 @@ def prepare(settings: DataSettings, needs: Needs, dtype: str, sources: Sources, 
     partition = Partition(
         usable, repeats, settings, "test" in separate_rows, holdout, groups, classes, sources.seen_earlier
     )
+    if needs.supervised and not (known or texts) and (texts := _helpful_texts(rows, partition)):
+        words = min(settings.vocabulary, _MOST_WORD_COUNTS // (rows.count * len(texts)) + 1)
+        return prepare(replace(settings, vocabulary=words), needs, dtype, sources, None, loaded, texts)
+    del loaded  # The raw cells can take more memory than their features.
+    rows.table = None
 
     if stored:
         encoding, whole = stored, stored.encode(rows)
@@ -79,7 +95,9 @@ def prepare_whole(data: Arrays, settings: DataSettings, needs: Needs, dtype: str
     return Dataset(replace(whole, notes=()), None, None, encoding, rows.count, fingerprint="", notes=whole.notes)
 
 
-def _infer(loaded: Loaded, settings: DataSettings, needs: Needs) -> tuple[Schema, ParsedRows, Repeats, Holdout]:
+def _infer(
+    loaded: Loaded, settings: DataSettings, needs: Needs, texts: Sequence[str]
+) -> tuple[Schema, ParsedRows, Repeats, Holdout]:
     data = loaded.rows()
     schema: Schema
     if isinstance(data, Arrays):
@@ -87,13 +105,21 @@ def _infer(loaded: Loaded, settings: DataSettings, needs: Needs) -> tuple[Schema
     else:
         from reverie.engine.data.infer.table_schema import TableSchema
 
-        schema, rows = TableSchema.fit(data, settings, needs, loaded.target)
+        schema, rows = TableSchema.fit(data, settings, needs, loaded.target, texts)
     repeats = _repeats(rows, needs)
     holdout = choose_holdout(settings, repeats, rows, with_target=needs.target != "unused")
     if holdout.split == "group" and holdout.column and not settings.group:
         # The group may lose its role as an input.
-        return _infer(loaded, replace(settings, group=holdout.column), needs)
+        return _infer(loaded, replace(settings, group=holdout.column), needs, texts)
     return schema, rows, repeats, holdout
+
+
+def _helpful_texts(rows: ParsedRows, partition: Partition) -> list[str]:
+    if rows.table is None:
+        return []
+    from reverie.engine.data.encode.text_probe import helpful_texts  # It loads Polars.
+
+    return helpful_texts(rows, partition)
 
 
 def _repeats(rows: ParsedRows, needs: Needs) -> Repeats:

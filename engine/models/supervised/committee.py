@@ -61,12 +61,16 @@ class Members(MLP[MLPSettings]):
     def build_optimizer(self) -> Optimizer:
         return Optimizer(self.params, lambda train: replace(train, weight_decay=0.0))  # `penalise` does that.
 
+    def initialise(self) -> None:
+        self.net.start()
+        self.first.copy_(self.gated)
+        self.params.flat *= 0.4  # Small weights learn the smooth part of the answer first.
+
     def start(self, train: Batch) -> None:
-        """Weights start small, and outputs at the classes' frequencies. Only a sample of the rows is needed."""
+        """The outputs start at the classes' frequencies. `train.x` need hold only a sample of the rows."""
         super().start(train)
         spread = (train.x.square().sum(1).mean() / self.coding.features).sqrt().clamp(min=1e-3)
-        self.first.copy_(self.gated / spread)
-        self.params.flat *= 0.4
+        self.first /= spread
         self.gates.fill_(1 / GAIN)
         self.variance.fill_(1)
         if self.output.neuron == "softmax":

@@ -13,14 +13,16 @@ from reverie.engine.arrays import Array
 from reverie.engine.models.abilities import Prediction
 from reverie.engine.models.base import Model, Showing
 from reverie.engine.models.batch import Batch, to_array
+from reverie.engine.models.importance import has_importance, importance
 from reverie.engine.models.plane import Plane, as_text, restored_columns
 from reverie.engine.models.showing import TILES, filters_view, rows_view, weights_view
 from reverie.engine.models.supervised.base import SupervisedModel, sample_of
-from reverie.engine.views import Curve, Line, Matrix, Scatter, Table, View
+from reverie.engine.views import Bars, Curve, Line, Matrix, Scatter, Table, View
 
 Predict = Callable[[Tensor], Prediction]
 _MOST_CLASSES = 40
 """In a confusion matrix."""
+_MOST_COLUMNS = 20
 
 
 class PredictionViews:
@@ -50,7 +52,11 @@ class PredictionViews:
 
     def around(self, *own: Showing) -> list[Showing]:
         """These views, with a model's own in the middle."""
-        return [*self.of_function(), *own, *self.of_answers()]
+        return [*self.of_function(), *own, *self.of_answers(), *self.of_columns()]
+
+    def of_columns(self) -> list[Showing]:
+        caption = "Which columns matter: how much the held-out error rises when each is shuffled."
+        return [Showing("importance", self._importance, "weights", caption)] if has_importance(self._encoding) else []
 
     def of_function(self) -> list[Showing]:
         """The whole function that has been learned, where the inputs are few enough to draw it."""
@@ -130,6 +136,11 @@ class PredictionViews:
     @cached_property
     def _held_out(self) -> Batch:
         return sample_of(self._judged(), self._rows)
+
+    def _importance(self) -> Bars:
+        found = importance(self._predict, self._encoding, self._held_out, answers=8 * self._rows)
+        columns, rises = zip(*list(found.rises.items())[:_MOST_COLUMNS], strict=True)
+        return Bars(columns, np.array(rises), value_label=f"rise in {found.metric}")
 
     def _confusion(self) -> Matrix:
         labels = self._labels[:_MOST_CLASSES]

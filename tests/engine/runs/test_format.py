@@ -27,6 +27,6 @@ def test_the_stored_keys_are_those_of_the_format():
     assert facts["stopping"].keys() == keys("best best_step waited last_figure reason")
     assert json.loads((run.path / "summary.json").read_text()).keys() == keys(
         "format status preset device epochs steps train_seconds metrics data result_step objective maximize message "
-        "remarks caveats verdicts baseline report"
+        "remarks caveats verdicts baseline report margins"
     )
     assert tomllib.loads(run.folder.config.read_text())["events"][0].keys() == keys("step key value")
