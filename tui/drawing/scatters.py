@@ -62,8 +62,9 @@ def draw(canvas: Canvas, scatter: Scatter) -> tuple[int, int, Canvas]:
     pixels.take_turns(plot, lines)
     for path in scatter.paths:
         if path.dots:
-            _, columns, rows = pixels.spots(along(across, path.x), along(up, path.y), plot.width, plot.height)
-            for column, row in zip(columns.tolist(), rows.tolist(), strict=True):
+            # It is placed by braille dots, so that it lands on any line that passes through it.
+            _, columns, rows = pixels.spots(along(across, path.x), along(up, path.y), 2 * plot.width, 4 * plot.height)
+            for column, row in zip((columns // 2).tolist(), (rows // 4).tolist(), strict=True):
                 plot.stamp(column, row, path.name if len(path.name) == 1 else "◆", look.bright)
     canvas.paste(left, top, plot.rows)
     return left, top, plot

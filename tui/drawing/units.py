@@ -140,7 +140,7 @@ def _unit_sprites(
         if is_stacked:
             sprite.text(left + (width - cell_len(name)) // 2, top - 1, name, ink, flags=flags)
         elif beside:
-            sprite.right(beside - 1, top, name, ink, flags)
+            sprite.right(left + beside - 1, top, name, ink, flags)
         start = left + ((width - value_width) // 2 if is_stacked else beside)
         for row, line in enumerate(lines):
             text = line.center(value_width)

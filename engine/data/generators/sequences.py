@@ -36,9 +36,30 @@ def latch(rng: Generator) -> tuple[Array, Array]:
     return x, np.where(up, "up", "down")
 
 
-def sine(rng: Generator) -> tuple[Array, Array]:
-    """A frequency, in cycles a step, that changes every 100 steps, and a sine wave that follows it."""
-    frequency = rng.uniform(1 / 16, 1 / 6, 100).repeat(100)
+def ring_on(rng: Generator) -> tuple[Array, Array]:
+    """One pulse within the first 8 of 48 steps. From then on, the target is a sine wave with a period of 12 steps."""
+    since = np.arange(48) - rng.integers(0, 8, (400, 1))
+    x = (since == 0) + rng.normal(0, 0.01, since.shape)
+    return x[..., None], np.sin(2 * np.pi * since.clip(min=0) / 12)
+
+
+def store_recall(rng: Generator) -> tuple[Array, Array]:
+    """20 numbers, a cue to store two of them, and a cue to recall each twice. Elsewhere the target is 0."""
+    cases = np.arange(1000)[:, None]
+    store = rng.integers(1, 3, (len(cases), 2)).repeat(2, 1) + np.array([0, 0, 10, 10])
+    recall = store + rng.integers([3, 6, 3, 6], [5, 8, 5, 8], store.shape)
+    x = np.zeros((len(cases), 20, 3))
+    x[..., 0] = rng.uniform(-1, 1, x.shape[:2])
+    x[cases, store, 1] = 1
+    x[cases, recall, 2] = 1
+    y = np.zeros(x.shape[:2])
+    y[cases, recall] = x[cases, store, 0]
+    return x, y
+
+
+def sine(rng: Generator, periods: tuple[int, int] = (6, 16), held: int = 100) -> tuple[Array, Array]:
+    """A frequency, in cycles a step, that changes every `held` steps, and a sine wave that follows it."""
+    frequency = rng.uniform(1 / periods[1], 1 / periods[0], 100).repeat(held)
     return frequency, np.sin(2 * np.pi * frequency.cumsum()) / 2
 
 
@@ -81,7 +102,10 @@ SETS = {
     "adding": adding,
     "adding-ends": lambda rng: adding(rng, ((0, 10), (99, 100))),
     "latch": latch,
+    "ring-on": ring_on,
+    "store-recall": store_recall,
     "sine": sine,
+    "slow-sine": lambda rng: sine(rng, (10, 40), 50),
     "narma10": narma10,
     "mackey-glass": mackey_glass,
     "mackey-glass-long": lambda rng: mackey_glass(rng, 15_000),

@@ -96,4 +96,7 @@ class EchoStateNet(RidgeModel[ESNSettings]):
         return super().export() | fixed
 
     def views(self) -> Sequence[Showing]:
-        return [*super().views(), views.reservoir(self)]
+        offered = [*super().views(), views.reservoir(self)]
+        if isinstance(self.task, NetForecasting) and self.task.inputs > self.task.fed_back:
+            offered.append(Showing("drive", self.task.drive_view, caption="The inputs that the forecast is given."))
+        return offered

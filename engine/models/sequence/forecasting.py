@@ -289,20 +289,33 @@ class Forecasting(ABC):
         centred = truth - (scored.sums(truth) / scored.sums(known))[series]
         return centred[known].square().mean().sqrt()
 
-    def _forecast_view(self) -> View:
-        split = shown_split(self.model)
-        assert split.known is not None
+    def _shown_stretch(self, split: Batch) -> tuple[int, slice, int, Array, str]:
+        """The longest series, the steps of it that are drawn, the first to run freely, and their axis with its name."""
         scored = self.scored_spans(split)
         number = int(scored.lengths.argmax())
-        encoding = self.members[number]
         start, first, stop = (int(each[number]) for each in (Spans.of(split).start, *scored))
         steps = min(max(5 * self._horizon(scored), 60), 300, stop - first)
         origin = stop - steps if split.weight is None else first
-        errors, at = finish(self.free_run_errors(split, torch.tensor([origin], device=split.x.device), steps))
         shown = slice(max(start, origin - max(steps // 3, 30)), origin + steps)
+        return number, shown, origin, *self.time_axis(split, number, np.arange(shown.start, shown.stop) - start)
+
+    def drive_view(self) -> View:
+        split = shown_split(self.model)
+        number, shown, _, x, label = self._shown_stretch(split)
+        inputs = to_array(split.x[shown, self.members[number].endogenous :][:, :4])
+        return Curve(
+            tuple(Line(f"input {n + 1}", x, each) for n, each in enumerate(inputs.T)), label, y_label="standardised"
+        )
+
+    def _forecast_view(self) -> View:
+        split = shown_split(self.model)
+        assert split.known is not None
+        number, shown, origin, x, label = self._shown_stretch(split)
+        encoding = self.members[number]
+        steps = shown.stop - origin
+        errors, at = finish(self.free_run_errors(split, torch.tensor([origin], device=split.x.device), steps))
         truth = encoding.restore_target(to_array(_truth(split)[shown]))[:, 0]
         truth[~to_array(split.known[shown, 0])] = np.nan
-        x, label = self.time_axis(split, number, np.arange(shown.start, shown.stop) - start)
         free = encoding.restore_target(to_array(self.levels(split, at, errors)[:, 0]))[:, 0]
         lines = (Line("actual", x, truth), Line("forecast", x[-steps:], free))
         return Curve(lines, label, marks=((float(x[-steps]), "free run"),), y_label=encoding.names[0])

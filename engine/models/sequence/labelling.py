@@ -72,6 +72,9 @@ class Labelling(Task):
         return Prediction((z.argmax(-1) if self.has_classes else z).transpose(0, 1).flatten(1))
 
     def views(self) -> Sequence[Showing]:
+        return [*self._answer_views(), Showing("inputs", self._inputs, caption="The inputs of a held-out case.")]
+
+    def _answer_views(self) -> list[Showing]:
         if self.encoding.each_step and self.has_classes and self.outputs == 2:
             return [Showing("answers", self._bits, caption="Held-out cases, with time running to the right.")]
         if self.encoding.each_step or self.has_classes:
@@ -112,6 +115,11 @@ class Labelling(Task):
         rows = torch.nn.functional.pad(rows, (0, 1)).flatten(1).T[:-1]
         names = (*(f"input {number + 1}" for number in range(inputs.shape[2])), "target", "output", "")
         return Matrix(to_array(rows), (names * 3)[: len(rows)], x_label="step", y_label="bit", value_label="off to on")
+
+    def _inputs(self) -> View:
+        x = self.encoding.restore_inputs(to_array(self.example().x[:, 0]))[:, :4]
+        lines = (Line(f"input {n + 1}", np.arange(1, len(x) + 1), each) for n, each in enumerate(x.T))
+        return Curve(tuple(lines), "step", y_label="value")
 
     def _outputs(self) -> View:
         shown = self.example()

@@ -88,8 +88,12 @@ class RNNSettings(ForecastSettings):
     train_schema = RecurrentTraining
 
     hidden: int = setting(64, "Hidden units", low=1, high=100_000)
+    neuron: Literal["tanh", "logistic"] = setting("tanh", "The hidden neuron")
     window: int = _window()
     spectral_radius: float = setting(1.1, "Of the first recurrent weights", low=0, high=100)
+    period: int = setting(
+        0, "Starts each pair of units as an oscillator of this many steps; 0 for random weights", low=0, zero="random"
+    )
     input_scale: float = setting(
         0.3, "Standard deviation of the first drive that the inputs give a unit", low=0, high=100
     )

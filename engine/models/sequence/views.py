@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from reverie.engine.models.sequence.lstm import LSTM
     from reverie.engine.models.sequence.model import SequenceModel
     from reverie.engine.models.sequence.ridge import RidgeModel
+    from reverie.engine.models.sequence.rnn import RNN
     from reverie.engine.models.sequence.taps import Autoregressive, DelayNet
 
 _GAINS = {"these weights": 1.0, "halved": 0.5, "tripled": 3.0}
@@ -86,27 +87,33 @@ def _state_grads(model: RecurrentNet[Any], batch: Sequences) -> Tensor:
     return torch.stack(torch.autograd.grad(z, states[1:], grad, materialize_grads=True))
 
 
-def attractors(model: RecurrentNet[Any]) -> Showing:
+def attractors(model: RNN) -> Showing:
     def build() -> View:
-        side = torch.linspace(-1.1, 1.1, _GRID, dtype=model.dtype, device=model.device)
+        side = torch.linspace(*model.limits, _GRID, dtype=model.dtype, device=model.device)
         grid = torch.cartesian_prod(side, side).flip(1)
         drift = model.forward(side.new_zeros(min(model.context, 50), len(grid), model.task.inputs), grid)
         z = model.output(drift[-1:])[0]
         field = z.softmax(-1) if model.task.has_classes else z[:, 0].sigmoid()
         sparse = torch.arange(len(grid), device=model.device).view(_GRID, _GRID)[2::7, 2::7]
         edge = torch.cat([sparse[[0, -1]].flatten(), sparse[1:-1, [0, -1]].flatten()])
+        answers = z[edge].argmax(-1)
+        # A gap ends each path, so that those which lead to one answer can be one line.
+        paths = torch.cat([grid[None], drift, torch.full_like(drift[:1], torch.nan)])[:, edge].transpose(0, 1)
+        lines = [Line("", *to_array(paths[answers == answer].flatten(0, 1)).T) for answer in range(z.shape[1])]
+        ends = to_array(drift[-1, edge])
         return Scatter(
-            to_array(drift[:, edge].flatten(0, 1)),
-            (-1.1, 1.1, -1.1, 1.1),
-            to_array(z[edge].argmax(-1).repeat(len(drift))),
+            to_array(grid[edge]),
+            (*model.limits, *model.limits),
+            to_array(answers),
             tuple(map(str, model.coding.classes)),
             to_array(field.unflatten(0, (_GRID, _GRID))),
+            (*lines, Line("ends", ends[:, 0], ends[:, 1], dots=True)),
             x_label="unit 1",
             y_label="unit 2",
             field_label="" if model.task.has_classes else "output",
         )
 
-    caption = "Where states drift when the input falls silent, over the output that each leads to."
+    caption = "Where states drift when the input falls silent, over the output that each leads to. ◆ is where they end."
     return Showing("attractors", build, caption=caption)
 
 

@@ -20,7 +20,7 @@ from reverie.engine.views import Curve, Line
 if TYPE_CHECKING:
     from reverie.engine.models.supervised.mlp import MLP
 
-_REACH = 1.5
+_REACH = 5.0
 """How far each way a weight is varied."""
 _POINTS = 31
 
@@ -84,7 +84,8 @@ def slope(model: MLP[Any], rehearsal: Rehearsal) -> Curve:
         weights[place] = value
         return float(finish(twin.gradient(batch, twin.zeros(twin.replicas)))[0])
 
-    moves = np.linspace(-_REACH, _REACH, _POINTS)
+    even = np.linspace(-1, 1, _POINTS)
+    moves = _REACH * even * np.abs(even)  # They are closest together where the tangent touches.
     losses = np.array([loss_at(w + move) for move in moves])
     here = loss_at(w)
     ends = np.array([-_REACH, _REACH]) / 2
