@@ -43,7 +43,8 @@ def ours(preset, group):
     with tempfile.TemporaryDirectory() as folder:
         run = reverie.engine.train(preset, long_table(group), target="value", threads=1, out=Path(folder, "run"))
         columns = run.forecast_columns(group[0].h)
-    return list(zip(*(columns[name].reshape(len(group), -1) for name in ("prediction", "lower", "upper")), strict=True))
+    own_rows = [columns["series"] == each.sn if len(group) > 1 else slice(None) for each in group]
+    return [[columns[name][rows] for name in ("prediction", "lower", "upper")] for rows in own_rows]
 
 
 def forecasts(method, group, alone):
