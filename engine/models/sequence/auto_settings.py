@@ -5,7 +5,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from reverie.engine.data.dataset import Dataset, Split
+from reverie.engine.data.dataset import Dataset, Encoding, Split
 from reverie.engine.data.layouts.series import SeriesEncoding
 from reverie.engine.errors import InputError
 from reverie.engine.settings import Settings
@@ -81,12 +81,16 @@ def _for_descent(settings: Settings, data: Dataset) -> dict[str, Any]:
     }
 
 
+def removes_trend_or_season(encoding: Encoding) -> bool:
+    targets = (member.transforms[0] for member in cast(SeriesEncoding, encoding).members)
+    return any(transform.differenced or transform.profiles for transform in targets)
+
+
 def _weight_decay(data: Dataset) -> float:
     """Once a short series' trend or season is taken out, what is left is mostly noise, which a net must not learn."""
     steps = len(data.train)
     usual = min(0.01, 30 / math.pow(steps, 1.5))
-    targets = (member.transforms[0] for member in cast(SeriesEncoding, data.encoding).members)
-    if any(transform.differenced or transform.profiles for transform in targets):
+    if removes_trend_or_season(data.encoding):
         return max(usual, min(0.05, 4000 / steps**2))
     return usual
 

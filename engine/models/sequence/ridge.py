@@ -19,6 +19,7 @@ from reverie.engine.errors import InputError
 from reverie.engine.models.base import COUNT, Phases, Showing, Stage
 from reverie.engine.models.batch import Batch
 from reverie.engine.models.sequence import views
+from reverie.engine.models.sequence.auto_settings import removes_trend_or_season
 from reverie.engine.models.sequence.model import SequenceModel
 from reverie.engine.models.sequence.settings import RidgeSettings
 from reverie.engine.settings import TrainSettings
@@ -111,9 +112,9 @@ class RidgeModel(SequenceModel[S]):
         yield "choose"
 
     def _handicap(self, count: float) -> float:
-        """With more features than steps, a short validation split favours a weak penalty by luck alone."""
+        """With more features than steps, and mostly noise left to fit, a weak penalty can win validation by luck."""
         weight = self.data["validation"].weight
-        if weight is None or not self.task.fed_back or count >= self.width:
+        if weight is None or not self.task.fed_back or count >= self.width or not removes_trend_or_season(self.coding):
             return 1.0
         return 1 + 0.7 / math.sqrt(float(weight.sum()))
 
