@@ -4,8 +4,9 @@
     python -m benchmarks.quality_potts adabmdca FAMILY.fasta [--strategy pcd] [--seconds S]
 
 Reverie is measured by the Pearson correlation between the connected two-site correlations of 5,000 samples from random
-starts and those of the reweighted sequences. adabmDCA has the defaults of its command line, and trains until the same
-figure is 0.95 for its own training chains, or for `--seconds`. Both use one thread, and times are CPU times.
+starts and those of the reweighted sequences. adabmDCA trains until the same figure is 0.95 for its own training
+chains, or for `--seconds`. It has the defaults of its command line (ptt), or those of its Python interface (pcd).
+Both use one thread, and times are CPU times.
 """
 
 import argparse
@@ -59,17 +60,17 @@ def adabmdca_figures(path: str, alphabet: str, strategy: str, seconds: float, se
         pearson = event.metrics.get("Pearson", float("nan"))
         print(f"{time.process_time() - began:.0f} s, step {event.gradient_steps}: Pearson {pearson:.4f}", flush=True)
 
+    options = {"ptt": PTTConfig(), "anchor": "low-rank"} if strategy == "ptt" else {}
     began = time.process_time()
     with suppress(OperationCancelledError):
         result = train_model(
             path,
             alphabet=alphabet,
-            ptt=PTTConfig() if strategy == "ptt" else None,
-            anchor="low-rank",
             device="cpu",
             seed=seed,
             progress=report,
             is_cancelled=lambda: time.process_time() - began > seconds,
+            **options,
         )
         print(f"Stopped by {result.stop_reason}")
     print(f"{time.process_time() - began:.0f} s in all")

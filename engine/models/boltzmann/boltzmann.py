@@ -5,6 +5,12 @@
 
 In the clamped phase the visible units are held at the data, and in the free phase no unit is held. Each mean is a sum
 over every configuration, or an average over Gibbs samples. The energy and the update rule are the Hopfield net's.
+A category has softmax units: see potts.py.
+
+A machine with no hidden units can instead raise the pseudo-likelihood (Besag 1975), which needs no free phase:
+
+    Σ_i log p(s_i | the other units)
+    ∂ / ∂w_ij = s_i (s_j - m_j) + s_j (s_i - m_i)          m_i is the mean of s_i, given the other units
 """
 
 from collections.abc import Mapping, Sequence
@@ -14,10 +20,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from reverie.engine.backend.symmetric import symmetrise
 from reverie.engine.errors import InputError
 from reverie.engine.models.base import Figures, Phases, Setup, Showing, Stage, Work
 from reverie.engine.models.batch import Batch
-from reverie.engine.models.boltzmann.net import configuration_index
+from reverie.engine.models.boltzmann.couplings import exported
 from reverie.engine.models.boltzmann.sampler import BoltzmannSampler
 from reverie.engine.models.boltzmann.settings import MOST_ENUMERATED, BoltzmannSettings
 from reverie.engine.models.boltzmann.step_views import follow
@@ -29,6 +36,8 @@ from reverie.engine.optim.optimizer import Optimizer
 
 _FADING = 0.98
 """Earlier visits of the free chains count for less, because the weights have moved since."""
+_FILLING_SWEEPS = 5
+"""Missing values must forget their filling."""
 
 
 class Correlations(NamedTuple):
@@ -42,33 +51,39 @@ class Boltzmann(BoltzmannSampler[BoltzmannSettings]):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         if self.config.phases == "exact" and not self.is_enumerable:
-            raise InputError(f"model.phases=exact takes {MOST_ENUMERATED} units at most, and there are {self.units:,}.")
+            most = f"{MOST_ENUMERATED} units at most, or a few more if they are softmax units"
+            raise InputError(f"model.phases=exact takes {most}, and there are {self.units:,}.")
         self.optimizer = Optimizer(self.learned)
         names = [*self.config.connections, *self.config.weights]
         self.joined = self.zeros(self.units, self.units)  # It is 1 where there is a connection.
         wire(self.joined, self.zeros(self.units), dict.fromkeys(names, 1.0), self.visible)
+        for start, stop in self.groups:
+            self.joined[start:stop, start:stop] = 0
+        self.grad_w = self.learned.grad["weights"][0]
+        # A new matrix at every step would cost a large machine more than its arithmetic.
+        self._clamped_pairs, self._free_pairs = self.joined.new_empty(2, self.units, self.units)
 
     def start(self, train: Batch) -> None:
         super().start(train)
-        if self.config.weights:
-            return
-        # With weights near 0, data that no pair of units tells anything about (parity) gives almost no gradient.
         net = self.net
-        noise = self.random.normal(self.units, self.units).triu(1) * self.joined
-        net.weights.copy_(noise + noise.T).mul_(min(1, 8 / self.units) / (1 - net.off) ** 2)
+        if self.config.weights:
+            net.weights.mul_(self.joined)
+            return
+        if self.config.hidden:
+            # With weights near 0, data that no pair of units tells anything about (parity) gives almost no gradient.
+            noise = self.random.normal(self.units, self.units).triu(1) * self.joined
+            net.weights.copy_(noise + noise.T).mul_(min(1, 8 / self.units) / (1 - net.off) ** 2)
         if self.config.biases:
-            net.bias.copy_(net.to_bits(self.mean).logit() / (1 - net.off) - self.mean @ net.weights)
+            net.bias.copy_(net.inputs_for(net.to_bits(self.mean)) - self.mean @ net.weights)
 
     def clamped_phase(self, rows: Batch) -> Correlations:
-        p = None if rows.weight is None else rows.weight / rows.weight.sum()
+        p = _shares(rows)
         if self.config.phases == "gibbs":
-            sweeps = self.config.sweeps + (0 if rows.known is None else 5)  # Missing values must forget their filling.
-            return _correlations(self.clamp(rows.x, rows.known, sweeps), p)
+            sweeps = self.config.sweeps + (0 if rows.known is None else _FILLING_SWEEPS)
+            return self._correlations(self.clamp(rows.x, rows.known, sweeps), p, self._clamped_pairs)
         goodness = self.goodness()  # [v, h]
-        if p is None:
-            p = torch.full_like(rows.x[:, 0], 1 / len(rows))
         if rows.known is None:
-            p_data = self.zeros(len(goodness)).index_add_(0, configuration_index(rows.x), p)
+            p_data = self.zeros(len(goodness)).index_add_(0, self.net.index(rows.x), p)
         else:  # A row with missing values is shared among its completions, as the model sees fit.
             p_data = p @ self.completions(rows.x, rows.known, goodness.logsumexp(1)).softmax(1)
         return self._exact_correlations(p_data[:, None] * goodness.softmax(1))  # p_data(v) p(h | v)
@@ -76,18 +91,17 @@ class Boltzmann(BoltzmannSampler[BoltzmannSettings]):
     def free_phase(self) -> Correlations:
         fantasies = self.run_free(_FADING)  # With exact phases they are only shown.
         if self.config.phases == "gibbs":
-            return _correlations(fantasies)
+            return self._correlations(fantasies, _shares(Batch(fantasies)), self._free_pairs)
         goodness = self.goodness()
         return self._exact_correlations(goodness.flatten().softmax(0).view_as(goodness))  # p(v, h)
 
     def grad(self, clamped: Correlations, free: Correlations) -> tuple[Tensor, Tensor]:
         """The gradient of -log p(v), for the weights and for the biases."""
-        return free.pairs - clamped.pairs, free.units - clamped.units
+        return torch.sub(free.pairs, clamped.pairs, out=self.grad_w), free.units - clamped.units
 
     def centre(self, grad_w: Tensor, grad_b: Tensor) -> tuple[Tensor, Tensor]:
         """Measure each unit from its mean μ. The optimum stays where it is, and the way there is far shorter."""
-        shift = torch.outer(grad_b, self.mean)
-        grad_w = (grad_w - shift - shift.T) * self.joined
+        symmetrise(grad_w.addr_(grad_b, self.mean, alpha=-2), self.joined)  # This takes away g_i μ_j + g_j μ_i.
         return grad_w, grad_b - grad_w @ self.mean
 
     def learn(self, batch: Batch) -> Phases:
@@ -95,20 +109,38 @@ class Boltzmann(BoltzmannSampler[BoltzmannSettings]):
         yield "clamped phase"
         free = self.free_phase()
         yield "free phase"
-        grad_w, grad_b = self.grad(clamped, free)
+        self.descend(*self.grad(clamped, free), clamped.units)
+        yield "update"
+
+    def learn_conditionals(self, batch: Batch) -> Phases:
+        """A step up the pseudo-likelihood. A missing value is drawn given the rest, and has no term of its own."""
+        rows, net = batch[0], self.net
+        s = self.clamp(rows.x, rows.known, _FILLING_SWEEPS)
+        errors = net.from_bits(net.probabilities(net.inputs(s))).sub_(s)  # m - s
+        if rows.known is not None:
+            errors *= rows.known
+        errors *= _shares(rows)[:, None]
+        self.run_free(_FADING)  # The chains are only shown.
+        yield "conditionals"
+        # The product holds s_i (m_j - s_j) twice, and `descend` gives half of that to w_ji.
+        self.descend(net.products(s, 2 * errors, self.grad_w), errors.sum(0), _shares(rows) @ s)
+        yield "update"
+
+    def descend(self, grad_w: Tensor, grad_b: Tensor, means: Tensor) -> None:
+        """w_ij and w_ji are one weight, so both move by the mean of their gradients."""
         if self.config.biases:
-            self.mean.lerp_(clamped.units, 0.05)
+            self.mean.lerp_(means, 0.05)
             grad_w, grad_b = self.centre(grad_w, grad_b)
             self.learned.grad["bias"].copy_(grad_b)
-        # Rounding must not let w_ij and w_ji drift apart.
-        torch.add(grad_w, grad_w.T, out=self.learned.grad["weights"][0]).mul_(self.joined).div_(2)
+        else:
+            symmetrise(grad_w, self.joined)
+        self.grad_w.copy_(grad_w)
         self.optimizer.step()
-        yield "update"
 
     def stages(self) -> Sequence[Stage]:
         return [
             Stage(
-                self.learn,
+                self.learn if self.config.method == "likelihood" else self.learn_conditionals,
                 batch_size=self.batch_size,
                 tallies=self.tallies,
                 monitor=lambda: {name: m.mean() for name, m in self.measure(self.data["train"].spread(128)).items()},
@@ -126,20 +158,28 @@ class Boltzmann(BoltzmannSampler[BoltzmannSettings]):
     def evaluate(self, splits: Mapping[str, Batch], final: bool) -> Work[dict[str, Figures]]:
         return self.likelihoods(splits, final)
 
+    def export(self) -> dict[str, Tensor]:
+        return super().export() if self.config.free_bits else exported(self.net, self.coding)
+
     def views(self) -> Sequence[Showing]:
+        if self.config.method != "likelihood":
+            return boltzmann_views(self)
         return with_step_views(boltzmann_views(self), *step_views(partial(follow, self)), [self.units])
 
     def _exact_correlations(self, p: Tensor) -> Correlations:
         """Under a distribution p [v, h] over every configuration."""
         v, h = self.configurations()
-        visible = _correlations(v, p.sum(1))
-        hidden = _correlations(h, p.sum(0))
+        weighted_v = v * p.sum(1)[:, None]
+        weighted_h = h * p.sum(0)[:, None]
         between = v.T @ p @ h
-        pairs = torch.cat([torch.cat([visible.pairs, between], 1), torch.cat([between.T, hidden.pairs], 1)])
-        return Correlations(torch.cat([visible.units, hidden.units]), pairs)
+        pairs = torch.cat([torch.cat([v.T @ weighted_v, between], 1), torch.cat([between.T, h.T @ weighted_h], 1)])
+        return Correlations(torch.cat([weighted_v.sum(0), weighted_h.sum(0)]), pairs)
+
+    def _correlations(self, s: Tensor, p: Tensor, out: Tensor) -> Correlations:
+        """The means over the rows of `s`, which have the probabilities `p`."""
+        weighted = s * p[:, None]
+        return Correlations(weighted.sum(0), self.net.products(s, weighted, out))
 
 
-def _correlations(s: Tensor, p: Tensor | None = None) -> Correlations:
-    """The means over the rows of `s`, which are equally likely unless they have the probabilities `p`."""
-    weighted = s / len(s) if p is None else s * p[:, None]
-    return Correlations(weighted.sum(0), s.T @ weighted)
+def _shares(rows: Batch) -> Tensor:
+    return torch.full_like(rows.x[:, 0], 1 / len(rows)) if rows.weight is None else rows.weight / rows.weight.sum()

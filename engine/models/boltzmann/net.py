@@ -9,6 +9,7 @@ from typing import Self
 
 import torch
 from torch import Tensor
+from torch.nn.functional import logsigmoid
 
 from reverie.engine.backend.random import Random
 from reverie.engine.models.hopfield.hopfield import HopfieldNet
@@ -34,13 +35,35 @@ class BoltzmannNet(HopfieldNet):
             self.update(s, order, random, temperature, clamped, inputs)
         return s
 
+    def products(self, s: Tensor, other: Tensor, out: Tensor) -> Tensor:
+        """out_ij = Σ s_i other_j, over the rows."""
+        return torch.mm(s.T, other, out=out)
+
+    # Units that have given inputs, and do not affect each other.
+
+    def probabilities(self, inputs: Tensor) -> Tensor:
+        """That each is on."""
+        return torch.sigmoid(inputs * (1 - self.off))
+
+    def log_probabilities(self, s: Tensor, inputs: Tensor) -> Tensor:
+        """That each is as it is in `s`."""
+        return logsigmoid(inputs * (1 - self.off) * (2 * self.to_bits(s) - 1))
+
+    def inputs_for(self, probabilities: Tensor) -> Tensor:
+        return probabilities.logit() / (1 - self.off)
+
+    def likeliest(self, probabilities: Tensor) -> Tensor:
+        """As bits."""
+        return (probabilities > 0.5).to(probabilities.dtype)
+
     def draw_unjoined(self, inputs: Tensor, random: Random) -> Tensor:
-        """The states of units that have these inputs and do not affect each other."""
-        return self.from_bits(random.bernoulli(torch.sigmoid(inputs * (1 - self.off))))
+        return self.from_bits(random.bernoulli(self.probabilities(inputs)))
 
     def unjoined_log_sums(self, inputs: Tensor) -> Tensor:
-        """For each such unit, log Σ exp(s × input) over its states."""
+        """For each, log Σ exp(s × input) over its states."""
         return torch.logaddexp(inputs, inputs * self.off)
+
+    # Listing the configurations.
 
     def subnet(self, start: int, stop: int | None = None) -> Self:
         """Some of the units, cut off from the rest."""
@@ -51,10 +74,18 @@ class BoltzmannNet(HopfieldNet):
         n = v.shape[1]
         return replace(self, weights=self.weights[n:, n:], bias=torch.addmm(self.bias[n:], v, self.weights[:n, n:]))
 
+    @property
+    def count(self) -> int:
+        return 1 << len(self.weights)
+
     def configurations(self) -> Tensor:
         """All 2^units states, counting down in binary from all on."""
-        numbers = torch.arange(2 ** len(self.weights) - 1, -1, -1, device=self.weights.device)
+        numbers = torch.arange(self.count - 1, -1, -1, device=self.weights.device)
         return self.from_bits((numbers[:, None] >> _shifts(self.weights) & 1).to(self.weights.dtype))
+
+    def index(self, s: Tensor) -> Tensor:
+        """Where each row of states, or of bits, comes among the configurations of its units, which are the first."""
+        return ((s < 0.5).long() << _shifts(s)).sum(1)
 
     def goodness(self, v: Tensor) -> Tensor:
         """-E(v, h) for each row of `v` and every configuration h, as [rows, configurations]."""
@@ -66,17 +97,15 @@ class BoltzmannNet(HopfieldNet):
 
     def log_sum(self, v: Tensor) -> Tensor:
         """log Σ_h exp(-E(v, h)) for each row."""
-        rows = max(1, _ENERGIES_AT_ONCE >> (len(self.weights) - v.shape[1]))
+        rows = max(1, _ENERGIES_AT_ONCE // self.subnet(v.shape[1]).count)
         return torch.cat([self.goodness(piece).logsumexp(1) for piece in v.split(rows)])
 
     def log_partition(self) -> Tensor:
         """log Z = log Σ_s exp(-E(s)). Any half of the units can stand for v."""
-        return self.log_sum(self.subnet(0, len(self.weights) // 2).configurations()).logsumexp(0)
+        return self.log_sum(self.subnet(0, self.middle()).configurations()).logsumexp(0)
 
-
-def configuration_index(s: Tensor) -> Tensor:
-    """Where each row of states, or of bits, comes among the `configurations`."""
-    return ((s < 0.5).long() << _shifts(s)).sum(1)
+    def middle(self) -> int:
+        return len(self.weights) // 2
 
 
 def log_mean_exp(log_weights: Tensor) -> Tensor:

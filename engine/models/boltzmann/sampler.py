@@ -7,21 +7,22 @@ from typing import ClassVar, Literal, TypeVar
 
 import torch
 from torch import Tensor
-from torch.nn.functional import logsigmoid, pad
+from torch.nn.functional import pad
 
 from reverie.engine.backend.random import Random
 from reverie.engine.errors import InputError
 from reverie.engine.models.base import EVALUATION, Figures, Model, Phases, Setup, Showing, Stage, Work, average, finish
 from reverie.engine.models.batch import Batch
 from reverie.engine.models.boltzmann.chains import BoltzmannChains
-from reverie.engine.models.boltzmann.net import BoltzmannNet, configuration_index, log_mean_exp
+from reverie.engine.models.boltzmann.net import BoltzmannNet, log_mean_exp
 from reverie.engine.models.boltzmann.path import BoltzmannPath, RowPath
-from reverie.engine.models.boltzmann.settings import MOST_ENUMERATED, BoltzmannSamplerSettings
+from reverie.engine.models.boltzmann.potts import PottsNet
+from reverie.engine.models.boltzmann.settings import MOST_ENUMERATED, BoltzmannSamplerSettings, can_list
 from reverie.engine.models.boltzmann.step_views import one_chain
 from reverie.engine.models.boltzmann.views import MOST_JOINT, boltzmann_views
 from reverie.engine.models.boltzmann.wiring import wire
 from reverie.engine.models.diagrams import FEW_UNITS
-from reverie.engine.models.mcmc.annealing import LogPartition, anneal, estimate_log_partition
+from reverie.engine.models.mcmc.annealing import MOST_TEMPERATURES, LogPartition, anneal, estimate_log_partition
 from reverie.engine.models.mcmc.base import Base, Clusters
 from reverie.engine.models.mcmc.final import bracket, stored_log_partition, summarise_samples
 from reverie.engine.models.mcmc.tempering import Ladder
@@ -30,6 +31,8 @@ from reverie.engine.optim.parameters import Parameters
 S = TypeVar("S", bound=BoltzmannSamplerSettings)
 _MOST_HIDDEN = 12
 """Up to this many hidden units are summed over exactly for each row."""
+_MANY_UNITS = 1000
+"""A machine with more is annealed over fewer temperatures, so that it takes no longer."""
 _BURN_IN = 20
 _MEAN_FIELD_STEPS = 3
 
@@ -44,10 +47,10 @@ class BoltzmannSampler(Model[S]):
         super().__init__(setup)
         self.visible = self.coding.features
         self.units = self.visible + self.config.hidden
-        self.is_enumerable = self.units <= MOST_ENUMERATED
+        self.groups = self.config.softmax_groups(self.coding)
+        self.is_enumerable = can_list(self.units, self.groups, MOST_ENUMERATED)
         self.learned = Parameters(self, "", {"weights": (self.units, self.units), "bias": (self.units,)})
-        off = -1.0 if self.config.states == "plus-minus" else 0.0
-        self.net = self.net_class(self.learned["weights"][0], self.learned["bias"][0], off)
+        self.net = self._net(self.learned["weights"][0], self.learned["bias"][0])
         self.chains = self.keep("chains", self.zeros(self.config.chains, self.units))
         self.clusters = Clusters(self, self.config.clusters) if self.config.clusters else None
         self.ladder = None
@@ -63,16 +66,27 @@ class BoltzmannSampler(Model[S]):
         self.mean = self.keep("mean", self.zeros(self.units))  # Each unit's recent mean in the clamped phase.
         # How often the chains have been in each configuration: of all the units if they are few, or else of v.
         self._counted = self.units if self.units <= MOST_JOINT else self.visible
-        self.visits = self.keep(
-            "visits", self.zeros(2**self._counted if self.is_enumerable else 1, dtype=torch.float64)
-        )
+        counted = self.net.subnet(0, self._counted).count if self.is_enumerable else 1
+        self.visits = self.keep("visits", self.zeros(counted, dtype=torch.float64))
         self._remarks: list[str] = []
 
+    def _net(self, weights: Tensor, bias: Tensor) -> BoltzmannNet:
+        off = -1.0 if self.config.states == "plus-minus" else 0.0
+        if not self.groups:
+            return self.net_class(weights, bias, off)
+        net_class = PottsNet if self.net_class is BoltzmannNet else self.net_class
+        if not issubclass(net_class, PottsNet):
+            raise InputError("For categories, net_class must extend PottsNet. Otherwise set model.free_bits=true.")
+        if off:
+            raise InputError("Categories have softmax units, which are 0 or 1. Set model.states=zero-one.")
+        return net_class(weights, bias, off, self.groups)
+
     def start(self, train: Batch) -> None:
-        p = pad((train.x.sum(0) + 1) / (len(train) + 2), (0, self.config.hidden), value=0.5)
+        counts = train.x.sum(0) if train.weight is None else train.weight @ train.x
+        p = pad((counts + 1) / (len(train) + 2), (0, self.config.hidden), value=0.5)
         self.mean.copy_(self.net.from_bits(p))
         wire(self.net.weights, self.net.bias, self.config.weights, self.visible)
-        self.chains.copy_(self.net.from_bits(self.random.bernoulli(p.repeat(len(self.chains), 1))))
+        self.chains.copy_(self.net.draw_unjoined(self.net.inputs_for(p).repeat(len(self.chains), 1), self.random))
         if self.ladder:
             self.ladder.states.copy_(self.chains)
         if self.clusters:
@@ -92,7 +106,7 @@ class BoltzmannSampler(Model[S]):
         """Move the persistent chains on, and count where they arrive."""
         s = self._temper(self.ladder) if self.ladder else self.net.gibbs(self.chains, self.random, self.config.sweeps)
         if self.is_enumerable:
-            arrivals = torch.bincount(configuration_index(s[:, : self._counted]), minlength=len(self.visits))
+            arrivals = torch.bincount(self.net.index(s[:, : self._counted]), minlength=len(self.visits))
             self.visits.mul_(fading).add_(arrivals)
         return s
 
@@ -113,7 +127,7 @@ class BoltzmannSampler(Model[S]):
             for _ in range(_MEAN_FIELD_STEPS):
                 p_hidden = hidden.energy_gaps(net.from_bits(p_hidden)).sigmoid_()
             p = torch.cat([p, torch.cat([net.to_bits(v), p_hidden.clamp(0.01, 0.99)], 1)])
-        biases = p.logit()[None] / (1 - net.off)
+        biases = net.inputs_for(p[None])
         base = Base(biases, net.unjoined_log_sums(biases).sum(2), self.clusters.shares if self.clusters else None)
         return BoltzmannPath(net, base, random, self.visible)
 
@@ -178,8 +192,15 @@ class BoltzmannSampler(Model[S]):
             rows = max(1, 2**22 // len(log_sums))
             pieces = zip(x.split(rows), known.split(rows), strict=True)
             return torch.cat([self.completions(*piece, log_sums).logsumexp(1) for piece in pieces])
+        complete = known.all(1)
+        if complete.any():  # They need far less work.
+            log_sums = torch.empty_like(x[:, 0])
+            log_sums[complete] = self._log_sums(x[complete], None)
+            if not complete.all():
+                log_sums[~complete] = self._log_sums(x[~complete], known[~complete])
+            return log_sums
         fixed = pad(v.where(known, math.nan), (0, self.config.hidden), value=math.nan)
-        base = net.inputs(fixed.where(~fixed.isnan(), self.mean))
+        base = torch.addmm(net.bias, fixed.where(~fixed.isnan(), self.mean), net.weights)
         return self._anneal_each(RowPath(net, base, self.random, fixed), 100)
 
     def _anneal_each(self, path: RowPath, temperatures: int) -> Tensor:
@@ -189,7 +210,10 @@ class BoltzmannSampler(Model[S]):
         if self.is_enumerable:
             return LogPartition(self.net.log_partition().view(1, 1))
         path = self.path(Random(self.random.seeds, self.device, self.dtype, EVALUATION))
-        estimate = estimate_log_partition(path, self.config.ais_chains, self.config.ais_temperatures)
+        temperatures = self.config.ais_temperatures
+        if not temperatures and self.units > _MANY_UNITS:
+            temperatures = max(200, MOST_TEMPERATURES * _MANY_UNITS**2 // self.units**2)
+        estimate = estimate_log_partition(path, self.config.ais_chains, temperatures)
         return (yield from stored_log_partition(self, estimate))
 
     def measure(self, batch: Batch) -> Figures:
@@ -197,8 +221,7 @@ class BoltzmannSampler(Model[S]):
             return {"log_likelihood": self.score(batch.x, batch.known)}
         # This is Σ_i log p(v_i | all other units), with h drawn given v. It needs no Z.
         s = self.clamp(batch.x, batch.known, 3)
-        agreement = self.net.energy_gaps(s) * (2 * self.net.to_bits(s) - 1)
-        return {"pseudo_likelihood": logsigmoid(agreement[:, : self.visible]).sum(1)}
+        return {"pseudo_likelihood": self.net.log_probabilities(s, self.net.inputs(s))[:, : self.visible].sum(1)}
 
     def likelihoods(self, splits: Mapping[str, Batch], final: bool) -> Work[dict[str, Figures]]:
         self._remarks = []
@@ -251,10 +274,10 @@ class BoltzmannSampler(Model[S]):
         return samples
 
     def recall(self, x: Tensor, known: Tensor | None) -> Tensor:
-        """Each missing value gets its likelier state. Complete rows roll downhill to the nearest minimum."""
+        """Each missing value gets its likeliest state. Complete rows roll downhill to the nearest minimum."""
         if known is not None:
-            return (self._posterior_means(x, known)[:, : self.visible] > 0.5).to(self.dtype).where(~known, x)
-        s = self.net.from_bits(torch.cat([x, self.encode(x)], 1))
+            return self.net.likeliest(self._posterior_means(x, known))[:, : self.visible].where(~known, x)
+        s = self.net.from_bits(torch.cat([x, self.encode(x)], 1) if self.config.hidden else x.clone())
         with self.random.shared_by(len(x), axis=0):
             return self.net.to_bits(self.net.settle(s, self.random)[:, : self.visible])
 
@@ -273,7 +296,7 @@ class BoltzmannSampler(Model[S]):
             s = self.clamp(x, known, _BURN_IN)
             total = torch.zeros_like(s)
             for _ in range(2 * _BURN_IN):
-                total += self.net.energy_gaps(self.net.gibbs(s, self.random, clamped=clamped)).sigmoid_()
+                total += self.net.probabilities(self.net.inputs(self.net.gibbs(s, self.random, clamped=clamped)))
         return total / (2 * _BURN_IN)
 
     def chain_states(self) -> Tensor:

@@ -4,23 +4,27 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from reverie.engine.errors import InputError
 from reverie.engine.models.hopfield.settings import States, refuse_unused
-from reverie.engine.models.mcmc.settings import ChainSettings, suggested_clusters
+from reverie.engine.models.mcmc.settings import ChainSettings
 from reverie.engine.settings import GradientSettings, ModelSettings, Needs, Settings, TrainSettings, setting
-from reverie.engine.settings.kinds import overrides
 
 if TYPE_CHECKING:
-    from reverie.engine.data.dataset import Dataset
+    from reverie.engine.data.dataset import Dataset, Encoding
 
 MOST_ENUMERATED = 22
 """Up to this many units, every configuration can be listed."""
-_RUNGS = 5
 _UNITS = r"[vh]([1-9]\d{0,8})?"
+
+
+def can_list(units: int, groups: Sequence[tuple[int, int]], bits: int) -> bool:
+    """Whether the table of every configuration is no larger than that of so many `bits`."""
+    sizes = [stop - start for start, stop in groups]
+    return (math.prod(sizes) << (units - sum(sizes))) * units <= bits << bits
 
 
 @dataclass(frozen=True)
@@ -56,6 +60,10 @@ class BoltzmannSamplerSettings(ChainSettings):
         super().check(settings)
         _check_names("weights", self.weights, f"{_UNITS}(-{_UNITS})?")
 
+    def softmax_groups(self, encoding: Encoding) -> tuple[tuple[int, int], ...]:
+        """The start and stop of each group of units of which exactly one is on."""
+        return ()
+
 
 def _check_names(key: str, names: Iterable[str], form: str) -> None:
     for name in names:
@@ -76,44 +84,30 @@ class BoltzmannSettings(BoltzmannSamplerSettings):
     phases: Literal["exact", "gibbs"] = setting(
         "gibbs", "Sum over every configuration, or sample them; auto sums when they are few", auto=True
     )
+    method: Literal["likelihood", "pseudo-likelihood"] = setting(
+        "likelihood", "What it raises; the pseudo-likelihood needs no sampling, and allows no hidden units"
+    )
+    free_bits: bool = setting(
+        False, "Take every encoded input as a plain bit: no softmax units for categories, and no ±1 in an export"
+    )
+
+    def needs(self) -> Needs:
+        return super().needs() if self.free_bits else Needs(inputs=("bits", "states"))
+
+    def softmax_groups(self, encoding: Encoding) -> tuple[tuple[int, int], ...]:
+        return () if self.free_bits else encoding.groups
 
     def check(self, settings: Settings) -> None:
         super().check(settings)
         refuse_unused(settings, "train.max_norm")  # It would scale w_ij and w_ji differently.
         _check_names("connections", self.connections, f"{_UNITS}-{_UNITS}")
+        if self.method == "pseudo-likelihood" and self.hidden and "model.hidden" not in settings.auto:
+            raise InputError("The pseudo-likelihood is for a machine with no hidden units. Set model.hidden=0.")
 
     def tailor(self, settings: Settings, data: Dataset) -> Mapping[str, Any]:
-        visible = data.encoding.features
-        hidden = self.hidden
-        if "model.hidden" in settings.auto:
-            hidden = min(6, visible) if visible <= 16 else min(64, visible // 2)
-        units = visible + hidden
-        phases = self.phases
-        if "model.phases" in settings.auto:
-            has_own_sampler = overrides(self, "gibbs", "update", "noise", of="net_class")
-            phases = "exact" if units <= 16 and not has_own_sampler else "gibbs"
-        steps = math.ceil(len(data.train) / cast(GradientSettings, settings.train).batch_size)
-        epochs = max(1, min(3000, 500_000 // units) // steps)
-        # Sampling needs a rate at which the chains can keep up with the weights.
-        rate = 0.2 if phases == "exact" else min(0.04, 3 / units)
-        # Whoever chooses the sweeps gets plain chains, unless they ask for rungs too.
-        is_tempered = phases == "gibbs" and "model.sweeps" in settings.auto
-        if "model.rungs" not in settings.auto:
-            is_tempered = self.rungs > 1
-        decay = float(f"{min(0.005, units / 25 / len(data.train)):.2g}")  # A prior whose variance is 25 / units.
-        sweeps = next(sweeps for most, sweeps in ((32, 10), (100, 3), (math.inf, 1)) if units <= most)
-        return {
-            "model.hidden": hidden,
-            "model.phases": phases,
-            "model.sweeps": math.ceil(sweeps / _RUNGS) if is_tempered else sweeps,
-            "model.rungs": _RUNGS if is_tempered else 1,
-            "model.chains": 50 if is_tempered else 100,
-            "model.clusters": suggested_clusters(data) if is_tempered or units > MOST_ENUMERATED else 0,
-            "train.weight_decay": decay if is_tempered and units > MOST_ENUMERATED else 0.0,
-            "train.epochs": epochs,
-            "train.validate_every": max(1, epochs // 30),
-            "train.learning_rate": rate * (1 if self.states == "zero-one" else 0.25),
-        }
+        from reverie.engine.models.boltzmann.auto_settings import auto_settings
+
+        return auto_settings(self, settings, data)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from reverie.engine.models.base import Showing
-from reverie.engine.models.boltzmann.net import configuration_index
+from reverie.engine.models.batch import to_array
+from reverie.engine.models.boltzmann.couplings import contacts
 from reverie.engine.models.showing import filters_view, histogram, rows_view, units_view, weights_view
 from reverie.engine.views import Matrix, Table
 
@@ -26,7 +27,7 @@ def boltzmann_views(model: BoltzmannSampler[Any]) -> list[Showing]:
     n = model.visible
     views = [
         Showing("connections", lambda: _connections(model), "weights", "The weight between each pair of units."),
-        Showing("weights", lambda: histogram(model.export()), "weights"),
+        Showing("weights", lambda: histogram(model.learned.values), "weights"),
         Showing(
             "dreams",
             lambda: rows_view(model.chain_states()[:, :n], encoding),
@@ -34,6 +35,9 @@ def boltzmann_views(model: BoltzmannSampler[Any]) -> list[Showing]:
         ),
         Showing("data", lambda: rows_view(model.examples.x, encoding), caption="The rows that it was given."),
     ]
+    if model.groups:
+        caption = "How strongly each pair of sites is coupled."
+        views.insert(0, Showing("contacts", lambda: _contacts(model), "weights", caption))
     if model.is_enumerable:
         table = _joint_table if model.config.hidden and model.units <= MOST_JOINT else _marginal_table
         caption = "Configurations, their energies and probabilities."
@@ -52,9 +56,16 @@ def _connections(model: BoltzmannSampler[Any]) -> Matrix:
     return weights_view(model.net.weights[::step, ::step], tuple(names[::step]), tuple(names[::step]))
 
 
+def _contacts(model: BoltzmannSampler[Any]) -> Matrix:
+    names = tuple(str(site.name) for site in model.coding.sites())
+    strengths = to_array(contacts(model.net, model.coding).clamp(min=0))
+    return Matrix(strengths, names, names, x_label="site", y_label="site", value_label="coupling strength")
+
+
 def _joint_table(model: BoltzmannSampler[Any]) -> Table:
     """A line for each (v, h)."""
-    v, h = map(_spelt, model.configurations())
+    visible, hidden = model.configurations()
+    v, h = _spelt_rows(model, visible), _spelt(hidden)
     goodness = model.goodness().double() + 0.0  # Adding zero turns -0 into 0.
     p = goodness.flatten().softmax(0).view_as(goodness)
     sampled = model.visits.view_as(p) / model.visits.sum().clamp(min=1)
@@ -71,11 +82,24 @@ def _marginal_table(model: BoltzmannSampler[Any]) -> Table:
     log_sums = model.goodness().logsumexp(1)
     p = log_sums.softmax(0)
     train = model.data["train"]
-    data = torch.bincount(configuration_index(train.x), train.weight, len(v)) / len(train)
+    data = torch.bincount(model.net.index(train.x), train.weight, len(v)) / len(train)
     sampled = model.visits / model.visits.sum().clamp(min=1)
     top = p.topk(min(64, len(p))).indices
     columns = ([f"{value:.4f}" for value in column[top].tolist()] for column in (-log_sums, p, data, sampled))
-    return Table(("v", "free energy", "p(v)", "data", "sampled"), tuple(zip(_spelt(v[top]), *columns, strict=True)))
+    lines = zip(_spelt_rows(model, v[top]), *columns, strict=True)
+    return Table(("v", "free energy", "p(v)", "data", "sampled"), tuple(lines))
+
+
+def _spelt_rows(model: BoltzmannSampler[Any], v: Tensor) -> list[str]:
+    if not model.groups:
+        return _spelt(v)
+    columns = []
+    for site in model.coding.sites():
+        units = v[:, site.features.start : site.features.stop]
+        states = units.argmax(1) if len(site.features) == len(site.states) else units[:, 0].long()
+        columns.append([site.states[state] for state in states.tolist()])
+    between = "" if model.coding.is_alignment else " "
+    return [between.join(row) for row in zip(*columns, strict=True)]
 
 
 def _spelt(states: Tensor) -> list[str]:
