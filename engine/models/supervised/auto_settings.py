@@ -20,6 +20,9 @@ from reverie.engine.settings.kinds import overrides
 _SMALL_ROWS = 2000
 _SMALL_VALUES = 500_000
 _LARGE_ROWS = 200_000
+_TAKE_ALL_ROWS = (*FULL_BATCH, "rprop")
+_COMMITTEE_RATES = {"sgd": 0.6, "momentum": 0.1, "nesterov": 0.1, "adaptive-gains": 0.3}
+"""For the rules whose steps grow with the gradient."""
 _SAMPLING_WORK = 6e10
 """Multiply-adds in the forward passes of one stage of sampling."""
 
@@ -52,11 +55,8 @@ def choose(model: kinds.SupervisedSettings, settings: Settings, data: Dataset) -
 @choose.register
 def _mlp(model: kinds.MLPSettings, settings: Settings, data: Dataset) -> Choices:
     auto = Choices(settings)
-    rows = len(data.train)
     if _suits_committee(auto, model, settings, data):
-        auto.suggest(
-            "model.members", len(model.vote) or (8 if rows <= _SMALL_ROWS else 4 if rows <= _LARGE_ROWS else 2)
-        )
+        auto.suggest("model.members", len(model.vote) or _affordable_members(auto, data))
     if auto["model.members"] > 1:
         return _committee(auto, model, settings, data)
     if auto["model.hidden"]:
@@ -68,9 +68,14 @@ def _suits_committee(auto: Choices, model: kinds.MLPSettings, settings: Settings
     """Whether the net is left to us, and the data is the user's table."""
     is_generated = settings.data.source in named.names() and not named.files_of(settings.data.source)
     is_table = bool(data.encoding.column_features) and not is_generated
-    takes_all_rows = auto["train.optimizer"] in (*FULL_BATCH, "rprop")
-    is_affordable = not takes_all_rows or _is_small(data)
+    is_affordable = auto["train.optimizer"] not in _TAKE_ALL_ROWS or _is_small(data)
     return "model.hidden" in settings.auto and not model.class_ and is_table and is_affordable
+
+
+def _affordable_members(auto: Choices, data: Dataset) -> int:
+    if _is_small(data) and auto["train.optimizer"] not in FULL_BATCH:
+        return 8
+    return 4 if len(data.train) <= _LARGE_ROWS else 2
 
 
 def _committee(auto: Choices, model: kinds.MLPSettings, settings: Settings, data: Dataset) -> Choices:
@@ -86,9 +91,12 @@ def _committee(auto: Choices, model: kinds.MLPSettings, settings: Settings, data
     if _choose_optimizer(auto, model, settings, data) in FULL_BATCH:
         return auto
     auto.suggest("model.dropout", 0.1)
+    if rate := _COMMITTEE_RATES.get(auto["train.optimizer"]):
+        auto.settle("train.learning_rate", rate)
+        auto.suggest("train.clip", 1.0)
     batch = 128 if rows <= 20_000 else 512
     steps = min(max(80 * rows // batch, 600), 3000)
-    _fit_steps(auto, rows, rate=0.03, batch=batch, steps=steps, most_epochs=600, adam=0.01)
+    _fit_steps(auto, rows, rate=0.03, batch=batch, steps=steps, most_epochs=600, adam=0.01, least_epochs=1)
     return auto
 
 
@@ -233,7 +241,14 @@ def _is_small(data: Dataset) -> bool:
 
 
 def _fit_steps(
-    auto: Choices, rows: int, rate: float, batch: int, steps: int, most_epochs: int = 200, adam: float = 0.002
+    auto: Choices,
+    rows: int,
+    rate: float,
+    batch: int,
+    steps: int,
+    most_epochs: int = 200,
+    adam: float = 0.002,
+    least_epochs: int = 3,
 ) -> None:
     """The learning `rate` suits momentum 0.9. The run lasts about this many `steps`."""
     optimizer = auto["train.optimizer"]
@@ -244,7 +259,7 @@ def _fit_steps(
     auto.suggest("train.learning_rate", fixed.get(optimizer) or _rounded(rate * scales.get(optimizer, 1.0)))
     # Rprop trusts the sign of each gradient, which is mere noise in a small batch.
     batch = auto.suggest("train.batch_size", 0 if optimizer == "rprop" else batch) or rows
-    epochs = min(max(round(steps / math.ceil(rows / batch)), 3), most_epochs)
+    epochs = min(max(round(steps / math.ceil(rows / batch)), least_epochs), most_epochs)
     _fit_validation(auto, auto.suggest("train.epochs", epochs))
 
 
