@@ -41,12 +41,14 @@ def with_intervals(outcome: Outcome, margins: Margins) -> Outcome:
 def _fit(predictions: Array, errors: Array) -> dict[str, list[float]]:
     count = min(max(len(errors) // _BIN_ROWS, 1), _MOST_BINS)
     edges = np.quantile(predictions, np.arange(1, count) / count)
-    places = np.searchsorted(edges, predictions)  # Equal predictions share a bin.
-    bins = [places == place for place in np.unique(places)]
-    centres = [predictions[rows].mean() for rows in bins]
-    typical = np.array([errors[rows].mean() for rows in bins]) + 0.05 * errors.mean() + np.finfo(float).tiny
-    ratios = errors / np.interp(predictions, centres, typical)
-    return {"prediction": np.array(centres).tolist(), "margin": (_bound(ratios) * typical).tolist()}
+    _, bins, sizes = np.unique(np.searchsorted(edges, predictions), return_inverse=True, return_counts=True)
+    centres, means = (np.bincount(bins, values) / sizes for values in (predictions, errors))
+    typical = means + 0.05 * errors.mean() + np.finfo(float).tiny
+    # A new row's error is no part of its own yardstick, so neither may these be.
+    own_share = np.choose(bins, [np.interp(predictions, centres, alone) for alone in np.eye(len(centres))])
+    own_part = own_share * (errors - means[bins]) / np.maximum(sizes[bins] - 1, 1) if len(centres) > 1 else 0
+    yardsticks = np.maximum(np.interp(predictions, centres, typical) - own_part, typical.min() / 20)
+    return {"prediction": centres.tolist(), "margin": (_bound(errors / yardsticks) * typical).tolist()}
 
 
 def _bound(sizes: Array) -> float:

@@ -36,7 +36,7 @@ def test_intervals_cover_cheap_and_dear_rows_alike(run):
     assert 0.91 < covered[new["area"] > 140].mean() < 0.985
 
 
-@pytest.mark.parametrize("rows", [8, 30, 100])
+@pytest.mark.parametrize("rows", [8, 30, 120])
 def test_few_errors_still_give_intervals_that_cover(rows):
     rng = np.random.default_rng(0)
     shares = []
@@ -45,7 +45,7 @@ def test_few_errors_still_give_intervals_that_cover(rows):
         new = with_intervals(Outcome(rng.normal(size=(200, 1))), margins)
         truth = rng.normal(size=(200, 1)) * 5
         shares.append(np.mean((new.lower <= truth) & (truth <= new.upper)))
-    assert 0.93 < np.mean(shares) < 0.97
+    assert 0.947 < np.mean(shares) < 0.97
 
 
 def test_an_ensemble_and_a_refit_have_intervals_and_an_earlier_step_has_none(run, tmp_path):
