@@ -12,7 +12,7 @@ from torch import Tensor
 from reverie.engine.arrays import Array
 from reverie.engine.data.dataset import Encoding
 from reverie.engine.models.base import finish
-from reverie.engine.models.batch import to_array
+from reverie.engine.models.batch import Batch, to_array
 from reverie.engine.models.dense import NEURONS
 from reverie.engine.models.dense_diagrams import Backpropagation, first_source, hidden_layers, traced
 from reverie.engine.models.derivations import Change, changes
@@ -36,7 +36,7 @@ def follow(
     pick = choose()
     responses = _responses(twin, plane) if plane and max(twin.sizes) <= FEW_UNITS else []
     with traced(net, pick.case, owner=twin if twin.sizes else None) as trace:
-        walk, made = _search(rehearsal, twin, prefix) if twin.full_batch else _descend(rehearsal, twin, prefix)
+        walk, made = search(rehearsal, twin, batch, prefix) if twin.full_batch else _descend(rehearsal, twin, prefix)
     pick = choose(source=first_source(trace[pick.layer]))
     trace[-1] = trace[-1].through(twin.output.neuron)
     target = twin.output.desired(batch.target[0, pick.case, None], twin.dtype)[0]
@@ -61,20 +61,20 @@ def output_layer(y: Tensor, target: Tensor, encoding: Encoding) -> Layer:
 def _descend(rehearsal: Rehearsal, twin: MLP[Any], prefix: str) -> tuple[Walk, list[Change]]:
     with changes(twin.optimizer) as made:
         walk = rehearsal.run(prefix)
-    return walk, [made[f"layer{n + 1}.weights"] for n in range(len(twin.net.weights))]
+    return walk, [made[key] for key in _weight_keys(twin)]
 
 
-def _search(rehearsal: Rehearsal, twin: MLP[Any], prefix: str) -> tuple[Walk, list[Change]]:
+def _weight_keys(twin: MLP[Any]) -> list[str]:
+    return [f"layer{n + 1}.weights" for n in range(len(twin.net.weights))]
+
+
+def search(rehearsal: Rehearsal, twin: MLP[Any], batch: Batch, prefix: str = "") -> tuple[Walk, list[Change]]:
     """A full-batch method may measure the gradient only at the points that it tries, so it is shown as one phase."""
-    net = twin.net
-    finish(twin.gradient(rehearsal.batch, twin.zeros(twin.replicas)))
-    before = [
-        (weights[0].clone(), grad[0].clone()) for weights, grad in zip(net.weights, net.weight_gradients, strict=True)
-    ]
+    params, keys = twin.params, _weight_keys(twin)
+    finish(twin.gradient(batch, twin.zeros(twin.replicas)))
+    before = {key: (params[key][0].clone(), params.grad[key][0].clone()) for key in keys}
     walk = rehearsal.run(prefix)
-    made = [
-        Change(old, new[0], grad, twin.train.optimizer) for (old, grad), new in zip(before, net.weights, strict=True)
-    ]
+    made = [Change(old, params[key][0], grad, twin.train.optimizer) for key, (old, grad) in before.items()]
     return Walk(("update",), 1 if walk.done == len(walk.phases) else None), made
 
 

@@ -26,7 +26,7 @@ from reverie.engine.models.abilities import Prediction
 from reverie.engine.models.base import Figures, Phases, Setup, Showing, Stage
 from reverie.engine.models.batch import Batch
 from reverie.engine.models.dense import Layers, Pass, ending_in_linear, layer_shapes
-from reverie.engine.models.supervised import net_views
+from reverie.engine.models.supervised import committee_views
 from reverie.engine.models.supervised.base import SupervisedModel, sample_of
 from reverie.engine.models.supervised.mlp import MLP
 from reverie.engine.models.supervised.ramps import Ramps
@@ -77,23 +77,31 @@ class Members(MLP[MLPSettings]):
             counts = torch.bincount(train.target, minlength=self.output.units) + 1.0
             self.net.biases[-1].copy_(counts.log() if self.class_weights is None else 0 * counts)
 
+    def openings(self) -> Tensor:
+        """The gates g [members, ramps, 1]."""
+        return GAIN * self.gates
+
     def forward(self, x: Tensor, *, training: bool = False) -> Pass:
-        torch.mul(self.first, GAIN * self.gates, out=self.gated)
+        torch.mul(self.first, self.openings(), out=self.gated)
         return super().forward(x, training=training)
 
     def backward(self, activities: Pass, grad: Tensor) -> None:
         super().backward(activities, grad)
         by_gated = self.params.grad[_FIRST]  # ∂E/∂(g × W)
         torch.mul(torch.linalg.vecdot(by_gated, self.first)[..., None], GAIN, out=self.params.grad["gates"])
-        by_gated *= GAIN * self.gates
+        by_gated *= self.openings()
 
     def tangent(self, activities: Pass, direction: Mapping[str, Tensor]) -> Tensor:
         of_gated = GAIN * (direction["gates"] * self.first + self.gates * direction[_FIRST])
         return super().tangent(activities, {**direction, _FIRST: of_gated})
 
+    def strength(self) -> Tensor:
+        """λ σ² [members, 1, 1]."""
+        return self.decay * self.variance[:, None, None]
+
     def penalise(self) -> None:
         """Add the gradient of λ σ² (½ Σ W² + Σ |g|)."""
-        strength = self.decay * self.variance[:, None, None]
+        strength = self.strength()
         for key, weights in self.params.values.items():
             if not is_bias(key):
                 self.params.grad[key].addcmul_(strength, weights.sign() if key == "gates" else weights)
@@ -174,12 +182,16 @@ class Committee(SupervisedModel[MLPSettings]):
 
     # The step.
 
+    def for_members(self, batch: Batch) -> Batch:
+        """The same rows for each, as ramps."""
+        rows = Batch(batch.x, batch.y, batch.weight)[0]
+        return replace(rows, x=self.ramps(rows.x)).map(self.members.replicate)
+
     def stages(self) -> Sequence[Stage]:
         (stage,) = self.members.stages()
 
         def step(batch: Batch) -> Phases:
-            rows = Batch(batch.x, batch.y, batch.weight)[0]
-            yield from stage.step(replace(rows, x=self.ramps(rows.x)).map(self.members.replicate))
+            yield from stage.step(self.for_members(batch))
             self.loss_sum += self.members.loss_sum.mean()
             self.members.loss_sum.zero_()
 
@@ -215,4 +227,4 @@ class Committee(SupervisedModel[MLPSettings]):
         }
 
     def views(self) -> Sequence[Showing]:
-        return net_views.of_committee(self)
+        return committee_views.of_committee(self)

@@ -8,6 +8,11 @@ from reverie.engine.errors import InputError
 from reverie.engine.models.base import finish
 from reverie.engine.models.supervised.committee import Committee
 from reverie.engine.models.supervised.mlp import MLP
+from reverie.engine.runs.viewer import Viewer
+from reverie.engine.settings import resolve
+from reverie.engine.training import setup
+from reverie.engine.training.request import RunRequest
+from reverie.engine.views import Focus
 
 
 def rush_hours(rows=1200):
@@ -119,3 +124,19 @@ def test_an_edit_reaches_every_member(tmp_path):
     first = train("mlp", "penguins", epochs=2, out=tmp_path / "run")
     later = resume(first.path, epochs=4, settings={"train.weight_decay": 3 * first.settings.train.weight_decay})
     torch.testing.assert_close(later.model.members.decay, 3 * first.model.members.decay)
+
+
+@pytest.mark.parametrize("optimizer", ["adam", "lbfgs"])
+@pytest.mark.parametrize("layer", [0, 2])
+def test_the_rule_shows_the_change_that_the_first_member_makes(optimizer, layer, tmp_path):
+    settings = resolve("mlp", {"data.source": "penguins", "train.optimizer": optimizer})
+    trainer = setup.new_run(RunRequest(settings, tmp_path / "run"), lambda *progress: None)
+    viewer = Viewer(trainer.model, trainer.recorders[0].log, trainer.step_in_sight)
+    with torch.no_grad():
+        trainer.take_step()
+        viewer.pick(Focus(layer, 1, 2, 0))
+        rule, network = viewer.view("rule"), viewer.view("network")
+        weights = trainer.model.members.params[f"layer{layer + 1}.weights"][0]
+        np.testing.assert_array_equal(network.edges[layer].values, weights)
+        trainer.take_step()
+    assert rule.value("Δw") and rule.value("w") == float(weights[1, 2])
