@@ -3,27 +3,34 @@
     code = encoder(x)        y = decoder(code)        E = ½ Σ (y - x)², or the cross-entropy for logistic outputs
 
 With linear neurons and squared error, it finds the subspace of the first principal components.
+A contractive one (Rifai and others 2011) adds a penalty on the Jacobian of its first layer, h = f(x W + b):
+
+    E + λ |∂h/∂x|² = E + λ Σⱼ f′(zⱼ)² Σᵢ wᵢⱼ²
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import cast
 
 import torch
 from torch import Tensor
 
-from reverie.engine.backend.activations import Activation, identity, sigmoid
+from reverie.engine.backend.activations import Activation, identity, sigmoid, tanh
 from reverie.engine.backend.losses import logistic_cross_entropy, mean_loss, squared_error
 from reverie.engine.models.autoencoders.encoder_decoder import EncoderDecoder
 from reverie.engine.models.autoencoders.settings import AutoencoderSettings
 from reverie.engine.models.autoencoders.step_views import follow
 from reverie.engine.models.base import Figures, Phases, Setup, Showing, Stage
 from reverie.engine.models.batch import Batch
-from reverie.engine.models.dense import DenseNet, ending_in_linear
+from reverie.engine.models.dense import DenseNet, Pass, ending_in_linear
 from reverie.engine.models.diagrams import with_step_views
 from reverie.engine.models.rehearsal import step_views
 from reverie.engine.models.showing import filters_view, histogram
 from reverie.engine.models.trivial import mean_of, mean_row
 from reverie.engine.optim.optimizer import Optimizer
+
+_CURVATURES: dict[Activation, Callable[[Tensor], Tensor]] = {sigmoid: lambda h: 1 - 2 * h, tanh: lambda h: -2 * h}
+"""f″ / f′, from h = f(z). The other neurons are made of straight lines."""
 
 
 class Autoencoder(EncoderDecoder[AutoencoderSettings]):
@@ -41,6 +48,7 @@ class Autoencoder(EncoderDecoder[AutoencoderSettings]):
         self.decoder = DenseNet(self, "decoder", sizes[::-1], neurons)
         self.optimizers = [Optimizer(net.parameters) for net in (self.encoder, self.decoder)]
         self.loss = self.keep("loss", self.zeros(self.replicas))
+        self.contraction = self.live("model.contraction")
 
     def start(self, train: Batch) -> None:
         """The weights are random, and the output biases already give the mean row."""
@@ -86,10 +94,29 @@ class Autoencoder(EncoderDecoder[AutoencoderSettings]):
         yield "decode"
         grad = self.decoder.backward(decoded, grad, to_input=True)
         self.encoder.backward(encoded, self.code_activation.backward(grad, code))
+        if any(cast(AutoencoderSettings, each.model).contraction for each in self.all_settings):
+            self.contract(encoded, batch.weight)
         yield "backward"
         for optimizer in self.optimizers:
             optimizer.step()
         yield "update"
+
+    def contract(self, encoded: Pass, weight: Tensor | None) -> None:
+        """Add the gradient of the mean contractive penalty to that of the first layer."""
+        net, x, h = self.encoder, encoded.inputs[0], encoded.outputs[0]
+        f = net.neurons[0].activation
+        if len(net.weights) == 1:  # The first layer is the code.
+            f = self.code_activation
+            h = f(h)
+        W = net.weights[0]
+        slope = f.backward(torch.ones_like(h), h)  # f′
+        shares = 2 * self.contraction / x.shape[1] * (1 if weight is None else weight[..., None])
+        squares = shares * slope.square()
+        net.weight_gradients[0] += W * squares.sum(1, keepdim=True)
+        if f in _CURVATURES:  # The slope depends on z too.
+            grad = squares * _CURVATURES[f](h) * W.square().sum(1, keepdim=True)
+            net.weight_gradients[0].baddbmm_(x.mT, grad)
+            net.bias_gradients[0] += grad.sum(1, keepdim=True)
 
     def stages(self) -> Sequence[Stage]:
         return [Stage(self.learn, batch_size=self.batch_size, tallies={"loss": self.loss})]

@@ -54,6 +54,9 @@ class AutoencoderSettings(ModelSettings):
     output: Literal["linear", "logistic"] = setting(
         "linear", "linear learns by squared error; logistic by cross-entropy, on values in [0, 1]", auto=True
     )
+    contraction: float = setting(
+        0.0, "The weight of a penalty on how fast the first layer changes with the input", low=0, live=True, stacks=True
+    )
 
     def check(self, settings: Settings) -> None:
         if not self.hidden:
