@@ -29,7 +29,7 @@ def auto_settings(config: RBMSettings, settings: Settings, data: Dataset) -> dic
     rows = len(data.train)
     is_wide = encoding.features > 50
     is_discrete = encoding.inputs in ("bits", "states", "unit")
-    is_bounded = is_discrete and config.hidden_units != "linear"
+    is_bounded = is_discrete and config.has_two_states
     if config.hidden_units == "linear" and not is_discrete:
         raise InputError(
             "Linear hidden units need binary or softmax visible ones: with real values or counts, the energy "
@@ -55,7 +55,7 @@ def auto_settings(config: RBMSettings, settings: Settings, data: Dataset) -> dic
             raise InputError("Each chain needs the length of a document, so word counts take model.method=cd.")
     elif overrides(config, "down", "draw_hidden", "draw_visible", of="rbm_class"):
         method = chosen("model.method", "pcd")  # Its chains call all three.
-    elif hidden <= 10 and not (is_wide or config.hidden_units == "linear" or config.has_long_chains):
+    elif hidden <= 10 and config.has_two_states and not (is_wide or config.has_long_chains):
         method = chosen("model.method", "exact")
     elif recipe:
         method = recipe.method

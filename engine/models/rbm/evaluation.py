@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import weakref
 from collections.abc import Mapping
 from functools import cached_property
@@ -12,10 +11,10 @@ from zlib import crc32
 import torch
 from torch import Tensor
 
-from reverie.engine.caveats import Caveat
 from reverie.engine.models.base import Figures, Work, average, finish
 from reverie.engine.models.batch import Batch, to_array
 from reverie.engine.models.mcmc.annealing import LogPartition
+from reverie.engine.models.mcmc.complete import complete_rows
 from reverie.engine.models.mcmc.final import Bracket, bracket, stored_log_partition, summarise_samples
 from reverie.engine.models.rbm import exact
 from reverie.engine.models.rbm.ais import anneal
@@ -63,7 +62,7 @@ class RBMEvaluator:
 
     def evaluate(self, splits: Mapping[str, Batch], final: bool) -> Work[dict[str, Figures]]:
         self.remarks = []
-        splits = {name: self._complete_rows(split) for name, split in splits.items()}
+        splits = {name: complete_rows(split, self.remarks) for name, split in splits.items()}
         results = {}
         for name, split in splits.items():
             rows = split if final and name != "train" else split.spread(_VALIDATED_ROWS)
@@ -121,16 +120,5 @@ class RBMEvaluator:
 
     @cached_property
     def _monitored(self) -> Batch:
-        rows = self._complete_rows(self.model.data["train"].spread(_VALIDATED_ROWS))
+        rows = complete_rows(self.model.data["train"].spread(_VALIDATED_ROWS), self.remarks)
         return rows if self.is_tracked else rows.spread(_MONITORED_ROWS)
-
-    def _complete_rows(self, split: Batch) -> Batch:
-        """A filled-in value is more likely than a real one, and would flatter the model."""
-        if split.known is None:
-            return split
-        complete = split.known.all(1)
-        if not complete.any():
-            self.remarks.append(Caveat("Every row has missing values, so the metrics are with those filled in."))
-            return split
-        self.remarks.append("The metrics leave out rows with missing values.")
-        return dataclasses.replace(split[complete], known=None)

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
-import numpy as np
 from torch import Tensor
 
 from reverie.engine.arrays import Array
@@ -11,6 +10,7 @@ from reverie.engine.data.dataset import Split
 from reverie.engine.models.base import Figures, Model, Phases, Setup, Showing, Stage, Work, finish
 from reverie.engine.models.batch import Batch
 from reverie.engine.models.mcmc.base import Clusters
+from reverie.engine.models.mcmc.complete import complete_row_numbers
 from reverie.engine.models.rbm import chains
 from reverie.engine.models.rbm.centring import CentredOptimizer
 from reverie.engine.models.rbm.evaluation import RBMEvaluator
@@ -19,10 +19,10 @@ from reverie.engine.models.rbm.rbm import RBM, ContrastiveDivergence
 from reverie.engine.models.rbm.scaling import Scaling
 from reverie.engine.models.rbm.settings import RBMSettings
 from reverie.engine.models.rbm.tempering import ParallelTempering
-from reverie.engine.models.rbm.units import Binary, Counts, Gaussian, Spin, units_for
+from reverie.engine.models.rbm.units import Binary, Counts, Gaussian, Rectified, Spin, units_for
 from reverie.engine.models.rbm.views import RBMViews
 
-_HIDDEN_UNITS = {"binary": Binary, "spin": Spin, "linear": Gaussian}
+_HIDDEN_UNITS = {"binary": Binary, "spin": Spin, "linear": Gaussian, "rectified": Rectified}
 _SHARED_WORK = 4e6
 
 
@@ -107,8 +107,7 @@ class RBMModel(Model[RBMSettings]):
         return self.evaluator.evaluate(splits, final)
 
     def measured_rows(self, split: Split) -> Array | slice:
-        complete = np.zeros(0, int) if split.known is None else np.flatnonzero(split.known.all(1))
-        return complete if len(complete) else slice(None)
+        return complete_row_numbers(split)
 
     def remarks(self) -> Sequence[str]:
         return list(dict.fromkeys(self.evaluator.remarks))

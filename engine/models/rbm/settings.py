@@ -39,7 +39,7 @@ class RBMSettings(ChainSettings):
         "auto",
         "The kind of visible unit; probability takes values in [0, 1], and spin ±1. auto follows the data",
     )
-    hidden_units: Literal["binary", "spin", "linear"] = setting("binary", "The kind of hidden unit")
+    hidden_units: Literal["binary", "spin", "linear", "rectified"] = setting("binary", "The kind of hidden unit")
     method: Literal["pcd", "cd", "pt", "exact"] = setting(
         "pcd",
         "The negative phase: persistent chains, chains from the data, parallel tempering, or every hidden state",
@@ -78,7 +78,7 @@ class RBMSettings(ChainSettings):
                 "model.method=exact takes no Gibbs steps, so it has no model.cd_steps or model.cd_schedule."
             )
         too_many = self.hidden > _MOST_EXACT and "model.hidden" not in settings.auto
-        if self.method == "exact" and (too_many or self.hidden_units == "linear"):
+        if self.method == "exact" and (too_many or not self.has_two_states):
             raise InputError(
                 f"model.method=exact visits every hidden state, so it needs at most {_MOST_EXACT} binary or spin units."
             )
@@ -86,6 +86,11 @@ class RBMSettings(ChainSettings):
             raise InputError("model.sparsity needs model.hidden_units=binary.")
         if self.always_anneal and not self.ais_chains:
             raise InputError("model.always_anneal needs some model.ais_chains.")
+
+    @property
+    def has_two_states(self) -> bool:
+        """Whether each hidden unit has."""
+        return self.hidden_units in ("binary", "spin")
 
     @property
     def has_long_chains(self) -> bool:

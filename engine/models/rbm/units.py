@@ -138,6 +138,43 @@ class Gaussian(Units):
         return -(x.square().sum(-1) + self.size * math.log(2 * math.pi)) / 2
 
 
+class Rectified(Units):
+    """The number that are on, of several binary copies with ever lower biases (lecture 14; Nair and Hinton 2010).
+
+    Its mean, Σₖ σ(z − k + ½), is all but log(1 + exp z) until the copies run out. As they do, the energy has a floor.
+    """
+
+    copies = 10
+
+    def mean(self, z: Tensor, temperature: float = 1.0) -> Tensor:
+        return self._by_copy(_heated(z, temperature)).sigmoid_().sum(-2)
+
+    def draw(self, mean: Tensor, random: Random, temperature: float = 1.0) -> Tensor:
+        return random.bernoulli(self._by_copy(self._input_for(mean)).sigmoid_()).sum(-2)
+
+    def log_partition(self, z: Tensor) -> Tensor:
+        return logistic.log_partition(self._by_copy(z).flatten(-2))
+
+    def bias_for(self, total: Tensor, rows: int) -> Tensor:
+        return self._input_for((total + 1) / (rows + 2))
+
+    def _by_copy(self, z: Tensor) -> Tensor:
+        """Each copy's input, as [..., copies, units]."""
+        return z[..., None, :] - torch.arange(0.5, self.copies, dtype=z.dtype, device=z.device)[:, None]
+
+    def _input_for(self, mean: Tensor) -> Tensor:
+        """The inverse of `mean`. That of log(1 + exp z) − log(1 + exp(z − copies)) is near it, and is corrected."""
+
+        def roughly(m: Tensor) -> Tensor:
+            m = m.clamp(1e-12, self.copies - 1e-5)
+            return (m.expm1() / -(m - self.copies).expm1()).log_()
+
+        z = wanted = roughly(mean)
+        for _ in range(2):
+            z = z + wanted - roughly(self.mean(z))
+        return z
+
+
 class Softmax(Units):
     """Groups of `states` units, with exactly one on in each: p(k) = exp(z_k) / Σ exp(z)."""
 
