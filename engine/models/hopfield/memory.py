@@ -25,6 +25,7 @@ from reverie.engine.models.hopfield.minima import Minimum, census, identify
 from reverie.engine.models.hopfield.rules import StorageRule, Unlearning, log_risk
 from reverie.engine.models.hopfield.settings import HopfieldSettings
 from reverie.engine.models.hopfield.views import hopfield_views
+from reverie.engine.settings import Settings
 
 if TYPE_CHECKING:
     from reverie.engine.models.hopfield.hopfield import HopfieldNet
@@ -113,10 +114,9 @@ class PatternMemory(Model[HopfieldSettings]):
         }
 
     def evaluate(self, splits: Mapping[str, Batch], final: bool) -> Work[dict[str, Figures]]:
-        wants_test = self.settings.data.test or self.settings.data.test_source or "train" not in splits
         results = {}
         for name, split in splits.items():
-            if name != "test" or wants_test:  # A named set brings a test split that nobody asked a memory to know.
+            if is_asked_for(name, splits, self.settings):
                 bits = self.net.to_bits(self.patterns) if name == "train" else split.x
                 results[name] = yield from average(self.measure, Batch(repeated(bits)), 128)
         return results
@@ -188,10 +188,18 @@ class PatternMemory(Model[HopfieldSettings]):
         return (patterns * self.net.inputs(patterns) > 0).all(1).to(self.dtype)
 
 
+def is_asked_for(name: str, splits: Mapping[str, Batch], settings: Settings) -> bool:
+    """A named set brings a test split that nobody asked a memory to know."""
+    return name != "test" or bool(settings.data.test or settings.data.test_source) or "train" not in splits
+
+
 def distinct(bits: Array, most: int = 0) -> Array:
+    return distinct_rows(np.packbits(bits > 0.5, axis=1), most)
+
+
+def distinct_rows(x: Array, most: int = 0) -> Array:
     """The rows at which a new pattern first appears, or `most` of them, evenly spaced."""
-    packed = np.packbits(bits > 0.5, axis=1)
-    rows = np.sort(np.unique(packed.view(f"V{packed.shape[1]}"), return_index=True)[1])
+    rows = np.sort(np.unique(np.ascontiguousarray(x).view(f"V{x.shape[1] * x.itemsize}"), return_index=True)[1])
     return rows[np.arange(most) * len(rows) // most] if 0 < most < len(rows) else rows
 
 

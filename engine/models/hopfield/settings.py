@@ -81,6 +81,34 @@ class HopfieldSettings(StorageSettings):
 
 
 @dataclass(frozen=True)
+class DenseHopfieldSettings(ModelSettings):
+    kind = "dense-hopfield"
+    implementation = ".dense:DenseHopfield"
+    train_schema = RecallTraining
+
+    energy: Literal["softmax", "polynomial"] = setting("softmax", "A pattern pulls by exp(β m), or by a power of m")
+    beta: float = setting(
+        50.0, "softmax: β; auto is enough to tell the two nearest patterns apart", above=0, high=1e6, auto=True
+    )
+    degree: int = setting(4, "polynomial: the power; auto likewise", low=2, high=10**6, auto=True)
+    patterns: int = setting(0, "The most patterns to store, evenly spaced; 0 for all", low=0, zero="all")
+    noise: float = setting(
+        0.1, "Fraction of a probe's bits that are flipped; real values get noise of the same mean square", low=0, high=1
+    )
+
+    def needs(self) -> Needs:
+        return Needs(inputs=("bits", "real"), pictures="unit")
+
+    def check(self, settings: Settings) -> None:
+        refuse_unused(settings, "train.patience", "data.weight")
+
+    def tailor(self, settings: Settings, data: Dataset) -> Mapping[str, Any]:
+        from reverie.engine.models.hopfield.sharpness import sharpness
+
+        return sharpness(data, self.patterns) | {"train.epochs": 4}
+
+
+@dataclass(frozen=True)
 class CapacityTraining(TrainSettings):
     epochs: int = setting(20, "Sets of patterns to average over", low=0, high=10**6)
 
