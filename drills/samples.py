@@ -15,7 +15,7 @@ _FILES = {
     "sentences": "prose.txt",
     "ratings": "ratings.csv",
 }
-_OF_PICTURES = ("cnn", "dcgan", "rbm", "hopfield", "boltzmann", "dbn", "wake-sleep", "semantic-hashing")
+_OF_PICTURES = ("cnn", "dcgan", "rbm", "hopfield", "boltzmann", "dbn", "dbm", "wake-sleep", "semantic-hashing")
 _WHOLE = ("logistic", "softmax", "bayes-mcmc")
 """Their presets choose a method that takes every row at each step."""
 _NARROW = {

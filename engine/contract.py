@@ -265,7 +265,8 @@ def _check_abilities(model: Model[Any]) -> None:
         return
     x = model.data["train"].x[:3]
     answers = {}
-    if isinstance(model, Predicts):
+    lacks_target = model.config.needs().target == "optional" and not model.coding.outputs
+    if isinstance(model, Predicts) and not lacks_target:
         answers["predict"] = model.predict(x).value
     if isinstance(model, Encodes):
         answers["encode"] = model.encode(x)

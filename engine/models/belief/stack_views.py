@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
+
+from torch import Tensor
 
 from reverie.engine.models.autoencoders import step_views as autoencoder_views
 from reverie.engine.models.batch import to_array
 from reverie.engine.models.belief import directed_views
 from reverie.engine.models.belief.directed_views import SLEEP, WAKE, Learner
 from reverie.engine.models.belief.stack import RBMStack
+from reverie.engine.models.dense import DenseNet
 from reverie.engine.models.dense_diagrams import Backpropagation, hidden_layers, traced
 from reverie.engine.models.derivations import changes, unit_name
 from reverie.engine.models.diagrams import data_layer, unit_layer, with_layers_below
@@ -18,7 +22,9 @@ from reverie.engine.models.rbm import step_views as rbm_views
 from reverie.engine.models.rbm.rbm import ContrastiveDivergence
 from reverie.engine.models.rehearsal import Rehearsal
 from reverie.engine.models.supervised.backprop_views import output_layer
-from reverie.engine.views import Derivation, Diagram, Edges
+from reverie.engine.models.supervised.outputs import Output
+from reverie.engine.optim.optimizer import Optimizer
+from reverie.engine.views import Derivation, Diagram, Edges, Layer
 
 if TYPE_CHECKING:
     from reverie.engine.models.belief.dbn import DeepBeliefNet
@@ -27,7 +33,7 @@ if TYPE_CHECKING:
 
 def follow_autoencoder(model: DeepAutoencoder, rehearsal: Rehearsal) -> tuple[Diagram, Derivation]:
     if not model.is_unrolled:
-        return _pretraining(model.stack, rehearsal.rewind(model).stack.learners, rehearsal)
+        return follow_pretraining(model.stack, rehearsal.rewind(model).stack.learners, rehearsal)
     names = [unit_name("W", n) for n in range(len(model.stack.rbms))]
     diagram, rule = autoencoder_views.follow(model, rehearsal, [*names, *(f"{name}ᵀ" for name in reversed(names))])
     if not diagram.walk.phase:
@@ -38,9 +44,10 @@ def follow_autoencoder(model: DeepAutoencoder, rehearsal: Rehearsal) -> tuple[Di
 def follow_dbn(model: DeepBeliefNet, rehearsal: Rehearsal) -> tuple[Diagram, Derivation]:
     twin = rehearsal.rewind(model)
     if model.stage <= len(model.stack.rbms):
-        return _pretraining(model.stack, [*twin.stack.learners, twin.top_learner], rehearsal)
+        return follow_pretraining(model.stack, [*twin.stack.learners, twin.top_learner], rehearsal)
     if model.is_classifying:
-        return _classifying(twin, rehearsal)
+        first = partial(data_layer, "input", "x", encoding=twin.coding)
+        return follow_classifier(rehearsal, twin.classifiers[0], twin.optimizers[0], twin.output, first)
     wake = Learner(twin.generative, twin.up_down_optimizers[0], "up", "update", WAKE)
     sleep = Learner(twin.recognition, twin.up_down_optimizers[1], "down", "update", SLEEP)
     diagram, rule = directed_views.rehearse(rehearsal, [wake, sleep]).views(
@@ -51,7 +58,7 @@ def follow_dbn(model: DeepBeliefNet, rehearsal: Rehearsal) -> tuple[Diagram, Der
     return diagram, rule
 
 
-def _pretraining(
+def follow_pretraining(
     stack: RBMStack, learners: Sequence[ContrastiveDivergence], rehearsal: Rehearsal
 ) -> tuple[Diagram, Derivation]:
     """The `stack` is the model's own, which has the rows of this level at hand. The `learners` are the twin's."""
@@ -74,15 +81,17 @@ def _pretraining(
     return with_layers_below(diagram, below, edges), rule
 
 
-def _classifying(twin: DeepBeliefNet, rehearsal: Rehearsal) -> tuple[Diagram, Derivation]:
-    net, batch = twin.classifiers[0], rehearsal.batch
+def follow_classifier(
+    rehearsal: Rehearsal, net: DenseNet, optimizer: Optimizer, output: Output, input_layer: Callable[[Tensor], Layer]
+) -> tuple[Diagram, Derivation]:
+    """The `net` and its `optimizer` are the rewound twin's."""
+    twin, batch = rehearsal.twin, rehearsal.batch
     pick = rehearsal.pick([weights.shape for weights in net.weights])
-    with traced(net, pick.case) as trace, changes(twin.optimizers[0]) as made:
+    with traced(net, pick.case) as trace, changes(optimizer) as made:
         walk = rehearsal.run()
-    trace[-1] = trace[-1].through(twin.output.neuron)
-    target = twin.output.desired(batch.target[0, pick.case, None], twin.dtype)[0]
-    first = data_layer("input", "x", trace[0].x, twin.coding)
-    layers = [first, *hidden_layers(trace), output_layer(trace[-1].y, target, twin.coding)]
+    trace[-1] = trace[-1].through(output.neuron)
+    target = output.desired(batch.target[0, pick.case, None], twin.dtype)[0]
+    layers = [input_layer(trace[0].x), *hidden_layers(trace), output_layer(trace[-1].y, target, twin.coding)]
     weights = [made[f"layer{n + 1}.weights"] for n in range(len(trace))]
     row_weight = 1.0 if batch.weight is None else float(batch.weight[0, pick.case])
     forward = {"forward": len(layers)}
