@@ -69,6 +69,7 @@ def test_plots_come_back_as_figures(tmp_path):
 
 
 def test_an_interrupted_script_hears_where_its_run_is():
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs start with it ignored.
     with pytest.raises(KeyboardInterrupt) as caught:
         trained(epochs=10**6, out="kept", callback=lambda record: signal.raise_signal(signal.SIGINT))
     assert "kept" in caught.value.__notes__[0]
