@@ -10,7 +10,8 @@ from typing import ParamSpec, TypeVar
 import torch
 
 from reverie.engine import forks
-from reverie.engine.backend import devices, dispatch
+from reverie.engine.backend import devices, dispatch, products
+from reverie.engine.settings.sections import RunSettings
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -61,6 +62,13 @@ def isolated() -> Iterator[None]:
 def allowing_kernels(allowed: bool) -> AbstractContextManager[None]:
     """Obey `run.kernels`. Kernels that the caller has turned off stay off."""
     return nullcontext() if allowed else dispatch.kernels(False)
+
+
+@contextmanager
+def computing_as(run: RunSettings) -> Iterator[None]:
+    """Obey `run.kernels` and `run.products`, on which the last bits of training depend."""
+    with allowing_kernels(run.kernels), products.routed(run.products):
+        yield
 
 
 def exclusive(answer: Callable[P, T]) -> Callable[P, T]:

@@ -8,6 +8,7 @@ from functools import cache
 import torch
 from torch import Tensor
 
+from reverie.engine.backend import products
 from reverie.engine.backend.activations import Activation, identity
 from reverie.engine.backend.cpu import gemm
 from reverie.engine.backend.dispatch import suits_kernel
@@ -16,7 +17,7 @@ from reverie.engine.backend.dispatch import suits_kernel
 def linear(x: Tensor, weights: Tensor, bias: Tensor | None = None, activation: Activation = identity) -> Tensor:
     """f(x @ weights + bias), for [R, rows, inputs], [R, inputs, units] and [R, 1, units]."""
     if not _suits(x, weights, row=bias):
-        z = torch.bmm(x, weights)
+        z = products.bmm(x, weights)
         return activation(z if bias is None else z.add_(bias))
     if is_fused(activation):
         return gemm.forward(x, weights, bias, activation)
@@ -30,7 +31,7 @@ def grad_input(
     """∂E/∂y = grad @ weightsᵀ × mask for the layer below. Given its `activation` and outputs y, its ∂E/∂z."""
     transposed = weights.mT
     if not _suits(grad, transposed, y, mask):
-        below = torch.bmm(grad, transposed)
+        below = products.bmm(grad, transposed)
         if mask is not None:
             below.mul_(mask)
     elif y is not None and is_fused(activation):
@@ -51,8 +52,8 @@ def grad_weight(x: Tensor, y: Tensor, out: Tensor, factors: Tensor | None = None
     if sums is not None:
         torch.sum(y, 1, keepdim=True, out=sums)
     if factors is None:
-        return torch.bmm(transposed, y, out=out)
-    return out.mul_(factors[:, :1, None]).baddbmm_(transposed, y * factors[:, 1:, None])
+        return products.bmm(transposed, y, out=out)
+    return products.add_bmm(out.mul_(factors[:, :1, None]), transposed, y * factors[:, 1:, None])
 
 
 @cache
@@ -86,4 +87,4 @@ def _suits(
     for tensor in like_out:
         if tensor is not None and not (tensor.shape == shape and tensor.is_contiguous()):
             return False
-    return gemm.beats_blas(a, rows, terms, columns)
+    return products.prefers_kernel(a, columns)

@@ -65,7 +65,7 @@ def command_for(settings: Settings, run: Path) -> str:
 def save_preset(settings: Settings, path: Path) -> None:
     """Write the settings as they now stand, as a preset that starts from them on any machine."""
     fresh = dataclasses.replace(settings, events=(), steps=())
-    fresh = fresh.replace({"preset.name": path.stem, "run.device": "auto", "run.threads": 0})
+    fresh = fresh.replace({"preset.name": path.stem, "run.device": "auto", "run.threads": 0, "run.products": "auto"})
     if path.suffix.lower() != ".toml":
         raise InputError("A preset's file name ends in .toml.")
     path.write_text(fresh.to_toml(), encoding="utf-8")

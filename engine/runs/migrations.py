@@ -18,6 +18,7 @@ FORMAT_1_SETTINGS: dict[str, Any] = {
     "data.drop_overlap": False,
     "data.reweight": 0.0,
     "model.free_bits": True,
+    "run.products": "blas",
 }
 """The settings that format 1 did not have, each with the value that does what was done then.
 

@@ -28,6 +28,13 @@ class GradientSettings(TrainSettings):
     l1_decay: float = setting(0.0, "L1 penalty on weights", low=0, high=1e30, live=True, stacks=True, auto=True)
     clip: float = setting(0.0, "Longest gradient allowed; 0 for no limit", low=0, zero="unlimited")
     max_norm: float = setting(0.0, "Longest vector of weights into a unit; 0 for no limit", low=0, zero="unlimited")
+    precision: Literal["full", "bfloat16"] = setting(
+        "full", "Of the large matrix products in a step. Weights and measurements keep train.dtype"
+    )
+
+    def __post_init__(self) -> None:
+        if self.precision != "full" and self.dtype != "float32":
+            raise InputError(f"train.precision={self.precision} does not go with train.dtype={self.dtype}.")
 
 
 @dataclass(frozen=True)
@@ -68,6 +75,6 @@ class OptimizerSettings(GradientSettings):
         if self.optimizer in FULL_BATCH:
             step_sizes = ("learning_rate", "schedule", "final_rate", "warmup", "clip")
             refuse("a line search finds the length of each step", *step_sizes)
-            refuse("its line search needs a smooth loss", "l1_decay", "max_norm")
+            refuse("its line search needs a smooth loss", "l1_decay", "max_norm", "precision")
         if self.batch_size and not self.uses_batches:
             refuse("it needs the same rows at every step, so it uses them all", "batch_size")

@@ -38,6 +38,9 @@ class RunSettings:
     start_from: str = setting("", "A run whose weights and encoding this one starts from")
     tensorboard: bool = setting(False, "Also write event files for TensorBoard, in the run's folder")
     kernels: bool = setting(True, "Use compiled CPU kernels; false runs all in plain torch, more slowly")
+    products: Literal["auto", "kernel", "blas"] = setting(
+        "auto", "What multiplies large dense matrices on the CPU; auto suits the processor, and the run records which"
+    )
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ SECTIONS = ("preset", "model", "train", "data", "run")
 CLOCK = "clock.last_step"
 """The key of an event by which a time budget moved the end of the stage."""
 START_FROM = "run.start_from"
-HARDWARE_KEYS = ("run.device", "run.threads", "run.kernels")
+HARDWARE_KEYS = ("run.device", "run.threads", "run.kernels", "run.products")
 """These say how a run is computed, and change only its last bits."""
 LENGTH_KEYS = ("train.epochs", "train.max_seconds", CLOCK)
 

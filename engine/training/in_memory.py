@@ -5,7 +5,7 @@ from typing import Any, NoReturn
 
 from reverie.engine.data.dataset import Dataset
 from reverie.engine.errors import InputError, TrainingError
-from reverie.engine.isolation import allowing_kernels
+from reverie.engine.isolation import computing_as
 from reverie.engine.models.base import Model
 from reverie.engine.runs.folder import RunFolder
 from reverie.engine.runs.log import MetricLog
@@ -24,7 +24,7 @@ def train_in_memory(settings: Settings, data: Dataset) -> tuple[Model[Any], Metr
     """The trained model, without its data, and the log of its training."""
     if settings.run.tensorboard or settings.run.start_from:
         raise InputError("run.tensorboard and run.start_from need a run folder, so they work only with `train`.")
-    with plain_faults(), allowing_kernels(settings.run.kernels):
+    with plain_faults(), computing_as(settings.run):
         model = placed_model([settings.tailored(data)], data)
         plan = _PlanByEpoch(model, Position(), refits=False)
         recorder = _MemoryRecorder(plan, data)

@@ -13,7 +13,7 @@ import torch
 
 from reverie.engine.backend.thread_contention import ContentionMonitor
 from reverie.engine.errors import InputError, ReverieError, TrainingError
-from reverie.engine.isolation import allowing_kernels
+from reverie.engine.isolation import computing_as
 from reverie.engine.runs import registry
 from reverie.engine.runs.viewer import Viewer
 from reverie.engine.training import setup
@@ -51,7 +51,7 @@ def run_session(request: RunRequest, control: Control, *, linger: bool = False) 
 
 def drive(trainer: Trainer, control: Control, *, linger: bool = False) -> None:
     """Train to the end, or until stopped. Every run is left unlocked, with its state in its summary."""
-    with allowing_kernels(trainer.model.settings.run.kernels):
+    with computing_as(trainer.model.settings.run):
         session = _Session(trainer, control)
         try:
             with plain_faults(), closing(ContentionMonitor()) as contention:

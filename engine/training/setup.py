@@ -10,12 +10,12 @@ from typing import Any
 
 import torch
 
-from reverie.engine.backend import devices
+from reverie.engine.backend import devices, products
 from reverie.engine.data import keep, locate
 from reverie.engine.data.dataset import Dataset
 from reverie.engine.data.read.sources import is_stream
 from reverie.engine.errors import InputError
-from reverie.engine.isolation import allowing_kernels
+from reverie.engine.isolation import computing_as
 from reverie.engine.models.base import Model, Setup
 from reverie.engine.run import Run
 from reverie.engine.runs import checkpoints, origins, refit
@@ -26,7 +26,7 @@ from reverie.engine.settings import Settings, trust
 from reverie.engine.settings.data import SOURCES
 from reverie.engine.settings.kinds import model_class
 from reverie.engine.settings.settings import START_FROM
-from reverie.engine.training import warm_start
+from reverie.engine.training import precision, warm_start
 from reverie.engine.training.position import Position
 from reverie.engine.training.recorder import Recorder
 from reverie.engine.training.request import Listener, RunRequest
@@ -70,7 +70,7 @@ def begin(
     replicas = [settings.tailored(data) for settings in replicas]
     for folder in folders:
         folder.log.unlink(missing_ok=True)  # Left by a start that was killed.
-    with allowing_kernels(replicas[0].run.kernels):
+    with computing_as(replicas[0].run):
         trainer = _trainer(replicas, data, folders, Position(), data.notes, listeners)
         trainer.start(data.origin)
     return trainer
@@ -87,7 +87,7 @@ def resume(
     latest = [checkpoints.resumable(folder) for folder in folders]
     require_same(data, replicas[0], latest[0])
     position = latest[0].load(Position, "position")
-    with allowing_kernels(replicas[0].run.kernels):
+    with computing_as(replicas[0].run):
         trainer = _trainer(replicas, data, folders, position, [*latest[0].warnings, *notes], listeners)
         trainer.resume(latest)
     return trainer
@@ -119,7 +119,7 @@ def build_model(replicas: Sequence[Settings], data: Dataset, device: torch.devic
 
 
 def placed_model(replicas: Sequence[Settings], data: Dataset) -> Model[Any]:
-    """The device and the thread count are chosen here, and written into the settings."""
+    """The device, the thread count and the route of large products are chosen here, and written into the settings."""
     run = replicas[0].run
     model = build_model(replicas, data)
     work = model.work()
@@ -128,7 +128,8 @@ def placed_model(replicas: Sequence[Settings], data: Dataset) -> Model[Any]:
     devices.use(device, threads)
     if device != model.device:
         model = build_model(replicas, data, device)
-    model.configure([replace(each, run=replace(each.run, device=str(device), threads=threads)) for each in replicas])
+    placed: dict[str, Any] = {"device": str(device), "threads": threads, "products": products.settled(run.products)}
+    model.configure([replace(each, run=replace(each.run, **placed)) for each in replicas])
     return model
 
 
@@ -144,7 +145,7 @@ def _trainer(
     trust.grant(model.config.class_)
     plan = TrainingPlan(model, position, refit.is_due(model.settings, data))
     recorders = [Recorder(plan, replica, folder, data, listeners) for replica, folder in enumerate(folders)]
-    return Trainer(plan, recorders, _open_refit, notes)
+    return Trainer(plan, recorders, _open_refit, [*notes, *precision.notes(model)])
 
 
 def _continue(
@@ -161,7 +162,7 @@ def _continue(
     else:
         trainer = begin([settings], data, [folder], request.listeners)
     if request.epochs is not None or request.max_seconds is not None:
-        with allowing_kernels(settings.run.kernels):
+        with computing_as(settings.run):
             trainer.extend(request.epochs, request.max_seconds)
     for key, value in request.edits.items():
         trainer.edit(key, value)

@@ -14,14 +14,14 @@ from reverie.engine.backend import clock, devices
 from reverie.engine.backend.cuda.graphs import undone
 from reverie.engine.data.origin import Origin
 from reverie.engine.errors import InputError
-from reverie.engine.isolation import allowing_kernels
+from reverie.engine.isolation import computing_as
 from reverie.engine.models.base import EVALUATION, Work, as_floats, finish
 from reverie.engine.models.rehearsal import Step, saved_state
 from reverie.engine.runs import refit
 from reverie.engine.runs.checkpoints import Checkpoint
 from reverie.engine.runs.summary import Summary
 from reverie.engine.settings.settings import CLOCK
-from reverie.engine.training import divergence, warm_start
+from reverie.engine.training import divergence, precision, warm_start
 from reverie.engine.training.budget import Stopwatch
 from reverie.engine.training.recorder import Recorder
 from reverie.engine.training.stages import TrainingPlan
@@ -72,7 +72,7 @@ class Trainer:
             if self.position.awaits_review:
                 yield from self._review()
             elif not self.position.at_end:
-                yield from self._train_steps()
+                yield from precision.rounded(self._train_steps(), self.model)
             elif not self.plan.in_last_stage:
                 self._next_stage()
             else:
@@ -233,7 +233,7 @@ class Trainer:
         self._pause_at = self.position.step + steps
         self._one_at_a_time = steps == 1
         deadline = clock.now() + seconds
-        with self.timed(), allowing_kernels(self.model.settings.run.kernels):
+        with self.timed(), computing_as(self.model.settings.run):
             for phase in self._loop:
                 self.phase = phase
                 has_counted = self.position.step >= self._pause_at and not self._mid_step
@@ -276,7 +276,7 @@ class Trainer:
     def catch_up(self) -> None:
         """Do now the logging and validation that the last whole step calls for, which would otherwise open the next."""
         if self.position.awaits_review and not self._mid_step and self._active():
-            with allowing_kernels(self.model.settings.run.kernels):
+            with computing_as(self.model.settings.run):
                 finish(self._review())
 
     def edit(self, key: str, value: Any) -> None:
@@ -376,7 +376,7 @@ class Trainer:
         recorder.save(retiring=True)
 
     def _finish_step(self) -> None:
-        with allowing_kernels(self.model.settings.run.kernels):
+        with computing_as(self.model.settings.run):
             while self._mid_step:
                 self.phase = next(self._loop)
 

@@ -1,4 +1,4 @@
-"""The CPU's own matrix product, for what BLAS does badly: small or thin matrices, and ones that are mostly zeros.
+"""The CPU's own matrix product, for what BLAS does badly: small, thin or mostly-zero matrices, and some processors.
 
 A panel of b is copied to where it stays in the first cache, and a strip of the product is summed beside it: six rows
 at a time or, where a has enough zeros, row by row over the bits that mark its other values. Both sum in the same
@@ -7,12 +7,12 @@ order. A layer's bias and activation are applied as the strip is written out.
 
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from reverie.engine.backend.activations import LEAK, Activation, identity, leaky_relu, relu, sigmoid, tanh
 from reverie.engine.backend.cpu.launch import Floats, Longs, Maybe, Strided, kernel, tasks_for
+from reverie.engine.backend.cpu.processor import HAS_AVX512
 from reverie.engine.backend.cpu.simd import (
     LANES,
     Pointer,
@@ -38,31 +38,26 @@ from reverie.engine.backend.cpu.simd import (
     trailing_zeros,
     transpose_8x8,
 )
+from reverie.engine.backend.cpu.tile import tile_adder
 
 _IDENTITY, _RELU, _LEAKY_RELU, _SIGMOID, _TANH = range(5)
 ACTIVATIONS = {identity: _IDENTITY, relu: _RELU, leaky_relu: _LEAKY_RELU, sigmoid: _SIGMOID, tanh: _TANH}
-_LARGE = 100_000_000
-"""Multiply-adds past which BLAS is quicker, unless the first factor has enough zeros."""
 SIDE = 4 * LANES
 """The width and depth of a panel."""
 HEIGHT = 192
 """The rows of a strip."""
 _MARKED = 32
 """The panels for which a strip's bits are held at once."""
-_FEW_ROWS = 16
+FEW_ROWS = 16
 """For so few, copying a panel is not worth while."""
 # Bytes on the stack.
 STRIP = 4 * HEIGHT * SIDE
 TABLE = 8 * (HEIGHT + 5)
 _PANEL = 4 * SIDE * SIDE
 _MARKS = 8 * HEIGHT * _MARKED
-
-
-def beats_blas(a: Tensor, rows: int, terms: int, columns: int) -> bool:
-    if rows * terms * columns <= _LARGE or columns <= 2 * LANES or rows <= _FEW_ROWS:
-        return True
-    sample = a.numpy()[0, :: rows // 16 | 1, :: terms // 24 | 1]
-    return int(np.count_nonzero(sample)) <= 0.7 * sample.size
+_add_tile = tile_adder(1, SIDE)
+_add_wide_tile = tile_adder(4, SIDE)
+"""Its 24 sums fit only in the registers of AVX-512. It reads a third as much for each multiply-add."""
 
 
 def multiply(
@@ -150,7 +145,7 @@ def product(
                     b_block, step = offset(b, r * b_next + k * b_down + column * b_along), b_down
                     a_ahead = offset(a_block, SIDE * a_along if k + SIDE < terms else HEIGHT * a_down - k * a_along)
                     b_ahead = offset(b_block, SIDE * b_down if k + SIDE < terms else SIDE * b_along - k * b_down)
-                    if (rows > _FEW_ROWS) | (b_along != 1) | (width < SIDE):
+                    if (rows > FEW_ROWS) | (b_along != 1) | (width < SIDE):
                         _pack(panel, b_block, b_down, b_along, depth, width)
                         b_block, step = panel, SIDE
                     if given(sums) & (row == 0):
@@ -219,7 +214,10 @@ def _is_sparse(bits: Pointer, height: int, depth: int, width: int) -> bool:
     for i in range(height):
         no_unroll()
         count += popcount(bits[i])
-    return (width > LANES) & (5 * count + 8 * height < (height + 3) * depth * (width + LANES - 1 >> 4))
+    dense = (height + 3) * depth * (width + LANES - 1 >> 4)
+    if HAS_AVX512 and width > 3 * LANES:
+        dense = dense * 11 // 16
+    return (width > LANES) & (5 * count + 8 * height < dense)
 
 
 @subroutine
@@ -340,25 +338,13 @@ def add_dense(work: Any, hints: Any, a: Pointer, rows: Pointer, terms: Pointer) 
     """strip += a @ b, six rows at a time so that the sums stay in registers. Until `begun`, strip counts as zero."""
     strip, height, depth, width, b, step, begun = work
     for i in range(0, height, 6):
-        a0, a1, a2 = offset(a, rows[i]), offset(a, rows[i + 1]), offset(a, rows[i + 2])
-        a3, a4, a5 = offset(a, rows[i + 3]), offset(a, rows[i + 4]), offset(a, rows[i + 5])
         for row in range(i, i + 6):
             no_unroll()
             _prefetch(hints, row, width, begun)
+        z, tile_rows = offset(strip, i * SIDE), offset(rows, i)
+        if HAS_AVX512 and width > 3 * LANES:
+            _add_wide_tile(z, a, tile_rows, terms, b, step, depth, begun)
+            continue
         for j in range(0, width, LANES):
-            z0 = z1 = z2 = z3 = z4 = z5 = splat(0)
-            for k in range(depth):
-                no_unroll()
-                line, at = load(b, k * step + j), terms[k]
-                z0, z1, z2 = z0 + a0[at] * line, z1 + a1[at] * line, z2 + a2[at] * line
-                z3, z4, z5 = z3 + a3[at] * line, z4 + a4[at] * line, z5 + a5[at] * line
-            z = offset(strip, i * SIDE + j)
-            if begun:
-                z0, z1, z2 = z0 + load(z, 0), z1 + load(z, SIDE), z2 + load(z, 2 * SIDE)
-                z3, z4, z5 = z3 + load(z, 3 * SIDE), z4 + load(z, 4 * SIDE), z5 + load(z, 5 * SIDE)
-            store(z, 0, z0)
-            store(z, SIDE, z1)
-            store(z, 2 * SIDE, z2)
-            store(z, 3 * SIDE, z3)
-            store(z, 4 * SIDE, z4)
-            store(z, 5 * SIDE, z5)
+            no_unroll()
+            _add_tile(offset(z, j), a, tile_rows, terms, offset(b, j), step, depth, begun)
