@@ -196,8 +196,8 @@ class Recorder:
     def measure_margins(self) -> None:
         """Give real predictions their intervals. Call it while the model has the weights that results come from."""
         model, validation = self._model, self._splits.get("validation")
-        predicts_values = isinstance(model, Predicts) and model.config.needs().supervised and not model.coding.classes
-        if predicts_values and validation:
+        has_real_targets = model.coding.outputs > 0 and not model.coding.classes
+        if isinstance(model, Predicts) and model.config.needs().supervised and has_real_targets and validation:
             self.summary = replace(self.summary, margins=fit_margins(outcome(self._alone(), validation)))
 
     def _alone(self) -> Model[Any]:
