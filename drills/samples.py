@@ -13,6 +13,7 @@ _FILES = {
     "series": "series.csv",
     "text": "prose.txt",
     "sentences": "prose.txt",
+    "observations": "series.csv",
     "ratings": "ratings.csv",
 }
 _OF_PICTURES = ("cnn", "dcgan", "rbm", "hopfield", "boltzmann", "dbn", "dbm", "wake-sleep", "semantic-hashing")

@@ -23,7 +23,7 @@ from reverie.engine.data.seen import NEW, SeenRows
 from reverie.engine.errors import InputError
 from reverie.engine.isolation import allowing_kernels, exclusive
 from reverie.engine.metrics import Metrics
-from reverie.engine.models.abilities import Predicts, PredictsInOrder
+from reverie.engine.models.abilities import InfersStates, Predicts, PredictsInOrder
 from reverie.engine.models.base import Model
 from reverie.engine.results import answers, baselines, evaluation, weights
 from reverie.engine.results.answers import Answer
@@ -232,7 +232,7 @@ class Run(BaseRun):
 
     @_answering
     def outcome(self, data: Any) -> Outcome:
-        if not isinstance(self.model, PredictsInOrder):
+        if not isinstance(self.model, PredictsInOrder | InfersStates):
             answers.require_ability(self.model, "predict", Predicts)
         return with_intervals(answers.outcome(self.model, self.model.coding.apply(data)), self._margins)
 

@@ -113,10 +113,11 @@ def write_table(table, preset, folder):
         cells = {"user": rng.integers(0, 9, rows), "item": rng.integers(0, 1 + table["seed"], rows), "y": cells["y"]}
     elif table["twice"]:
         cells = {name: np.tile(column, 2) for name, column in ({"copy": next(iter(cells.values()))} | cells).items()}
-    path = folder / ("table.txt" if layout == "text" else "table.csv")
+    is_prose = layout in ("text", "sentences")
+    path = folder / ("table.txt" if is_prose else "table.csv")
     path.write_text("\n".join(",".join(map(str, row)) for row in [cells, *zip(*cells.values(), strict=True)]) + "\n")
     shape = {"data.picture": [4, 4]} if len(table["inputs"]) == 16 else {}
-    return {"data.source": str(path)} | shape | ({} if layout == "text" else {"data.target": "y"})
+    return {"data.source": str(path)} | shape | ({} if is_prose else {"data.target": "y"})
 
 
 def assert_no_nan(values, what):

@@ -31,6 +31,7 @@ _ENCODINGS = {
     "ratings": "layouts.ratings:RatingEncoding",
     "text": "layouts.text:TextEncoding",
     "sentences": "layouts.sentences:SentenceEncoding",
+    "observations": "layouts.observations:ObservationEncoding",
 }
 """By the name of each layout. They are imported when they are needed, because most of them load Polars."""
 

@@ -42,6 +42,17 @@ class PredictsInOrder(Protocol):
 
 
 @runtime_checkable
+class InfersStates(Protocol):
+    """For a model of steps in order, each in one of a few hidden states."""
+
+    def state_probabilities(self, split: Split) -> Tensor:
+        """[rows, states], given all of each row's sequence."""
+
+    def row_figures(self, split: Split) -> tuple[dict[str, Array], Array]:
+        """As `MeasuresInOrder`, with a `log_likelihood` and a `one_state_log_likelihood`."""
+
+
+@runtime_checkable
 class MeasuresInOrder(Protocol):
     def row_figures(self, split: Split) -> tuple[dict[str, Array], Array]:
         """Metrics for each sequence or passage of a split, and their weights."""

@@ -23,6 +23,7 @@ from reverie.engine.models.abilities import (
     Encodes,
     EncodesInOrder,
     HasWordVectors,
+    InfersStates,
     Predicts,
     PredictsInOrder,
     Recalls,
@@ -38,8 +39,8 @@ if TYPE_CHECKING:
 
 A = TypeVar("A")
 ABILITIES: dict[str, tuple[type, ...]] = {
-    "predict": (Predicts,),
-    "encode": (Encodes, HasWordVectors),
+    "predict": (Predicts, InfersStates),
+    "encode": (Encodes, HasWordVectors, InfersStates),
     "score": (Scores, ScoresInOrder),
     "recall": (Recalls,),
     "sample": (Samples,),
@@ -78,6 +79,9 @@ def outcome(model: Model[Any], split: Split) -> Outcome:
     """The predictions for all the rows of a split."""
     if isinstance(model, PredictsInOrder):
         return model.outcome(split)
+    if isinstance(model, InfersStates):
+        states = to_array(model.state_probabilities(split))
+        return Outcome(states, tuple(range(states.shape[1])), keys=split.keys, notes=split.notes)
     predictor, encoding = require_ability(model, "predict", Predicts), model.coding
     with model.random.aside(_ANSWERING):
         pieces = list(map(_asking(predictor.predict), batch_of(model, split).pieces(PIECE)))

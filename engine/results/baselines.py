@@ -17,6 +17,7 @@ from reverie.engine.metrics import higher_is_better, main_metric
 from reverie.engine.models.abilities import (
     HasBaseline,
     HasCategories,
+    InfersStates,
     Lists,
     MeasuresInOrder,
     MeasuresSome,
@@ -63,6 +64,8 @@ def baseline_report(
         report = {"part": name, "rows": len(split)} | _beside_popular(
             model.list_metrics(batch_of(model, split)), metric
         )
+    elif isinstance(model, InfersStates):
+        report = {"part": name, "rows": len(split), "metric": metric} | _beside_one_state(model, split)
     elif train is None:
         return {}
     else:
@@ -188,6 +191,19 @@ def _beside_popular(by_user: Mapping[str, Tensor], metric: str) -> dict[str, Any
         "paired": True,
         "baseline": float(popular.mean()),
         "baseline_answer": "the most popular items",
+    }
+
+
+def _beside_one_state(model: InfersStates, split: Split) -> dict[str, Any]:
+    blocks, sizes = model.row_figures(split)
+    own, trivial = blocks["log_likelihood"], blocks["one_state_log_likelihood"]
+    baseline = float(np.average(trivial, weights=sizes))
+    return {
+        "value": float(np.average(own, weights=sizes)),
+        "interval": [baseline + end for end in paired_test(own - trivial, sizes).interval],
+        "paired": True,
+        "baseline": baseline,
+        "baseline_answer": "one state",
     }
 
 

@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator
 
-from numpy.random import Generator
-
 FAMILIES = {
     "English": "christopher penelope andrew christine arthur margaret james victoria charles jennifer colin charlotte",
     "Italian": "roberto maria pierro francesca emilio gina marco lucia tomaso angela alfonso sophia",
@@ -29,9 +27,9 @@ def _relatives() -> Iterator[tuple[int, str, int]]:
             yield from ((child, role, relative), (relative, child_role, child))
 
 
-def family_trees(rng: Generator) -> dict[str, list[str]]:
+def facts() -> list[str]:
     families = [family.split() for family in FAMILIES.values()]
-    return {"fact": [f"{names[a]} {relation} {names[b]}" for names in families for a, relation, b in _relatives()]}
+    return [f"{names[a]} {relation} {names[b]}" for names in families for a, relation, b in _relatives()]
 
 
-SETS = {"family-trees": family_trees}
+SETS = {"family-trees": lambda rng: {"fact": facts()}}

@@ -170,8 +170,9 @@ def _fit(tokens: Tokens, train: Array, context: int, size: int, earlier: Sentenc
 
 def _describe(tokens: Tokens, whole: Split, encoding: SentenceEncoding) -> list[str]:
     notes = [
+        *tokens.notes,
         f"{len(tokens.codes):,} words and marks on {np.count_nonzero(tokens.is_last):,} lines, "
-        f"{len(tokens.names):,} of them different. {len(whole):,} have {encoding.context} before them on their line."
+        f"{len(tokens.names):,} of them different. {len(whole):,} have {encoding.context} before them on their line.",
     ]
     if share := float(np.mean(whole.y == encoding.unknown)):
         note = (

@@ -1,9 +1,12 @@
 """Aligned sequences, as [sequences, positions] of capital letters with "-" for a gap."""
 
+from __future__ import annotations
+
 import io
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,14 +15,21 @@ from reverie.engine.data.read.base import Arrays, Hints
 from reverie.engine.data.read.text import read_text
 from reverie.engine.errors import InputError
 
+if TYPE_CHECKING:
+    from reverie.engine.data.read.table import RawTable
+
 _INSERTS = str.maketrans("", "", "abcdefghijklmnopqrstuvwxyz.")
 
 
-def read_fasta(path: Path, hints: Hints) -> Arrays:
+def read_fasta(path: Path, hints: Hints) -> Arrays | RawTable:
     """In A2M and A3M, lower case and dots are inserts between the aligned positions. Elsewhere they are not."""
     records = [record.partition("\n") for record in re.split(r"(?m)^\s*>", _text(path))[1:]]
     names = [title.strip() for title, _, _ in records]
     written = ["".join(letters.split()) for _, _, letters in records]
+    if not hints.aligned:
+        from reverie.engine.data.read.frames import from_frame, to_polars
+
+        return from_frame(to_polars({"name": names, "sequence": written}), path.name)
     if hints.format_1:
         written = [sequence.upper().replace(".", "-") for sequence in written]
     matches = [sequence.translate(_INSERTS) for sequence in written]

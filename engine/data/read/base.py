@@ -57,6 +57,8 @@ class Hints:
     """How many values a row of an array had in training."""
     first_index: int | None = None
     """As in `Arrays`, from training."""
+    aligned: bool = True
+    """Whether FASTA must be an alignment. If not, it is a table of names and sequences."""
     format_1: bool = False
     """Read the cells that a run of format 1 was trained on, even where its readers were wrong."""
 

@@ -103,12 +103,12 @@ class Sources:
         )
 
 
-def load(settings: DataSettings, sources: Sources) -> Loaded:
+def load(settings: DataSettings, sources: Sources, *, aligned: bool = True) -> Loaded:
     """The data and its separate splits, if it has any."""
     names = [name for name in (settings.target, settings.weight, *settings.roles) if name]
     verbatim = [name for name, role in settings.roles.items() if role in ("category", "date", "text")]
     format_1 = settings.readers == "format-1"
-    hints = Hints(names, verbatim, settings.picture, settings.decimal == "comma", format_1=format_1)
+    hints = Hints(names, verbatim, settings.picture, settings.decimal == "comma", aligned=aligned, format_1=format_1)
     if sources.origin and not format_1:
         hints = sources.origin.encoding.hints() or hints
     loaded = _load(sources.data, hints, settings.seed, sources.progress)
@@ -119,7 +119,7 @@ def load(settings: DataSettings, sources: Sources) -> Loaded:
         hints = Hints(picture=picture, width=loaded.data.x[0].size, first_index=loaded.data.first_index)
     else:
         hints = Hints(list(loaded.data.cells), verbatim, comma=hints.comma or loaded.data.detected_mark == "comma")
-    hints = replace(hints, format_1=format_1)
+    hints = replace(hints, aligned=aligned, format_1=format_1)
     if sources.test is not None:
         test = _load(sources.test, hints, settings.seed, sources.progress)
         loaded = replace(loaded, test=test.test or test.data)

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from reverie.engine.models.density.mixture import Mixture, Statistics
+from reverie.engine.models.density.mixture import Components, Statistics
 
 _BLOCK_VALUES = 1 << 20
 
@@ -42,7 +42,7 @@ class Completion:
         sums.rdd.flatten(1).T.index_put_((places.flatten(),), terms.T, accumulate=True)
 
 
-def completions(mixture: Mixture, x: Tensor, known: Tensor) -> Iterator[Completion]:
+def completions(mixture: Components, x: Tensor, known: Tensor) -> Iterator[Completion]:
     count, features = mixture.means.shape
     means = mixture.means[:, None]
     whiten, _ = mixture.whitening()

@@ -12,47 +12,39 @@ from reverie.engine.models.density.categories import Categories
 _MOST_CONDITION = 1e12
 
 
-class Mixture:
+class Components:
+    """Each has a weight, a Gaussian over `features` numbers, and a probability for each of `levels`."""
+
     def __init__(
-        self, model: Model[Any], name: str, components: int, covariance: str, categories: Categories, *, grows: bool
-    ) -> None:
+        self, model: Model[Any], name: str, components: int, covariance: str, features: int, levels: int,
+        *, grows: bool = False,
+    ) -> None:  # fmt: skip
         """One that `grows` can be resized."""
 
         def kept(key: str, *shape: int) -> Tensor:
             return model.keep(f"{name}.{key}", model.zeros(components, *shape, dtype=torch.float64), grows=grows)
 
-        features = max(1, len(categories.numbers))
-        self.categories = categories
+        features = max(1, features)
         self.covariance = covariance
         self.full = covariance in ("full", "tied")
         """Whether the covariances are matrices. Otherwise they are only diagonals."""
         self.weights = kept("weights")
         self.means = kept("means", features)
         self.covariances = kept("covariances", features, features) if self.full else kept("covariances", features)
-        levels = len(categories.overall)
         self.probabilities = kept("probabilities", levels) if levels else self.weights.new_zeros(1, 0)
         """Of each level of the category columns."""
         self._whitening: tuple[Tensor, Tensor, Tensor] | None = None
 
     @property
-    def free_parameters(self) -> int:
-        count = len(self.means)
-        features = len(self.categories.numbers)
-        matrix = features * (features + 1) // 2
-        shapes = {"full": count * matrix, "tied": matrix, "diagonal": count * features, "spherical": count}
-        of_categories = self.categories.free_parameters(self.probabilities) if self.categories.count else 0
-        return count - 1 + count * features + shapes[self.covariance] + of_categories
-
-    @property
     def tensors(self) -> tuple[Tensor, ...]:
         gaussian = self.weights, self.means, self.covariances
-        return (*gaussian, self.probabilities) if self.categories.count else gaussian
+        return (*gaussian, self.probabilities) if self.probabilities.numel() else gaussian
 
     def resize(self, components: int) -> None:
         for tensor in self.tensors:
             tensor.resize_(components, *tensor.shape[1:])
 
-    def copy_(self, other: "Mixture") -> None:
+    def copy_(self, other: "Components") -> None:
         for own, given in zip(self.tensors, other.tensors, strict=True):
             own.copy_(given)
 
@@ -99,10 +91,28 @@ class Mixture:
         return noise.index_select(0, torch.empty_like(places).scatter_(0, chosen.argsort(stable=True), places))
 
 
+class Mixture(Components):
+    def __init__(
+        self, model: Model[Any], name: str, components: int, covariance: str, categories: Categories, *, grows: bool
+    ) -> None:
+        features, levels = len(categories.numbers), len(categories.overall)
+        super().__init__(model, name, components, covariance, features, levels, grows=grows)
+        self.categories = categories
+
+    @property
+    def free_parameters(self) -> int:
+        count = len(self.means)
+        features = len(self.categories.numbers)
+        matrix = features * (features + 1) // 2
+        shapes = {"full": count * matrix, "tied": matrix, "diagonal": count * features, "spherical": count}
+        of_categories = self.categories.free_parameters(self.probabilities) if self.categories.count else 0
+        return count - 1 + count * features + shapes[self.covariance] + of_categories
+
+
 class Statistics:
     """What an E step leaves for the M step: each component's Σ r, Σ r d and Σ r d dᵀ, where d = x - `old_means`."""
 
-    def __init__(self, mixture: Mixture, dtype: torch.dtype) -> None:
+    def __init__(self, mixture: Components, dtype: torch.dtype) -> None:
         self.old_means = mixture.means.to(dtype, copy=True)
         self.r = torch.zeros_like(mixture.weights)
         self.rd = torch.zeros_like(mixture.means)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, Literal
 
+from reverie.engine.errors import InputError
 from reverie.engine.models.auto_length import auto_length
 from reverie.engine.settings import GradientSettings, ModelSettings, Needs, Settings, setting
 
@@ -50,6 +51,16 @@ class WordEmbeddingSettings(ModelSettings):
         return auto_length(settings, rows, batch_size=batch_size, steps=steps, validations=25) | {
             "model.hidden": hidden,
             "model.dropout": 0.0 if is_plentiful else 0.3,
-            "train.weight_decay": 10 / rows,
+            "train.weight_decay": min(10 / rows, 0.01),
             "train.patience": 4 if data.validation else 0,
         }
+
+
+@dataclass(frozen=True)
+class FamilyTreeSettings(WordEmbeddingSettings):
+    kind = "family-trees"
+    implementation = ".family_trees:FamilyTrees"
+
+    def check(self, settings: Settings) -> None:
+        if self.context != 2 or settings.data.source != "family-trees":
+            raise InputError("This model is for the set family-trees, with model.context=2. Use word-embeddings.")

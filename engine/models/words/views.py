@@ -26,22 +26,23 @@ def word_views(model: WordEmbeddings) -> list[Showing]:
         Showing("map", lambda: _map(model), "weights", "The commonest words. Those with like vectors lie together."),
         Showing("nearest", lambda: _nearest(model), "states", "Words that are used alike come to have like vectors."),
         Showing("writing", lambda: _writing(model), "states", "It draws each word from its own prediction."),
-        Showing("guesses", lambda: guesses(model, model.examples), "states", "Its likeliest words for some contexts."),
+        Showing("guesses", lambda: _guesses(model, model.examples), "states", "Its likeliest words for some contexts."),
         Showing("vectors", lambda: _vectors(model), "weights", "The vector of each of the commonest words."),
     ]
 
 
-def word_map(points: Array, labels: Sequence[str], groups: Array | None = None, names: tuple[str, ...] = ()) -> Scatter:
+def word_map(
+    points: Array, labels: Sequence[str], groups: Array | None = None, names: tuple[str, ...] = (),
+    axes: tuple[str, str] = ("t-SNE 1", "t-SNE 2"),
+) -> Scatter:  # fmt: skip
     low, high = points.min(0), points.max(0)
-    margin = 0.05 * (high - low) + 1e-6
+    margin = 0.08 * (high - low) + 1e-6
     (left, bottom), (right, top) = (low - margin).tolist(), (high + margin).tolist()
-    return Scatter(
-        points, (left, right, bottom, top), groups, names, x_label="direction 1", y_label="direction 2",
-        labels=tuple(labels),
-    )  # fmt: skip
+    extent = (left, right, bottom, top)
+    return Scatter(points, extent, groups, names, x_label=axes[0], y_label=axes[1], labels=tuple(labels))
 
 
-def principal_plane(vectors: Array) -> Array:
+def _principal_plane(vectors: Array) -> Array:
     """The places [vectors, 2] along the two directions in which they differ most."""
     centred = np.nan_to_num(vectors - vectors.mean(0), posinf=0, neginf=0).astype(np.float64)
     u, s, _ = np.linalg.svd(np.pad(centred, ((0, 1), (0, 1))), full_matrices=False)
@@ -64,7 +65,7 @@ def _neighbour_map(vectors: Array, steps: int = 150) -> Array:
     ranks = np.argsort(np.argsort(-vectors @ vectors.T, 1), 1)
     p = np.where(ranks > 0, np.exp(-ranks / 3), 0)
     p = ((p + p.T) / max(2 * p.sum(), 1e-9)).astype(np.float32)
-    y = principal_plane(vectors).astype(np.float32)
+    y = _principal_plane(vectors).astype(np.float32)
     velocity = np.zeros_like(y)
     for _ in range(steps):
         squares = np.square(y).sum(1)
@@ -92,7 +93,7 @@ def _writing(model: WordEmbeddings) -> Text:
     return Text("\n".join(model.coding.restore_inputs(to_array(model.sample(12, steps=20, temperature=0.8)))))
 
 
-def guesses(model: WordEmbeddings, rows: Batch) -> Table:
+def _guesses(model: WordEmbeddings, rows: Batch) -> Table:
     encoding = model.coding
     probabilities = model.logits(rows.x).softmax(1)[:, : encoding.unknown]
     likeliest = probabilities.topk(min(2, encoding.unknown))
