@@ -62,6 +62,40 @@ def test_the_autoencoders_gradient_matches_autograd(code, output):
     torch.testing.assert_close(model.loss[0], loss.detach())
 
 
+@pytest.mark.parametrize(
+    ("hidden", "neuron", "code", "f"),
+    [
+        ([4, 2], "tanh", "linear", torch.tanh),
+        ([4, 2], "rectified", "linear", torch.relu),
+        ([3], "tanh", "logistic", torch.sigmoid),
+    ],
+)
+def test_the_contractive_penalty_adds_the_gradient_of_the_squared_jacobian(hidden, neuron, code, f):
+    x = np.random.default_rng(0).random((20, 5))
+    settings = {"model.hidden": hidden, "model.neuron": neuron, "model.code": code, "model.contraction": 0.3}
+    rows, weight = torch.tensor(x, dtype=torch.float32)[None], torch.linspace(0.5, 1.5, 20)[None]
+    model = train("autoencoder", x, settings=AS_GIVEN | settings, epochs=1).model
+    net = model.encoder
+    w, b = (tensor[0].clone().requires_grad_() for tensor in (net.weights[0], net.biases[0]))
+    jacobians = torch.func.vmap(torch.func.jacrev(lambda row: f(row @ w + b[0])))(rows[0])
+    penalty = 0.3 * (jacobians.square().sum((1, 2)) * weight[0]).mean()
+    expected = torch.autograd.grad(penalty, [w, b], materialize_grads=True)
+    found = net.weight_gradients[0].zero_()[0], net.bias_gradients[0].zero_()[0]
+    model.contract(net.forward(rows), weight)
+    torch.testing.assert_close(found, expected)
+
+
+def test_a_contractive_code_changes_less_with_its_input():
+    x = tilted(200, 6)
+
+    def sensitivity(contraction):
+        settings = {"model.hidden": [4], "model.code": "logistic", "model.contraction": contraction}
+        run = train("autoencoder", x, settings=AS_GIVEN | settings | {"train.learning_rate": 0.03}, epochs=40)
+        return np.square(run.encode(x + 0.01 * tilted(200, 6)[::-1]) - run.encode(x)).sum()
+
+    assert sensitivity(10.0) < sensitivity(0.0) / 2
+
+
 def test_the_denoiser_restores_the_blanked_half_of_a_picture():
     run = train("denoising-autoencoder", "digits8", settings={"model.hidden": [64, 32], "run.threads": 1}, epochs=50)
     data = run.attach_data()
