@@ -50,7 +50,7 @@ def _nearest(model: DenseHopfield, s: Tensor) -> tuple[Tensor, Tensor]:
     """The attention to the patterns that best match one state, and their numbers."""
     m = model.matches(s)
     numbers = m[0].topk(min(_NEAREST, m.shape[1])).indices
-    return model.function.attention(m)[0, numbers], numbers
+    return model.attention(s)[0, numbers], numbers
 
 
 def _names(numbers: Tensor) -> tuple[str, ...]:
@@ -66,7 +66,7 @@ def _follow(model: DenseHopfield, rehearsal: Rehearsal) -> tuple[Diagram, Deriva
     walk = rehearsal.run()
     now = twin.settling[pick.case, None]
     m = twin.matches(before)
-    blend = twin.function.attention(m) @ twin.patterns
+    blend = twin.attention(before) @ twin.patterns
     shares, numbers = _nearest(twin, before)
     names = _names(numbers)
 

@@ -194,13 +194,17 @@ def is_asked_for(name: str, splits: Mapping[str, Batch], settings: Settings) -> 
 
 
 def distinct(bits: Array, most: int = 0) -> Array:
-    return distinct_rows(np.packbits(bits > 0.5, axis=1), most)
+    return distinct_rows(np.packbits(bits > 0.5, axis=1), most)[0]
 
 
-def distinct_rows(x: Array, most: int = 0) -> Array:
-    """The rows at which a new pattern first appears, or `most` of them, evenly spaced."""
-    rows = np.sort(np.unique(np.ascontiguousarray(x).view(f"V{x.shape[1] * x.itemsize}"), return_index=True)[1])
-    return rows[np.arange(most) * len(rows) // most] if 0 < most < len(rows) else rows
+def distinct_rows(x: Array, most: int = 0) -> tuple[Array, Array]:
+    """The rows at which a new pattern first appears, or `most` of them, evenly spaced; and how often each occurs."""
+    whole_rows = np.ascontiguousarray(x).view(f"V{x.shape[1] * x.itemsize}")
+    _, rows, counts = np.unique(whole_rows, return_index=True, return_counts=True)
+    chosen = rows.argsort()
+    if 0 < most < len(rows):
+        chosen = chosen[np.arange(most) * len(rows) // most]
+    return rows[chosen], counts[chosen]
 
 
 def corrupt(patterns: Tensor, noise: float, random: Random) -> Tensor:

@@ -88,9 +88,9 @@ class DenseHopfieldSettings(ModelSettings):
 
     energy: Literal["softmax", "polynomial"] = setting("softmax", "A pattern pulls by exp(β m), or by a power of m")
     beta: float = setting(
-        50.0, "softmax: β; auto is enough to tell the two nearest patterns apart", above=0, high=1e6, auto=True
+        50.0, "softmax: β; auto is enough to tell the two nearest patterns apart", above=0, high=1e12, auto=True
     )
-    degree: int = setting(4, "polynomial: the power; auto likewise", low=2, high=10**6, auto=True)
+    degree: int = setting(4, "polynomial: the power; auto likewise", low=2, high=10**12, auto=True)
     patterns: int = setting(0, "The most patterns to store, evenly spaced; 0 for all", low=0, zero="all")
     noise: float = setting(
         0.1, "Fraction of a probe's bits that are flipped; real values get noise of the same mean square", low=0, high=1

@@ -3,6 +3,7 @@ import pytest
 import torch
 
 from reverie.engine import train
+from reverie.engine.runs.state import capture, restore
 
 ENERGIES = pytest.mark.parametrize("energy", ["softmax", "polynomial"])
 
@@ -62,3 +63,32 @@ def test_updates_follow_the_gradient_of_the_energy_and_never_raise_it(energy, is
         before = model.energy(s)
         s[:, units] = model.update(s)[:, units]
         assert (model.energy(s) <= before + 1e-12).all()
+
+
+@ENERGIES
+def test_a_missing_value_comes_from_the_commonest_whole_row_that_matches(energy):
+    colours = ["red"] * 9 + ["blue"] * 2 + ["green"] * 5 + [None] * 20
+    table = {"colour": colours, "size": ["small"] * 11 + ["large"] * 5 + ["small"] * 20}
+    with pytest.warns(UserWarning, match="20 rows have missing values"):
+        run = train("dense-hopfield", table, settings={"model.energy": energy})
+    assert run.export()["copies"].tolist() == [9, 2, 5]
+    assert run.recall(table)[:, 0].tolist() == [colour or "red" for colour in colours]
+
+
+@ENERGIES
+def test_real_rows_that_lie_close_together_stay_apart(energy):
+    rows = np.random.default_rng(0).normal(size=(500, 2))
+    rows[1] = rows[0] + 0.002
+    run = train("dense-hopfield", rows, settings={"model.energy": energy})
+    np.testing.assert_allclose(run.recall(rows), rows, atol=1e-5)
+
+
+def test_a_drawing_is_stored_for_a_while_and_then_forgotten():
+    bits = np.random.default_rng(0).integers(0, 2, (21, 30))
+    model = train("dense-hopfield", bits[1:]).model
+    x = torch.tensor(bits[:1]).float()
+    before = capture(model)
+    model.store(x)
+    assert torch.equal(model.recall(x, None), x)
+    restore(model, before)
+    assert not torch.equal(model.recall(x, None), x)
