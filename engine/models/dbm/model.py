@@ -220,8 +220,8 @@ class DBMModel(SupervisedModel[DBMSettings]):
         return {f"layer {number}": mu[0] for number, mu in enumerate(self.infer(x)[1:], 1)}
 
     def encode(self, x: Tensor, known: Tensor | None = None) -> Tensor:
-        """The means of the top layer."""
-        return self.infer(x, known)[-1][0]
+        """The means of every hidden layer, from the data up. On simple data the top one may have little to say."""
+        return torch.cat(self.infer(x, known)[1:], -1)[0]
 
     def recall(self, x: Tensor, known: Tensor | None) -> Tensor:
         """Missing values get their means. With none, bits are redrawn from the hidden units."""

@@ -40,7 +40,7 @@ def _letter(layer: int) -> str:
     """Neighbouring layers have different letters, so that a weight's two ends can be told apart."""
     if layer == 0:
         return "v"
-    return "h" if layer % 2 else "g"
+    return "h" if layer % 2 else "u"
 
 
 def _joint(twin: DBMModel, rehearsal: Rehearsal) -> tuple[Diagram, Derivation]:

@@ -45,7 +45,7 @@ def dbm_views(model: DBMModel) -> list[Showing]:
         v = model.examples.x[None]
         sweeps = np.arange(1, _SHOWN_SWEEPS + 1)
         bounds = torch.stack([dbm.bound(dbm.mean_field(v, int(count))).mean() for count in sweeps])
-        return Curve((Line("gain", sweeps, to_array(bounds - bounds[0]), dots=True),), "sweeps", y_label="nats gained")
+        return Curve((Line("gain", sweeps, to_array(bounds - bounds[0])),), "sweeps", y_label="nats gained")
 
     def once_it_predicts(view: Showing) -> Showing:
         waiting = Text("The layers are still learning from the inputs alone. The target comes later.")
@@ -57,7 +57,7 @@ def dbm_views(model: DBMModel) -> list[Showing]:
         Showing("filters", lambda: filters_view(dbm.rbms[0].weights[0], encoding), caption="The first weights."),
         Showing("top filters", top_filters, caption="Each top unit's weights, multiplied down to the data."),
         Showing("data", lambda: rows_view(model.examples.x, encoding), caption="Held-out cases."),
-        Showing("hidden", lambda: units_view(model.encode(model.examples.x)), caption="The top layer for each case."),
+        Showing("hidden", lambda: units_view(model.encode(model.examples.x)), caption="Each case's hidden means."),
         Showing("reconstruction", reconstruction, caption="Each case, redrawn from its hidden units."),
         Showing("inference", inference, "weights", "How the bound of held-out cases rises as mean field settles."),
     ]
