@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import ClassVar, Literal, TypeVar
 
@@ -165,13 +166,17 @@ class BoltzmannSampler(Model[S]):
         return "an estimate" if self.config.ais_chains else "unnormalised"
 
     def score(self, x: Tensor, known: Tensor | None = None) -> Tensor:
-        chains = 1 if self._sums_exactly(known) else min(32, max(1, 512 // self.units))
-        with self.random.shared_by(len(x), axis=0):
+        is_averaged = self.config.shared_draws and not self._sums_exactly(known)  # Rows share their errors too.
+        chains = min(32, max(1, 512 // self.units)) if is_averaged else 1
+        with self._draws_for(x):
             log_sums = self._log_sums(x.repeat(chains, 1), None if known is None else known.repeat(chains, 1))
         unnormalised = log_mean_exp(log_sums.view(chains, -1))
         if self.score_kind == "unnormalised":
             return unnormalised
         return unnormalised - finish(self._log_partition()).value[0].to(self.dtype)
+
+    def _draws_for(self, x: Tensor) -> AbstractContextManager[None]:
+        return self.random.shared_by(len(x), axis=0) if self.config.shared_draws else nullcontext()
 
     def _sums_exactly(self, known: Tensor | None) -> bool:
         return self.is_enumerable or (known is None and self.config.hidden <= _MOST_HIDDEN)
@@ -193,7 +198,7 @@ class BoltzmannSampler(Model[S]):
             pieces = zip(x.split(rows), known.split(rows), strict=True)
             return torch.cat([self.completions(*piece, log_sums).logsumexp(1) for piece in pieces])
         complete = known.all(1)
-        if complete.any():  # They need far less work.
+        if complete.any() and self.config.shared_draws:  # They get the score that they would have alone.
             log_sums = torch.empty_like(x[:, 0])
             log_sums[complete] = self._log_sums(x[complete], None)
             if not complete.all():
@@ -225,18 +230,19 @@ class BoltzmannSampler(Model[S]):
 
     def likelihoods(self, splits: Mapping[str, Batch], final: bool) -> Work[dict[str, Figures]]:
         self._remarks = []
-        results = {}
-        for name, split in splits.items():
-            results[name] = yield from average(self.measure, split, 512)
+        log_z = None
         if final and splits and self.score_kind == "an estimate":
             forward = yield from self._log_partition()
             held_out = list(splits.values())[-1]
             log_z = yield from bracket(self, forward, self.path(self.random), held_out, self._to_units)
-            for name, split in splits.items():
+        results = {}
+        for name, split in splits.items():
+            results[name] = yield from average(self.measure, split, 512)
+            if log_z:
                 means = yield from average(lambda rows: {"log_sum": self._log_sums(rows.x, rows.known)}, split, 256)
                 found = {key: value[0] for key, value in log_z.likelihoods(means["log_sum"].view(1, 1)).items()}
                 results[name] = found | results[name]
-            self._remarks += log_z.remarks(found)
+                self._remarks = log_z.remarks(found)
         if final:
             self._remarks += yield from summarise_samples(BoltzmannChains(self), splits, results)
         return results
@@ -278,7 +284,7 @@ class BoltzmannSampler(Model[S]):
         if known is not None:
             return self.net.likeliest(self._posterior_means(x, known))[:, : self.visible].where(~known, x)
         s = self.net.from_bits(torch.cat([x, self.encode(x)], 1) if self.config.hidden else x.clone())
-        with self.random.shared_by(len(x), axis=0):
+        with self._draws_for(x):
             return self.net.to_bits(self.net.settle(s, self.random)[:, : self.visible])
 
     def encode(self, x: Tensor) -> Tensor:
@@ -292,7 +298,7 @@ class BoltzmannSampler(Model[S]):
 
     def _posterior_means(self, x: Tensor, known: Tensor | None) -> Tensor:
         clamped = self.clamped_units(torch.ones_like(x, dtype=torch.bool) if known is None else known)
-        with self.random.shared_by(len(x), axis=0):
+        with self._draws_for(x):
             s = self.clamp(x, known, _BURN_IN)
             total = torch.zeros_like(s)
             for _ in range(2 * _BURN_IN):

@@ -52,6 +52,9 @@ class BoltzmannSamplerSettings(ChainSettings):
         high=1000,
         auto=True,
     )
+    shared_draws: bool = setting(
+        True, "Answer every row with the same random numbers, so that other rows never matter; off, errors average out"
+    )
 
     def needs(self) -> Needs:
         return Needs(inputs=("bits",))
