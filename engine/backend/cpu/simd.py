@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin, models, register_jitable, register_model, type_callable
 
@@ -23,6 +24,7 @@ LANES = 16
 """Two registers of AVX2, one of AVX-512, or four of NEON."""
 _FLOAT, _INT, _WORD = ir.FloatType(), ir.IntType(32), ir.IntType(64)
 _VECTOR, _INTS = ir.VectorType(_FLOAT, LANES), ir.VectorType(_INT, LANES)
+_QUARTER = ir.VectorType(_FLOAT, 4)
 
 
 class _Lanes(types.Type):  # type: ignore[misc]
@@ -134,18 +136,89 @@ def store(builder: Any, address: Any, at: Any, value: Any) -> None:
 def masked_load(builder: Any, address: Any, at: Any, count: Any, otherwise: Any) -> Any:
     """Only the first `count` lanes touch memory."""
     place = _place(builder, address, at)
-    mask = _first(builder, count)
-    return _call(builder, f"masked.load.v{LANES}f32.p0", _VECTOR, place, _INT(4), mask, otherwise)
+    if _has_masked_moves():
+        return _load_first(builder, place, count, otherwise)
+    result = cgutils.alloca_once(builder, _VECTOR)
+    with builder.if_else(_at_least(builder, count, LANES), likely=True) as (whole, part):
+        with whole:
+            builder.store(builder.load(place, align=4), result)
+        with part:
+            value = _load_by_quarters(builder, place, count)
+            builder.store(builder.select(_first(builder, count), value, otherwise), result)
+    return builder.load(result)
 
 
 @operation(types.void, _i64, _i64, _i64, _lanes)
 def masked_store(builder: Any, address: Any, at: Any, count: Any, value: Any) -> None:
     place = _place(builder, address, at)
-    with builder.if_else(builder.icmp_signed(">=", count, _WORD(LANES))) as (whole, part):
+    with builder.if_else(_at_least(builder, count, LANES)) as (whole, part):
         with whole:  # A masked store is many times slower.
             builder.store(value, place, align=4)
         with part:
-            _call(builder, f"masked.store.v{LANES}f32.p0", ir.VoidType(), value, place, _INT(4), _first(builder, count))
+            store_part = _store_first if _has_masked_moves() else _store_by_quarters
+            store_part(builder, place, count, value)
+
+
+def _has_masked_moves() -> bool:
+    """Processors with vectors of 128 bits have none, and LLVM stands in for one with a branch for each lane."""
+    _, _, features = cpu_target.target_context.codegen().magic_tuple()
+    return "+avx" in features.split(",")
+
+
+def _at_least(builder: Any, count: Any, least: int) -> Any:
+    return builder.icmp_signed(">=", count, _WORD(least))
+
+
+def _load_first(builder: Any, place: Any, count: Any, otherwise: Any) -> Any:
+    mask = _first(builder, count)
+    return _call(builder, f"masked.load.v{LANES}f32.p0", _VECTOR, place, _INT(4), mask, otherwise)
+
+
+def _store_first(builder: Any, place: Any, count: Any, value: Any) -> None:
+    _call(builder, f"masked.store.v{LANES}f32.p0", ir.VoidType(), value, place, _INT(4), _first(builder, count))
+
+
+def _load_by_quarters(builder: Any, place: Any, count: Any) -> Any:
+    """Fewer than all the lanes: four at a time, but the last few one by one. The other lanes hold anything."""
+    quarters = [cgutils.alloca_once(builder, _QUARTER) for _ in range(4)]
+    with builder.if_then(_at_least(builder, count, 1)):
+        rest = _QUARTER(None)
+        for lane, number in enumerate(_last_numbers(builder, place, count)):
+            rest = builder.insert_element(rest, builder.load(number), _INT(lane))
+        for quarter in quarters:
+            builder.store(rest, quarter)
+        for i in range(3):
+            with builder.if_then(_at_least(builder, count, 4 * i + 4)):
+                builder.store(builder.load(_quarter(builder, place, i), align=4), quarters[i])
+    a, b, c, d = map(builder.load, quarters)
+    halves = _shuffled(builder, a, b, list(range(8))), _shuffled(builder, c, d, list(range(8)))
+    return _shuffled(builder, *halves, list(range(LANES)))
+
+
+def _store_by_quarters(builder: Any, place: Any, count: Any, value: Any) -> None:
+    quarters = [_shuffled(builder, value, value, list(range(4 * i, 4 * i + 4))) for i in range(4)]
+    with builder.if_then(_at_least(builder, count, 1)):
+        rest = cgutils.alloca_once_value(builder, quarters[0])
+        for i in range(3):
+            with builder.if_then(_at_least(builder, count, 4 * i + 5)):
+                builder.store(quarters[i], _quarter(builder, place, i), align=4)
+                builder.store(quarters[i + 1], rest)
+        # From the last lane down, so that a place that is named twice ends with its own number.
+        for lane, number in reversed(list(enumerate(_last_numbers(builder, place, count)))):
+            builder.store(builder.extract_element(builder.load(rest), _INT(lane)), number)
+
+
+def _quarter(builder: Any, place: Any, i: int) -> Any:
+    return builder.gep(builder.bitcast(place, _QUARTER.as_pointer()), [_INT(i)])
+
+
+def _last_numbers(builder: Any, place: Any, count: Any) -> list[Any]:
+    """The four places of the last quarter that `count` reaches into. Any that lie past the end repeat the last."""
+    numbers = builder.bitcast(place, _FLOAT.as_pointer())
+    last = builder.sub(count, _WORD(1))
+    start = builder.and_(last, _WORD(~3))
+    lanes = (_call(builder, "smin.i64", _WORD, builder.add(start, _WORD(lane)), last) for lane in range(4))
+    return [builder.gep(numbers, [lane]) for lane in lanes]
 
 
 @operation(_lanes, _lanes, _lanes, _lanes, _lanes)
