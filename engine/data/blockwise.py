@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from reverie.engine.arrays import Array
+from reverie.engine.machine import usable_cpus
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -27,7 +27,7 @@ def blocks(rows: int, width: int, cells: int = 1 << 17) -> Iterator[slice]:
 
 def workers() -> int:
     """One for each CPU that the process may use, up to the few that the memory bus can feed."""
-    return min(4, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
+    return min(4, usable_cpus())
 
 
 def extremes(values: Array) -> tuple[Any, Any]:

@@ -2,16 +2,15 @@
 
 import mmap
 from contextlib import suppress
-from pathlib import Path
 
 import numpy as np
 
 from reverie.engine.arrays import Array
 from reverie.engine.errors import InputError
+from reverie.engine.machine import available_memory
 
 _ALWAYS_FITS = 32 << 20
 _HUGE_PAGE = 2 << 20
-_CGROUP = Path("/sys/fs/cgroup")
 
 
 def size_in_words(n_bytes: float) -> str:
@@ -20,17 +19,6 @@ def size_in_words(n_bytes: float) -> str:
             return f"{n_bytes:.3g} {unit}"
         n_bytes /= 1000
     return f"{n_bytes:,.1f} TB"
-
-
-def available_memory() -> int:
-    import psutil
-
-    free = int(psutil.virtual_memory().available)
-    # Inside a container psutil reports the host's memory. No limit is written "max".
-    for name in ("memory.max", "memory/memory.limit_in_bytes"):
-        with suppress(OSError, ValueError):
-            free = min(free, int((_CGROUP / name).read_text()) - psutil.Process().memory_info().rss)
-    return max(free, 0)
 
 
 def returnable(length: int) -> Array:
