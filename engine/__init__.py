@@ -30,6 +30,8 @@ __all__ = [
 # leaves the cores idle between the steps of a paced run.
 if "OMP_WAIT_POLICY" not in os.environ:
     os.environ.setdefault("GOMP_SPINCOUNT", "30000")
+    # The same for LLVM's and Intel's, on macOS and Windows. They spin for 200 ms, or not at all if the cores are mixed.
+    os.environ.setdefault("KMP_BLOCKTIME", "1")
 
 
 def __getattr__(name: str) -> Any:

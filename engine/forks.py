@@ -1,6 +1,6 @@
 """What still works in a forked child, which inherits its parent's thread pools without their threads.
 
-torch and Numba would wait for those threads for ever, so the child computes with one. Polars cannot be told to.
+torch would wait for those threads for ever, so the child computes with one. Polars cannot be told to.
 """
 
 import os
@@ -30,7 +30,7 @@ def vouch() -> None:
 
 
 def _note_libraries() -> None:
-    _inherited.update({"torch", "numba", "polars"} & sys.modules.keys())
+    _inherited.update({"torch", "polars"} & sys.modules.keys())
 
 
 if hasattr(os, "register_at_fork"):

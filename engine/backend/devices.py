@@ -5,14 +5,12 @@ import os
 import re
 import shutil
 import subprocess
-from contextlib import suppress
-from pathlib import Path
 
-import numba
 import torch
 
 from reverie.engine import forks
 from reverie.engine.errors import InputError
+from reverie.engine.machine import usable_cpus
 
 CPU = torch.device("cpu")
 _WORK_FOR_A_THREAD = 1e6
@@ -57,14 +55,10 @@ def allowed_cpus() -> int:
     """The cores that this process may use, by its affinity, OMP_NUM_THREADS and a container's quota."""
     if forks.is_forked():
         return 1
-    limits = [numba.config.NUMBA_NUM_THREADS]
     asked = os.environ.get("OMP_NUM_THREADS", "")
     if asked.isdecimal() and int(asked):
-        limits.append(int(asked))
-    with suppress(OSError, ValueError):  # There is no such file, or the quota in it is "max".
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        limits.append(math.ceil(int(quota) / int(period)))
-    return int(min(limits))
+        return min(usable_cpus(), int(asked))
+    return usable_cpus()
 
 
 def suitable_threads(work: float) -> int:
@@ -76,8 +70,6 @@ def use(device: torch.device, threads: int) -> None:
     """Set up the calling thread to compute."""
     if forks.is_forked():
         threads = 1
-    # Numba goes first: starting its pool resets the count that the two share.
-    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
     torch.set_num_threads(threads)
     if device.type == "cuda":
         torch.cuda.set_device(device)

@@ -98,7 +98,7 @@ print(set(ThreadPoolExecutor(2).map(work, [2] * 4)))
 
 
 def printed(code, **variables):
-    env = os.environ | {"OMP_NUM_THREADS": "2", "NUMBA_NUM_THREADS": "2"} | variables
+    env = os.environ | {"OMP_NUM_THREADS": "2"} | variables
     return subprocess.check_output([sys.executable, "-c", PRELUDE + code], env=env, text=True, timeout=300)
 
 
@@ -107,5 +107,5 @@ def test_a_forked_child_trains_and_answers_or_says_to_use_spawn():
     assert printed(FORKS).split() == ["True", "True"]
 
 
-def test_threads_take_turns_at_a_pool_that_is_not_thread_safe():
+def test_threads_train_side_by_side_whatever_pool_numba_would_choose():
     assert printed(THREADS, NUMBA_THREADING_LAYER="workqueue") == "{(300, 200)}\n"

@@ -13,14 +13,13 @@ from contextlib import suppress
 from functools import cache
 from hashlib import sha256
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any
 
 import numba
 from numba.core.caching import FunctionCache, IndexDataCacheFile, NullCache
 from numba.core.ccallback import CFunc
 from numba.core.runtime import rtsys
 
-F = TypeVar("F", bound=Callable[..., Any])
 _IMPORT = re.compile(r"^from (reverie[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 _LOADED_AT = time.time()
 
@@ -99,13 +98,6 @@ def _sources(module: str) -> str:
             imported = [package, *(f"{package}.{member}" for member in re.findall(r"\w+", members))]
             names += [each for each in imported if each in sys.modules and each not in names]
     return digest.hexdigest()
-
-
-def parallel_jit(function: F) -> F:
-    """Compile on first use. Its `numba.prange` loops share torch's threads, and it releases the interpreter lock."""
-    dispatcher = numba.njit(parallel=True, nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
-    dispatcher._cache = _cache_for(function)
-    return cast(F, dispatcher)
 
 
 def c_function(function: Callable[..., None], *argument_types: Any) -> Any:

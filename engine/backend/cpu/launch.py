@@ -3,28 +3,28 @@
 A kernel is a function of its task's number, the number of tasks, and then tensors and whole numbers.
 Each launch is checked against the annotations: the count of arguments, and each tensor's dtype, layout and device.
 Inside the kernel a tensor is a bare pointer, so the sizes that go with it must be right.
-All kernels share one parallel loop, which is by far the slowest thing to compile.
+Tasks run on torch's own threads, through its stable C interface, so the process has no second pool.
 """
 
 import ctypes
 import inspect
 import struct
+import sys
 import threading
 from collections import namedtuple
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import cache
+from contextlib import contextmanager
+from functools import cache, partial
 from typing import Annotated, Any, NamedTuple, TypeVar, get_args
 
-import numba
-import numpy as np
 import torch
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 from torch import Tensor
 
-from reverie.engine.backend.cpu.compiler import c_function, parallel_jit
+from reverie.engine.backend.cpu.compiler import c_function
 
 T = TypeVar("T")
 
@@ -42,6 +42,7 @@ Maybe = Annotated[T, "maybe"]
 _MOST_ARGUMENTS = 32
 _RECORD = 2 + _MOST_ARGUMENTS
 """The words that describe a launch: the kernel's address, the number of tasks, and the arguments."""
+_WORD = ir.IntType(64)
 _WORK_FOR_A_TASK = 250_000
 _ELEMENTS = {
     torch.float32: types.float32,
@@ -49,7 +50,8 @@ _ELEMENTS = {
     torch.int64: types.int64,
     torch.uint8: types.uint8,
 }
-_ONE_LAUNCH = threading.Lock()
+_TORCH_LIBRARY = "torch_cpu.dll" if sys.platform == "win32" else torch._C.__file__
+"""Where to look for torch's C functions. Only Windows does not go on to the libraries that one depends on."""
 
 
 class _TensorParameter(NamedTuple):
@@ -79,7 +81,7 @@ class Kernel:
         self._compiled: dict[torch.dtype, Any] = {}
 
     def __call__(self, tasks: int, /, *arguments: Any, **named: Any) -> None:
-        _run(self._record(tasks, arguments, named), tasks == 1)
+        _run(self._record(tasks, arguments, named))
 
     def bound(self, tasks: int, /, *arguments: Any, **named: Any) -> "Launch":
         """A launch that is checked once, to be made many times."""
@@ -133,10 +135,9 @@ class Launch:
     def __init__(self, records: bytes, tensors: object) -> None:
         self.records = records
         self._tensors = tensors
-        self._is_serial = max(memoryview(records).cast("q")[1::_RECORD]) == 1
 
     def __call__(self) -> None:
-        _run(self.records, self._is_serial)
+        _run(self.records)
 
     def __add__(self, other: "Launch") -> "Launch":
         return Launch(self.records + other.records, (self, other))
@@ -164,6 +165,64 @@ def tasks_for(work: float) -> int:
     return max(1, min(torch.get_num_threads(), int(work // _WORK_FOR_A_TASK)))
 
 
+def _run(records: bytes) -> None:
+    """Make these launches in order, without the interpreter lock."""
+    if _thread.launches is not None:
+        _thread.launches.append(records)
+    _launcher()(records, len(records))
+
+
+@cache
+def _launcher() -> Callable[[bytes, int], None]:
+    """`_run_records`, compiled. A launch of one task costs about a microsecond."""
+    word = types.int64
+    run_records, run_tasks = c_function(_run_records, *[word] * 4), c_function(_run_tasks, *[word] * 3)
+    pointer = ctypes.c_void_p
+    launcher = ctypes.CFUNCTYPE(None, pointer, pointer, ctypes.c_char_p, ctypes.c_int64)(run_records.address)
+    launcher.compiled = run_records, run_tasks  # type: ignore[attr-defined]
+    parallel_for = ctypes.cast(ctypes.CDLL(_TORCH_LIBRARY).torch_parallel_for, pointer)
+    return partial(launcher, parallel_for.value, run_tasks.address)
+
+
+def _run_records(parallel_for: int, run_tasks: int, address: int, size: int) -> None:
+    for record in range(address, address + size, 8 * _RECORD):
+        tasks = _word_at(record + 8)
+        if tasks == 1:
+            _run_task(record, 0)
+        else:
+            # torch_parallel_for(begin, end, grain_size, function, context) gives each thread a range of the tasks.
+            _call(parallel_for, (0, tasks, 1, run_tasks, record))
+
+
+def _run_tasks(begin: int, end: int, record: int) -> None:
+    for task in range(begin, end):
+        _run_task(record, task)
+
+
+def _emit_load(builder: Any, address: Any, at: int = 0) -> Any:
+    return builder.load(builder.gep(builder.inttoptr(address, _WORD.as_pointer()), [_WORD(at)]), align=1)
+
+
+def _emit_call(builder: Any, address: Any, arguments: list[Any]) -> None:
+    kind = ir.FunctionType(ir.VoidType(), [_WORD] * len(arguments))
+    builder.call(builder.inttoptr(address, kind.as_pointer()), arguments)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _word_at(_: Any, address: Any) -> Any:
+    return types.int64(types.int64), lambda _, builder, __, values: _emit_load(builder, values[0])
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _call(_: Any, address: Any, arguments: Any) -> Any:
+    """Call the C function at this address with a tuple of words."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        _emit_call(builder, values[0], cgutils.unpack_tuple(builder, values[1]))
+
+    return types.void(types.int64, types.UniTuple(types.int64, len(arguments))), emit
+
+
 @intrinsic  # type: ignore[untyped-decorator]
 def _run_task(_: Any, address: Any, task: Any) -> Any:
     """Call the kernel of the record at this address.
@@ -172,54 +231,7 @@ def _run_task(_: Any, address: Any, task: Any) -> Any:
     """
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        word = ir.IntType(64)
-        record = builder.inttoptr(values[0], word.as_pointer())
-        function, *arguments = (builder.load(builder.gep(record, [word(i)]), align=1) for i in range(_RECORD))
-        kind = ir.FunctionType(ir.VoidType(), [word] * _RECORD)
-        builder.call(builder.inttoptr(function, kind.as_pointer()), [values[1], *arguments])
+        function, *arguments = (_emit_load(builder, values[0], at) for at in range(_RECORD))
+        _emit_call(builder, function, [values[1], *arguments])
 
     return types.void(types.int64, types.int64), emit
-
-
-def _run(records: bytes, is_serial: bool) -> None:
-    """Make these launches in order, without the interpreter lock."""
-    if _thread.launches is not None:
-        _thread.launches.append(records)
-    if is_serial:
-        _serial_launcher()(records, len(records))
-        return
-    with _pool_lock():
-        _run_in_parallel(np.frombuffer(records, np.int64))
-
-
-def _run_serially(address: int, size: int) -> None:
-    for at in range(0, size, 8 * _RECORD):
-        _run_task(address + at, 0)
-
-
-@cache
-def _serial_launcher() -> Callable[[bytes, int], None]:
-    """Launches of one task each need no thread pool, and cost about a microsecond."""
-    compiled = c_function(_run_serially, types.int64, types.int64)
-    launcher = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_int64)(compiled.address)
-    launcher.compiled = compiled  # type: ignore[attr-defined]
-    return launcher
-
-
-@cache
-def _pool_lock() -> AbstractContextManager[Any]:
-    """Without OpenMP, Numba has a pool of its own, which aborts the process if two threads use it at once."""
-    numba.get_num_threads()  # This starts the pool.
-    return _ONE_LAUNCH if numba.threading_layer() == "workqueue" else nullcontext()
-
-
-@parallel_jit
-def _run_in_parallel(records: Any) -> None:
-    for at in range(0, len(records), _RECORD):
-        address = np.int64(records.ctypes.data) + 8 * at
-        tasks = records[at + 1]
-        if tasks == 1:
-            _run_task(address, 0)
-        else:
-            for task in numba.prange(tasks):
-                _run_task(address, task)

@@ -1,7 +1,12 @@
+import ctypes
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numba
 import pytest
 import torch
 
-from reverie.engine.backend.cpu.launch import Longs, Maybe, Reals, Strided, kernel
+from reverie.engine.backend.cpu.launch import Longs, Maybe, Reals, Strided, _call, kernel
 from reverie.engine.backend.cpu.simd import given
 
 
@@ -48,3 +53,38 @@ def test_a_launch_needs_every_argument_and_no_more():
         scale(1, GOOD["out"], GOOD["x"], 1)
     with pytest.raises(TypeError, match="were given"):
         scale(1, *GOOD.values(), None, 5)
+
+
+@kernel
+def call_back(task: int, tasks: int, function: int):
+    _call(function, (task,))
+
+
+@pytest.fixture
+def two_threads():
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(before)
+
+
+def threads_of(tasks):
+    """The thread on which each task of a launch ran."""
+    ran = []
+    note = ctypes.CFUNCTYPE(None, ctypes.c_int64)(lambda task: ran.append((task, threading.get_native_id())))
+    call_back(tasks, ctypes.cast(note, ctypes.c_void_p).value)
+    assert sorted(task for task, _ in ran) == list(range(tasks))
+    return {thread for _, thread in ran}
+
+
+def test_tasks_run_on_torchs_threads_and_numba_starts_none(two_threads):
+    assert len(threads_of(5)) == 2
+    torch.set_num_threads(1)
+    assert threads_of(5) == {threading.get_native_id()}
+    with pytest.raises(ValueError, match="not initialized"):
+        numba.threading_layer()
+
+
+def test_several_threads_may_launch_at_once(two_threads):
+    with ThreadPoolExecutor(3) as pool:
+        assert {len(threads) for threads in pool.map(threads_of, [2] * 30)} == {2}
