@@ -23,7 +23,7 @@ from reverie.engine.data.seen import NEW, SeenRows
 from reverie.engine.errors import InputError
 from reverie.engine.isolation import allowing_kernels, exclusive
 from reverie.engine.metrics import Metrics
-from reverie.engine.models.abilities import InfersStates, Predicts, PredictsInOrder
+from reverie.engine.models.abilities import HasWordVectors, InfersStates, Predicts, PredictsInOrder
 from reverie.engine.models.base import Model
 from reverie.engine.results import answers, baselines, evaluation, weights
 from reverie.engine.results.answers import Answer
@@ -91,11 +91,19 @@ class BaseRun(ABC):
 
     def predict(self, data: Any) -> Array:
         """In the user's own labels or units."""
-        return self._warned(answers.predicted(self.outcome(data))).values
+        return self._warned(self.predict_answer(data)).values
 
     def predict_columns(self, data: Any) -> dict[str, Array]:
         """Every column that `reverie predict` writes: the prediction, and class probabilities or an interval."""
-        return dict(self._warned(answers.predicted(self.outcome(data))).columns)
+        return dict(self._warned(self.predict_answer(data)).columns)
+
+    @_answering
+    def predict_answer(self, data: Any) -> Answer:
+        if isinstance(self.models[0], HasWordVectors):
+            from reverie.engine.results.words import next_words  # It loads Polars.
+
+            return next_words(self.models, data)
+        return answers.predicted(self.outcome(data))
 
     def recommend(self, user: Any = None, data: Any = None, count: int = 10) -> dict[str, Array]:
         """The best unseen items for a known `user`, or for those whose ratings are in `data`, as columns."""

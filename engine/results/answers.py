@@ -39,7 +39,7 @@ if TYPE_CHECKING:
 
 A = TypeVar("A")
 ABILITIES: dict[str, tuple[type, ...]] = {
-    "predict": (Predicts, InfersStates),
+    "predict": (Predicts, InfersStates, HasWordVectors),
     "encode": (Encodes, HasWordVectors, InfersStates),
     "score": (Scores, ScoresInOrder),
     "recall": (Recalls,),
@@ -69,6 +69,8 @@ def require_ability(model: Model[Any], name: str, ability: Callable[..., A]) -> 
     if isinstance(model, ability):  # type: ignore[arg-type]
         return model  # type: ignore[return-value]
     others = [command for command, protocol in ABILITIES.items() if isinstance(model, protocol)]
+    if name in others:
+        raise InputError(f"This needs a model of independent rows, and the {model.config.kind} model is not one.")
     if isinstance(model, PredictsInOrder):
         others += ["predict", "forecast"]
     instead = f" It can: {', '.join(others)}." if others else ""

@@ -1,5 +1,8 @@
-"""The vectors of the user's words, and the words nearest to them."""
+"""The vectors of the user's words, the words nearest to them, and the word that comes next."""
 
+import os
+import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +18,12 @@ from reverie.engine.data.read.sources import STDIN
 from reverie.engine.data.read.tokens import read_tokens
 from reverie.engine.data.wording import listed
 from reverie.engine.errors import InputError, unknown
+from reverie.engine.models.base import Model
 from reverie.engine.models.batch import to_array
 from reverie.engine.models.words.embeddings import WordEmbeddings
 from reverie.engine.results.answers import Answer, numbered
+
+_has_suffix = re.compile(r"\.\w+$").search
 
 
 def vectors(model: WordEmbeddings, data: Any) -> Answer:
@@ -62,11 +68,35 @@ def similar_words(model: WordEmbeddings, data: Any, count: int, distance: str) -
     return Answer(words, columns, {"word": tokens.words(slice(None))}, notes=tuple(notes))
 
 
+def next_words(models: Sequence[Model[Any]], data: Any) -> Answer:
+    """One row for each line of `data`, with the likeliest word to follow it. An empty line has none."""
+    model, *others = models
+    if others or not isinstance(model, WordEmbeddings):
+        raise InputError("Only a single run can predict the next word.")
+    encoding = model.coding
+    tokens = read_tokens(_as_text(data, encoding))
+    if not len(tokens.codes):
+        raise InputError("There is no word in the data.")
+    ends = np.flatnonzero(tokens.is_last)
+    back = np.arange(1 - encoding.context, 1)
+    is_on_line = tokens.positions[ends, None] + back >= 0
+    contexts = np.where(is_on_line, encoding.numbers(tokens)[(ends[:, None] + back).clip(0)], encoding.unknown)
+    best, numbers = map(to_array, model.likeliest_words(torch.from_numpy(contexts).to(model.device), 1))
+
+    lines = tokens.lines[ends]
+    words, probabilities = np.full(lines[-1] + 1, "", object), np.full(lines[-1] + 1, np.nan, best.dtype)
+    words[lines] = encoding.restore_target(numbers[:, 0])
+    probabilities[lines] = best[:, 0]
+    columns = {"prediction": words, "probability": probabilities}
+    return Answer(words, columns, {"line": np.arange(1, len(words) + 1)}, notes=encoding.unknown_notes(tokens))
+
+
 def _as_text(data: Any, encoding: SentenceEncoding) -> Any:
     """A string is the words themselves, unless it names a source or looks like the name of a file."""
     if not isinstance(data, str):
         return data
+    exists = os.path.exists(data)  # noqa: PTH110 (Path.exists raises on a text too long to be a name.)
     if data.lower() in encoding.vocabulary and data != STDIN and not Path(data).is_file():
         return [data]
-    is_source = data in (STDIN, *named.names()) or "/" in data or Path(data).suffix or Path(data).exists()
+    is_source = data in (STDIN, *named.names()) or "/" in data or _has_suffix(data) or exists
     return data if is_source else [data]

@@ -28,9 +28,7 @@ def predict(
     """Predict the target of each row."""
     check_out(out, data)
     run = o.open_predictor(path, at, trust, device, out)
-    from reverie.engine.results.answers import predicted
-
-    deliver(predicted(run.outcome(data)), out)
+    deliver(run.predict_answer(data), out)
 
 
 def encode(

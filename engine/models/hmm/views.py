@@ -91,7 +91,7 @@ def _emissions(model: HMMModel) -> Table:
     exported = {name: to_array(tensor) for name, tensor in model.export().items()}
     columns = {
         "share": [f"{share:.2f}" for share in model.weights.tolist()],
-        "lasts": [f"{1 / max(1 - stay, 1e-9):.3g}" for stay in exported["transitions"].diagonal()],
+        "lasts": [f"{1 / (1 - stay):,.1f}" if stay < 1 else "for ever" for stay in exported["transitions"].diagonal()],
     }
     emitted: dict[str, Sequence[str]] = {}
     for feature, numbers in enumerate(model.coding.numbers):

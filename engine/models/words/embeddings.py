@@ -116,6 +116,12 @@ class WordEmbeddings(Model[WordEmbeddingSettings]):
         rows = Batch.of(split, self.device, self.dtype)
         return -torch.cat([self.measure(piece)["loss"] for piece in rows.pieces(self._piece)])
 
+    def likeliest_words(self, context: Tensor, count: int) -> tuple[Tensor, Tensor]:
+        """The probabilities [rows, count] and the numbers of the likeliest next words in the vocabulary."""
+        known = self.coding.unknown
+        best = [self.logits(some).softmax(1)[:, :known].topk(min(count, known)) for some in context.split(self._piece)]
+        return torch.cat([each.values for each in best]), torch.cat([each.indices for each in best])
+
     def nearest_words(self, words: Tensor, count: int, distance: str = "cosine") -> tuple[Tensor, Tensor]:
         """For each of these words, the distances [words, count] and the numbers of the nearest others."""
         known = self.vectors[: self.coding.unknown]

@@ -22,7 +22,7 @@ _TRAITS = {
 }
 _TREE = """\
 {0:>15} = {1:<21}{2:>10} = {3}
-           ┌────┴───────────┐          ┌─────────┴───┐
+           ┌────┴───────────┐          ┌──────────┴──┐
 {5:>8} = {4:<13}{7:>8} = {6:<11}{9:>12} = {8}
                              ┌───┴───┐
 {10:>31}     {11}"""
@@ -64,8 +64,8 @@ class FamilyTrees(WordEmbeddings):
         return fitted
 
     def _people(self) -> Scatter:
-        points = np.column_stack([self._fitted("nationality"), -self._fitted("generation")])
-        axes = ("nationality", "age")
+        points = np.column_stack([self._fitted("nationality"), 4 - self._fitted("generation")])
+        axes = ("nationality", "seniority")
         return word_map(points, _PEOPLE, _TRAITS["nationality"], tuple(FAMILIES), axes)
 
     def _features(self) -> Matrix:
@@ -75,7 +75,7 @@ class FamilyTrees(WordEmbeddings):
 
     def _traits(self) -> Bars:
         explained = [1 - np.var(values - self._fitted(trait)) / np.var(values) for trait, values in _TRAITS.items()]
-        return Bars(tuple(_TRAITS), np.array(explained), value_label="share of the trait's variance explained")
+        return Bars(tuple(_TRAITS), np.array(explained), value_label="share of the variance explained")
 
     def _held_out(self) -> Table:
         rows = self.examples

@@ -95,13 +95,10 @@ def _writing(model: WordEmbeddings) -> Text:
 
 def _guesses(model: WordEmbeddings, rows: Batch) -> Table:
     encoding = model.coding
-    probabilities = model.logits(rows.x).softmax(1)[:, : encoding.unknown]
-    likeliest = probabilities.topk(min(2, encoding.unknown))
+    probabilities, numbers = model.likeliest_words(rows.x, 2)
     listed = [
         ", ".join(f"{word} {p:.0%}" for word, p in zip(words, shares, strict=True))
-        for words, shares in zip(
-            encoding.restore_target(to_array(likeliest.indices)), likeliest.values.tolist(), strict=True
-        )
+        for words, shares in zip(encoding.restore_target(to_array(numbers)), probabilities.tolist(), strict=True)
     ]
     contexts = encoding.restore_inputs(to_array(rows.x)).tolist()
     truths = encoding.restore_target(to_array(rows.target))

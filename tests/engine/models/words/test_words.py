@@ -58,6 +58,13 @@ def test_it_writes_sentences_of_the_grammar_and_continues_a_prompt(run):
     assert set(continued) <= {sentence for sentence in sentences if sentence.startswith("the hen")}
 
 
+def test_it_predicts_the_word_after_each_line(run):
+    found = run.predict_columns(["The hen likes jam", "", "A zebra and the fox"])
+    assert found["prediction"][:2].tolist() == [".", ""] and found["prediction"][2] in VERBS
+    assert found["probability"] == pytest.approx([1, np.nan, 0.5], abs=0.06, nan_ok=True)
+    assert run.predict("well... " * 60 + "the cat eats figs").tolist() == ["."]
+
+
 def test_the_gradient_is_that_of_the_same_net_in_torch():
     settings = SMALL | {"model.dropout": 0, "train.epochs": 1}
     trained = train("word-embeddings", grammar(50), settings=settings)
