@@ -1,6 +1,6 @@
 """A deep Boltzmann machine as one RBM, whose hidden units are its odd layers and whose visible ones are the rest.
 
-That has the same distribution, so the RBM's exact sums, annealing and sampling serve it as they are.
+That has the same distribution, so the RBM's exact sums, tempering, annealing and sampling serve it as they are.
 """
 
 from __future__ import annotations
@@ -55,6 +55,12 @@ class Bipartite(RBM):
             clusters = copy.copy(clusters)
             clusters.means, _ = by_parity(self.dbm.mean_field(clusters.means, _SWEEPS))
         return RBMPath(self, clusters)
+
+    def layers(self, even: Tensor) -> Layers:
+        """These even layers, with the means of the odd ones between them."""
+        sizes = [len(units) for units in self.dbm.units]
+        halves = even.split(sizes[::2], -1), self.up(even).split(sizes[1::2], -1)
+        return [halves[n % 2][n // 2].contiguous() for n in range(len(sizes))]
 
     def given(self, v: Tensor, known: Tensor | None = None) -> Tensor:
         """The even layers, drawn with the data's units held at v, wherever those are `known`."""

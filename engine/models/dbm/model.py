@@ -23,7 +23,7 @@ from reverie.engine.models.base import PIECE, Figures, Phases, Setup, Showing, S
 from reverie.engine.models.batch import Batch
 from reverie.engine.models.belief.labels import has_target
 from reverie.engine.models.belief.stack import RBMStack, pretraining
-from reverie.engine.models.dbm.bipartite import DBMSampler
+from reverie.engine.models.dbm.bipartite import Bipartite, DBMSampler, by_parity
 from reverie.engine.models.dbm.dbm import DBM, DoubledRBM, Layers
 from reverie.engine.models.dbm.evaluation import DBMEvaluator
 from reverie.engine.models.dbm.settings import DBMSettings, DBMTraining
@@ -31,6 +31,7 @@ from reverie.engine.models.dbm.views import dbm_views
 from reverie.engine.models.dense import DenseNet, ending_in_linear
 from reverie.engine.models.mcmc.base import Clusters
 from reverie.engine.models.mcmc.complete import complete_row_numbers
+from reverie.engine.models.mcmc.tempering import Ladder
 from reverie.engine.models.rbm.centring import CentredOptimizer
 from reverie.engine.models.rbm.units import Binary, units_for
 from reverie.engine.models.supervised.base import SupervisedModel
@@ -59,6 +60,10 @@ class DBMModel(SupervisedModel[DBMSettings]):
             for n, units in enumerate(layers)
         ]
         self.clusters = Clusters(self, config.clusters) if config.clusters else None
+        self.ladder: Ladder | None = None
+        if config.rungs > 1:
+            components = self.clusters.components if self.clusters else 1
+            self.ladder = Ladder(self._keep_zeros, config.rungs, self.batch_size, sum(config.hidden[::2]), components)
         self.evaluator = DBMEvaluator(self)
         self.classifier: DenseNet | None = None
         if config.fine_tune and self.coding.outputs:
@@ -67,6 +72,9 @@ class DBMModel(SupervisedModel[DBMSettings]):
             self.optimizer = Optimizer(self.classifier.parameters)
             self.dropout = self.live("model.dropout")
             self.input_dropout = self.live("model.input_dropout")
+
+    def _keep_zeros(self, name: str, *shape: int) -> Tensor:
+        return self.keep(name, self.zeros(1, *shape), learned=False)
 
     def start(self, train: Batch) -> None:
         if self.classifier and not has_target(train).any():
@@ -90,15 +98,29 @@ class DBMModel(SupervisedModel[DBMSettings]):
         rows = self.data["train"].spread(self.batch_size).x[None]
         for chain, layer in zip(self.chains, self.dbm.mean_field(rows, self.config.sweeps), strict=True):
             chain.copy_(layer)
+        if self.ladder:
+            _, odd = by_parity(self.chains)
+            self.ladder.states.copy_(odd[:, None])
+
+    def run_chains(self) -> Layers:
+        """Gibbs steps from where the chains last stood. With a ladder, they are its coldest rung."""
+        if self.ladder:
+            whole = Bipartite(self.dbm)
+            path = whole.path(self.clusters)
+            for _ in range(self.config.cd_steps):
+                even = self.ladder.step(path)
+            return whole.layers(even)
+        model = self.chains
+        for _ in range(self.config.cd_steps):
+            model = self.dbm.gibbs(model)
+        return model
 
     def learn_jointly(self, batch: Batch) -> Phases:
         dbm = self.dbm
         data = dbm.mean_field(self.bits(batch.x), self.config.sweeps, batch.known)
         yield "mean field"
 
-        model = self.chains
-        for _ in range(self.config.cd_steps):
-            model = dbm.gibbs(model)
+        model = self.run_chains()
         for chain, layer in zip(self.chains, model, strict=True):
             chain.copy_(layer)
         yield "chains"

@@ -11,6 +11,7 @@ from reverie.engine.errors import InputError
 from reverie.engine.models.auto_length import auto_length
 from reverie.engine.models.belief.settings import StackTraining
 from reverie.engine.models.mcmc.settings import ChainSettings, suggested_clusters
+from reverie.engine.models.rbm.recipes import has_distinct_modes
 from reverie.engine.settings import Needs, Settings, setting
 
 if TYPE_CHECKING:
@@ -39,7 +40,16 @@ class DBMSettings(ChainSettings):
     inference_sweeps: int = setting(
         10, "Mean-field sweeps for the bound, codes and predictions", low=1, high=10_000, measures=True
     )
-    cd_steps: int = setting(3, "Gibbs steps of the persistent chains in an update", low=1, high=10_000, live=True)
+    cd_steps: int = setting(
+        3, "Gibbs steps of the persistent chains in an update", low=1, high=10_000, live=True, auto=True
+    )
+    rungs: int = setting(
+        1,
+        "Temperatures, each with a batch of chains; auto tempers data with distinct modes",
+        low=1,
+        high=1000,
+        auto=True,
+    )
     grey: bool = setting(False, "Keep values in [0, 1], as probabilities from which bits are drawn afresh each time")
     fine_tune: bool = setting(True, "If there is a target, fine-tune a copy of the weights to predict it")
     dropout: float = setting(0.0, "Probability that fine-tuning leaves out a hidden unit", low=0, below=1, live=True)
@@ -63,8 +73,17 @@ class DBMSettings(ChainSettings):
         if "train.epochs" in settings.auto:
             epochs = suggested["train.epochs"]
             suggested |= {"train.pretrain_epochs": math.ceil(epochs / 2), "train.joint_epochs": 4 * epochs}
+        clusters = suggested_clusters(data)
+        rungs = self.rungs
+        if "model.rungs" in settings.auto:
+            is_large_picture = bool(data.encoding.picture) and features >= 256
+            # Plain chains never cross between modes, and so cannot learn their shares.
+            is_tempered = not is_large_picture and has_distinct_modes(data.train.x)
+            rungs = (4 if clusters else 8) if is_tempered else 1
         return suggested | {
             "model.hidden": (width, width),
-            "model.clusters": suggested_clusters(data),
+            "model.clusters": clusters,
+            "model.rungs": rungs,
+            "model.cd_steps": 1 if rungs > 1 else 3,
             "train.joint_decay": float(f"{min(0.01, 5 / rows):.2g}"),  # A prior counts for less as the rows grow.
         }

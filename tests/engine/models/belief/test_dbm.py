@@ -123,9 +123,27 @@ def test_the_classifier_begins_as_a_sweep_of_mean_field(build):
 
 
 def test_it_learns_bars_and_stripes_and_fills_in_a_missing_pixel():
-    run = train("dbm", "bars-and-stripes", settings={"model.hidden": [10, 4], "train.joint_rate": 0.5}, epochs=80)
+    run = train("dbm", "bars-and-stripes", settings={"model.hidden": [10, 4], "train.joint_rate": 0.5}, epochs=40)
     assert -4 < run.metrics["test"]["log_likelihood"] < -2.5  # The data's own is -2.6, and fair coins' -6.2.
     assert run.recall(np.array([[[1, 1, np.nan], [0, 0, 0], [1, 1, 1]]])).ravel()[2] > 0.5
+
+
+@DEPTHS
+def test_tempered_chains_follow_the_machine(build, hidden):
+    model = build("dbm", BITS, {"model.hidden": hidden, "model.clusters": 2, "model.rungs": 3}, std=1.0)
+    model.start_chains()
+    visits = [model.run_chains() for _ in range(300)][20:]
+    found = torch.cat([torch.cat(layers, -1)[0] for layers in visits]).mean(0)
+    exact = log_joint(model)[0].exp().flatten() @ torch.cat(every_state(model), 1)
+    torch.testing.assert_close(found, exact, atol=0.02, rtol=0)
+
+
+def test_it_keeps_both_of_two_distant_modes():
+    rng = np.random.default_rng(0)
+    spins = rng.choice([-1, 1], (1000, 1)) * rng.choice([1, -1], (1000, 40), p=[0.95, 0.05])
+    settings = {"model.hidden": [8, 4], "model.summary_samples": 0, "train.pretrain_epochs": 20}
+    run = train("dbm", spins, settings=settings | {"train.joint_epochs": 50})
+    assert run.metrics["train"]["log_likelihood"] > -9.2  # The source's own is -8.6, and fair coins' -27.7.
 
 
 def test_grey_values_are_measured_as_bits_and_classified_as_they_are():
