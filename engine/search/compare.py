@@ -11,7 +11,7 @@ from reverie.engine.data.read.sources import rereadable
 from reverie.engine.data.seen import NEW, SPLITS, TRAIN, seen_caveats
 from reverie.engine.errors import InputError
 from reverie.engine.intervals import missed_by, paired_test
-from reverie.engine.models.abilities import MeasuresInOrder
+from reverie.engine.models.abilities import InfersStates, MeasuresInOrder
 from reverie.engine.results.baselines import may_miss_errors, outcome_of_some, row_metrics
 from reverie.engine.run import Run
 from reverie.engine.search.ensemble import Ensemble, require_one_target, seen_by_any
@@ -114,7 +114,10 @@ def _by_metrics(first: Run, second: Run, data: Any, origins: Array) -> dict[str,
     shared = [name for name in one if name in other and one[name].shape == other[name].shape == weights.shape]
     if not shared:
         raise InputError("These runs have no metric in common to compare them by.")
-    return _paired(shared[0], one[shared[0]], other[shared[0]], weights)
+    result = _paired(shared[0], one[shared[0]], other[shared[0]], weights)
+    if isinstance(first.model, InfersStates):  # It is measured in blocks of rows.
+        result["rows"] = int(weights.sum())
+    return result
 
 
 def _row_metrics(run: Run, data: Any, origins: Array) -> tuple[dict[str, Array], Array]:

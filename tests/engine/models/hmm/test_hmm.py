@@ -113,7 +113,8 @@ def test_many_sequences_are_held_out_whole_and_a_few_by_time():
 def test_the_baseline_is_one_state_and_runs_compare():
     three, one = (train("hmm", settings={"model.states": states}) for states in (3, 1))
     assert three.summary.baseline == pytest.approx(one.metrics["test"]["log_likelihood"], abs=1e-4)
-    assert compare(three, one)["interval"][0] > 0
+    compared = compare(three, one)
+    assert compared["interval"][0] > 0 and compared["rows"] == 50
 
 
 def test_labels_gaps_and_new_symbols():
