@@ -27,4 +27,10 @@ def unequal(rng: Generator) -> tuple[Array, Array]:
     return x, y
 
 
-SETS = {"islands": islands, "unequal": unequal}
+def two_humps(rng: Generator) -> Array:
+    """One feature, from a tall narrow Gaussian and a low wide one."""
+    is_narrow = rng.random((2000, 1)) < 0.45
+    return rng.normal(np.where(is_narrow, -1.5, 1.5), np.where(is_narrow, 0.45, 0.8))
+
+
+SETS = {"islands": islands, "two-humps": two_humps, "unequal": unequal}

@@ -21,4 +21,13 @@ def made_up_ratings(rng: Generator) -> dict[str, Array]:
     return {"user": user + 1, "item": titles[film], "rating": liking.round().clip(1, 5)}
 
 
-SETS = {"made-up-ratings": made_up_ratings}
+def film_club(rng: Generator) -> dict[str, Array]:
+    """Six films in two genres. Each member likes one genre better than the other, and has seen about four films."""
+    titles = np.array([f"{genre} {number}" for genre in _GENRES[:2] for number in (1, 2, 3)])
+    leaning = rng.choice([-1.3, 1.3], _USERS)
+    user, film = np.nonzero(rng.random((_USERS, len(titles))) < 0.7)
+    liking = 3 + np.where(film < 3, 1, -1) * leaning[user] + rng.normal(0, 0.6, len(user))
+    return {"user": user + 1, "item": titles[film], "rating": liking.round().clip(1, 5)}
+
+
+SETS = {"made-up-ratings": made_up_ratings, "film-club": film_club}

@@ -35,6 +35,17 @@ def glyphs(rng: Generator) -> tuple[Array, Array]:
     return ink.swapaxes(0, 1).astype(np.uint8), np.array(_NAMES)
 
 
+def winks(rng: Generator) -> tuple[Array, Array]:
+    """Two faces that differ only in which eye is shut, in rows 1 and 4 among other glyphs."""
+    pictures, names = glyphs(rng)
+    faces = pictures[[1, 1]]
+    faces[0, 4:6, 5:7] = 0
+    faces[1, 4:6, 9:11] = 0
+    others = [0, 2, 3, 4]
+    places = [0, 2]
+    return np.insert(pictures[others], places, faces, axis=0), np.insert(names[others], places, ["left", "right"])
+
+
 def random_patterns(rng: Generator) -> Array:
     """Unrelated patterns of 400 fair bits."""
     return rng.integers(0, 2, (2000, 20, 20), np.uint8)
@@ -58,6 +69,7 @@ def every_pattern(units: int, rng: Generator) -> Array:
 
 SETS = {
     "glyphs": glyphs,
+    "winks": winks,
     "random-patterns": random_patterns,
     "spins": spins,
     "bars-and-stripes": bars_and_stripes,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -19,6 +20,11 @@ if TYPE_CHECKING:
 
 _MOST_CAUSES = 3
 _MOST_ROWS = 8
+_METHODS = {
+    "true": "The true probability of each explanation of the most ambiguous row.",
+    "independent": "The product of each cause's own probability, for that row.",
+    "inferred": "What the net's own inference gives, for that row.",
+}
 
 
 def belief_net_views(model: BeliefNet[Any]) -> list[Showing]:
@@ -33,17 +39,21 @@ def belief_net_views(model: BeliefNet[Any]) -> list[Showing]:
         return rows_view(net.visible.mean(net.dream(TILES)[0], model.mean_row)[0, 0], encoding)
 
     views = [Showing("weights", weights, "weights")]
+    parts = []
     if sum(model.hidden) <= _MOST_CAUSES and encoding.inputs == "bits" and not encoding.picture:
         caption = "The most ambiguous row's explanations: their true probabilities, and the net's."
         views.append(Showing("posterior", lambda: _bars(model), caption=caption))
         caption = "The commonest rows. 'If independent' multiplies each cause's own posterior probability."
         views.append(Showing("explanations", lambda: _table(model), caption=caption))
+        for place, (name, caption) in enumerate(_METHODS.items()):
+            parts.append(Showing(f"{name}-posterior", partial(_one_method, model, place), caption=caption))
     caption = "What each first-layer cause does to the data."
     return [
         *views,
         Showing("dreams", dreams, caption="What the net believes in: one pass down from the top."),
         Showing("causes", lambda: filters_view(net.weights[0][0].T, encoding), caption=caption),
         *case_views(model, "causes"),
+        *parts,
     ]
 
 
@@ -86,6 +96,12 @@ def _bars(model: BeliefNet[Any]) -> Bars:
     del methods["if independent"]
     labels = tuple(f"{method}: {causes}" for method in methods for causes in explanations)
     return Bars(labels, to_array(torch.cat([p[:, 0] for p in methods.values()])), value_label="probability")
+
+
+def _one_method(model: BeliefNet[Any], place: int) -> Bars:
+    rows, explanations, methods = posteriors(model)
+    p = list(methods.values())[place][:, 0]
+    return Bars(tuple(explanations), to_array(p), value_label=f"probability, given {rows[0]}")
 
 
 def _table(model: BeliefNet[Any]) -> Table:

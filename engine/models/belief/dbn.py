@@ -51,7 +51,7 @@ class AssociativeMemory(RBM):
         self.features = features
         self.classes = len(model.coding.classes)
         visible = Mixed(Binary(features), Softmax(self.classes)) if self.classes else Binary(features)
-        super().__init__(model, name, visible, Binary(hidden))
+        super().__init__(model, name, visible, Binary(hidden), centred=model.config.centred)
         self.feature_weights, self.label_weights = self.weights.tensor_split([features], 1)
         self.feature_bias, self.label_bias = self.visible_bias.tensor_split([features], 2)
 
@@ -168,7 +168,8 @@ class DeepBeliefNet(DBNBase):
         v = top.with_labels(features, batch.y)
         data = States(v, top.up(v), batch.weight)
         model = States(*top.gibbs(data.h, self.config.cd_steps), batch.weight)
-        self.top_optimizer.step(top.centre(top.grad(data, model), data.h))
+        grad = top.grad(data, model)
+        self.top_optimizer.step(top.centre(grad, data.h) if top.centred else grad)
         return model.v[..., : top.features]
 
     def sleep(self, features: Tensor, like: Tensor, shares: Tensor) -> None:

@@ -51,7 +51,8 @@ class RBMStack:
         self.model = model
         self.present = present
         self.ends_in_code = ends_in_code
-        self.rbms = [rbm_class(model, f"rbm{n}", *pair) for n, pair in enumerate(pairwise(layers), 1)]
+        centred = model.config.centred
+        self.rbms = [rbm_class(model, f"rbm{n}", *pair, centred=centred) for n, pair in enumerate(pairwise(layers), 1)]
         self.learners = [self._learner(rbm) for rbm in self.rbms]
         self._latest: tuple[int, Batch] | None = None  # A level and its `rows`, from which the next can start.
 

@@ -3,6 +3,7 @@
 density        p(x) = 1/N Σ_n K((x - x_n) / h) / V,   where V = ∫ K(x / h) dx
 Gaussian       K(u) = exp(-|u|² / 2)
 Epanechnikov   K(u) = max(0, 1 - |u|²)
+box            K(u) = 1 if |u| ≤ 1, and otherwise 0
 """
 
 import math
@@ -20,9 +21,12 @@ from reverie.engine.models.density.seeds import draw_by_weight, weights_of
 from reverie.engine.models.density.settings import KDESettings
 from reverie.engine.models.density.smoother import HeldOut, Smoother
 from reverie.engine.models.density.views import density_views
+from reverie.engine.models.density.windows import window_views
 
 _STRAY = 5
 """A row this many times further from its neighbour than nearly all others has no say in the bandwidth."""
+_MORE_DIMENSIONS = {"gaussian": 0, "box": 2, "epanechnikov": 4}
+"""A kernel with an edge is the projection of a sphere that has this many more dimensions than the data."""
 
 
 def log_unit_ball(dimensions: int) -> float:
@@ -47,12 +51,15 @@ class KDE(Smoother[KDESettings]):
         """log 1/N Σ_n K((x - x_n) / h), for each row of x."""
         if self.gaussian:
             return self.points.log_mean_exp(x, 1 / (2 * h**2), self.weight, omit)
+        if self.config.kernel == "box":
+            return self.points.log_mean(x, lambda squares: squares.le_(h**2).log_(), self.weight, omit)
         return self.points.log_mean(x, lambda squares: (1 - squares / h**2).clamp_(0, 1).log_(), self.weight, omit)
 
     def log_volume(self, h: float, dimensions: int) -> float:
         if self.gaussian:
             return dimensions * math.log(h * math.sqrt(2 * math.pi))
-        return dimensions * math.log(h) + log_unit_ball(dimensions) - math.log(dimensions / 2 + 1)
+        ball = dimensions * math.log(h) + log_unit_ball(dimensions)
+        return ball if self.config.kernel == "box" else ball - math.log(dimensions / 2 + 1)
 
     def log_density(self, x: Tensor, h: float, omit: Omit = None) -> Tensor:
         return self.log_mean_kernel(x, h, omit) - self.log_volume(h, x.shape[1])
@@ -68,7 +75,7 @@ class KDE(Smoother[KDESettings]):
         self.search_from(h, h * 1e-6, h * 1e3)
 
     def _width_per_std(self, dimensions: int) -> float:
-        return 1 if self.gaussian else math.sqrt(dimensions + 4)
+        return 1 if self.gaussian else math.sqrt(dimensions + _MORE_DIMENSIONS[self.config.kernel])
 
     @cached_property
     def points(self) -> Points:
@@ -100,8 +107,8 @@ class KDE(Smoother[KDESettings]):
     def _draw(self, count: int, h: float) -> Tensor:
         """A training row, moved by a draw from the kernel."""
         features = self.coding.features
-        noise = self.random.normal(count, features if self.gaussian else features + 4)
-        if not self.gaussian:  # This kernel is the projection of a sphere with four more dimensions.
+        noise = self.random.normal(count, features + _MORE_DIMENSIONS[self.config.kernel])
+        if not self.gaussian:
             noise = (noise / noise.norm(dim=1, keepdim=True))[:, :features]
         return self.x[draw_by_weight(self.random, self.weight, count)] + h * noise * self.varies
 
@@ -125,4 +132,5 @@ class KDE(Smoother[KDESettings]):
     def views(self) -> Sequence[Showing]:
         density = "A wide kernel blurs the shape; a narrow one is all noise."
         samples = "Training rows, each moved by a draw from the kernel."
-        return density_views(self, self.log_density, density, self._draw, samples)
+        offered = density_views(self, self.log_density, density, self._draw, samples)
+        return [*offered, *window_views(self)] if self.coding.features == 1 else offered

@@ -74,7 +74,9 @@ class KDESettings(SmootherSettings):
     kind = "kde"
     implementation = ".kde:KDE"
 
-    kernel: Literal["gaussian", "epanechnikov"] = setting("gaussian", "The bump placed on each row")
+    kernel: Literal["gaussian", "epanechnikov", "box"] = setting(
+        "gaussian", "The bump placed on each row; a box is flat out to the bandwidth"
+    )
     bandwidth: float = setting(
         0.0,
         "The kernel's width, in the scaled inputs; 0 chooses on held-out rows",

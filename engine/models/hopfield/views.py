@@ -9,6 +9,7 @@ from torch import Tensor
 
 from reverie.engine.models.base import Showing
 from reverie.engine.models.batch import to_array
+from reverie.engine.models.hopfield.landscape import basins, between, by_hebb
 from reverie.engine.models.showing import TILES, filters_view, histogram, rows_view
 from reverie.engine.views import Matrix, Table, View
 
@@ -75,4 +76,11 @@ def hopfield_views(model: PatternMemory) -> list[Showing]:
         Showing("gaps", energy_gaps, caption="Each unit's energy gap: positive turns it on, negative off."),
         Showing("units", units, caption="The first probe's units, in the order of their turns."),
         Showing("minima", minima, caption="The minimum that each probe has found."),
+        Showing("basins", lambda: basins(model, model.net), caption="Where pure noise settles."),
+        Showing(
+            "hebb-basins",
+            lambda: basins(model, by_hebb(model, model.patterns)),
+            caption="Where it would settle if Hebb's rule alone had stored the patterns.",
+        ),
+        Showing("between", lambda: between(model), caption="From one to the other of the two most alike patterns."),
     ]

@@ -21,7 +21,9 @@ from reverie.engine.backend.sparse import gather_dot, gather_sum, scatter_outer,
 from reverie.engine.data.layouts.ratings import ITEM, USER
 from reverie.engine.models.base import COUNT, Figures, Phases, Setup, Showing, Stage
 from reverie.engine.models.batch import Batch
+from reverie.engine.models.diagrams import FEW_UNITS
 from reverie.engine.models.ratings.base import RatingModel
+from reverie.engine.models.ratings.machines import UserMachines
 from reverie.engine.models.ratings.new_user import expect_for_new_user
 from reverie.engine.models.ratings.settings import RatingRBMSettings
 from reverie.engine.models.showing import histogram, units_view
@@ -222,8 +224,10 @@ class RatingRBM(RatingModel[RatingRBMSettings]):
     def views(self) -> Sequence[Showing]:
         layers = {name.replace("_", " "): self.values[name] for name in ("weights", "visible_bias", "hidden_bias")}
         busiest = self.cases.busiest(64)
+        is_drawable = self.case_side == USER and self.units.size - 1 <= FEW_UNITS
         return [
             Showing("weights", lambda: histogram(layers), "weights"),
             *super().views(),
+            *(UserMachines(self).showings() if is_drawable else ()),
             Showing("hidden", lambda: units_view(self.codes()[busiest]), caption="The busiest cases' hidden units."),
         ]

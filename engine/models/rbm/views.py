@@ -51,6 +51,7 @@ class RBMViews:
             states.insert(0, ("samples", self.samples, "Data and dreams, along the data's two main directions."))
         if self.encoding.picture and rbm.visible.bits <= _LISTED_BITS:
             states.insert(0, ("probabilities", self.probabilities, "The likeliest pictures, with their probabilities."))
+            states.append(("energies", self.energies, "Every picture's free energy plus log Z, which is −log p."))
         caption = "One case's chain: the data, the hidden units, the reconstruction, and the hidden units again."
         offered = [
             Showing("weights", lambda: histogram(layers), "weights"),
@@ -80,11 +81,21 @@ class RBMViews:
         return rehearse(rehearsal, rehearsal.rewind(self.model).learner, self.encoding)
 
     def probabilities(self) -> View:
-        numbers = torch.arange(round(2**self.rbm.visible.bits), device=self.model.device)
-        v = self.model.replicate(self.rbm.visible.numbered(numbers).to(self.model.dtype))
+        v = self._every_picture()
         probabilities, order = (-self.rbm.free_energy(v)[0]).softmax(0).sort(descending=True)
         labels = tuple(f"{probability:.1%}" for probability in probabilities[:TILES].tolist())
         return self._rows(v[:, order], labels)
+
+    def energies(self) -> View:
+        v = self._every_picture()
+        energies = to_array(-(-self.rbm.free_energy(v)[0]).log_softmax(0))
+        data = self.model.to_units(self._data())[0].unique(dim=0)
+        is_data = to_array((torch.cdist(v[0], data).amin(1) < 0.5).to(v.dtype)) > 0
+        lines = (
+            Line(name, np.flatnonzero(chosen), energies[chosen], dots=True)
+            for name, chosen in (("others", ~is_data), ("data", is_data))
+        )
+        return Curve(tuple(lines), "picture number", y_label="energy")
 
     def samples(self) -> View:
         data, samples = self._data()[:500], self._samples()[:500]
@@ -135,6 +146,10 @@ class RBMViews:
         values = to_array(torch.linalg.svdvals(self.rbm.weights[0].nan_to_num(0, 0, 0)))
         line = Line("", np.arange(1, len(values) + 1), values, dots=len(values) < 30)
         return Curve((line,), "rank", y_label="singular value")
+
+    def _every_picture(self) -> Tensor:
+        numbers = torch.arange(round(2**self.rbm.visible.bits), device=self.model.device)
+        return self.model.replicate(self.rbm.visible.numbered(numbers).to(self.model.dtype))
 
     def _rows(self, v: Tensor, labels: tuple[str, ...] = ()) -> Tiles | Matrix:
         return rows_view(self.model.scaling.from_units(v[:, :TILES])[0], self.encoding, labels)

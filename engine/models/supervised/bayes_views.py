@@ -15,7 +15,7 @@ from reverie.engine.models.showing import histogram
 from reverie.engine.models.supervised.bayes import BayesianNet
 from reverie.engine.models.supervised.views import Predict, PredictionViews
 from reverie.engine.optim.parameters import unpack
-from reverie.engine.views import Curve, Line, Matrix
+from reverie.engine.views import Curve, Line, Matrix, Table
 
 if TYPE_CHECKING:
     from reverie.engine.models.supervised.grid import BayesGrid
@@ -44,10 +44,20 @@ def of_grid(model: BayesGrid) -> list[Showing]:
         likeliest = _one_net(model, model.grid[model.log_likelihood().argmax()])
         return shared.fit({"Bayes": model.predict, "MAP": most_probable, "ML": likeliest})
 
+    def choices() -> Table:
+        """The cost is −log p(w | D) less a constant, so that MAP's is the least."""
+        fit, prior = model.log_likelihood(), model.log_prior()
+        rows = []
+        for name, point in (("ML", fit.argmax()), ("MAP", (fit + prior).argmax())):
+            numbers = (model.errors[point], model.grid[point].square().sum(), -fit[point] - prior[point])
+            rows.append((name, *(f"{float(number):.3f}" for number in numbers)))
+        return Table(("choice", "error", "Σ w²", "cost"), tuple(rows))
+
     offered = shared.around(Showing("posterior", marginals, "weights", "The probability of each value of each weight."))
     if model.config.compare and model.coding.features == 1:
         caption = "The likeliest weights (ML), the most probable (MAP), and the mean over them all (Bayes)."
         offered.insert(0, Showing("three-ways", three_ways, caption=caption))
+        offered.append(Showing("choices", choices, caption="The weights that ML and MAP choose, compared."))
     return offered
 
 
