@@ -49,7 +49,9 @@ def of_perceptron(model: Perceptron) -> list[Showing]:
         offered.append(Showing("totals", partial(weight_space.totals_by_class, model), caption=caption))
     if model.w.shape == (1, 2):
         offered += weight_space.views(model)
-    return with_step_views(offered, *step_views(partial(perceptron_views.follow, model)), model.w.shape, place=1)
+    captions = "The plain weights, with the case in hand.", "How that case changes one weight."
+    followed = step_views(partial(perceptron_views.follow, model), captions=captions)
+    return with_step_views(offered, *followed, model.w.shape, place=1)
 
 
 def of_mlp(model: MLP[Any]) -> list[Showing]:
