@@ -55,6 +55,8 @@ class Tiles:
     """[count, height, width] or [count, height, width, 3], in [0, 1]; in [-1, 1] if `signed`."""
     signed: bool = False
     labels: tuple[str, ...] = ()
+    group: int = 1
+    """This many in a row belong together, such as a picture and its reconstruction."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,6 +105,8 @@ class Bars:
     log: bool = False
     value_label: str = ""
     """What a bar's length measures."""
+    high: float = 0.0
+    """The axis reaches at least this far, so that two charts can share a scale."""
 
 
 @dataclass(frozen=True, eq=False)

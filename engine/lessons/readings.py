@@ -87,7 +87,7 @@ class Readings:
     def _spell(self, live: Number) -> str:
         value = self._answer(live.formula)
         if live.format and not isinstance(value, str) and value.size == 1:
-            return format(value.item(), live.format)
+            return format(value.item(), live.format).replace("-", "−").replace("inf", "∞")
         return _brief(value)
 
     def _answer(self, formula: Formula) -> Array | str:

@@ -105,7 +105,8 @@ def _lying(canvas: Canvas, bars: Bars, beside: bool) -> None:
     look = canvas.look
     texts = [number(float(value)) for value in bars.values]
     left = min(max(map(cell_len, bars.labels), default=0), max(canvas.width // 2, canvas.width - 24)) + 1
-    room = max(canvas.width - left - max(map(len, texts)) - 1, 1)
+    right = max(*map(len, texts), 7 if bars.high else 0)  # A shared scale needs one width.
+    room = max(canvas.width - left - right - 1, 1)
     zero, ends = bar_ends(bars)
     pitch = 2 if 2 * len(texts) - 1 <= canvas.height else 1
     top = 0 if beside else (canvas.height - (len(texts) - 1) * pitch - 1) // 2
@@ -123,7 +124,8 @@ def _lying(canvas: Canvas, bars: Bars, beside: bool) -> None:
 def _standing(canvas: Canvas, bars: Bars) -> None:
     look = canvas.look
     values = finite(bars.values)
-    top, bottom = number(float(values.max())), number(float(values.min() if bars.log else min(values.min(), 0)))
+    top = number(max(float(values.max()), bars.high) if bars.high else float(values.max()))
+    bottom = number(float(values.min() if bars.log else min(values.min(), 0)))
     left = max(len(top), len(bottom)) + 1
     room = max(canvas.width - left, 1)
     height = max(canvas.height - 1, 1)

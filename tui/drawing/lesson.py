@@ -189,7 +189,7 @@ def _paint_dials(canvas: Canvas, dials: Sequence[Dial], chosen: int) -> None:
     """On the last row, from as far along as keeps the chosen one in sight."""
     look = canvas.look
     y = canvas.height - 1
-    values = [spell_value(dial.field, dial.value) for dial in dials]
+    values = [spell_value(dial.field, dial.value).replace('"', "").replace(",", ", ") for dial in dials]
     widths = [cell_len(dial.label + value) + 8 for dial, value in zip(dials, values, strict=True)]
     first = 0
     while first < chosen and sum(widths[first : chosen + 1]) > canvas.width:

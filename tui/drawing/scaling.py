@@ -120,7 +120,7 @@ def bar_ends(bars: Bars) -> tuple[float, Array]:
     axis = axis_over([values], log=bars.log)
     if axis.log:
         return 0.0, np.where(values > 0, 0.05 + 0.95 * along(axis, values), 0.0)
-    axis = axis_over([values, np.zeros(1)]) if values.any() else Axis(0.0, 1.0)
+    axis = axis_over([values, np.array([0, bars.high])]) if values.any() else Axis(0.0, 1.0)
     return -axis.low / axis.span, along(axis, values)
 
 

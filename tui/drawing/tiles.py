@@ -76,6 +76,8 @@ def draw(canvas: Canvas, tiles: Tiles, lens: Lens) -> None:
         if bare.rows > 1 and len(tiles.images) > grid.room:
             fits = grid.pitch + grid.height <= canvas.height * 2  # All but the second row's labels.
             grid, label = (replace(grid, rows=2), label) if fits else (bare, 0)
+    if not lens.beside and grid.columns > tiles.group:
+        grid = replace(grid, columns=grid.columns - grid.columns % tiles.group)
     count = min(len(tiles.images), grid.room)
     if not count:
         return
@@ -84,7 +86,7 @@ def draw(canvas: Canvas, tiles: Tiles, lens: Lens) -> None:
         columns = -(-count // rows)
     else:
         rows = -(-count // grid.columns)
-        columns = -(-count // rows) if count % rows == 0 else grid.columns
+        columns = count // rows if count % (rows * tiles.group) == 0 else min(grid.columns, count)
     images = resample(resample(finite(tiles.images[:count]), grid.height, 1), grid.width, 2)
     sheet = np.full((rows * grid.pitch, columns * grid.stride - 1, *images.shape[3:]), np.nan)
     inset = (grid.stride - 1 - grid.width) // 2

@@ -56,6 +56,11 @@ def spins(rng: Generator) -> Array:
     return rng.integers(0, 2, (6, 32, 32), np.uint8)
 
 
+def small_spins(rng: Generator) -> Array:
+    """Lattices that fit side by side on a screen."""
+    return spins(rng)[:, :16, :16]
+
+
 def bars_and_stripes(rng: Generator) -> Array:
     """3x3 pictures in which each row is on or off as a whole, turned on their side half of the time."""
     stripes = rng.integers(0, 2, (2000, 3, 1), np.uint8).repeat(3, axis=2)
@@ -72,6 +77,7 @@ SETS = {
     "winks": winks,
     "random-patterns": random_patterns,
     "spins": spins,
+    "small-spins": small_spins,
     "bars-and-stripes": bars_and_stripes,
     "two-bits": partial(every_pattern, 2),
     "three-bits": partial(every_pattern, 3),

@@ -1,6 +1,7 @@
 """What PCA and the autoencoders share: an encoder, a decoder, and the views of them."""
 
 from abc import abstractmethod
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -8,7 +9,7 @@ from torch import Tensor
 from reverie.engine.models.base import Model, S, Showing
 from reverie.engine.models.plane import POINTS, Plane
 from reverie.engine.models.showing import TILES, rows_view
-from reverie.engine.views import View
+from reverie.engine.views import Tiles, View
 
 
 class EncoderDecoder(Model[S]):
@@ -42,7 +43,8 @@ class EncoderDecoder(Model[S]):
     def side_by_side(self, versions: dict[str, Tensor]) -> View:
         """Each row in all its versions, then the next row."""
         rows = torch.stack(list(versions.values()), 1)[: TILES // len(versions)]
-        return rows_view(rows.flatten(0, 1), self.coding, tuple(versions) * len(rows))
+        view = rows_view(rows.flatten(0, 1), self.coding, tuple(versions) * len(rows))
+        return replace(view, group=len(versions)) if isinstance(view, Tiles) else view
 
     def _codes(self) -> View:
         rows = self.data["train"].spread(POINTS)

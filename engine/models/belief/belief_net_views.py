@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 _MOST_CAUSES = 3
 _MOST_ROWS = 8
 _METHODS = {
-    "true": "The true probability of each explanation of the most ambiguous row.",
+    "true": "The true probability of each explanation of the commonest row with a unit on.",
     "independent": "The product of each cause's own probability, for that row.",
     "inferred": "What the net's own inference gives, for that row.",
 }
@@ -68,8 +68,11 @@ def case_views(model: BeliefNet[Any] | DBNBase, code: str) -> list[Showing]:
     ]
 
 
-def posteriors(model: BeliefNet[Any]) -> tuple[list[str], list[str], dict[str, Tensor]]:
-    """The commonest rows, most ambiguous first; the explanations; and p [explanations, rows] by each method."""
+def posteriors(model: BeliefNet[Any], *, by_ambiguity: bool = True) -> tuple[list[str], list[str], dict[str, Tensor]]:
+    """The commonest rows; the explanations; and p [explanations, rows] by each method.
+
+    The most ambiguous row comes first, or else the commonest that has a unit on.
+    """
     rows, counts = model.data["train"].spread(1000).x.unique(dim=0, return_counts=True)
     common = counts.argsort(descending=True, stable=True)[:_MOST_ROWS]
     states = model.configurations(model.level(rows[common]))
@@ -77,7 +80,8 @@ def posteriors(model: BeliefNet[Any]) -> tuple[list[str], list[str], dict[str, T
     h = torch.cat(states[1:], -1)[0]  # [explanations, 1, causes]
     marginals = (h * exact[..., None]).sum(0)
     independent = torch.lerp(1 - marginals, marginals, h).prod(-1)
-    order = ((exact - independent).abs().sum(0) * counts[common]).argsort(descending=True, stable=True)
+    interest = (exact - independent).abs().sum(0) if by_ambiguity else rows[common].amax(1)
+    order = (interest * counts[common]).argsort(descending=True, stable=True)
     method, inferred = model.inferred_posterior(states[0])
     return (
         _named(rows[common][order], model.coding.feature_names, "x"),
@@ -99,9 +103,9 @@ def _bars(model: BeliefNet[Any]) -> Bars:
 
 
 def _one_method(model: BeliefNet[Any], place: int) -> Bars:
-    rows, explanations, methods = posteriors(model)
+    rows, explanations, methods = posteriors(model, by_ambiguity=False)
     p = list(methods.values())[place][:, 0]
-    return Bars(tuple(explanations), to_array(p), value_label=f"probability, given {rows[0]}")
+    return Bars(tuple(explanations), to_array(p), value_label=f"probability, given {rows[0]}", high=1)
 
 
 def _table(model: BeliefNet[Any]) -> Table:

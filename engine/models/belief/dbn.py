@@ -90,7 +90,8 @@ class DeepBeliefNet(DBNBase):
         super().__init__(setup)
         config = self.config
         *lower, top = config.hidden
-        self.stack = RBMStack(self, self.rbm_class, [self.visible, *map(Binary, lower)], self.present)
+        layers = [self.visible, *map(Binary, lower)]
+        self.stack = RBMStack(self, self.rbm_class, layers, self.present, centred=self.config.centred)
         self.top = self.top_class(self, "top", lower[-1], top)
         optimizer = CentredOptimizer(self.top, pretraining("pretrain_rate"))
         self.top_learner = ContrastiveDivergence(self.top, optimizer, self.batch_size, persistent=config.persistent)

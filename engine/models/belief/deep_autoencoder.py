@@ -44,7 +44,9 @@ class DeepAutoencoder(Autoencoder):
         *hidden, code = config.hidden
         self.documents = Documents(self) if self.coding.inputs == "counts" else None
         layers = [_UNITS[config.output](self.coding.features), *map(Binary, hidden), _UNITS[config.code](code)]
-        self.stack = RBMStack(self, self.rbm_class, layers, self.present, ends_in_code=True)
+        self.stack = RBMStack(
+            self, self.rbm_class, layers, self.present, ends_in_code=True, centred=self.config.centred
+        )
         self.input_dropout = self.live("model.input_dropout")
 
     def start(self, train: Batch) -> None:

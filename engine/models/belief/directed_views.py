@@ -141,7 +141,9 @@ def follow_wake_sleep(model: WakeSleep, rehearsal: Rehearsal) -> tuple[Diagram, 
     twin = rehearsal.rewind(model)
     wake = Learner(twin.generative, twin.optimizer, "wake", "wake", WAKE)
     sleep = Learner(twin.recognition, twin.recognition_optimizer, "sleep", "sleep", SLEEP)
-    return rehearse(rehearsal, [wake, sleep] if twin.wakes else [sleep]).views(pick_in(rehearsal, twin.generative))
+    found = rehearse(rehearsal, [wake, sleep] if twin.wakes else [sleep])
+    fullest = int(found.states()[0][0, 0].sum(-1).argmax())  # In sparse data, most rows show nothing.
+    return found.views(pick_in(rehearsal, twin.generative, 0 if twin.coding.picture else fullest))
 
 
 def follow_posterior(model: SigmoidBeliefNet, rehearsal: Rehearsal) -> tuple[Diagram, Derivation]:

@@ -128,7 +128,9 @@ class DBNSettings(ModelSettings):
     fine_tune: tuple[Literal["up-down", "backpropagation"], ...] = setting(
         ("up-down", "backpropagation"), "What follows the greedy stages; backpropagation needs a target"
     )
-    centred: bool = setting(True, "The RBMs measure each unit from its mean activity; false is the lectures' plain rule")
+    centred: bool = setting(
+        True, "The RBMs measure each unit from its mean activity; false is the lectures' plain rule"
+    )
     persistent: bool = setting(True, "In its greedy stage, the top RBM keeps its negative chains from step to step")
     cd_steps: int = setting(3, "Gibbs steps of the top RBM in a negative phase", low=1, high=10_000, live=True)
     dropout: float = setting(
@@ -168,7 +170,9 @@ class DeepAutoencoderSettings(AutoencoderSettings):
     hidden: tuple[int, ...] = setting(
         (400, 200, 30), "Hidden units of each RBM; the last are the code", low=1, high=_WIDEST, auto=True
     )
-    centred: bool = setting(True, "The RBMs measure each unit from its mean activity; false is the lectures' plain rule")
+    centred: bool = setting(
+        True, "The RBMs measure each unit from its mean activity; false is the lectures' plain rule"
+    )
     neuron: Literal["logistic"] = setting("logistic", "The hidden neuron, which is that of the RBMs")
     code: Literal["linear"] = setting("linear", "The neuron of the code layer")
     output: Literal["linear", "logistic", "softmax"] = setting(  # type: ignore[assignment]

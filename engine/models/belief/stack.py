@@ -47,11 +47,11 @@ class RBMStack:
         layers: Sequence[Units],
         present: Callable[[Tensor], Tensor],
         ends_in_code: bool = False,
+        centred: bool = True,
     ) -> None:
         self.model = model
         self.present = present
         self.ends_in_code = ends_in_code
-        centred = model.config.centred
         self.rbms = [rbm_class(model, f"rbm{n}", *pair, centred=centred) for n, pair in enumerate(pairwise(layers), 1)]
         self.learners = [self._learner(rbm) for rbm in self.rbms]
         self._latest: tuple[int, Batch] | None = None  # A level and its `rows`, from which the next can start.

@@ -13,7 +13,7 @@ from reverie.engine.models.base import Showing
 from reverie.engine.models.batch import to_array
 from reverie.engine.models.boltzmann.couplings import contacts
 from reverie.engine.models.showing import filters_view, histogram, rows_view, units_view, weights_view
-from reverie.engine.views import Matrix, Table
+from reverie.engine.views import Bars, Matrix, Table
 
 if TYPE_CHECKING:
     from reverie.engine.models.boltzmann.sampler import BoltzmannSampler
@@ -47,7 +47,29 @@ def boltzmann_views(model: BoltzmannSampler[Any]) -> list[Showing]:
         views.append(Showing("filters", lambda: filters_view(model.net.weights[:n, n:], encoding), caption=caption))
         caption = "The hidden units that each case turns on."
         views.append(Showing("hidden", lambda: units_view(model.encode(model.examples.x)), caption=caption))
-    return views
+    return [*views, *_blackboard(model)] if model.config.hidden and model.units <= MOST_JOINT else views
+
+
+def _blackboard(model: BoltzmannSampler[Any]) -> list[Showing]:
+    """The joint table in parts, which fit side by side."""
+
+    def joint() -> Table:
+        table = _joint_table(model)
+        return Table(table.header[:5], tuple(line[:5] for line in table.rows))
+
+    def visible_shares(weights: Tensor, measure: str) -> Bars:
+        labels = tuple(f"v = {v}" for v in _spelt_rows(model, model.configurations()[0]))
+        shares = weights.view(len(labels), -1).sum(1) / weights.sum().clamp(min=1e-9)
+        return Bars(labels, to_array(shares), value_label=measure, high=0.75)
+
+    def exact() -> Bars:
+        return visible_shares(model.goodness().flatten().softmax(0), "p(v)")
+
+    return [
+        Showing("joint", joint, caption="Each configuration's goodness and probability."),
+        Showing("exact", exact, caption="The probability of each state of the visible units."),
+        Showing("sampled", lambda: visible_shares(model.visits, "share of visits"), caption="Where the chains went."),
+    ]
 
 
 def _connections(model: BoltzmannSampler[Any]) -> Matrix:

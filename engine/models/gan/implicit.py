@@ -118,4 +118,5 @@ class ImplicitModel(Model[S]):
     def _coverage_bars(self) -> View:
         shares = self.coverage.shares(self.generate(self.fixed_noise[:_PIECE]))[:TILES]
         names = map(str, self.coding.classes[:TILES] or range(len(shares)))
-        return Bars(tuple(names), to_array(shares), value_label="share of samples")
+        fair = float(self.coverage.true_shares.max())
+        return Bars(tuple(names), to_array(shares), value_label="share of samples", high=2 * fair)

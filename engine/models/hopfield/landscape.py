@@ -31,7 +31,7 @@ def basins(model: PatternMemory, net: HopfieldNet) -> Bars:
     kinds = Counter(minimum.kind for minimum in identify(s, net.unhappy(s), model.patterns, model.names()))
     counts = [kinds[kind] for kind in _ENDINGS]
     shares = np.array([*counts, _STARTS - sum(counts)]) / _STARTS
-    return Bars((*_ENDINGS, "other"), shares, value_label="share of random starts")
+    return Bars((*_ENDINGS, "other"), shares, value_label="share of random starts", high=1)
 
 
 def by_hebb(model: PatternMemory, patterns: Tensor) -> HopfieldNet:
@@ -51,8 +51,7 @@ def between(model: PatternMemory) -> View:
     path = _lowest_path(model.net, patterns[first], patterns[second])
     energies = to_array(model.net.energy(path))
     line = Line("", np.arange(len(path)), energies)
-    names = model.names()
-    return Curve((line,), f"units flipped, from {names[first]} to {names[second]}", y_label="energy")
+    return Curve((line,), "units flipped", y_label="energy")
 
 
 def _lowest_path(net: HopfieldNet, start: Tensor, end: Tensor) -> Tensor:

@@ -52,11 +52,13 @@ class UserMachines:
         user, values = self._pair[place]
         pairs = model.pairs_of(user)[values.isnan()]
         stars = model.ratings.restore_target(to_array(model.predict(pairs).value)).ravel()
-        return Bars(tuple(self.items[item] for item in pairs[:, ITEM].tolist()), stars, value_label="expected rating")
+        most = model.ratings.restore_target(to_array(model.cases.values.max().view(1, 1))).item()
+        items = tuple(self.items[item] for item in pairs[:, ITEM].tolist())
+        return Bars(items, stars, value_label="expected rating", high=most)
 
     @cached_property
     def _pair(self) -> list[tuple[int, Tensor]]:
-        """The two who disagree most, counting each item that neither has rated too, with NaN for no rating."""
+        """Two users who disagree, and their ratings, with NaN for none."""
         model = self.model
         users = torch.arange(min(model.cases.size - 1, _CANDIDATES), device=model.device)
         groups, places = model.cases.find(users)
@@ -64,5 +66,8 @@ class UserMachines:
         table[groups, model.cases.others[places]] = model.cases.values[places]
         given = table.nan_to_num(0)
         missing = table.isnan().to(model.dtype)
-        interest = (-given @ given.T).clamp(min=0) * (missing @ missing.T)
+        both_lack_one = missing @ missing.T > 0
+        has_one_more = (1 - missing) @ missing.T > 0
+        is_telling = both_lack_one & has_one_more & has_one_more.T
+        interest = (-given @ given.T).clamp(min=0) * torch.where(is_telling, 1, 0.01)
         return [(user, table[user]) for user in divmod(int(interest.argmax()), len(users))]

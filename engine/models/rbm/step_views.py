@@ -113,7 +113,8 @@ class Chain:
 def rehearse(rehearsal: Rehearsal, learner: ContrastiveDivergence, encoding: Encoding | None) -> Chain:
     """`learner` is the rewound twin's. The `encoding` is that of its visible layer, if that layer is the data."""
     rbm = learner.rbm
-    pick = rehearsal.pick([rbm.weights.shape], source=busiest_input(rehearsal.twin) if encoding else 0)
+    source = busiest_input(rehearsal.twin) if encoding else 0
+    pick = rehearsal.pick([rbm.weights.shape], source=source)
     halves: list[tuple[Tensor, Tensor, Tensor]] = []
 
     def half_steps(original: Callable[..., Iterator[Any]], *args: Any, **options: Any) -> Iterator[Any]:
@@ -132,6 +133,10 @@ def rehearse(rehearsal: Rehearsal, learner: ContrastiveDivergence, encoding: Enc
     start: States = negative[0].args[0]
     data, model = grads[0].args
     is_exact = isinstance(learner, ExactGradient)
+    if halves and not learner.persistent and data.v.shape == model.v.shape:
+        # Unless the user chooses a case, it is the one that raises this weight most.
+        positive, negative_term = (each.v[0, :, pick.source] * each.h[0, :, pick.target] for each in (data, model))
+        pick = rehearsal.pick([rbm.weights.shape], source=source, case=int((positive - negative_term).argmax()))
 
     def visible(name: str, v: Tensor) -> Layer:
         return data_layer(name, "v", v, encoding) if encoding else unit_layer(name, "v", v)
@@ -154,7 +159,7 @@ def rehearse(rehearsal: Rehearsal, learner: ContrastiveDivergence, encoding: Enc
     for step, ((v, drawn, mean_v), (_, h, _)) in enumerate(zip(halves[::2], halves[1::2], strict=True), 1):
         is_resumed = learner.persistent and step == 1
         down = f"{'chain' if is_resumed else f'h{step - 1}'}→v{step}"
-        if not is_resumed:
+        if not is_resumed and drawn.eq(drawn.round()).all():  # A real number would not fit under its unit.
             notes = tuple(f"drew {short(state)}" for state in drawn[0, row, : len(links[-1].layer.labels)].tolist())
             if walk.has_done(walk.phases[2 * step - 1]):
                 links[-1] = replace(links[-1], layer=replace(links[-1].layer, notes=notes))

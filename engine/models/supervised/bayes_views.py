@@ -33,7 +33,7 @@ def of_grid(model: BayesGrid) -> list[Showing]:
         return Matrix(
             to_array(torch.stack(rows)),
             names,
-            tuple(f"{value:.3g}" for value in values),
+            tuple(f"{round(value, 5) + 0.0:.3g}" for value in values),
             x_label="value",
             y_label="weight",
             value_label="probability",

@@ -11,9 +11,13 @@ from reverie.tui.drawing.lesson import LessonPainter, Stance
 from reverie.tui.drawing.look import DARK
 from reverie.tui.drawing.words import wrap
 
-LESSONS = [info.name for lecture in lectures() for info in lecture.lessons if resolve(info.name).steps]
+LESSONS = [info.name for lecture in lectures() for info in lecture.lessons]
 MOST_ROWS_OF_TEXT = 6
 """At 80x24, where more would leave the pictures too little."""
+
+
+def test_every_lecture_has_a_lesson():
+    assert {lecture.number for lecture in lectures() if lecture.lessons} >= set(range(1, 16))
 
 
 @pytest.mark.parametrize("later", [0, 1, 2])
