@@ -25,6 +25,7 @@ from reverie.engine import views
 from reverie.engine.arrays import Array
 from reverie.engine.pictures import arrays, net_charts
 from reverie.engine.pictures.diagrams import result
+from reverie.engine.pictures.point_labels import write_labels
 from reverie.engine.pictures.scales import number
 
 _NEGATIVE = "tab:blue"
@@ -202,8 +203,7 @@ def _scatter(axes: Axes, scatter: views.Scatter) -> None:
         _key(axes, ListedColormap(_tint(key.field, scatter)[0]), key.label, key.ends)
     x, y = np.reshape(scatter.points, (-1, 2)).T
     axes.scatter(x, y, 12, [_colour(group) for group in arrays.point_groups(scatter)], linewidths=0)
-    for label, *place in zip(scatter.labels, x, y, strict=False):
-        axes.annotate(label, tuple(place), (2, 2), textcoords="offset points", fontsize=7, parse_math=False)
+    write_labels(axes, scatter)
     for index, path in enumerate(scatter.paths):
         _line(axes, path, "black" if path.dots else _colour(index))
     axes.set(xlim=scatter.extent[:2], ylim=scatter.extent[2:], xlabel=scatter.x_label, ylabel=scatter.y_label)

@@ -92,7 +92,11 @@ class WordEmbeddings(Model[WordEmbeddingSettings]):
     def measure(self, batch: Batch) -> Figures:
         z = self.logits(batch.x)
         is_right = z[:, : self.coding.unknown].argmax(1) == batch.target
-        return {"loss": self.losses(z, batch.target)[0], "word_accuracy": is_right.to(z.dtype)}
+        losses = self.losses(z, batch.target)[0]
+        # A net that never met an unknown word learns to rule one out. It is as likely as one more row would make it.
+        most = math.log((self.rows + 1) * self.coding.rare)
+        losses = torch.where(batch.target == self.coding.unknown, losses.clamp(max=most), losses)
+        return {"loss": losses, "word_accuracy": is_right.to(z.dtype)}
 
     def evaluate(self, splits: Mapping[str, Batch], final: bool) -> Work[dict[str, Figures]]:
         results = {}
@@ -122,9 +126,11 @@ class WordEmbeddings(Model[WordEmbeddingSettings]):
         best = [self.logits(some).softmax(1)[:, :known].topk(min(count, known)) for some in context.split(self._piece)]
         return torch.cat([each.values for each in best]), torch.cat([each.indices for each in best])
 
-    def nearest_words(self, words: Tensor, count: int, distance: str = "cosine") -> tuple[Tensor, Tensor]:
+    def nearest_words(
+        self, words: Tensor, count: int, distance: str = "cosine", commonest: int | None = None
+    ) -> tuple[Tensor, Tensor]:
         """For each of these words, the distances [words, count] and the numbers of the nearest others."""
-        known = self.vectors[: self.coding.unknown]
+        known = self.vectors[: self.coding.unknown][:commonest]
         if distance == "cosine":
             known = torch.nn.functional.normalize(known, dim=1)
         distances, numbers = [], []

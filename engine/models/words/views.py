@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 _MAPPED = 150
 _LISTED = 40
+_COMPARED = 400
+"""A rare word's vector is mostly noise, and one of thousands lies near any word by chance."""
 
 
 def word_views(model: WordEmbeddings) -> list[Showing]:
@@ -84,9 +86,9 @@ def _listed_words(model: WordEmbeddings) -> Tensor:
 
 def _nearest(model: WordEmbeddings) -> Table:
     words = _listed_words(model)
-    _, nearest = model.nearest_words(words, 4)
+    _, nearest = model.nearest_words(words, 4, commonest=_COMPARED)
     spelled = model.coding.restore_target(to_array(torch.cat([words[:, None], nearest], 1)))
-    return Table(("word", "nearest words"), tuple((word, "  ".join(others)) for word, *others in spelled))
+    return Table(("word", "nearest common words"), tuple((word, "  ".join(others)) for word, *others in spelled))
 
 
 def _writing(model: WordEmbeddings) -> Text:

@@ -42,6 +42,12 @@ def test_the_loss_reaches_the_entropy_of_the_grammar(run):
     assert run.score(["the hen likes jam ."]).sum() == pytest.approx(-math.log(10), abs=0.2)
 
 
+def test_a_new_word_is_never_ruled_out():
+    settings = SMALL | {"train.weight_decay": 0, "train.learning_rate": 0.1, "data.hold_out": False}
+    trained = train("word-embeddings", grammar(100), settings=settings)
+    assert trained.score(["the hen sings"]) == pytest.approx([-math.log(301)])
+
+
 def test_words_that_are_used_alike_are_nearest(run):
     assert set(run.similar("Cat", 3)[0]) == {"dog", "fox", "hen"}
     assert run.similar(["eats", "zebra"], 1).tolist() == [["likes"], [""]]
