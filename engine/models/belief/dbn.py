@@ -12,6 +12,8 @@ It learns in four stages.
 4. Backpropagation, Δw ∝ -∂E/∂w, fine-tunes a copy of the upward weights, so that the net can still dream.
 
 To dream, it draws (h₂, h₃, y) by Gibbs sampling in the top RBM, then h₁ from p(h₁ | h₂), and then x from p(x | h₁).
+
+With one hidden layer, there are only stages 1 and 4: one RBM, and a readout of its features.
 """
 
 import copy
@@ -89,9 +91,22 @@ class DeepBeliefNet(DBNBase):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         config = self.config
-        *lower, top = config.hidden
+        lower = config.hidden[:-1] if self.has_top else config.hidden
         layers = [self.visible, *map(Binary, lower)]
         self.stack = RBMStack(self, self.rbm_class, layers, self.present, centred=self.config.centred)
+        if self.has_top:
+            self._add_generative_parts(lower, config.hidden[-1])
+        if self.coding.outputs and (self.is_readout_only or "backpropagation" in config.fine_tune):
+            inputs = () if self.is_readout_only else (self.coding.features,)
+            sizes = (*inputs, *config.hidden, self.coding.outputs)
+            neurons = ending_in_linear("logistic", sizes[1:-1])
+            names = ["classifier", "control"] if config.control else ["classifier"]
+            self.classifiers = [DenseNet(self, name, sizes, neurons) for name in names]
+            self.optimizers = [Optimizer(net.parameters) for net in self.classifiers]
+            self.dropout = self.live("model.dropout")
+
+    def _add_generative_parts(self, lower: Sequence[int], top: int) -> None:
+        config = self.config
         self.top = self.top_class(self, "top", lower[-1], top)
         optimizer = CentredOptimizer(self.top, pretraining("pretrain_rate"))
         self.top_learner = ContrastiveDivergence(self.top, optimizer, self.batch_size, persistent=config.persistent)
@@ -105,13 +120,6 @@ class DeepBeliefNet(DBNBase):
             self.up_down_optimizers = [
                 Optimizer(net.parameters, adam, "up_down") for net in (self.generative, self.recognition)
             ]
-        if self.coding.outputs and "backpropagation" in config.fine_tune:
-            sizes = (self.coding.features, *config.hidden, self.coding.outputs)
-            neurons = ending_in_linear("logistic", config.hidden)
-            names = ["classifier", "control"] if config.control else ["classifier"]
-            self.classifiers = [DenseNet(self, name, sizes, neurons) for name in names]
-            self.optimizers = [Optimizer(net.parameters) for net in self.classifiers]
-            self.dropout = self.live("model.dropout")
 
     # Generation.
 
@@ -210,8 +218,17 @@ class DeepBeliefNet(DBNBase):
             self.classifiers[0].weights[n].copy_(weights)
             self.classifiers[0].biases[n].copy_(bias)
 
+    def add_readout(self) -> None:
+        """Below the readout is a copy of the only RBM, unless that stays frozen."""
+        for net in self.classifiers:
+            net.start()
+        net = self.classifiers[0]
+        net.weights[-1].mul_(0.1)  # A loud readout would wreck the features before it had learned.
+        if not self.is_readout_only:
+            self.stack.copy_up(net.weights[:1], net.biases[:1])
+
     def backpropagate(self, batch: Batch) -> Phases:
-        x = self.present(batch.x)
+        x = self.classifier_input(batch.x)
         passes = [net.forward(x, self.dropout if self.config.dropout else None) for net in self.classifiers]
         yield "forward"
         for net, activities in zip(self.classifiers, passes, strict=True):
@@ -223,13 +240,29 @@ class DeepBeliefNet(DBNBase):
         yield "update"
 
     def stages(self) -> Sequence[Stage]:
+        # Nothing above can learn until the lowest RBMs have, so a short time budget must not starve them.
+        stages = self.stack.stages(self.learn_layer, share=1.5)
+        if self.has_top:
+            stages += self._generative_stages()
+        if self.classifiers:
+            stages.append(
+                Stage(
+                    self.backpropagate,
+                    "readout" if self.is_readout_only else "backpropagation",
+                    self.batch_size,
+                    begin=self.copy_to_classifier if self.has_top else self.add_readout,
+                    rows=lambda: repeat_labelled(self.data["train"], self.labelled),
+                    monitor=self.monitor,
+                )
+            )
+        return stages
+
+    def _generative_stages(self) -> list[Stage]:
         train = cast(DBNTraining, self.settings.train)
         stage = partial(Stage, batch_size=self.batch_size, monitor=self.monitor)
         objective = "accuracy" if self.top.classes else "squared_error"
         generative_stage = partial(stage, objective=objective, maximize=objective == "accuracy")
-        # Nothing above can learn until the lowest RBMs have, so a short time budget must not starve them.
-        stages = self.stack.stages(self.learn_layer, share=1.5)
-        stages.append(
+        stages = [
             generative_stage(
                 self.learn_top,
                 "top RBM",
@@ -238,7 +271,7 @@ class DeepBeliefNet(DBNBase):
                 epochs=train.pretrain_epochs or None,
                 rate="train.pretrain_rate",
             )
-        )
+        ]
         if "up-down" in self.config.fine_tune:
             stages.append(
                 generative_stage(
@@ -250,15 +283,6 @@ class DeepBeliefNet(DBNBase):
                     rate="train.up_down_rate",
                     share=0.5,
                     capturable=self.visible.capturable,
-                )
-            )
-        if self.classifiers:
-            stages.append(
-                stage(
-                    self.backpropagate,
-                    "backpropagation",
-                    begin=self.copy_to_classifier,
-                    rows=lambda: repeat_labelled(self.data["train"], self.labelled),
                 )
             )
         return stages

@@ -42,6 +42,7 @@ class DBNBase(SupervisedModel[DBNSettings]):
     top: AssociativeMemory
     recognition: RecognitionNet
     generative: GenerativeNet
+    """These three exist only if it `has_top`."""
     greedy_top: AssociativeMemory | None = None
     """The top RBM as it was before up-down, to show what that stage gained."""
     classifiers: Sequence[DenseNet] = ()
@@ -52,8 +53,12 @@ class DBNBase(SupervisedModel[DBNSettings]):
         self.visible = units_for(self.coding)
         self.documents = Documents(self) if self.coding.inputs == "counts" else None
         self.gain = self.zeros(0).new_tensor([_GAIN if is_real else 1 for is_real in gaussian_mask(self.visible)])
-        # Dreams set out from the features of a few rows of each class.
-        self.starts = self.keep("starts", self.zeros(_STARTS, len(self.coding.classes) or 1, self.config.hidden[-2]))
+        self.has_top = len(self.config.hidden) > 1
+        self.is_readout_only = not self.has_top and "backpropagation" not in self.config.fine_tune
+        """The classifier is then a readout of the frozen RBM."""
+        if self.has_top:  # Dreams set out from the features of a few rows of each class.
+            classes = len(self.coding.classes) or 1
+            self.starts = self.keep("starts", self.zeros(_STARTS, classes, self.config.hidden[-2]))
 
     def start(self, train: Batch) -> None:
         if self.coding.outputs and not has_target(train).any():
@@ -90,10 +95,12 @@ class DBNBase(SupervisedModel[DBNSettings]):
 
     @property
     def is_untied(self) -> bool:
-        return self.stage >= len(self.stack.rbms)
+        return self.has_top and self.stage >= len(self.stack.rbms)
 
     @property
     def is_classifying(self) -> bool:
+        if not self.has_top:
+            return self.stage > 0
         return self.stage > len(self.stack.rbms) + (1 if self.greedy_top else 0)
 
     @property
@@ -104,7 +111,8 @@ class DBNBase(SupervisedModel[DBNSettings]):
 
     def measure(self, batch: Batch) -> Figures:
         x = self.present(batch.x[None])
-        redrawn = self.generative.visible.mean(self._input_to_data(self.encode(batch.x)), x[:, None])[:, 0]
+        z = self._input_to_data(self.encode(batch.x))
+        redrawn = self.visible.times_length(self.visible.mean(z[:, 0]), x)
         return {"squared_error": self._squared_error(redrawn - x, batch.known)}
 
     def mean_row_metric(self, train: Batch, split: Batch) -> Tensor:
@@ -149,7 +157,7 @@ class DBNBase(SupervisedModel[DBNSettings]):
             if self.can_predict and rows.any():
                 labelled = split if rows.all() else split[rows]
                 metrics |= yield from average(self._measure_predictions, labelled, 512)
-                if final and self.top.classes and name != "train":
+                if final and self.has_top and self.top.classes and name != "train":
                     metrics |= yield from average(self._measure_earlier_stages, labelled, 512)
             results[name] = _with_rmse(metrics)
         return results
@@ -171,7 +179,10 @@ class DBNBase(SupervisedModel[DBNSettings]):
         return Prediction(self.top.label_scores(self.encode(x)[None])[0].softmax(-1))
 
     def classify(self, net: DenseNet, x: Tensor) -> Tensor:
-        return self.output.answer(net(self.present(x[None]))[0])
+        return self.output.answer(net(self.classifier_input(x[None]))[0])
+
+    def classifier_input(self, x: Tensor) -> Tensor:
+        return self.stack.up(x)[0] if self.is_readout_only else self.present(x)
 
     def activities(self, x: Tensor) -> dict[str, Tensor]:
         if self.is_untied:
@@ -181,13 +192,15 @@ class DBNBase(SupervisedModel[DBNSettings]):
         return {f"layer {number}": h for number, h in enumerate(layers, 1)}
 
     def encode(self, x: Tensor) -> Tensor:
-        """The features that the top RBM sees."""
+        """The features that the top RBM sees, or those of the only RBM."""
         return list(self.activities(x).values())[-1]
 
     def decode(self, codes: Tensor) -> Tensor:
         return self.mean_rows(self._input_to_data(codes))
 
     def sample(self, count: int, steps: int = 200, temperature: float = 1.0, label: int | None = None) -> Tensor:
+        if not self.has_top:
+            raise InputError("A dbn of one layer has no top RBM to dream with. For samples, use the rbm preset.")
         if not self.is_untied:
             raise InputError("This run cannot sample: it has not reached its top RBM.")
         labels = None if label is None else torch.full((1,), label, device=self.device)

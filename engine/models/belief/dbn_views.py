@@ -56,6 +56,8 @@ def dbn_views(model: DBNBase) -> list[Showing]:
         return replace(view, build=lambda: view.build() if model.can_predict else waiting)
 
     caption = "Cases redrawn through the RBMs so far; then dreams of each class, from the top RBM."
+    if not model.has_top:
+        caption = "Cases redrawn through the RBM."
     views = [
         Showing("weights", lambda: histogram(_weights(model)), "weights"),
         Showing("progress", progress, caption=caption),
@@ -65,7 +67,7 @@ def dbn_views(model: DBNBase) -> list[Showing]:
     if model.config.control:
         caption = "The features learned without labels; then how each net does on held-out cases."
         views.insert(1, Showing("contest", contest, caption=caption))
-    if model.classifiers or model.top.classes:
+    if model.classifiers or (model.has_top and model.top.classes):
         shown = PredictionViews(model, model.predict, model.shown_cases, 512, lambda: _labelled_cases(model, 512))
         views += map(once_it_predicts, (*shown.of_function(), *shown.of_answers()))
     return views
@@ -73,10 +75,12 @@ def dbn_views(model: DBNBase) -> list[Showing]:
 
 def _weights(model: DBNBase) -> dict[str, Tensor]:
     """The first are those from the data."""
-    if not model.is_untied:
-        return model.stack.weights()
+    if model.is_classifying and model.is_readout_only:
+        return model.stack.weights() | {"readout": model.classifiers[0].weights[0][0]}
     if model.is_classifying:
         return {f"layer {number}": w[0] for number, w in enumerate(model.classifiers[0].weights, 1)}
+    if not model.is_untied:
+        return model.stack.weights()
     nets = {"recognition": model.recognition, "generative": model.generative}
     layers = {f"{name} {number}": w[0] for name, net in nets.items() for number, w in enumerate(net.weights, 1)}
     return layers | {"top RBM": model.top.weights[0]}

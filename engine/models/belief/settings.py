@@ -123,8 +123,9 @@ class DBNSettings(ModelSettings):
     train_schema = DBNTraining
 
     hidden: tuple[int, ...] = setting(
-        (256, 256, 512), "Units in each hidden layer; the last two are the top RBM", low=1, high=_WIDEST, auto=True
-    )
+        (256, 256, 512), "Units in each hidden layer; the last two are the top RBM, and one alone gets a readout",
+        low=1, high=_WIDEST, auto=True,
+    )  # fmt: skip
     fine_tune: tuple[Literal["up-down", "backpropagation"], ...] = setting(
         ("up-down", "backpropagation"), "What follows the greedy stages; backpropagation needs a target"
     )
@@ -143,10 +144,8 @@ class DBNSettings(ModelSettings):
         return Needs(inputs=("bits", "counts", "states", "real"), pictures="unit", target="optional")
 
     def check(self, settings: Settings) -> None:
-        if len(self.hidden) < 2:
-            raise InputError(
-                "A deep belief net needs at least two layers in model.hidden. For one, use the rbm preset."
-            )
+        if not self.hidden:
+            raise InputError("model.hidden needs at least one layer.")
         if "backpropagation" not in self.fine_tune and (self.control or self.dropout):
             raise InputError("model.control and model.dropout need backpropagation in model.fine_tune.")
 

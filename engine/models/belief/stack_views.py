@@ -43,11 +43,15 @@ def follow_autoencoder(model: DeepAutoencoder, rehearsal: Rehearsal) -> tuple[Di
 
 def follow_dbn(model: DeepBeliefNet, rehearsal: Rehearsal) -> tuple[Diagram, Derivation]:
     twin = rehearsal.rewind(model)
-    if model.stage <= len(model.stack.rbms):
-        return follow_pretraining(model.stack, [*twin.stack.learners, twin.top_learner], rehearsal)
     if model.is_classifying:
         first = partial(data_layer, "input", "x", encoding=twin.coding)
+        if model.is_readout_only:
+            first = partial(unit_layer, "the RBM's features", "x")
         return follow_classifier(rehearsal, twin.classifiers[0], twin.optimizers[0], twin.output, first)
+    if not model.is_untied:
+        return follow_pretraining(model.stack, twin.stack.learners, rehearsal)
+    if model.stage == len(model.stack.rbms):
+        return follow_pretraining(model.stack, [*twin.stack.learners, twin.top_learner], rehearsal)
     wake = Learner(twin.generative, twin.up_down_optimizers[0], "up", "update", WAKE)
     sleep = Learner(twin.recognition, twin.up_down_optimizers[1], "down", "update", SLEEP)
     diagram, rule = directed_views.rehearse(rehearsal, [wake, sleep]).views(

@@ -3,6 +3,7 @@ import itertools
 import numpy as np
 import pytest
 import torch
+from sklearn.linear_model import LogisticRegression
 from torch.distributions import Bernoulli
 
 from reverie.engine import train
@@ -178,3 +179,27 @@ def test_the_classifier_starts_as_one_pass_up_and_one_down_to_the_labels(tiny):
     top = tiny.top
     v = torch.cat([tiny.encode(bits(3)), torch.full((8, 2), 0.5)], 1)[None]
     torch.testing.assert_close(tiny.classify(tiny.classifiers[0], bits(3)), top.down(top.up(v))[0, :, 2:])
+
+
+def test_one_frozen_rbm_gets_the_readout_that_logistic_regression_finds():
+    rng = np.random.default_rng(0)
+    x = rng.integers(0, 2, (200, 2)).repeat(3, 1) ^ (rng.random((200, 6)) < 0.1)
+    y = (x[:, :3].sum(1) + rng.normal(size=200) > 1.5).astype(int)
+    settings = {"model.hidden": [2], "model.fine_tune": [], "data.validation": 0, "data.test": 0}
+    settings |= {"train.batch_size": 200, "train.pretrain_epochs": 100, "train.learning_rate": 0.3}
+    rows = dict(zip("abcdef", x.T, strict=True))
+    run = train("dbn", rows | {"y": y}, target="y", settings=settings, epochs=400)
+    weights = run.export()
+    features = 1 / (1 + np.exp(-(x @ weights["rbm1.weights"] + weights["rbm1.hidden_bias"])))
+    np.testing.assert_allclose(run.encode(rows), features, atol=1e-5)
+    peer = LogisticRegression(C=1e8, tol=1e-8, max_iter=1000).fit(features, y)
+    np.testing.assert_allclose(run.predict_columns(rows)["p_1"], peer.predict_proba(features)[:, 1], atol=0.01)
+
+
+@pytest.mark.parametrize("fine_tune", [[], ["backpropagation"]])
+def test_one_rbm_with_a_readout_reads_digits_and_shows_every_view(fine_tune):
+    run = train("dbn", "digits8", settings=SHORT | {"model.hidden": [32], "model.fine_tune": fine_tune})
+    assert run.metrics["test"]["accuracy"] > 0.8
+    assert all(run.view(info.name) for info in run.catalogue)
+    with pytest.raises(InputError, match="use the rbm preset"):
+        run.sample(1)
