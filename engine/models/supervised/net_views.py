@@ -25,7 +25,6 @@ from reverie.engine.views import Bars, Curve, Derivation, Diagram, Line, Scatter
 if TYPE_CHECKING:
     from reverie.engine.models.supervised.boosting import Boosting
     from reverie.engine.models.supervised.cnn import CNN
-    from reverie.engine.models.supervised.committee import Committee
     from reverie.engine.models.supervised.experts import MixtureOfExperts
     from reverie.engine.models.supervised.mlp import MLP
     from reverie.engine.models.supervised.perceptron import Perceptron
@@ -83,22 +82,6 @@ def of_mlp(model: MLP[Any]) -> list[Showing]:
     caption = "The batch's loss as one weight alone is varied. Backpropagation gives the slope of the straight line."
     offered.append(Showing("slope", partial(layer_views.slope, model), caption=caption, follows=True))
     return with_step_views(offered, *step_views(follow), model.sizes, place=1)
-
-
-def of_committee(model: Committee) -> list[Showing]:
-    members = model.members
-
-    def vote() -> Bars:
-        labels = tuple(f"decay {decay:.2g}" for decay in members.decay.flatten().tolist())
-        return Bars(labels, to_array(model.vote), value_label="share of the vote")
-
-    def weights() -> View:
-        return histogram({key.removesuffix(".weights"): w for key, w in model.export().items() if "weights" in key})
-
-    return PredictionViews.of(model).around(
-        Showing("vote", vote, "weights", "Each member's say, from the least held back to the most."),
-        Showing("weights", weights, "weights"),
-    )
 
 
 def of_cnn(model: CNN) -> list[Showing]:
