@@ -95,7 +95,8 @@ def _committee(auto: Choices, model: kinds.MLPSettings, settings: Settings, data
         auto.settle("train.learning_rate", rate)
         auto.suggest("train.clip", 1.0)
     batch = 128 if rows <= 20_000 else 512
-    steps = min(max(80 * rows // batch, 600), 3000)
+    most_steps = min(max(30 * rows // batch, 3000), 15_000)
+    steps = min(max(80 * rows // batch, 600), most_steps)
     _fit_steps(auto, rows, rate=0.03, batch=batch, steps=steps, most_epochs=600, adam=0.01, least_epochs=1)
     return auto
 
