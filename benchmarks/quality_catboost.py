@@ -2,13 +2,13 @@
 
 Each CSV file in FOLDER is shuffled, and its last column is `target`. Both learn from its first three quarters, with
 their defaults and one thread, and predict the rest. The error is the RMSE, or for classes the root of the Brier score.
-The time is the CPU time of the whole call, fitting and predicting. mlp runs twice: as it is, which sets a tenth of its
-rows aside for a test of its own, and with `data.test=0`.
+The time is the CPU time of the whole call, fitting and predicting. mlp runs twice: as it is, and as the single net.
 """
 
 import sys
 import tempfile
 import time
+import warnings
 from functools import partial
 from pathlib import Path
 
@@ -55,10 +55,12 @@ def measure(fit, table):
 
 
 def main(folder):
-    fits = [with_catboost, partial(with_mlp, {}), partial(with_mlp, {"data.test": 0})]
+    fits = [with_catboost, partial(with_mlp, {}), partial(with_mlp, {"model.members": 1})]
+    warnings.simplefilter("ignore")
     warm_up = pd.DataFrame({"x": np.arange(200.0) % 7, "target": np.arange(200.0) % 31 / 3})
-    measure(fits[1], warm_up)  # Loading kernels is no table's cost.
-    print("| Table | CatBoost | `mlp` | With `data.test=0` |\n|---|---|---|---|")
+    for fit in fits:  # Loading kernels is no table's cost.
+        measure(fit, warm_up)
+    print("| Table | CatBoost | `mlp` | With `model.members=1` |\n|---|---|---|---|")
     results = []
     for path in sorted(folder.glob("*.csv*")):
         table = pd.read_csv(path)

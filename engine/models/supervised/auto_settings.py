@@ -88,6 +88,9 @@ def _committee(auto: Choices, model: kinds.MLPSettings, settings: Settings, data
     auto.suggest("model.hidden", (64, 64))
     auto.settle("train.optimizer", "adam")
     auto.settle("train.weight_decay", _rounded(0.1 / rows**0.5))
+    if _is_small(data) and auto["train.optimizer"] in (*FULL_BATCH, *_COMMITTEE_RATES):
+        # These fit the noise slowly, and a few validation rows would often stop them far too soon.
+        auto.settle("train.patience", 0)
     if _choose_optimizer(auto, model, settings, data) in FULL_BATCH:
         return auto
     auto.suggest("model.dropout", 0.1)
