@@ -1,4 +1,4 @@
-"""The refit: once a run has been measured on its latest rows, a second run inside it learns from them too."""
+"""The refit: once a run has been measured on its held-out rows, a second run inside it learns from them too."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -13,15 +13,17 @@ from reverie.engine.settings import Settings
 
 BUDGET_SHARE = 0.5
 """Of a time budget, for each of the backtest and the refit."""
-_STALE = "so it answers without having learned from its latest rows"
+_STALE = "so it answers without having learned from its held-out rows"
 MISSING = Caveat(f"This run has no finished refit, {_STALE}. If it was stopped, `reverie resume` finishes it.")
 
 
 def is_due(settings: Settings, data: Dataset) -> bool:
-    """Whether the latest rows of the run's own data are held out, and it is to learn from them afterwards."""
+    """Whether rows of the run's own data are held out, and it is to learn from them afterwards."""
     validates = data.validation is not None and not settings.data.validation_source
     tests = data.test is not None and not settings.data.test_source
-    return settings.data.refit and data.split == "time" and (validates or tests)
+    is_whole_job = not (settings.data.folds or settings.data.bag)
+    gains = data.split == "time" or (is_whole_job and settings.model.gains_by_refit(len(data.train)))
+    return settings.data.refit and gains and (validates or tests)
 
 
 def settings_for(backtest: Settings, chosen: Mapping[str, Any], epochs: int, budget: float) -> Settings:

@@ -47,7 +47,7 @@ class DataSettings:
     )
     group: str = setting("", "The column whose rows stay in one split; with data.split=time, the time")
     drop_overlap: bool = setting(True, "Leaves the rows that were trained on out of separate test data")
-    refit: bool = setting(True, "After testing on the latest rows in time, train again on every row to answer with")
+    refit: bool = setting(True, "After a test in time, or of a committee, train again on every row to answer with")
     hold_out: bool = setting(True, "Set to false to train on every row, as a refit does; nothing is then tested")
     seed: int = setting(0, "Seeds the splits, so that runs with other seeds share them", low=0, below=2**63)
     folds: int = setting(

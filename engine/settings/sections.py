@@ -80,6 +80,10 @@ class ModelSettings:
         """How the data must be prepared."""
         return Needs()
 
+    def gains_by_refit(self, rows: int) -> bool:
+        """Whether, with this many training rows, it is worth training again to learn from any that are held out."""
+        return False
+
     def check(self, settings: Settings) -> None:
         """Raise `InputError` for a combination of settings that makes no sense."""
 

@@ -120,6 +120,9 @@ class MLPSettings(NetworkSettings):
     def implementation(self) -> str:  # type: ignore[override]
         return ".committee:Committee" if self.members > 1 else ".mlp:MLP"
 
+    def gains_by_refit(self, rows: int) -> bool:
+        return self.members > 1 and rows <= 20_000
+
     def check(self, settings: Settings) -> None:
         super().check(settings)
         if "model.members" in settings.auto:

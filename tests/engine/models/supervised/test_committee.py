@@ -35,7 +35,7 @@ def test_it_fits_sharp_peaks_down_to_the_noise(run):
 
 def test_the_exported_arrays_give_the_answer(run):
     arrays = run.export()
-    x = run.attach_data().test.x
+    x = run.attach_data().train.x
     ramps = x[:, arrays["ramps.source"]].clip(arrays["ramps.low"], arrays["ramps.high"])
     y = (ramps - arrays["ramps.centre"]) * arrays["ramps.slope"]
     for layer in (1, 2, 3):
@@ -69,6 +69,7 @@ def test_the_gradient_and_the_tangent_are_those_of_the_loss(tmp_path):
 
 
 def test_the_vote_leaves_out_a_member_that_is_wrong(run):
+    run = run.backtest
     model = run.reopened().model
     model.members.net.biases[-1][0] += 1
     run.attach_data()
@@ -112,18 +113,22 @@ def test_it_keeps_the_contract():
     check("mlp", {"data.source": "penguins"})
 
 
-def test_a_refit_keeps_the_vote_of_its_backtest(tmp_path):
-    settings = {"data.split": "time"}
-    timed = train("mlp", rush_hours(300), target="riders", settings=settings, epochs=20, out=tmp_path / "run")
-    assert timed.refitted
-    assert timed.backtest.model.vote.std() > 0
-    torch.testing.assert_close(timed.model.vote, timed.backtest.model.vote)
+def test_it_answers_from_every_row_with_the_vote_that_validation_chose(run):
+    assert run.refitted and (run.model.rows, run.backtest.model.rows) == (1200, 960)
+    assert run.backtest.model.vote.std() > 0
+    torch.testing.assert_close(run.model.vote, run.backtest.model.vote)
+
+
+@pytest.mark.parametrize("settings", [{"data.refit": False}, {"data.folds": 3}, {"model.members": 1}])
+def test_who_is_not_refitted(settings, tmp_path):
+    assert not train("mlp", "penguins", settings=settings, epochs=1, out=tmp_path / "run").refitted
 
 
 def test_an_edit_reaches_every_member(tmp_path):
     first = train("mlp", "penguins", epochs=2, out=tmp_path / "run")
+    decays = first.backtest.model.members.decay
     later = resume(first.path, epochs=4, settings={"train.weight_decay": 3 * first.settings.train.weight_decay})
-    torch.testing.assert_close(later.model.members.decay, 3 * first.model.members.decay)
+    torch.testing.assert_close(later.backtest.model.members.decay, 3 * decays)
 
 
 @pytest.mark.parametrize("optimizer", ["adam", "lbfgs"])
