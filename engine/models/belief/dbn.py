@@ -33,6 +33,7 @@ from reverie.engine.models.base import PIECE, Model, Phases, Setup, Showing, Sta
 from reverie.engine.models.batch import Batch
 from reverie.engine.models.belief.dbn_base import DBNBase
 from reverie.engine.models.belief.directed import GenerativeNet, RecognitionNet, row_shares
+from reverie.engine.models.belief.documents import LENGTH
 from reverie.engine.models.belief.labels import hide_labels, repeat_labelled
 from reverie.engine.models.belief.settings import DBNTraining
 from reverie.engine.models.belief.stack import RBMStack, pretraining, sparse_bias
@@ -125,6 +126,8 @@ class DeepBeliefNet(DBNBase):
 
     def dream(self, count: int, steps: int, labels: Tensor | None, temperature: float = 1.0) -> Tensor:
         """Gibbs sampling in the top RBM, with any `labels` clamped, and a pass down to the data's total input."""
+        if not self.has_top:
+            return self.dream_in_only_rbm(count, steps, temperature)
         classes = self.random.integers(self.starts.shape[1], count) if labels is None else labels
         features = self.starts[self.random.integers(len(self.starts), count), classes][None]
         if labels is None:
@@ -135,6 +138,14 @@ class DeepBeliefNet(DBNBase):
             h = rbm.up(features, temperature)
         v, _ = rbm.gibbs(h, steps, temperature=temperature)
         return self.generative.descend(v[:, None, :, : self.top.features])[0]
+
+    def dream_in_only_rbm(self, count: int, steps: int, temperature: float) -> Tensor:
+        """Its chains set out from where the last batch left them."""
+        rbm, chains = self.stack.rbms[0], self.stack.learners[0].chains
+        h = chains[:, self.random.integers(chains.shape[1], count)]
+        document = h.new_full((1, 1, 1), LENGTH) if self.documents else None
+        _, h = rbm.gibbs(h, steps, like=document, temperature=temperature)
+        return rbm.visible_input(rbm.draw_hidden(h, temperature))[:, None]
 
     # 1. Greedy layers.
 

@@ -199,9 +199,9 @@ class DBNBase(SupervisedModel[DBNSettings]):
         return self.mean_rows(self._input_to_data(codes))
 
     def sample(self, count: int, steps: int = 200, temperature: float = 1.0, label: int | None = None) -> Tensor:
-        if not self.has_top:
-            raise InputError("A dbn of one layer has no top RBM to dream with. For samples, use the rbm preset.")
-        if not self.is_untied:
+        if not self.has_top and label is not None:
+            raise InputError("A dbn of one layer learns its RBM without labels, so it cannot sample a given one.")
+        if self.has_top and not self.is_untied:
             raise InputError("This run cannot sample: it has not reached its top RBM.")
         labels = None if label is None else torch.full((1,), label, device=self.device)
         z = self.dream(count, steps, labels, check_sampling(steps, temperature))
@@ -209,6 +209,8 @@ class DBNBase(SupervisedModel[DBNSettings]):
             return self.mean_rows(z)
         if self.documents:
             return self.visible.draw(self.mean_rows(z)[None], self.random)[0]
+        if not self.has_top:
+            return self.visible.draw(self.visible.mean(z[:, 0]), self.random)[0] / self.gain
         return self.generative.visible.draw(z, z, self.random)[0, 0] / self.gain
 
     @abstractmethod

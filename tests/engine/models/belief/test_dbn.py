@@ -201,5 +201,8 @@ def test_one_rbm_with_a_readout_reads_digits_and_shows_every_view(fine_tune):
     run = train("dbn", "digits8", settings=SHORT | {"model.hidden": [32], "model.fine_tune": fine_tune})
     assert run.metrics["test"]["accuracy"] > 0.8
     assert all(run.view(info.name) for info in run.catalogue)
-    with pytest.raises(InputError, match="use the rbm preset"):
-        run.sample(1)
+    data = run.attach_data()
+    mean_digit = data.encoding.restore_inputs(data.train.x).mean(0)
+    assert np.corrcoef(run.sample(100, steps=20).mean(0).ravel(), mean_digit.ravel())[0, 1] > 0.9
+    with pytest.raises(InputError, match="without labels"):
+        run.sample(1, label=3)
