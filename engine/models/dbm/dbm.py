@@ -103,7 +103,8 @@ class DBM:
     def bound(self, mu: Layers) -> Tensor:
         """−E(v, μ) + H(μ), as [R, rows], which is at most log p(v) + log Z."""
         hidden = torch.cat(mu[1:], -1)
-        return (entr(hidden) + entr(1 - hidden)).sum(-1) - self.energy(mu)
+        entropy: Tensor = (entr(hidden) + entr(1 - hidden)).sum(-1)
+        return entropy - self.energy(mu)
 
     def gibbs(self, s: Layers) -> Layers:
         """One step, from the means of the odd layers: draw those, then the even layers, and find the odd means again.

@@ -56,8 +56,9 @@ class DBMSettings(ChainSettings):
     input_dropout: float = setting(0.0, "Probability that fine-tuning leaves out an input", low=0, below=1, live=True)
 
     def needs(self) -> Needs:
-        inputs = ("unit",) if self.grey else ("bits", "states")
-        return Needs(inputs=inputs, target="optional" if self.fine_tune else "unused")
+        return Needs(
+            inputs=("unit",) if self.grey else ("bits", "states"), target="optional" if self.fine_tune else "unused"
+        )
 
     def check(self, settings: Settings) -> None:
         super().check(settings)
@@ -84,6 +85,7 @@ class DBMSettings(ChainSettings):
             "model.hidden": (width, width),
             "model.clusters": clusters,
             "model.rungs": rungs,
+            "train.learning_rate": 0.003 if features >= 256 else 0.01,
             "model.cd_steps": 1 if rungs > 1 else 3,
             "train.joint_decay": float(f"{min(0.01, 5 / rows):.2g}"),  # A prior counts for less as the rows grow.
         }
