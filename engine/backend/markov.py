@@ -65,5 +65,5 @@ def _step_by_step(b: Tensor, initial: Tensor, transitions: Tensor, bounds: Tenso
 def symbol_counts(posterior: Tensor, symbols: Tensor, count: int) -> Tensor:
     """[states, count] in float64: each state's total of `posterior` [states, steps] over the steps with each symbol."""
     if posterior.is_cpu:  # On a GPU, bincount adds in no fixed order.
-        return torch.stack([symbols.bincount(weights, count) for weights in posterior.double()])
+        return torch.stack([symbols.bincount(weights.double(), count) for weights in posterior])
     return segment_sum(posterior.T.double(), symbols, count).T
