@@ -48,7 +48,8 @@ class Observer:
         plan = self.playback.trainer.plan
         stage = plan.stage.name if len(plan.stages) > 1 else ""
         if self.playback.phase:
-            return " · ".join(filter(None, [self.playback.phase, f"update {self.playback.step + 1:,}", stage]))
+            phase = "" if self.playback.phase == "update" else self.playback.phase
+            return " · ".join(filter(None, [phase, f"update {self.playback.step + 1:,}", stage]))
         count = f"{self.playback.step:,} update{'' if self.playback.step == 1 else 's'}"
         return " · ".join(filter(None, [count, stage]))
 

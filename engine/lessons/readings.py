@@ -86,9 +86,10 @@ class Readings:
 
     def _spell(self, live: Number) -> str:
         value = self._answer(live.formula)
-        if live.format and not isinstance(value, str) and value.size == 1:
-            return format(value.item(), live.format).replace("-", "−").replace("inf", "∞")
-        return _brief(value)
+        if isinstance(value, str):
+            return value
+        spelt = format(value.item(), live.format) if live.format and value.size == 1 else _brief(value)
+        return re.sub(r"(?<!e)-", "−", spelt).replace("inf", "∞")
 
     def _answer(self, formula: Formula) -> Array | str:
         try:

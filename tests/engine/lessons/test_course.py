@@ -40,4 +40,6 @@ def require_a_fit(script, page):
     LessonPainter(script).paint(canvas, page, Stance())
     assert "cannot be drawn" not in canvas.plain()
     assert len(wrap(page.text, 78) + wrap(page.then, 78)) <= MOST_ROWS_OF_TEXT, f"Step {page.index + 1} says too much"
-    assert canvas.plain().splitlines()[1].count("╭") == len(page.rows[0]), "The first row's views are side by side"
+    titles = canvas.plain().splitlines()[1]
+    assert titles.count("╭") == len(page.rows[0]), "The first row's views are side by side"
+    assert all(panel.title in titles for panel in page.rows[0]), "No title is cut short"

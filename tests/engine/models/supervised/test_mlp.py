@@ -5,9 +5,11 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 
 from reverie.engine import InputError, train
 from reverie.engine.models.base import finish
+from reverie.engine.models.rehearsal import Rehearsal, imagined_step, twin_of
 from reverie.engine.models.supervised.settings import NOISES
 from reverie.engine.runs.state import capture
 from reverie.engine.settings import parse_overrides, resolve
+from reverie.engine.views import Focus
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(200, 3))
@@ -173,8 +175,10 @@ def test_a_shift_moves_each_picture_whole(build):
 @pytest.mark.parametrize("data", ["zigzag", "penguins", "digits8", (X, SCORE), (X[:, :1], SCORE > 0)], ids=range(5))
 @pytest.mark.parametrize("preset", ["mlp", "mixture-of-experts", "boosting", "bayes-mcmc"])
 def test_every_view_draws_on_every_kind_of_data(build, preset, data):
-    for showing in build(preset, data).views():
-        assert showing.build() is not None
+    model = build(preset, data)
+    rehearsal = Rehearsal(twin_of(model), imagined_step(model), Focus())
+    for showing in model.views():
+        assert (showing.build(rehearsal) if showing.follows else showing.build()) is not None
 
 
 def test_the_confusion_matrix_and_the_mistakes_agree_with_the_predictions():
