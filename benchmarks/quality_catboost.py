@@ -60,6 +60,7 @@ def main(folder):
     warm_up = pd.DataFrame({"x": np.arange(200.0) % 7, "target": np.arange(200.0) % 31 / 3})
     for fit in fits:  # Loading kernels is no table's cost.
         measure(fit, warm_up)
+        measure(fit, warm_up.assign(target=np.resize(["a", "b", "c"], 200)))
     print("| Table | CatBoost | `mlp` | With `model.members=1` |\n|---|---|---|---|")
     results = []
     for path in sorted(folder.glob("*.csv*")):
