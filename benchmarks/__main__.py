@@ -3,23 +3,43 @@
 import argparse
 import itertools
 import pkgutil
+import platform
+import re
 import sys
 import time
 import timeit
 import traceback
 from importlib import import_module
+from pathlib import Path
 
 import numpy as np
+import torch
 
 from benchmarks import suites, table
 from benchmarks.harness import BENCHMARKS, Benchmark
 from benchmarks.workers import Workers
+from reverie.engine.backend.devices import CPU, allowed_cpus
+from reverie.engine.backend.products import has_bfloat16
 
 
 def matrix_rate() -> float:
     """The best float32 operations a second that this machine reaches on a large product."""
     square = np.ones((1536, 1536), np.float32)
     return 2 * 1536**3 / min(timeit.repeat(lambda: square @ square, number=1, repeat=8))
+
+
+def machine(rate: float) -> str:
+    """The processor, as a sentence. A virtual machine often hides the name, but not the family and the model."""
+    facts = dict(re.findall(r"^(.+?)\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
+    name = facts.get("model name", platform.machine())
+    details = [f"{label} {facts[key]}" for key, label in (("cpu family", "family"), ("model", "model")) if key in facts]
+    details.append(torch.backends.cpu.get_cpu_capability())
+    if has_bfloat16(CPU):
+        details.append("bfloat16")
+    return (
+        f"The machine has {allowed_cpus()} cores of {name} ({', '.join(details)}), Python {platform.python_version()} "
+        f"and torch {torch.__version__}. Its matrix rate is {rate / 1e9:.0f} GFLOP/s."
+    )
 
 
 def chosen(patterns: list[str], every: bool) -> list[Benchmark]:
@@ -52,7 +72,9 @@ def main() -> int:
     if not (picked := chosen(options.patterns, every=options.write)):
         parser.error("No benchmark matches.")
     rate, failed = matrix_rate(), []
-    print(f"The matrix rate is {rate / 1e9:.0f} GFLOP/s.")
+    print(machine(rate))
+    if options.write and not options.patterns:
+        table.publish_machine(machine(rate))
     for module, group in itertools.groupby(picked, _module):
         began = time.perf_counter()
         with Workers() as workers:

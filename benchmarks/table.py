@@ -1,6 +1,7 @@
 """Turns the benchmarks' timings into lines for the terminal, and rows for the table in docs/performance.md."""
 
 import re
+import statistics
 from pathlib import Path
 
 from benchmarks.harness import OURS, Benchmark, Timing
@@ -104,7 +105,23 @@ def publish(fresh: list[str], titles: list[str]) -> None:
     kept = [row for title in titles for row in of(title, fresh) or of(title, old)]
     for head, body in ((HEAD, kept), (SUMMARY_HEAD, _summary(kept))):
         page = page.replace(head + _body(page, head), head + "".join(body))
-    PAGE.write_text(page)
+    PAGE.write_text(re.sub(r"^Of the \d+ timings.*", _tally(kept), page, flags=re.MULTILINE))
+
+
+def publish_machine(sentence: str) -> None:
+    PAGE.write_text(re.sub(r"^The machine has .*", lambda _: sentence, PAGE.read_text(), flags=re.MULTILINE))
+
+
+def _tally(full: list[str]) -> str:
+    """A timing at parity and near the matrix rate is not in bold, and so counts as meeting the goal."""
+    cells = [cell for row in full for cell in re.findall(r"s, (\**)([\d.]+)x", row)]
+    ratios = [float(ratio) for _, ratio in cells]
+    met = sum(float(ratio) >= 2 or (not bold and float(ratio) >= 1) for bold, ratio in cells)
+    slower = sum(ratio < 1 for ratio in ratios)
+    return (
+        f"Of the {len(cells)} timings, {met} reach 2x or the hardware's limit, and {slower} are slower than the peer. "
+        f"The median ratio is {statistics.median(ratios or [0]):.1f}x."
+    )
 
 
 def _body(page: str, head: str) -> str:

@@ -42,7 +42,6 @@ class Workers:
         for _ in range(rounds):
             for name, timings in found.items():
                 timings.append((self._ours if name == OURS else self._peers).submit(_time, *where, name).result())
-                time.sleep(0.12)  # Its BLAS threads go on spinning for a tenth of a second.
             if time.perf_counter() - began > LONG_ROUND:
                 break
         return {
@@ -74,4 +73,14 @@ def _time(module: str, title: str, size: str, name: str) -> Timing:
     Path("/proc/self/clear_refs").write_text("5")  # The high-water mark starts again from here.
     before = high_water(os.getpid())
     timing = _implementations(module, title, size)[name]()
+    _come_to_rest()
     return replace(timing, peak=timing.peak or high_water(os.getpid()) - before)
+
+
+def _come_to_rest() -> None:
+    """Idle BLAS threads may go on spinning for a tenth of a second, which would slow the other side."""
+    for _ in range(50):
+        used = time.process_time()
+        time.sleep(0.01)
+        if time.process_time() - used < 0.001:
+            return

@@ -201,17 +201,25 @@ def deep_autoencoder(rows, hidden):
 
 @benchmark("`deep-autoencoder`, to equal error", usual=dict(rows=4_000, epochs=6, error=26), warm=False)
 def equal_error(rows, epochs, error):
-    """The loop's RBMs are not centred, so it fine-tunes for more `epochs`, and still ends above that `error`."""
-    x, test, hidden = fashion(rows)[0], fashion(500, test=True)[0], (400, 200, 30)
+    """The loop's RBMs are not centred, so it fine-tunes for more `epochs`, and still ends above that `error`.
 
-    def checked(timing, *, ahead):
-        if (float(timing.quality.split()[-1]) < error) != ahead:
-            raise RuntimeError(f"A {timing.quality} is on the wrong side of {error}: change the loop's epochs.")
-        return timing
+    That is settled on 500 pictures, and the errors shown are of 500 others.
+    """
+    x, hidden = fashion(rows)[0], (400, 200, 30)
+    choosing, test = fashion(1000, test=True)[0].reshape(2, 500, -1)
+
+    def entry(attempt, *, ahead):
+        @cache
+        def check():
+            found = attempt(choosing).quality
+            if (float(found.split()[-1]) < error) != ahead:
+                raise RuntimeError(f"A {found} is on the wrong side of {error}: change the loop's epochs.")
+
+        return lambda: check() or attempt(test)
 
     return {
-        "Reverie": lambda: checked(our_autoencoder(x, test, hidden), ahead=True),
-        "PyTorch loop": lambda: checked(loop_autoencoder(x, test, hidden, epochs), ahead=False),
+        "Reverie": entry(lambda rows: our_autoencoder(x, rows, hidden), ahead=True),
+        "PyTorch loop": entry(lambda rows: loop_autoencoder(x, rows, hidden, epochs), ahead=False),
     }
 
 

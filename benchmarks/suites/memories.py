@@ -29,7 +29,32 @@ def hopfield_run(stored, rule):
     return fitted("hopfield", stored, settings={"model.rule": rule, "model.noise": NOISE, "model.probes": PROBES})
 
 
-def store_and_recall(stored, rule, peer):
+def loop_hebb(stored):
+    stored = torch.from_numpy(stored)
+    return (stored.T @ stored).fill_diagonal_(0)
+
+
+def loop_gardner(stored):
+    """Every pattern's shortfalls are corrected at once, until each unit has the margin in each."""
+    s, weights = torch.from_numpy(stored), torch.zeros(stored.shape[1], stored.shape[1])
+    while (wrong := (s @ weights * s < 1) * s).any():
+        change = s.T @ wrong
+        weights.add_(change + change.T, alpha=0.05 / len(weights)).fill_diagonal_(0)
+    return weights
+
+
+def loop_recall(weights, probes):
+    """One unit after another, in all the probes at once, until every unit agrees with its input."""
+    s = torch.from_numpy(probes).T.contiguous()
+    turns = list(zip(weights, s, strict=True))
+    while ((weights @ s) * s < 0).any():
+        for unit in torch.randperm(len(s)).tolist():
+            incoming, states = turns[unit]
+            torch.sign(incoming @ s, out=states)
+    return s.T
+
+
+def store_and_recall(stored, rule, peer, loop):
     targets, probes = cues(stored, PROBES)
 
     def ours():
@@ -40,7 +65,14 @@ def store_and_recall(stored, rule, peer):
         net = peer()
         return [net.recall(probe, seed=0) for probe in probes]
 
-    return {"Reverie": ours, "hopfieldkit": lambda: clocked(hopfieldkit, lambda found: overlap(found, targets))}
+    def judged(work):
+        return lambda: clocked(work, lambda found: overlap(found, targets))
+
+    return {
+        "Reverie": ours,
+        "hopfieldkit": judged(hopfieldkit),
+        "PyTorch loop": judged(lambda: loop_recall(loop(stored), probes)),
+    }
 
 
 @benchmark(
@@ -53,7 +85,7 @@ def hebb(count, units):
     from hopfieldkit import HopfieldNetwork
 
     stored = patterns(count, units)
-    return store_and_recall(stored, "hebb", lambda: HopfieldNetwork(units).fit(stored))
+    return store_and_recall(stored, "hebb", lambda: HopfieldNetwork(units).fit(stored), loop_hebb)
 
 
 @benchmark(
@@ -67,7 +99,8 @@ def gardner(count, units):
     from hopfieldkit import PerceptronHopfieldNetwork
 
     stored = patterns(count, units)
-    return store_and_recall(stored, "gardner", lambda: PerceptronHopfieldNetwork(units, 1.0, 0.1).fit(stored, seed=0))
+    peer = PerceptronHopfieldNetwork
+    return store_and_recall(stored, "gardner", lambda: peer(units, 1.0, 0.1).fit(stored, seed=0), loop_gardner)
 
 
 @benchmark(
@@ -82,6 +115,7 @@ def recall(rows, units):
 
     stored = patterns(units // 13, units)
     run, peer, (targets, probes) = hopfield_run(stored, "hebb"), HopfieldNetwork(units).fit(stored), cues(stored, rows)
+    weights = loop_hebb(stored)
 
     def judged(work):
         return lambda: clocked(work, lambda found: overlap(found, targets))
@@ -89,6 +123,7 @@ def recall(rows, units):
     return {
         "Reverie": judged(lambda: run.recall(probes)),
         "hopfieldkit": judged(lambda: [peer.recall(probe, seed=0) for probe in probes]),
+        "PyTorch loop": judged(lambda: loop_recall(weights, probes)),
     }
 
 

@@ -2,6 +2,7 @@
 
 import time
 from functools import cache
+from itertools import product
 
 import numpy as np
 import torch
@@ -15,8 +16,8 @@ MOVIELENS = 100_836
 """This many ratings stands for MovieLens small. Any other number is made up."""
 SIZES = {"small": dict(count=15_000), "usual": dict(count=MOVIELENS), "large": dict(count=1_000_000)}
 FEWER = SIZES | {"large": dict(count=300_000)}
-QUICKEST = {15_000: (0.847, 2, 0.04, (1, 3)), MOVIELENS: (0.868, 17, 0.005, (2, 2)), 300_000: (0.834, 2, 0.04, (1, 4))}
-"""An error, the epochs and rate that take Surprise there soonest, and the epochs of the factorisation and the RBM."""
+RATES = (0.005, 0.01, 0.02, 0.04)
+"""Those that Surprise may choose among. The first is its default."""
 
 
 def made_up(count):
@@ -35,9 +36,12 @@ def movielens():
 
 
 @cache
-def ratings(count=MOVIELENS):
-    """Rows of user, item and rating: those to learn from, and those held out."""
-    rows = movielens() if count == MOVIELENS else made_up(count)
+def ratings(count=MOVIELENS, choosing=False):
+    """Rows of user, item and rating: those to learn from, and those held out.
+
+    For `choosing`, the rows to learn from are divided again, so that no choice sees those that judge it.
+    """
+    rows = ratings(count)[0] if choosing else movielens() if count == MOVIELENS else made_up(count)
     held = np.arange(len(rows)) % 10 == 9
     return rows[~held], rows[held]
 
@@ -46,27 +50,28 @@ def rmse(predicted, rows):
     return f"RMSE {np.sqrt(np.mean((np.asarray(predicted) - rows[:, 2]) ** 2)):.3f}"
 
 
-def ours(preset, count, epochs, settings=None):
-    seen, unseen = ratings(count)
-    run = fitted(preset, seen, settings=NO_HOLDOUT | (settings or {}), epochs=epochs)
+def ours(preset, count, epochs, choosing=False):
+    seen, unseen = ratings(count, choosing)
+    run = fitted(preset, seen, settings=NO_HOLDOUT, epochs=epochs)
     return Timing(run.summary.train_seconds, rmse(run.predict(unseen[:, :2]), unseen))
 
 
 @cache
-def trainset(count):
+def trainset(count, choosing=False):
     from surprise import Dataset, Reader
 
-    return Dataset(Reader(rating_scale=(0.5, 5))).construct_trainset([(*r, None) for r in ratings(count)[0].tolist()])
+    rows = [(*row, None) for row in ratings(count, choosing)[0].tolist()]
+    return Dataset(Reader(rating_scale=(0.5, 5))).construct_trainset(rows)
 
 
 def estimates(model, rows):
     return [model.predict(user, item).est for user, item in rows[:, :2].tolist()]
 
 
-def surprise(count, **options):
+def surprise(count, choosing=False, **options):
     from surprise import SVD
 
-    given, unseen = trainset(count), ratings(count)[1]
+    given, unseen = trainset(count, choosing), ratings(count, choosing)[1]
     return clocked(lambda: SVD(random_state=0, **options).fit(given), lambda svd: rmse(estimates(svd, unseen), unseen))
 
 
@@ -78,17 +83,38 @@ def factorization(count):
     }
 
 
+def error_of(timing):
+    return float(timing.quality.split()[1])
+
+
+@cache
+def error_to_reach(count):
+    return error_of(surprise(count, choosing=True))
+
+
+@cache
+def our_fewest_epochs(preset, count):
+    for epochs in range(1, 21):
+        if error_of(ours(preset, count, epochs, choosing=True)) <= error_to_reach(count):
+            return epochs
+    raise RuntimeError(f"{preset} did not reach an RMSE of {error_to_reach(count)}.")
+
+
+@cache
+def surprises_quickest(count):
+    """It is given few factors, and the best of several rates."""
+    for epochs, rate in product(range(1, 21), RATES):
+        options = dict(n_factors=4, n_epochs=epochs, lr_all=rate)
+        if error_of(surprise(count, choosing=True, **options)) <= error_to_reach(count):
+            return options
+    raise RuntimeError(f"Surprise did not reach an RMSE of {error_to_reach(count)}.")
+
+
 def to_equal_error(preset, count):
-    """Each takes the fewest epochs that reach the error of Surprise's default SVD. Surprise is given few factors."""
-    error, epochs, rate, own_epochs = QUICKEST[count]
-
-    def reached(timing):
-        assert float(timing.quality.split()[1]) <= error, f"{timing.quality} misses {error}"
-        return timing
-
+    """Each takes the fewest epochs that reach the error of Surprise's default SVD, on ratings kept for that choice."""
     return {
-        "Reverie": lambda: reached(ours(preset, count, own_epochs[preset == "rbm-ratings"])),
-        "Surprise": lambda: reached(surprise(count, n_factors=4, n_epochs=epochs, lr_all=rate)),
+        "Reverie": lambda: ours(preset, count, our_fewest_epochs(preset, count)),
+        "Surprise": lambda: surprise(count, **surprises_quickest(count)),
     }
 
 

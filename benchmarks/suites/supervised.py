@@ -10,6 +10,8 @@ from torch.nn.functional import cross_entropy, mse_loss
 from benchmarks.harness import Timing, benchmark, clocked, fitted, trained
 from benchmarks.inputs import NO_HOLDOUT, dense, fashion
 from benchmarks.loops import batches, descend, fit, layers, right, step_flops
+from reverie.engine.backend.devices import CPU
+from reverie.engine.backend.products import has_bfloat16
 from reverie.engine.data import prepare
 from reverie.engine.settings import DataSettings, Needs
 
@@ -165,6 +167,43 @@ def mlp(rows, hidden, batch):
     return momentum_epochs(*fashion(rows), hidden, batch, 2)
 
 
+def wide_epoch(rows, batch, neuron, precision):
+    """The inputs are dense, and so are the activities of tanh units. PyTorch's bfloat16 is its autocast."""
+    (x, y), sizes = dense(rows, 801, 10), [801, 1000, 1000, 10]
+    flops = step_flops(sizes) * rows * (precision == "full")
+    settings = BARE | {"model.hidden": sizes[1:-1], "model.neuron": neuron, "train.precision": precision}
+    settings |= {"train.optimizer": "momentum", "train.batch_size": batch, "train.learning_rate": 0.01}
+
+    def pytorch():
+        torch.manual_seed(0)
+        net = layers(sizes, {"rectified": nn.ReLU, "tanh": nn.Tanh}[neuron])
+        optimizer = torch.optim.SGD(net.parameters(), 0.01, 0.9, fused=True)
+
+        @torch.autocast("cpu", enabled=precision == "bfloat16" and has_bfloat16(CPU))
+        def loss(x, y):
+            return cross_entropy(net(x), y)
+
+        return fit(optimizer, loss, (x, y), batch, 1, lambda: right(answered(net, x), y), flops)
+
+    return {"Reverie": training("mlp", (x, y), settings, 1, flops), "PyTorch": pytorch}
+
+
+WIDE = {
+    "usual": dict(rows=20_000, batch=100, neuron="rectified"),
+    "no zeros": dict(rows=20_000, batch=500, neuron="tanh"),
+}
+
+
+@benchmark("`mlp`, an epoch of a 1000-1000 net", **WIDE)
+def wide(rows, batch, neuron):
+    return wide_epoch(rows, batch, neuron, "full")
+
+
+@benchmark("`mlp`, an epoch of a 1000-1000 net in bfloat16", **WIDE)
+def wide_in_bfloat16(rows, batch, neuron):
+    return wide_epoch(rows, batch, neuron, "bfloat16")
+
+
 @benchmark(
     "`mlp` on digits",
     **{
@@ -196,16 +235,20 @@ def table(rows, columns, hidden):
     return {"Reverie": training("mlp", (x, y), BARE | settings | {"train.batch_size": 64}, 1), "PyTorch": pytorch}
 
 
-@benchmark("`mlp`, time to a test accuracy of 87% on Fashion-MNIST", usual={}, warm=False)
+@benchmark("`mlp`, time to an accuracy of 87% on Fashion-MNIST", usual={}, warm=False)
 def equal_quality():
-    """Both use the recipe that `mlp` chooses, fitted to the fewest epochs that get there. Only that run is timed."""
+    """Both use the recipe that `mlp` chooses, fitted to the fewest epochs that get there. Only that run is timed.
+
+    The epochs are chosen on half of the test pictures, and the accuracy shown is of the other half.
+    """
     (x, y), (test, truth) = fashion(60_000), fashion(10_000, test=True)
+    choosing, judging = slice(5_000), slice(5_000, None)
 
     def fewest(attempt):
         for epochs in range(1, 6):
             seconds, answers = attempt(epochs)
-            if np.mean(np.asarray(answers) == truth) >= 0.87:
-                return Timing(seconds, f"{right(answers, truth)}, epoch {epochs}")
+            if np.mean(np.asarray(answers[choosing]) == truth[choosing]) >= 0.87:
+                return Timing(seconds, f"{right(answers[judging], truth[judging])}, epoch {epochs}")
         raise RuntimeError("Five epochs did not reach 87%.")
 
     def ours(epochs):
