@@ -111,7 +111,7 @@ class Comparison(SupervisedModel[ComparisonSettings]):
 
     def _losses(self, entrant: Entrant) -> Tensor:
         splits = self.data["train"], self.data.get("validation") or self.data["train"]
-        return torch.stack([entrant.measure(split.spread(501))["loss"].mean() for split in splits])
+        return torch.stack([entrant.measure(split.spread(2001))["loss"].mean() for split in splits])
 
     def _monitor(self) -> Figures:
         losses = [self._losses(entrant) for entrant in self.entrants.values()]

@@ -143,6 +143,21 @@ def test_names_that_differ_only_at_the_end_are_shown_whole():
     assert chances.labels[0] in draw(chances, width, 30, DARK, Lens(beside=True)).plain()
 
 
+def test_bars_with_one_reach_share_a_scale():
+    def length(*values):
+        drawn = draw(v.Bars(("a", "b"), np.array(values), high=1), 50, 5, DARK)
+        return next(line for line in drawn.plain().splitlines() if line.startswith("a")).count("█")
+
+    assert length(0.25, 0.00123) == length(0.25, 0.9) == length(1, 0) // 4
+
+
+@pytest.mark.parametrize("width", range(20, 120, 9))
+def test_a_picture_stays_beside_its_partner(width):
+    tiles = v.Tiles(np.zeros((64, 8, 8)), labels=("data", "copy") * 32, group=2)
+    rows = [words for line in draw(tiles, width, 30, DARK).plain().splitlines() if (words := re.findall(r"\w+", line))]
+    assert {(words[0], words[-1]) for words in rows} == {("data", "copy")}
+
+
 def test_a_few_long_columns_are_widened():
     row = np.array(draw(v.Matrix(np.ones((64, 2))), 40, 30, DARK).rows[15]) & 0xFF
     assert (row != DARK.ground).sum() == 16

@@ -12,18 +12,18 @@ def scaled(blobs):
     return blobs[0] / blobs[0].std(0), blobs[1]
 
 
-@pytest.mark.parametrize("kernel", ["gaussian", "epanechnikov"])
+@pytest.mark.parametrize("kernel", ["gaussian", "epanechnikov", "box"])
 def test_kde_matches_scikit_learn(fit, scaled, kernel):
     x, weights = scaled[0], 1 + np.arange(400) % 3
     table = dict(zip("abc", x[:400].T, strict=True)) | {"w": weights}
     run = fit("kde", table, kernel=kernel, bandwidth=1.2, data__normalize="none", data__weight="w")
-    peer = KernelDensity(kernel=kernel, bandwidth=1.2).fit(x[:400], sample_weight=weights)
+    peer = KernelDensity(kernel=kernel.replace("box", "tophat"), bandwidth=1.2).fit(x[:400], sample_weight=weights)
     np.testing.assert_allclose(
         run.score(dict(zip("abc", x[400:].T, strict=True))), peer.score_samples(x[400:]), atol=1e-4
     )
 
 
-@pytest.mark.parametrize(("kernel", "variance"), [("gaussian", 4), ("epanechnikov", 4 / 6)])
+@pytest.mark.parametrize(("kernel", "variance"), [("gaussian", 4), ("epanechnikov", 4 / 6), ("box", 1)])
 def test_kde_samples_have_the_kernels_variance(fit, kernel, variance):
     run = fit("kde", np.array([[0, 0], [1e-3, 1e-3]]), kernel=kernel, bandwidth=2, data__normalize="none")
     np.testing.assert_allclose(run.sample(20_000).var(0), variance, rtol=0.05)
