@@ -9,7 +9,7 @@ Each check raises `AssertionError` with what was broken. All but `learns` take o
 import dataclasses
 import math
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -40,6 +40,8 @@ CHECKS = ("learns", "repeats", "resumes", "round_trips", "shows", "stays_on_devi
 GPU_CHECKS = ("repeats", "resumes", "shows", "stacks", "agrees", "replays", "finishes")
 _STEPS = 5
 """Of each stage."""
+_STRIDE = 2
+"""The steps in a graph. So short a one lets a few steps cross several."""
 _LEARNING_STEPS = 61
 _MEASURED_EVERY = 10
 _MEASURED_ROWS = 512
@@ -96,17 +98,29 @@ class Contract:
             _same(self._reference[1], capture(trainer.model), "A second run with the same seed")
 
     def resumes(self) -> None:
-        """Stopped and resumed in the middle of each stage, a run ends as if it had never stopped."""
+        """Stopped and resumed in the middle of each stage, a run ends as if it had never stopped.
+
+        On a GPU it stops within what would have been a graph, with whole ones before and after.
+        """
+        if not self.settings.run.device.startswith("cuda"):
+            _same(self._reference[1], self._state_after(_STEPS, _STEPS // 2, Trainer.take_step), "A resumed run")
+            return
+        whole, resumed = (self._state_after(4 * _STRIDE, stop, _take_stride) for stop in (None, 2 * _STRIDE + 1))
+        _same(whole, resumed, "A resumed run")
+
+    def _state_after(self, steps: int, stop: int | None, take: Callable[..., None]) -> dict[str, Array]:
+        """After so many steps of each stage, which is stopped and resumed at the step `stop`."""
         with self._trainer() as trainer:
-            while _go_on(trainer):
-                if trainer.position.stage_step == _STEPS // 2:
+            while _go_on(trainer, steps):
+                position = trainer.position
+                if position.stage_step == stop:
                     trainer.stop()
                     trainer.recorders[0].folder.unlock()
                     request = RunRequest(run=trainer.recorders[0].folder.path, trusted=True)
                     trainer = setup.continued_run(request, data=self._data)
-                trainer.take_step()
+                (Trainer.take_step if position.stage_step + 1 == stop else take)(trainer)
             trainer.recorders[0].folder.unlock()
-            _same(self._reference[1], capture(trainer.model), "A resumed run")
+            return capture(trainer.model)
 
     def round_trips(self) -> None:
         """A checkpoint alone rebuilds the model."""
@@ -174,10 +188,10 @@ class Contract:
         for name, alone in self._reference[1].items():
             np.testing.assert_allclose(stacked[name], alone, rtol=1e-2, atol=1e-3, err_msg=f"Stacked, {name} differs")
 
-    def agrees(self) -> None:
-        """After a step, the GPU's state is the CPU's."""
+    def agrees(self, *, kernels: bool = True) -> None:
+        """After a step, the GPU's state is the CPU's, which has its `kernels` or else runs the torch forms."""
         states = []
-        for settings in (self.settings.replace({"run.device": "cpu"}), self.settings):
+        for settings in (self.settings.replace({"run.device": "cpu", "run.kernels": kernels}), self.settings):
             with self._trainer(settings) as trainer:
                 before = capture(trainer.model)
                 trainer.take_step()
@@ -200,11 +214,9 @@ class Contract:
         states = []
         for graphs in (False, True):
             with self._trainer() as trainer:
-                while _go_on(trainer, 6):
-                    trainer.plan.loader.stride = min(2, trainer.plan.loader.stride)
-                    at_start = trainer.position.at_end or trainer.position.stage_step < 2
+                while _go_on(trainer, 3 * _STRIDE):
                     trainer.plan.loader.graphs &= graphs
-                    trainer.advance(math.inf, 1 if at_start else 2)
+                    _take_stride(trainer)
                 states.append(capture(trainer.model))
         for name, single in states[0].items():
             np.testing.assert_allclose(states[1][name], single, atol=1e-7, err_msg=f"Replayed, {name} differs")
@@ -245,6 +257,14 @@ def _go_on(trainer: Trainer, steps: int = _STEPS) -> bool:
     if position.stage_step >= steps and not position.at_end:
         trainer.end_stage()
     return not (trainer.evaluating or (position.at_end and position.stage == len(trainer.plan.stages) - 1))
+
+
+def _take_stride(trainer: Trainer) -> None:
+    """A short stride, which a GPU replays as a graph, or one step on the way to the start of one."""
+    position, loader = trainer.position, trainer.plan.loader
+    loader.stride = min(_STRIDE, loader.stride)
+    is_single = position.at_end or position.stage_step < _STRIDE or position.stage_step % _STRIDE
+    trainer.advance(math.inf, 1 if is_single else _STRIDE)
 
 
 def _score(model: Model[Any], stage: Stage) -> Iterator[float]:

@@ -20,6 +20,10 @@ class TrainingError(ReverieError):
     """Training could not go on: it diverged, or ran out of disk or memory."""
 
 
+class NoMemoryError(TrainingError):
+    """Training ran out of the host's memory, or the GPU's."""
+
+
 def unknown(what: str, name: str, known: Iterable[str]) -> InputError:
     """The error for a name that is not among `known`, suggesting the nearest one."""
     names = {candidate.casefold(): candidate for candidate in known}

@@ -12,6 +12,7 @@ from reverie.engine.backend.distances import Points
 
 _LEAST_WEIGHT = 1e-4
 """The kernel's sums have a fixed point, which would round lighter rows away."""
+_BLOCK_VALUES = 1 << 24
 
 
 class Totals(NamedTuple):
@@ -19,7 +20,7 @@ class Totals(NamedTuple):
     """Σ w x, as [clusters, features] in float64."""
     weights: Tensor
     """Σ w, as [clusters, 1]."""
-    squared_error: float
+    squared_error: Tensor | float
     """Σ w |x - centre|² over all the rows."""
 
 
@@ -53,17 +54,30 @@ class ClusteredRows:
         if suits_kernel(x) and self._is_even and clusters.shape == x.shape[:1]:
             if self._sums is None or self._sums.count != len(centres):
                 self._sums = lloyd.Sums(x, self._weight, len(centres))
+            error: Tensor | float | None
             sums, error = self._sums.update(clusters.contiguous(), centres)
         else:
             weighted = pad(x, (0, 1), value=1) * self._weights()[:, None]
-            sums = weighted.new_zeros(len(centres), x.shape[1] + 1).index_put_((clusters,), weighted, accumulate=True)
+            sums = _sums_by_cluster(weighted, clusters, len(centres))
             error = None
         if error is None:
-            error = float(squared_errors(x, centres, clusters) @ self._weights())
+            error = squared_errors(x, centres, clusters) @ self._weights()
         return Totals(sums[:, :-1], sums[:, -1:], error)
 
     def _weights(self) -> Tensor:
         return (self.x.new_ones(len(self.x)) if self._weight is None else self._weight).double()
+
+
+def _sums_by_cluster(x: Tensor, clusters: Tensor, count: int) -> Tensor:
+    sums = x.new_zeros(count, x.shape[1])
+    if not x.is_cuda:
+        return sums.index_put_((clusters,), x, accumulate=True)
+    # There, `index_put_` adds up each cluster's rows one after another. A product shares them among all the cores.
+    numbers = torch.arange(count, device=x.device)[:, None]
+    size = max(1, _BLOCK_VALUES // count)
+    for rows, of_rows in zip(x.split(size), clusters.split(size), strict=True):
+        sums.addmm_((numbers == of_rows).to(x.dtype), rows)
+    return sums
 
 
 def squared_errors(x: Tensor, centres: Tensor, clusters: Tensor) -> Tensor:

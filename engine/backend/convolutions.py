@@ -4,6 +4,8 @@ Maps are [rows, channels, height, width], with the channels of a pixel adjacent 
 Filters are [units, channels, side, side].
 """
 
+from functools import cache
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -11,6 +13,7 @@ from torch.nn.grad import conv2d_weight
 
 from reverie.engine.backend.activations import Activation, identity
 from reverie.engine.backend.cpu import conv, conv_pool
+from reverie.engine.backend.cuda.fusion import fused
 from reverie.engine.backend.dispatch import suits_kernel
 from reverie.engine.backend.linear import is_fused
 
@@ -26,6 +29,27 @@ def as_maps(rows: Tensor, shape: tuple[int, int, int]) -> Tensor:
 def as_rows(maps: Tensor) -> Tensor:
     """The inverse of `as_maps`: [1, rows, values]."""
     return maps.permute(0, 2, 3, 1).reshape(1, maps.shape[0], -1)
+
+
+def shifted(x: Tensor, shape: tuple[int, int, int], moves: Tensor, most: int) -> Tensor:
+    """Rows of pictures, each moved down and across by its `moves` [2, rows] less `most`. Edges are drawn out."""
+    height, width, colours = shape
+    down, across = moves[..., None, None]
+    row, column = _places(height, x.device)[:, None], _places(width, x.device)
+    pixels = _source_pixel(row, column, down, across, most, height, width).view(len(down), -1, 1)
+    return x.view(len(down), -1, colours).gather(1, pixels.expand(-1, -1, colours)).view(x.shape)
+
+
+@fused
+def _source_pixel(
+    row: Tensor, column: Tensor, down: Tensor, across: Tensor, most: int, height: int, width: int
+) -> Tensor:
+    return (row + down - most).clamp_(0, height - 1) * width + (column + across - most).clamp_(0, width - 1)
+
+
+@cache
+def _places(count: int, device: torch.device) -> Tensor:
+    return torch.arange(count, device=device)
 
 
 def convolve(x: Tensor, filters: Tensor, bias: Tensor | None, padding: int) -> Tensor:

@@ -5,36 +5,54 @@ import os
 import re
 import shutil
 import subprocess
+from collections.abc import Callable
 
 import torch
 
 from reverie.engine import forks
+from reverie.engine.backend.cuda import trial
+from reverie.engine.caveats import Caveat
 from reverie.engine.errors import InputError
 from reverie.engine.machine import usable_cpus
 
 CPU = torch.device("cpu")
 _WORK_FOR_A_THREAD = 1e6
-_WORK_FOR_A_GPU = {True: 5e6, False: 5e7}
+WORK_FOR_A_GPU = {True: 5e6, False: 5e7}
 """By whether steps replay as graphs. Estimated from the launches in a step; `benchmarks.cuda` checks the choice."""
 _BUSY_PERCENT = 10
 
 
-def choose_device(name: str, work: float = math.inf, replays: bool = True) -> torch.device:
-    """The device that `name` asks for. `work` is the multiply-adds in a step: tiny ones stay on the CPU."""
+def choose_device(
+    name: str, work: float = math.inf, replays: bool = True, tell: Callable[[Caveat], None] = lambda _: None
+) -> torch.device:
+    """The device that `name` asks for, once it has passed a trial.
+
+    `auto` takes the CPU for a step of few multiply-adds (`work`), or if no GPU passes, and then will `tell` why.
+    """
     match = re.fullmatch(r"auto|cpu|cuda(?::(\d+))?", name.lower())
     if not match:
         raise InputError(f"The device must be auto, cpu, cuda or cuda:N; got {name!r}.")
-    if match[0] == "cpu" or (match[0] == "auto" and (work < _WORK_FOR_A_GPU[replays] or not torch.cuda.is_available())):
+    is_auto = match[0] == "auto"
+    if match[0] == "cpu" or (is_auto and (work < WORK_FOR_A_GPU[replays] or not torch.cuda.is_available())):
         return CPU
     count = torch.cuda.device_count() if torch.cuda.is_available() else 0
     if count == 0:
-        reason = "no CUDA device is visible" if torch.version.cuda else "this build of torch has no CUDA"
-        raise InputError(f"Cannot use {name}: {reason}. Use --device cpu.")
-    if match[1] is None:
-        return torch.device("cuda", free_gpus()[0])
-    if int(match[1]) >= count:
+        raise InputError(f"Cannot use {name}: {trial.absence()}, or use --device cpu.")
+    if match[1] and int(match[1]) >= count:
         raise InputError(f"Cannot use {name}: the devices here are cuda:0 to cuda:{count - 1}.")
-    return torch.device("cuda", int(match[1]))
+    faults = []
+    for index in [int(match[1])] if match[1] else free_gpus():
+        device = torch.device("cuda", index)
+        try:
+            if note := trial.require_sound(device):
+                tell(Caveat(note))
+            return device
+        except trial.UnusableGPUError as fault:
+            faults.append(f"{device}: {fault}")
+    if not is_auto:
+        raise InputError(f"Cannot use {faults[0]}, or use --device cpu.")
+    tell(Caveat(f"Using the CPU in place of {faults[0]}."))
+    return CPU
 
 
 def free_gpus() -> list[int]:
@@ -42,7 +60,7 @@ def free_gpus() -> list[int]:
 
     The driver is asked, because asking torch would open a context on each, which takes memory from its other users.
     """
-    indices = list(range(torch.cuda.device_count()))
+    indices = list(range(torch.cuda.device_count() if torch.cuda.is_available() else 0))
     if len(indices) < 2 or not shutil.which("nvidia-smi"):
         return indices
     query = ["nvidia-smi", "--query-gpu=uuid,utilization.gpu,memory.free", "--format=csv,noheader,nounits"]
@@ -73,7 +91,6 @@ def use(device: torch.device, threads: int) -> None:
     torch.set_num_threads(threads)
     if device.type == "cuda":
         torch.cuda.set_device(device)
-        torch.backends.cudnn.deterministic = True
 
 
 def threads_now() -> int:
@@ -82,5 +99,6 @@ def threads_now() -> int:
 
 
 def wait_for(device: torch.device) -> None:
+    """For this thread's own work. A wait for the whole device would break a graph that another is capturing."""
     if device.type == "cuda":
-        torch.cuda.synchronize(device)
+        torch.cuda.current_stream(device).synchronize()

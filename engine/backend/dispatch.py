@@ -26,6 +26,10 @@ def kernels(enabled: bool) -> Iterator[None]:
         _thread.kernels = before
 
 
+def kernels_allowed() -> bool:
+    return _thread.kernels
+
+
 def has_kernels(device: torch.device) -> bool:
     return _thread.kernels and device.type == "cpu"
 

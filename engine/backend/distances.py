@@ -14,6 +14,7 @@ Omit = Tensor | Literal["copies"] | None
 """The rows that each query leaves out: one, by its index [queries], or all its exact copies."""
 
 _BLOCK_VALUES = 1 << 18
+_GPU_BLOCK_VALUES = 1 << 24
 _GROUP = 16
 _FAR = 1e300
 _LEAST_LOG = -60.0
@@ -80,7 +81,7 @@ class Points:
 
         Its terms cancel for rows that lie close together, so it is taken about the rows' mean and in float64.
         """
-        size = max(_BLOCK_VALUES // self._count, min(self._features, 128))
+        size = max((_GPU_BLOCK_VALUES if queries.is_cuda else _BLOCK_VALUES) // self._count, min(self._features, 128))
         squared_rows = None if known is None else self._terms[:, :-2].square()
         for start in range(0, len(queries) or 1, size):
             block = slice(start, start + size)

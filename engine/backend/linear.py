@@ -11,14 +11,16 @@ from torch import Tensor
 from reverie.engine.backend import products
 from reverie.engine.backend.activations import Activation, identity
 from reverie.engine.backend.cpu import gemm
+from reverie.engine.backend.cuda.fusion import fused
 from reverie.engine.backend.dispatch import suits_kernel
 
 
 def linear(x: Tensor, weights: Tensor, bias: Tensor | None = None, activation: Activation = identity) -> Tensor:
     """f(x @ weights + bias), for [R, rows, inputs], [R, inputs, units] and [R, 1, units]."""
     if not _suits(x, weights, row=bias):
-        z = products.bmm(x, weights)
-        return activation(z if bias is None else z.add_(bias))
+        if bias is not None and products.adds_bias(x, bias):
+            return activation(torch.addmm(bias[0, 0], x[0], weights[0])[None])
+        return _activated(activation, products.bmm(x, weights), bias)
     if is_fused(activation):
         return gemm.forward(x, weights, bias, activation)
     return activation(gemm.forward(x, weights, bias, identity))
@@ -31,14 +33,23 @@ def grad_input(
     """∂E/∂y = grad @ weightsᵀ × mask for the layer below. Given its `activation` and outputs y, its ∂E/∂z."""
     transposed = weights.mT
     if not _suits(grad, transposed, y, mask):
-        below = products.bmm(grad, transposed)
-        if mask is not None:
-            below.mul_(mask)
-    elif y is not None and is_fused(activation):
+        return through(activation, products.bmm(grad, transposed), y, mask)
+    if y is not None and is_fused(activation):
         return gemm.multiply(grad, transposed, activation=activation, outputs=y, mask=mask)
-    else:
-        below = gemm.multiply(grad, transposed, mask=mask)
-    return below if y is None else activation.backward(below, y)
+    return through(activation, gemm.multiply(grad, transposed, mask=mask), y)
+
+
+@fused
+def through(activation: Activation, grad: Tensor, y: Tensor | None, mask: Tensor | None = None) -> Tensor:
+    """∂E/∂y back through any dropout, which overwrites it, and then through the activation that gave y, if any."""
+    if mask is not None:
+        grad = grad.mul_(mask)
+    return grad if y is None else activation.backward(grad, y)
+
+
+@fused
+def _activated(activation: Activation, z: Tensor, bias: Tensor | None) -> Tensor:
+    return activation(z if bias is None else z.add_(bias))
 
 
 def grad_weight(x: Tensor, y: Tensor, out: Tensor, factors: Tensor | None = None, sums: Tensor | None = None) -> Tensor:

@@ -6,9 +6,10 @@ Each loss takes z [..., units], the total input of an output layer. It returns e
 
 import torch
 from torch import Tensor
-from torch.nn.functional import softplus
+from torch.nn.functional import nll_loss, softplus
 
 from reverie.engine.backend.cpu import losses as cpu
+from reverie.engine.backend.cuda.fusion import fused
 from reverie.engine.backend.dispatch import suits_kernel
 
 
@@ -34,9 +35,8 @@ def softmax_cross_entropy(z: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
     if _suits_softmax_kernel(z):
         return cpu.softmax_losses(z, classes)
     log_y = z.log_softmax(-1)
-    losses = -log_y.gather(-1, classes[..., None])[..., 0]
-    y = log_y.clamp(min=-40).exp()  # A subnormal gradient would slow every product that it enters.
-    return losses, y.scatter(-1, classes[..., None], -1.0, reduce="add")  # y − t
+    losses = nll_loss(log_y.reshape(-1, z.shape[-1]), classes.flatten(), reduction="none").view(classes.shape)
+    return losses, _floored_exp(log_y).scatter_(-1, classes[..., None], -1.0, reduce="add")  # y − t
 
 
 def logsumexp(z: Tensor) -> tuple[Tensor, Tensor]:
@@ -58,8 +58,14 @@ def mean_loss(losses: Tensor, grad: Tensor, weight: Tensor | None, total: Tensor
     if weight is not None:
         losses = losses * weight
         grad = grad * weight[..., None]
-    total += torch.sum(losses, 1, dtype=total.dtype) / count
+    total.add_(torch.sum(losses, 1, dtype=total.dtype), alpha=1 / count)
     return grad / count
+
+
+@fused
+def _floored_exp(log_y: Tensor) -> Tensor:
+    """A subnormal gradient would slow every product that it enters."""
+    return log_y.clamp(min=-40).exp()
 
 
 def _suits_softmax_kernel(z: Tensor) -> bool:

@@ -26,10 +26,11 @@ class OuterSum:
     def __sub__(self, other: OuterSum) -> OuterSum:
         return OuterSum(self._terms + (-1 * other)._terms)
 
-    def times(self, vector: Tensor) -> Tensor:
-        """The matrix times a vector [R, 1, n], as [R, 1, m]."""
+    def subtract_product(self, total: Tensor, vector: Tensor) -> Tensor:
+        """total [R, 1, m] less the matrix times a vector [R, 1, n]. It may overwrite `total`."""
         x, y = self._factors()
-        return torch.bmm(torch.bmm(vector, y.mT), x)
+        by_row = torch.bmm(vector, y.mT)
+        return total.baddbmm_(by_row, x, alpha=-1) if total.is_cuda else total - torch.bmm(by_row, x)
 
     @property
     def mT(self) -> OuterSum:

@@ -81,6 +81,11 @@ def bmm(a: Tensor, b: Tensor, out: Tensor | None = None) -> Tensor:
     return rounded.float() if out is None else out.copy_(rounded)
 
 
+def adds_bias(a: Tensor, bias: Tensor) -> bool:
+    """Whether `torch.addmm` would add this bias as it writes a's product, as cuBLASLt does for a single matrix."""
+    return a.is_cuda and len(a) == 1 and bias.shape[:-1] == (1, 1) and not _rounds(a, bias.shape[-1])
+
+
 def add_bmm(out: Tensor, a: Tensor, b: Tensor) -> Tensor:
     """out += a @ b, as `bmm` would multiply them. `out` keeps its precision."""
     return out.add_(bmm(a, b)) if _rounds(a, b.shape[-1]) else out.baddbmm_(a, b)

@@ -5,9 +5,10 @@ draw the same bits, a CUDA graph draws afresh at each replay, and a replica draw
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -15,11 +16,15 @@ from torch import Tensor
 
 from reverie.engine.arrays import Array
 from reverie.engine.backend.cpu.random import HASH_ROUNDS, MODULI, MULTIPLIERS, draw, pick, to_normal
+from reverie.engine.backend.cuda.fusion import fused
 from reverie.engine.backend.dispatch import has_kernels, suits_kernel
 
 _WORD = 0xFFFFFFFF
+_MOST_AHEAD = 1 << 25
+"""Numbers drawn ahead. Draws that are larger than this in all keep a GPU busy one at a time."""
 
 
+@fused
 def _hashed(index: Tensor, first: Tensor, second: Tensor) -> Tensor:
     """An odd number below 2^24, from an element's index and the stream's two words."""
     x = (index + first) & _WORD
@@ -28,6 +33,24 @@ def _hashed(index: Tensor, first: Tensor, second: Tensor) -> Tensor:
         if turn == 0:
             x = x ^ second
     return (x >> 8) | 1
+
+
+@fused
+def _joined(high: Tensor, low: Tensor) -> Tensor:
+    """46 bits, from two hashes."""
+    return (high >> 1) << 23 | low >> 1
+
+
+class _Draw(NamedTuple):
+    size: int
+    """For each replica."""
+    dtype: torch.dtype
+    """A real type for uniform numbers, or int64 for the hashes themselves."""
+
+    def numbers(self, words: Tensor) -> Tensor:
+        """[..., size], from streams' words [..., 2]."""
+        bits = _hashed(torch.arange(self.size, device=words.device), words[..., :1], words[..., 1:])
+        return bits if self.dtype is torch.int64 else torch.mul(bits.to(self.dtype), 2.0**-24)
 
 
 class Random:
@@ -41,6 +64,8 @@ class Random:
         self._multipliers = torch.tensor(MULTIPLIERS, device=device)
         self._moduli = torch.tensor(MODULI, device=device)
         self._sharing: tuple[int, int] | None = None
+        self._supply: Callable[[_Draw], Tensor] | None = None
+        """Takes the place of `_draw` while draws are made ahead."""
 
     @contextmanager
     def aside(self, *purpose: int) -> Iterator[None]:
@@ -78,10 +103,15 @@ class Random:
         if has_kernels(self.device):
             out = draw(self.state, torch.empty(shape, dtype=torch.float32, device=self.device))
             return out if self.dtype is torch.float32 else out.to(self.dtype)
-        index = torch.arange(math.prod(shape) // len(self.seeds), device=self.device)
-        bits = _hashed(index, self.state[:, :1], self.state[:, 1:])
+        return self._next(shape, self.dtype)
+
+    def _next(self, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+        return (self._supply or self._draw)(_Draw(math.prod(shape) // len(self.seeds), dtype)).view(shape)
+
+    def _draw(self, wanted: _Draw) -> Tensor:
+        numbers = wanted.numbers(self.state)
         self.state.mul_(self._multipliers).remainder_(self._moduli)
-        return torch.mul(bits.to(self.dtype), 2.0**-24).view(shape)
+        return numbers
 
     def bernoulli(self, probabilities: Tensor) -> Tensor:
         """1 with each probability, and otherwise 0."""
@@ -93,7 +123,7 @@ class Random:
         if suits_kernel(probabilities):
             probabilities = probabilities.contiguous()
             return draw(self.state, torch.empty_like(probabilities), probabilities)
-        return (self.uniform(*probabilities.shape) < probabilities).to(probabilities.dtype)
+        return self.uniform(*probabilities.shape).lt_(probabilities.detach()).to(probabilities.dtype)
 
     def normal(self, *shape: int) -> Tensor:
         """Standard normal, by the inverse of its distribution function. The tails end at 5.3."""
@@ -128,11 +158,64 @@ class Random:
 
     def _wide(self, *shape: int) -> Tensor:
         """Whole numbers of 46 bits."""
+        if not has_kernels(self.device):
+            return _joined(self._next(shape, torch.int64), self._next(shape, torch.int64))
         high, low = (self._uniform(*shape).mul_(2**23).long() for _ in range(2))
         return high * 2**23 + low
 
     def _seeded(self, purpose: Sequence[int]) -> Tensor:
         return torch.tensor(_first_words(self.seeds, tuple(purpose)), device=self.device)
+
+
+class DrawsAhead:
+    """Makes all the draws of a piece of work at once: the same numbers, in a few launches for each size of draw.
+
+    The stream's words after k draws are its first words times multiplierᵏ, so no draw has to wait for the one before.
+    """
+
+    def __init__(self, random: Random, work: Callable[[], None]) -> None:
+        """The work is done once, to see what it draws. It must draw alike every time."""
+        self._random = random
+        draws: list[_Draw] = []
+        words = []
+
+        def noted(wanted: _Draw) -> Tensor:
+            draws.append(wanted)
+            words.append(random.state.clone())
+            return random._draw(wanted)
+
+        first = random.state.clone()
+        with self._supplied_by(noted):
+            work()
+        words.append(random.state)
+        powers = [[pow(*pair) for pair in zip(MULTIPLIERS, (k, k), MODULI, strict=True)] for k in range(len(words))]
+        jumps = torch.tensor(powers, device=random.device)[:, None]
+        # Work that turns to another stream, or holds one replica's back, draws as it goes.
+        is_steady = torch.equal(torch.stack(words), first * jumps % random._moduli)
+        fits = len(random.seeds) * sum(each.size for each in draws) <= _MOST_AHEAD
+        kinds = dict.fromkeys(draws if is_steady and fits else ())
+        self._jumps = {kind: jumps[[k for k, each in enumerate(draws) if each == kind]] for kind in kinds}
+        self._last_jump = jumps[-1]
+
+    @contextmanager
+    def drawn(self) -> Iterator[None]:
+        """Draw everything. The work, which is done within, takes its numbers from that."""
+        if not self._jumps:
+            yield
+            return
+        state, moduli = self._random.state, self._random._moduli
+        ready = {kind: iter(kind.numbers(state * jumps % moduli).unbind()) for kind, jumps in self._jumps.items()}
+        state.mul_(self._last_jump).remainder_(moduli)
+        with self._supplied_by(lambda wanted: next(ready[wanted])):
+            yield
+
+    @contextmanager
+    def _supplied_by(self, supply: Callable[[_Draw], Tensor]) -> Iterator[None]:
+        self._random._supply = supply
+        try:
+            yield
+        finally:
+            self._random._supply = None
 
 
 @lru_cache(maxsize=16)

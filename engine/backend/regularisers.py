@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from reverie.engine.backend.cpu.random import drop_out
+from reverie.engine.backend.cuda.fusion import fused
 from reverie.engine.backend.dispatch import suits_kernel
 from reverie.engine.backend.random import Random
 
@@ -15,6 +16,11 @@ def dropout(x: Tensor, probability: Tensor, random: Random) -> tuple[Tensor, Ten
     uniform = _draw(random, random.uniform, probability, x.shape)
     if suits_kernel(x, uniform, probability) and probability.shape == (x.shape[0], 1, 1):
         return drop_out(x.contiguous(), uniform, probability)
+    return _masked(x, uniform, probability)
+
+
+@fused
+def _masked(x: Tensor, uniform: Tensor, probability: Tensor) -> tuple[Tensor, Tensor]:
     mask = uniform.ge_(probability).div_(1 - probability)
     return x * mask, mask
 
@@ -27,7 +33,7 @@ def add_noise(x: Tensor, std: Tensor, random: Random) -> Tensor:
 def clip_norm(grads: Sequence[Tensor], limit: float) -> None:
     """Shorten each replica's gradient to a norm of at most `limit`, in place. It is given in pieces [R, weights]."""
     whole = grads[0] if len(grads) == 1 else torch.cat(list(grads), 1)
-    excess = torch.linalg.vector_norm(whole, dim=1, keepdim=True).div_(limit).clamp_(min=1)
+    excess = _excess(torch.linalg.vector_norm(whole, dim=1, keepdim=True), limit)
     for grad in grads:
         grad.div_(excess)
 
@@ -36,6 +42,11 @@ def max_norm(weights: Tensor, limit: float) -> None:
     """Shorten each unit's incoming weights: [R, inputs, units], or kernels [R, units, channels, height, width]."""
     inputs = 1 if weights.dim() == 3 else tuple(range(2, weights.dim()))
     weights.div_(weights.square().sum(inputs, keepdim=True).sqrt_().div_(limit).clamp_(min=1))
+
+
+@fused
+def _excess(norm: Tensor, limit: float) -> Tensor:
+    return norm.div_(limit).clamp_(min=1)
 
 
 def _draw(random: Random, draw: Callable[..., Tensor], amount: Tensor, shape: Sequence[int]) -> Tensor:

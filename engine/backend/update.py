@@ -8,11 +8,30 @@ from torch import Tensor
 
 from reverie.engine.backend.cpu import update as kernels
 from reverie.engine.backend.cpu.launch import Launch, tasks_for
+from reverie.engine.backend.cuda.fusion import fused
 from reverie.engine.backend.dispatch import has_kernels
 from reverie.engine.backend.elementwise import Equation
 
 _WORK_PER_WEIGHT = 16
 _LONGEST_SPAN = 8192
+
+
+@fused
+def _step(
+    rule: Equation, g: Tensor, w: Tensor, rate: Tensor, momentum: Tensor, t: Tensor, *memories: Tensor
+) -> tuple[Tensor, ...]:
+    """The new weights and memories."""
+    first, second, *_ = *memories, None, None
+    change, *remembered = rule(g, first, second, rate, momentum, t)
+    return w + change, *remembered[: len(memories)]
+
+
+@fused
+def _penalised_step(
+    penalty: Equation, rule: Equation, decay: Tensor, l1_decay: Tensor, g: Tensor, w: Tensor, *rest: Tensor
+) -> tuple[Tensor, ...]:
+    """Adam reads more tensors than one kernel takes, so there the penalty and the rule are a launch each."""
+    return _step(rule, fused(penalty)(g, w, decay, l1_decay), w, *rest)
 
 
 @dataclass
@@ -46,15 +65,17 @@ class Update:
         replicas = len(self.rates)
         rate, momentum, decay, l1_decay = self.rates.split(1, dim=1)
         t = self.steps.add_(1)[:, None]
+        kept: list[Tensor] = []
+        new: list[Tensor] = []
         for block, is_penalised in self.blocks:
             w, g, *memories = (flat[block].view(replicas, -1) for flat in (self.weights, self.grad, *self.memories))
+            kept += w, *memories
             if is_penalised:
-                g = self.penalty(g, w, decay, l1_decay)
-            first, second, *_ = *memories, None, None
-            change, *remembered = self.rule(g, first, second, rate, momentum, t)
-            w.add_(change)
-            for memory, value in zip(memories, remembered, strict=False):
-                memory.copy_(value)
+                new += _penalised_step(self.penalty, self.rule, decay, l1_decay, g, w, rate, momentum, t, *memories)
+            else:
+                new += _step(self.rule, g, w, rate, momentum, t, *memories)
+        if kept:
+            torch._foreach_copy_(kept, new)
 
     def _bind(self, tasks: int) -> Launch:
         replicas = len(self.rates)

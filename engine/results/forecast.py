@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from reverie.engine.arrays import Array
+from reverie.engine.backend.sums import add_at
 from reverie.engine.caveats import Caveat
 from reverie.engine.data.dataset import Dataset
 from reverie.engine.data.layouts.series import SeriesEncoding, SeriesSplit, require_target
@@ -177,7 +178,7 @@ def _backtest_errors(task: Forecasting, past: Batch, origins_within: Spans, step
     known = task.known_at(past, at)
     series = Spans.of(past).holding(origins)
     squares, counts = (
-        errors.new_zeros(steps, *task.scales.shape).index_add_(1, series, each)
+        add_at(errors.new_zeros(steps, *task.scales.shape), series, each, axis=1)
         for each in (errors.square().where(known, 0), known.double())
     )
     return (squares / counts.clamp(min=1)).sqrt().cummax(0).values

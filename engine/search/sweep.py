@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from reverie.engine.backend import devices
+from reverie.engine.caveats import Caveat
 from reverie.engine.errors import InputError
 from reverie.engine.run import Run
 from reverie.engine.runs import registry
@@ -61,6 +62,14 @@ def run_sweep(sweep: SweepRequest, control: Control, begun: Callable[[Path], Non
         cache = tasks.DataCache(control.report_loading)
         try:
             record, todo = _plan(sweep, folder, cache, cluster.slots(client) if client else len(gpus), bool(gpus))
+            if todo and gpus and _is_left_open(sweep):
+                told: list[Caveat] = []
+                task = max(todo, key=lambda task: task.work / devices.WORK_FOR_A_GPU[task.replays])
+                device = devices.choose_device("auto", task.work, task.replays, told.append)
+                gpus = [] if device.index is None else [device.index]
+                if not gpus:  # The CPU does best with smaller stacks.
+                    record, todo = _plan(sweep, folder, cache, 0, on_gpu=False)
+                    todo = [dataclasses.replace(task, caveats=told) for task in todo]
         except BaseException:
             if fresh:
                 folder.discard(keep_empty=existed)
@@ -74,10 +83,7 @@ def run_sweep(sweep: SweepRequest, control: Control, begun: Callable[[Path], Non
             if todo and client:
                 cluster.run_tasks(todo, cache, control, client)
             elif todo:
-                # Under "auto", a GPU is used only if some task is large enough to gain from it.
-                most_work = max(task.work for task in todo)
-                pays = sweep.gpus or devices.choose_device(sweep.base.run.device, most_work).index is not None
-                local.run_tasks(todo, cache, control, gpus if pays else [])
+                local.run_tasks(todo, cache, control, gpus)
         finally:
             record["train_seconds"] += time.perf_counter() - began if todo else 0
             leaderboard.write_record(folder.path, record)
@@ -147,10 +153,17 @@ def _with_kept_data(sweep: SweepRequest, folder: Path) -> Settings:
     return settings
 
 
+def _is_left_open(sweep: SweepRequest) -> bool:
+    """Whether a GPU is to be used only if some task is large enough to gain from one, and one passes its trial."""
+    return sweep.base.run.device.lower() == "auto" and not sweep.gpus
+
+
 def _gpus(sweep: SweepRequest) -> Sequence[int]:
     name = sweep.base.run.device
     if sweep.gpus == 0:
         return []
+    if _is_left_open(sweep):
+        return devices.free_gpus()[:1]
     device = devices.choose_device("cuda" if sweep.gpus and name == "auto" else name)
     chosen = [] if device.index is None else [device.index]
     if not sweep.gpus:

@@ -1,5 +1,6 @@
 """Groups a sweep's unfinished trials into tasks, and does one. A task is one trial, or a stack of them."""
 
+import gc
 import json
 import math
 import sys
@@ -9,8 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from reverie.engine.backend import devices
+from reverie.engine.caveats import Caveat
 from reverie.engine.data.dataset import Dataset
-from reverie.engine.errors import InputError, ReverieError
+from reverie.engine.errors import InputError, NoMemoryError, ReverieError
 from reverie.engine.runs import checkpoints
 from reverie.engine.runs.datasets import Progress, load_data
 from reverie.engine.runs.folder import RunFolder
@@ -34,6 +36,14 @@ class SweepTask:
     folders: Sequence[str]
     work: float = 0.0
     """The multiply-adds in a step."""
+    replays: bool = True
+    """Whether a GPU would replay its steps as graphs."""
+    caveats: Sequence[str] = ()
+
+    def of(self, trials: Sequence[int]) -> "SweepTask":
+        """A task of only these trials."""
+        settings, folders = [self.settings[i] for i in trials], [self.folders[i] for i in trials]
+        return replace(self, settings=settings, folders=folders, work=self.work * len(trials) / len(self.folders))
 
 
 class DataCache:
@@ -64,30 +74,51 @@ def plan(trials: Sequence[tuple[Settings, Path]], cache: DataCache, slots: int, 
         shape = {key: value for key, value in settings.values().items() if key not in fields or not fields[key].stacks}
         groups.setdefault(json.dumps([shape, _stopped_at(RunFolder(path))]), []).append((settings, path))
     for group in groups.values():
-        most_replicas, work = _stack_limit(group[0][0], data, device)
+        most_replicas, work, replays = _stack_limit(group[0][0], data, device)
         stacks = min(len(group), max(math.ceil(len(group) / most_replicas), slots // len(groups)))
         for number in range(stacks):
             stack = group[len(group) * number // stacks : len(group) * (number + 1) // stacks]
-            yield SweepTask(
-                [settings.values() for settings, _ in stack], [str(path) for _, path in stack], work * len(stack)
-            )
+            values, folders = [settings.values() for settings, _ in stack], [str(path) for _, path in stack]
+            yield SweepTask(values, folders, work * len(stack), replays)
 
 
-def _stack_limit(settings: Settings, data: Dataset, device: str) -> tuple[int, float]:
-    """The most trials like this one that can train as one stack, and the work in a step of each."""
+def _stack_limit(settings: Settings, data: Dataset, device: str) -> tuple[int, float, bool]:
+    """The most trials like this one that can train as one stack, the work in a step of each, and if it replays."""
     try:
         model = setup.build_model([settings], data)
     except InputError:
-        return 1, 0.0  # Doing the task records the reason with each trial.
+        return 1, 0.0, False  # Doing the task records the reason with each trial.
     # A stack would have to share one time budget, and only its first trial has views to write.
     if not model.stackable or settings.train.max_seconds or settings.run.tensorboard:
-        return 1, model.work()
+        return 1, model.work(), model.replays
     size = sum(group.size for group in model.parameters) or 1
-    return max(1, min(_LARGEST_STACK, int(_STACK_VALUES[device] / size))), model.work()
+    return max(1, min(_LARGEST_STACK, int(_STACK_VALUES[device] / size))), model.work(), model.replays
 
 
 def perform(task: SweepTask, data: Dataset, control: Control, device: str, most_threads: int) -> None:
-    """Train a task's trials from wherever they stand. A fault is recorded in their summaries."""
+    """Train a task's trials from wherever they stand. A fault is recorded in their summaries.
+
+    A stack that does not fit in memory is halved, and each half goes on from its last checkpoint.
+    """
+    fitted = _attempt(task, data, control, device, most_threads)
+    if not fitted or device.startswith("cuda"):
+        gc.collect()  # A trainer is in reference cycles, and the collector does not feel the GPU's memory fill.
+    for half in () if fitted else _halves(task):
+        if not control.stopping:
+            perform(half, data, control, device, most_threads)
+
+
+def _halves(task: SweepTask) -> Iterator[SweepTask]:
+    """Of the trials that have not ended. Those that stand at different steps cannot share a stack."""
+    groups: dict[str, list[int]] = {}
+    for trial, folder in enumerate(map(RunFolder, task.folders)):
+        if not (folder.has_summary() and folder.summary().status in ("finished", "diverged")):
+            groups.setdefault(json.dumps([2 * trial // len(task.folders), _stopped_at(folder)]), []).append(trial)
+    return map(task.of, groups.values())
+
+
+def _attempt(task: SweepTask, data: Dataset, control: Control, device: str, most_threads: int) -> bool:
+    """Returns False for a stack that ran out of memory."""
     folders = [RunFolder(path) for path in task.folders]
     locked = []
     try:
@@ -105,13 +136,17 @@ def perform(task: SweepTask, data: Dataset, control: Control, device: str, most_
                 trainer.save()
             else:
                 trainer = setup.begin([Settings.build({**values, **placed}) for values in task.settings], data, folders)
+            trainer.remark([Caveat(note) for note in task.caveats])
             drive(trainer, control)
     except Exception as error:  # Whatever ends one task, the user's own model included, must not end the rest.
+        if isinstance(error, NoMemoryError) and len(folders) > 1:
+            return False
         plain = isinstance(error, ReverieError)
         record_failure(task, str(error) if plain else f"{type(error).__name__}: {error}", locked)
     finally:
         for folder in locked:
             folder.unlock()
+    return True
 
 
 def _stored(folder: RunFolder, task: SweepTask, device: str) -> Settings:

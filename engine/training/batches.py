@@ -18,6 +18,8 @@ _LONGEST_STRIDE = 32
 _SHUFFLE = 2
 _GATHERED_BYTES = 1 << 18
 """Small batches are gathered many at a time, as the calls cost more than the copying."""
+_BURST_BYTES = 1 << 26
+"""The most that a graph gathers at a time. It uses the same memory again for its later steps."""
 _TINY_WORK = 1e6
 """Multiply-adds in a step so short that going round the loop for each one would show."""
 
@@ -45,16 +47,20 @@ class BatchLoader:
         self._order = torch.zeros(self.steps_per_epoch, 1, device=model.device)
         batch_bytes = model.replicas * self.batch_size * self._rows.x[0].nbytes
         self._ahead = max(1, _GATHERED_BYTES // max(1, batch_bytes))
+        self._in_burst = max(1, _BURST_BYTES // max(1, batch_bytes))
         self._ready: dict[int, Batch] = {}
         self.graphs = stage.capturable and model.device.type == "cuda"
-        self._graph: Replay | None = None
+        self._graphs: dict[int, Replay] = {}
+        """By their steps: a stride, and what is left at the end of an epoch."""
         self._records = stage.capturable and can_replay(model)
         self._recording: Recording | None = None
         self._is_tiny = self._records and model.work() <= _TINY_WORK
 
-    @property
-    def replays_strides(self) -> bool:
-        return self.graphs or self._is_tiny
+    def replays(self, step: int, count: int) -> bool:
+        """Whether `replay` takes this many steps from here. It takes a whole stride, or the short last one."""
+        first = step % self.steps_per_epoch
+        is_stride = first % self.stride == 0 and count == min(self.stride, self.steps_per_epoch - first)
+        return is_stride and (self.graphs or self._is_tiny)
 
     def step(self, step: int, *, by_phase: bool) -> Iterable[str]:
         """Take a step, and yield its phases. A replayed step has none, so `by_phase` rules replaying out."""
@@ -82,13 +88,13 @@ class BatchLoader:
             for of_step in rows[:, None].unbind():
                 recording(of_step)
             return
-        if self._graph is None:
-            self._graph = Replay(self._burst, rows, self._model.state.values())
-        self._graph(rows)
+        if len(rows) not in self._graphs:
+            self._graphs[len(rows)] = Replay(self._burst, rows, self._model.state.values(), self._model.random)
+        self._graphs[len(rows)](rows)
 
     def forget_graph(self) -> None:
         """An edit can change what a step does, not only its rates."""
-        self._graph = None
+        self._graphs.clear()
         self._recording = None
 
     def _recorded(self) -> Recording:
@@ -97,9 +103,10 @@ class BatchLoader:
         return self._recording
 
     def _burst(self, rows: Tensor) -> None:
-        for batch in self._gather(rows) if self._shuffles else [self._whole] * len(rows):
-            for _ in self._stage.phases(batch):
-                pass
+        for some in rows.split(self._in_burst):
+            for batch in self._gather(some) if self._shuffles else [self._whole] * len(some):
+                for _ in self._stage.phases(batch):
+                    pass
 
     def _gather(self, indices: Tensor) -> list[Batch]:
         """A batch for each row of `indices`."""

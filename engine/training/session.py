@@ -9,10 +9,9 @@ from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 
-import torch
-
+from reverie.engine.backend.cuda.trial import is_full
 from reverie.engine.backend.thread_contention import ContentionMonitor
-from reverie.engine.errors import InputError, ReverieError, TrainingError
+from reverie.engine.errors import InputError, NoMemoryError, ReverieError, TrainingError
 from reverie.engine.isolation import computing_as
 from reverie.engine.runs import registry
 from reverie.engine.runs.viewer import Viewer
@@ -25,8 +24,6 @@ from reverie.engine.views import View
 
 _POLL_SECONDS = 0.25
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-_FULL_GPU = ("CUDA error: out of memory", "CUBLAS_STATUS_ALLOC_FAILED")
-"""What torch says when there is no room even to open the device or a library."""
 
 
 def run_session(request: RunRequest, control: Control, *, linger: bool = False) -> Snapshot:
@@ -78,11 +75,11 @@ def plain_faults() -> Iterator[None]:
         remedy = " Once there is room, `reverie resume` goes on from it." if error.errno in _NO_ROOM else ""
         raise TrainingError(f"{error.strerror or error}{place}. Any earlier checkpoint is kept.{remedy}") from error
     except (MemoryError, RuntimeError) as error:
-        on_gpu = isinstance(error, torch.OutOfMemoryError) or any(sign in str(error) for sign in _FULL_GPU)
+        on_gpu = is_full(error)
         if not (on_gpu or isinstance(error, MemoryError) or "can't allocate" in str(error)):
             raise
         remedy = "Try a smaller batch or model" + (", or --device cpu" if on_gpu else "")
-        raise TrainingError(f"Out of memory. {remedy}. Any earlier checkpoint is kept.") from error
+        raise NoMemoryError(f"Out of memory. {remedy}. Any earlier checkpoint is kept.") from error
 
 
 class _Session:

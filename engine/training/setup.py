@@ -1,8 +1,9 @@
 """Turns a request into a trainer: data, model, device, threads and run folders."""
 
+import gc
 import math
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -11,6 +12,8 @@ from typing import Any
 import torch
 
 from reverie.engine.backend import devices, products
+from reverie.engine.backend.cuda.trial import is_full
+from reverie.engine.caveats import Caveat
 from reverie.engine.data import keep, locate
 from reverie.engine.data.dataset import Dataset
 from reverie.engine.data.read.sources import is_stream
@@ -68,6 +71,22 @@ def begin(
 ) -> Trainer:
     """Start runs in new, locked folders. Several must differ only in settings that stack."""
     replicas = [settings.tailored(data) for settings in replicas]
+    try:
+        return _begin(replicas, data, folders, listeners)
+    except RuntimeError as error:
+        if not (is_full(error) and replicas[0].run.device.lower() == "auto"):
+            raise
+    gc.collect()
+    torch.cuda.empty_cache()  # Its other users can have the memory.
+    on_host = [settings.replace({"run.device": "cpu"}) for settings in replicas]
+    trainer = _begin(on_host, data, folders, listeners)
+    trainer.remark([Caveat("Using the CPU, as the model and its data do not fit in the GPU's free memory.")])
+    return trainer
+
+
+def _begin(
+    replicas: Sequence[Settings], data: Dataset, folders: Sequence[RunFolder], listeners: Sequence[Listener]
+) -> Trainer:
     for folder in folders:
         folder.log.unlink(missing_ok=True)  # Left by a start that was killed.
     with computing_as(replicas[0].run):
@@ -118,12 +137,14 @@ def build_model(replicas: Sequence[Settings], data: Dataset, device: torch.devic
     return model
 
 
-def placed_model(replicas: Sequence[Settings], data: Dataset) -> Model[Any]:
+def placed_model(
+    replicas: Sequence[Settings], data: Dataset, tell: Callable[[Caveat], None] = lambda _: None
+) -> Model[Any]:
     """The device, the thread count and the route of large products are chosen here, and written into the settings."""
     run = replicas[0].run
     model = build_model(replicas, data)
     work = model.work()
-    device = devices.choose_device(run.device, work, model.replays)
+    device = devices.choose_device(run.device, work, model.replays, tell)
     threads = run.threads or devices.suitable_threads(work)
     devices.use(device, threads)
     if device != model.device:
@@ -141,11 +162,14 @@ def _trainer(
     notes: Sequence[str],
     listeners: Sequence[Listener],
 ) -> Trainer:
-    model = placed_model(replicas, data)
+    told: list[Caveat] = []
+    model = placed_model(replicas, data, told.append)
     trust.grant(model.config.class_)
     plan = TrainingPlan(model, position, refit.is_due(model.settings, data))
     recorders = [Recorder(plan, replica, folder, data, listeners) for replica, folder in enumerate(folders)]
-    return Trainer(plan, recorders, _open_refit, [*notes, *precision.notes(model)])
+    trainer = Trainer(plan, recorders, _open_refit, [*notes, *precision.notes(model)])
+    trainer.remark(told)
+    return trainer
 
 
 def _continue(

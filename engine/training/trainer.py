@@ -89,7 +89,7 @@ class Trainer:
             scheduler(self._scheduled_progress())
 
         # A single step is never replayed, so that it can be walked by phase.
-        if loader.replays_strides and count == loader.stride and max(count, 2) <= self._pause_at - position.step:
+        if loader.replays(position.stage_step, count) and max(count, 2) <= self._pause_at - position.step:
             loader.replay(position.stage_step)
             devices.wait_for(self.model.device)
             position.count(steps=count)
@@ -214,13 +214,16 @@ class Trainer:
         self.model.start(self.model.data["train"])
         reached = None
         if origin:
-            notes = warm_start.take_weights(self.model, origin)
-            self.notes += tuple(notes)
-            for recorder in self.recorders:
-                recorder.add_remarks(notes)
+            self.remark(warm_start.take_weights(self.model, origin))
             reached = warm_start.first_stage(self.model, origin)
         self._begin_stage(reached or 0, afresh=reached is None)
         self.save()
+
+    def remark(self, notes: Sequence[str]) -> None:
+        """Tell the user these now, and keep them with the result."""
+        self.notes += tuple(notes)
+        for recorder in self.recorders if notes else ():
+            recorder.add_remarks(notes)
 
     def resume(self, latest: Sequence[Checkpoint]) -> None:
         for recorder, checkpoint in zip(self.recorders, latest, strict=True):

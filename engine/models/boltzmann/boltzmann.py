@@ -20,6 +20,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from reverie.engine.backend.sums import add_at
 from reverie.engine.backend.symmetric import symmetrise
 from reverie.engine.errors import InputError
 from reverie.engine.models.base import Figures, Phases, Setup, Showing, Stage, Work
@@ -83,7 +84,7 @@ class Boltzmann(BoltzmannSampler[BoltzmannSettings]):
             return self._correlations(self.clamp(rows.x, rows.known, sweeps), p, self._clamped_pairs)
         goodness = self.goodness()  # [v, h]
         if rows.known is None:
-            p_data = self.zeros(len(goodness)).index_add_(0, self.net.index(rows.x), p)
+            p_data = add_at(self.zeros(len(goodness)), self.net.index(rows.x), p)
         else:  # A row with missing values is shared among its completions, as the model sees fit.
             p_data = p @ self.completions(rows.x, rows.known, goodness.logsumexp(1)).softmax(1)
         return self._exact_correlations(p_data[:, None] * goodness.softmax(1))  # p_data(v) p(h | v)

@@ -86,9 +86,9 @@ class Categories:
         helps = (gains > penalties) & (penalties > 0)
         return torch.where(helps[self.column_of], own, self.overall)
 
-    def free_parameters(self, probabilities: Tensor) -> int:
+    def free_parameters(self, probabilities: Tensor) -> Tensor:
         differs = (probabilities != self.overall).any(0).double() @ self.members > 0
-        return int((self.members.sum(0) - 1) @ torch.where(differs, len(probabilities), 1).double())
+        return (self.members.sum(0) - 1) @ torch.where(differs, len(probabilities), 1).double()
 
     def draw(self, probabilities: Tensor, random: Random) -> Tensor:
         """One level of each column, as one-hot groups, for each row of probabilities."""

@@ -3,17 +3,28 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from reverie.engine.backend.cuda.reads import once_read, one_wait
 from reverie.engine.models.base import Figures, Phases, S, Setup, Stage
 from reverie.engine.models.batch import Batch, to_array
 from reverie.engine.models.plane import POINTS, PlaneModel, restored_columns
 
 _HORIZON = 200
 """A restart is given up once it would need more iterations than this, at its present rate, to catch the leader."""
+
+
+class Standing(NamedTuple):
+    """What the host knows of the fits."""
+
+    leader: int
+    moving: list[int]
+    versions: tuple[int, ...]
+    """Of the tensors that it was read from. torch counts the changes to each."""
 
 
 class Clustering(PlaneModel[S]):
@@ -28,6 +39,7 @@ class Clustering(PlaneModel[S]):
         shown = len(range(self.rows)[self.shown])
         self.colours = self.keep("colours", self.zeros(fits, shown, dtype=torch.int32), within=(-1, clusters))
         """The cluster that each fit's last E step gave each of the rows that are drawn."""
+        self._standing = Standing(0, [], ())
 
     @abstractmethod
     def iterate(self, fit: int, rows: Batch) -> tuple[Tensor | float, Callable[[], object]]:
@@ -48,7 +60,24 @@ class Clustering(PlaneModel[S]):
 
     @property
     def leader(self) -> int:
-        return int(self.merits.argmax())
+        return self.standing.leader
+
+    @property
+    def standing(self) -> Standing:
+        """It is read again only after a change, as each read waits for a GPU."""
+        if self._standing.versions != (self.merits._version, self.moving._version):
+            with one_wait():
+                self._read_standing()
+        return self._standing
+
+    def _read_standing(self) -> None:
+        versions = self.merits._version, self.moving._version
+
+        def note(values: list[float]) -> None:
+            leader, *moving = values
+            self._standing = Standing(int(leader), [fit for fit, moves in enumerate(moving) if moves], versions)
+
+        once_read(torch.cat([self.merits.argmax()[None], self.moving]), note)
 
     def start(self, train: Batch) -> None:
         self.merits.fill_(-torch.inf)
@@ -62,7 +91,7 @@ class Clustering(PlaneModel[S]):
             monitor=self.monitor,
             objective=objective,
             maximize=maximize,
-            done=lambda: not self.moving.any(),
+            done=lambda: not self.standing.moving,
             converges=True,
             capturable=False,
         )
@@ -71,15 +100,17 @@ class Clustering(PlaneModel[S]):
         rows = batch[0]
         before = self.merits.clone()
         m_steps = []
-        for fit in self.moving.nonzero()[:, 0].tolist() or [self.leader]:
+        for fit in self.standing.moving or [self.leader]:
             self.merits[fit], m_step = self.iterate(fit, rows)
             m_steps.append(m_step)
         yield "E step"
-        for m_step in m_steps:
-            m_step()
-        if tolerance := self.settings.train.tolerance:
-            gains = self.merits - before
-            self.moving &= (gains >= tolerance) & (gains * _HORIZON >= self.merits.max() - self.merits)
+        with one_wait():
+            for m_step in m_steps:
+                m_step()
+            if tolerance := self.settings.train.tolerance:
+                gains = self.merits - before
+                self.moving &= (gains >= tolerance) & (gains * _HORIZON >= self.merits.max() - self.merits)
+            self._read_standing()
         yield "M step"
 
     def show_clusters(self, fit: int, r: Tensor) -> None:

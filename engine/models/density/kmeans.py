@@ -4,7 +4,6 @@ assignment   c(n) = argmin_k |x_n - μ_k|²
 update       μ_k = the mean of the rows with c(n) = k
 """
 
-import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
 
@@ -17,7 +16,7 @@ from reverie.engine.models.abilities import Prediction
 from reverie.engine.models.base import Figures, Setup, Showing, Stage
 from reverie.engine.models.batch import Batch
 from reverie.engine.models.density.clustering import Clustering
-from reverie.engine.models.density.seeds import Seeds, assign, reseed_empty
+from reverie.engine.models.density.seeds import Seeds, assign, move_centres
 from reverie.engine.models.density.settings import KMeansSettings
 from reverie.engine.models.density.views import cluster_views
 from reverie.engine.models.trivial import mean_of, mean_row
@@ -42,15 +41,15 @@ class KMeans(Clustering[KMeansSettings]):
         """The new centres [clusters, features], from each cluster's Σ w x and Σ w."""
         return totals.sums / totals.weights
 
-    def iterate(self, fit: int, rows: Batch) -> tuple[float, Callable[[], Tensor]]:
+    def iterate(self, fit: int, rows: Batch) -> tuple[Tensor, Callable[[], None]]:
         """The merit is minus the log of the error, which makes `train.tolerance` a share of the error."""
         centres = self.centres[fit]
         clusters = self.assign(self._rows[fit], centres)
         totals = self._rows[fit].totals(clusters, centres)
         self.show_clusters(fit, clusters)
         self.sizes[fit] = totals.weights[:, 0]
-        merit = -math.log(totals.squared_error / self.rows + 1e-300)
-        return merit, lambda: centres.copy_(reseed_empty(self.update(totals), totals, rows.x, centres))
+        error = torch.as_tensor(totals.squared_error / self.rows + 1e-300, dtype=torch.float64)
+        return -error.log(), lambda: move_centres(centres, self.update(totals), totals, rows.x)
 
     @cached_property
     def _rows(self) -> list[ClusteredRows]:

@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from reverie.engine.backend.distances import Points
+from reverie.engine.backend.sums import add_in_rows
 from reverie.engine.errors import InputError
 from reverie.engine.models.abilities import Prediction
 from reverie.engine.models.base import Figures, Setup, Showing
@@ -66,7 +67,7 @@ class KNN(Smoother[KNNSettings]):
         if not self.coding.classes:
             return self._mean(self.y, indices)
         weight = self.weight[indices]
-        votes = weight.new_zeros(len(indices), self.coding.outputs).scatter_add_(1, self.y[indices], weight)
+        votes = add_in_rows(weight.new_zeros(len(indices), self.coding.outputs), self.y[indices], weight)
         return votes / votes.sum(1, keepdim=True)
 
     def _mean(self, values: Tensor, indices: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from reverie.engine.backend.cuda.reads import once_read
 from reverie.engine.backend.gaussians import moments
 from reverie.engine.models.base import Model
 from reverie.engine.models.density.categories import Categories
@@ -62,14 +63,22 @@ class Components:
         elif self.covariance == "spherical":
             covariances = covariances.mean(1, keepdim=True)
             floor = floor.mean()
-        self.covariances.copy_(_no_narrower_than(floor, covariances) if self.full else covariances.maximum(floor))
+        if self.full:
+            _set_no_narrower_than(floor, covariances, self.covariances)
+        else:
+            self.covariances.copy_(covariances.maximum(floor))
 
     def whitening(self) -> tuple[Tensor, Tensor]:
-        """Each L, such that Σ⁻¹ = Lᵀ L, and log |Σ|. They are kept until Σ changes."""
-        if not (self._whitening and torch.equal(self._whitening[0], self.covariances)):
+        """Each L, such that Σ⁻¹ = Lᵀ L, and log |Σ|. They are kept until Σ changes.
+
+        On a GPU they are found afresh and unchecked, as either test would wait for it.
+        """
+        on_host = not self.covariances.is_cuda
+        if not (self._whitening and on_host and torch.equal(self._whitening[0], self.covariances)):
             if self.full:
-                root = torch.linalg.cholesky(self.covariances)
-                whiten = torch.linalg.solve_triangular(root, torch.eye(root.shape[1]).to(root), upper=False)
+                root = torch.linalg.cholesky_ex(self.covariances, check_errors=on_host).L
+                identity = torch.eye(root.shape[1], dtype=root.dtype, device=root.device)
+                whiten = torch.linalg.solve_triangular(root, identity, upper=False)
                 stds = root.diagonal(dim1=1, dim2=2)
             else:
                 stds = self.covariances.sqrt()
@@ -100,7 +109,7 @@ class Mixture(Components):
         self.categories = categories
 
     @property
-    def free_parameters(self) -> int:
+    def free_parameters(self) -> Tensor | int:
         count = len(self.means)
         features = len(self.categories.numbers)
         matrix = features * (features + 1) // 2
@@ -127,7 +136,7 @@ class Statistics:
         self.rdd += rdd
 
 
-def _no_narrower_than(floor: Tensor, covariances: Tensor) -> Tensor:
+def _set_no_narrower_than(floor: Tensor, covariances: Tensor, out: Tensor) -> None:
     """Raising eigenvalues to the floor is an exact M step under that constraint.
 
     So the likelihood still cannot fall, as it can when a constant is added to the diagonal.
@@ -135,7 +144,11 @@ def _no_narrower_than(floor: Tensor, covariances: Tensor) -> Tensor:
     units = floor.sqrt()[:, None] * floor.sqrt()
     scaled = (covariances + covariances.mT) / (2 * units)
     least = (scaled.diagonal(dim1=1, dim2=2).amax(1, keepdim=True) / _MOST_CONDITION).clamp(min=1)
-    if torch.linalg.cholesky_ex(scaled - least.expand(-1, len(floor)).diag_embed()).info.any():
-        values, vectors = torch.linalg.eigh(scaled)
-        scaled = (vectors * values.maximum(least)[:, None]) @ vectors.mT
-    return scaled * units
+    out.copy_(scaled * units)
+
+    def widen(too_narrow: list[float]) -> None:
+        if any(too_narrow):
+            values, vectors = torch.linalg.eigh(scaled)
+            out.copy_((vectors * values.maximum(least)[:, None]) @ vectors.mT * units)
+
+    once_read(torch.linalg.cholesky_ex(scaled - least.expand(-1, len(floor)).diag_embed()).info, widen)

@@ -105,7 +105,7 @@ class MixtureModel(Clustering[GMMSettings]):
 
     def learn(self, batch: Batch) -> Phases:
         for phase in super().learn(batch):
-            if phase == "M step" and self.search and not self.moving.any():
+            if phase == "M step" and self.search and not self.standing.moving:
                 self.search.advance(batch[0])
             yield phase
 
@@ -166,7 +166,7 @@ class MixtureModel(Clustering[GMMSettings]):
         chooses = len(self.sizes) > 1 and not self.settings.train.patience
         return [self.em_stage("bic" if chooses else "log_likelihood", maximize=not chooses)]
 
-    def penalty(self, mixture: Mixture) -> float:
+    def penalty(self, mixture: Mixture) -> Tensor | float:
         """BIC = -2 log L + parameters × log N. This is its second term, in nats a row."""
         return mixture.free_parameters * math.log(self.rows) / (2 * self.rows)
 

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from reverie.engine.backend.clusters import ClusteredRows, Totals
+from reverie.engine.backend.cuda.reads import once_read
 from reverie.engine.backend.distances import Points
 from reverie.engine.backend.random import Random
 from reverie.engine.errors import InputError
@@ -33,7 +34,7 @@ class Seeds:
             rows = ClusteredRows(x, self.rows.weight, fits=1)
             for _ in range(_LLOYD_STEPS):
                 totals = rows.totals(rows.nearest(centres), centres)
-                centres = reseed_empty(totals.sums / totals.weights, totals, x, centres)
+                move_centres(centres, totals.sums / totals.weights, totals, x)
         return centres[centres[:, 0].argsort(stable=True)]
 
     def _at_random(self, count: int) -> Tensor:
@@ -55,12 +56,16 @@ class Seeds:
         return torch.cat([squares for _, squares in self._points.squared_distances(self.rows.x[rows])]).clamp_(min=0)
 
 
-def reseed_empty(means: Tensor, totals: Totals, x: Tensor, centres: Tensor) -> Tensor:
-    """A cluster with no rows has no mean, so it takes one of the rows that lie furthest from the old `centres`."""
-    if not totals.weights.all():
-        empty = totals.weights[:, 0] == 0
-        means[empty] = x[assign(x, centres)[0].topk(int(empty.sum())).indices].double()
-    return means
+def move_centres(centres: Tensor, means: Tensor, totals: Totals, x: Tensor) -> None:
+    """A cluster with no rows has no mean, so it takes one of the rows that lie furthest from the old centres."""
+    old = centres.clone()
+    centres.copy_(means)
+
+    def reseed(weights: list[float]) -> None:
+        if empty := [cluster for cluster, weight in enumerate(weights) if not weight]:
+            centres[empty] = x[assign(x, old)[0].topk(len(empty)).indices].double()
+
+    once_read(totals.weights, reseed)
 
 
 def assign(x: Tensor, centres: Tensor, known: Tensor | None = None) -> tuple[Tensor, Tensor]:

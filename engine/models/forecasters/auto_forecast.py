@@ -14,6 +14,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from reverie.engine.backend.sums import add_at
 from reverie.engine.models.base import Phases, Setup, Showing, Stage
 from reverie.engine.models.batch import Batch
 from reverie.engine.models.forecasters import views
@@ -77,7 +78,7 @@ class AutoForecast(Forecaster[AutoForecastSettings]):
         at = history.spans.steps_from(origins, horizon)
         misses = self.member_forecasts(history, origins, horizon) - self.decoded(history).y[at]
         misses = misses.abs().where(history.known[at] & is_inside(at), 0).sum(1).T  # [origins, members]
-        errors = misses.new_zeros(len(start), misses.shape[1]).index_add_(0, history.series[origins], misses)
+        errors = add_at(misses.new_zeros(len(start), misses.shape[1]), history.series[origins], misses)
         power = (tested.lengths / (2 * horizon)).clamp(*_POWERS)[:, None]
         log_prior = errors.new_tensor([*PRIOR_WEIGHTS.values()]).log()
         return (log_prior - power * errors.clamp(1e-300, 1e300).log()).softmax(1)

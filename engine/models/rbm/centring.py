@@ -38,9 +38,9 @@ class CentredOptimizer:
             self.rbm.shift_biases(-1)
 
     def fold(self, grad: Grad) -> Grad:
-        """The same step for the plain biases: ∇a − ∇W λ and ∇b − ∇Wᵀ μ."""
+        """The same step for the plain biases: ∇a − ∇W λ and ∇b − ∇Wᵀ μ. It uses `grad` up."""
         return Grad(
             weights=grad.weights,
-            visible_bias=grad.visible_bias - grad.weights.times(self.rbm.hidden_offset),
-            hidden_bias=grad.hidden_bias - grad.weights.mT.times(self.rbm.visible_offset),
+            visible_bias=grad.weights.subtract_product(grad.visible_bias, self.rbm.hidden_offset),
+            hidden_bias=grad.weights.mT.subtract_product(grad.hidden_bias, self.rbm.visible_offset),
         )

@@ -17,6 +17,7 @@ import torch
 from torch import Tensor
 
 from reverie.engine.arrays import Array
+from reverie.engine.backend.sums import add_at
 from reverie.engine.caveats import Verdict
 from reverie.engine.data.dataset import Encoding, Split
 from reverie.engine.data.layouts.series import SeriesEncoding, SeriesSplit, require_target
@@ -232,7 +233,7 @@ class Forecasting(ABC):
         """The geometric mean of each series' backtest error over that of persistence, so that small series count."""
         squares, _, series = finish(self.backtest(split, _FEW_ORIGINS))
         own, naive = (
-            self.scales.new_zeros(len(self.members)).index_add_(0, series, squares[name].sum((0, 2)))
+            add_at(self.scales.new_zeros(len(self.members)), series, squares[name].sum((0, 2)))
             for name in ("backtest", "persistence")
         )
         return float((own / naive)[naive > 0].clamp(min=1e-12).log().mean().div(2).exp())

@@ -41,6 +41,10 @@ class LSTM(RecurrentNet[LSTMSettings | CharLSTMSettings]):
         self.optimizer = Optimizer(self.p)
         self.capturable = self.device.type == "cpu"  # cuDNN takes few launches, so a CUDA graph would save little.
 
+    @property
+    def replays(self) -> bool:
+        return False
+
     def start(self, train: Batch) -> None:
         """Cells start with memories of every length up to the window's: a keep bias of log T holds for T steps."""
         super().start(train)

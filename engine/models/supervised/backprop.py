@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from reverie.engine.backend.regularisers import add_noise
+from reverie.engine.backend.sums import add_at
 from reverie.engine.data.labels import Labels
 from reverie.engine.data.wording import spell
 from reverie.engine.errors import unknown
@@ -150,7 +151,10 @@ class BackpropNet(SupervisedModel[S]):
 
     def _weigh_classes(self, train: Batch) -> Tensor:
         """The weights average 1 over the training rows, so that the same learning rate still suits."""
-        counts = torch.bincount(train.target, train.weight, self.coding.outputs).to(self.dtype)
+        if train.weight is None:
+            counts = torch.bincount(train.target, minlength=self.coding.outputs).to(self.dtype)
+        else:
+            counts = add_at(self.zeros(self.coding.outputs), train.target, train.weight.to(self.dtype))
         weights = torch.where(counts > 0, 1 / counts, 0) if self.config.balance else torch.ones_like(counts)
         given = self.config.class_weights
         places = Labels(np.arange(len(given)), list(given), "auto").among(list(map(spell, self.coding.classes)))

@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
 from reverie.engine.backend.convolutions import (
@@ -22,7 +21,9 @@ from reverie.engine.backend.convolutions import (
     convolve_and_pool,
     convolve_and_pool_backward,
     pool_like,
+    shifted,
 )
+from reverie.engine.backend.linear import through
 from reverie.engine.errors import InputError
 from reverie.engine.models.base import Showing
 from reverie.engine.models.dense import NEURONS, Layers, Pass, ending_in_linear, layer_shapes
@@ -119,7 +120,7 @@ class CNN(MLP[CNNSettings]):
         for layer in reversed(range(len(self.filters))):
             assert grad_y is not None
             x, y, winners = activities.maps[layer]
-            grad_z = self.neuron.activation.backward(grad_y, y)
+            grad_z = through(self.neuron.activation, grad_y, y)  # f′(z) ∂E/∂y
             grad_y, grad_W, grad_b = convolve_and_pool_backward(
                 grad_z, winners, x, self.filters[layer][0], self.config.border, self.config.pool, to_input=layer > 0
             )
@@ -139,13 +140,7 @@ class CNN(MLP[CNNSettings]):
     def augment(self, x: Tensor) -> Tensor:
         """Each picture is also moved by up to `shift` pixels each way. Its edges are drawn out into the space left."""
         if shift := self.config.shift:
-            height, width, colours = self.picture
-            rows = x.shape[1]
-            moves = self.random.integers(2 * shift + 1, 2, rows, 1) - shift
-            down = (torch.arange(height, device=x.device) + moves[0]).clamp_(0, height - 1)
-            across = (torch.arange(width, device=x.device) + moves[1]).clamp_(0, width - 1)
-            pixels = (down[:, :, None] * width + across[:, None]).view(rows, -1, 1)
-            x = x.view(rows, -1, colours).gather(1, pixels.expand(-1, -1, colours)).view(x.shape)
+            x = shifted(x, self.picture, self.random.integers(2 * shift + 1, 2, x.shape[1]), shift)
         return super().augment(x)
 
     def work(self) -> float:
