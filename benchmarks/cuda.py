@@ -1,6 +1,5 @@
 """Check and time everything on a GPU: `python -m benchmarks.cuda`. It needs no download and no peer."""
 
-import math
 import sys
 import tempfile
 from pathlib import Path
@@ -13,9 +12,10 @@ from benchmarks.harness import clocked
 from benchmarks.inputs import NO_HOLDOUT, dense
 from reverie.engine import sweep
 from reverie.engine.backend import devices
+from reverie.engine.checkup import steps_per_second
+from reverie.engine.runs.datasets import load_data
 from reverie.engine.settings import catalogue, resolve
 from reverie.engine.training import setup
-from reverie.engine.training.request import RunRequest
 
 ENDLESS = {"train.epochs": 0, "train.patience": 0, "train.tolerance": 0}
 PLAIN = NO_HOLDOUT | {"model.dropout": 0, "model.input_noise": 0, "train.clip": 0, "train.optimizer": "adam"}
@@ -32,39 +32,32 @@ AGAINST_EAGER = {
 }
 
 
-def speed(preset: str, settings: dict, device: str, seconds: float, *, graphs: bool = True) -> tuple[float, str]:
-    """Steps a second once the first strides are over, logging and validating included; and what `auto` would pick."""
-    with tempfile.TemporaryDirectory() as out:
-        trainer = setup.new_run(RunRequest(resolve(preset, settings | {"run.device": device}), Path(out)))
-        model, position, marks = trainer.model, trainer.position, [(0, 0.0)]
-        for steps, limit in ((2 * trainer.plan.loader.stride, 10 * seconds), (math.inf, seconds)):
-            last, deadline = position.step + steps, position.seconds + limit
-            while not (trainer.evaluating or trainer.ended):
-                if position.step >= last or (position.seconds >= deadline and position.step > marks[-1][0]):
-                    break
-                trainer.plan.loader.graphs &= graphs
-                trainer.advance()
-            marks.append((position.step, position.seconds))
-        trainer.stop()
-        trainer.recorders[0].folder.unlock()
-    (first, began), (last, ended) = marks[1] if marks[2][0] > marks[1][0] else marks[0], marks[2]
-    return (last - first) / (ended - began), devices.choose_device("auto", model.work(), model.replays).type
+def speed(preset: str, settings: dict, device: str, seconds: float, *, graphs: bool = True) -> float:
+    return steps_per_second(preset, settings | {"run.device": device}, seconds, graphs=graphs)
+
+
+def choice_of_auto(preset: str) -> str:
+    settings = resolve(preset)
+    data = load_data(settings)
+    model = setup.build_model([settings.tailored(data)], data)
+    return devices.choose_device("auto", model.work(), model.replays).type
 
 
 def presets(names: list[str], seconds: float) -> None:
     print(f"\n{'steps a second':<24}{'CPU':>10}{'GPU':>10}{'no graphs':>11}  auto")
     for name in names:
         for length in (0, seconds):  # The first round loads kernels and libraries.
-            (host, choice), (gpu, _) = (speed(name, {}, device, length) for device in ("cpu", "cuda"))
-        singly, _ = speed(name, {}, "cuda", seconds, graphs=False)
+            host, gpu = (speed(name, {}, device, length) for device in ("cpu", "cuda"))
+        singly = speed(name, {}, "cuda", seconds, graphs=False)
+        choice = choice_of_auto(name)
         verdict = "" if (gpu if choice == "cuda" else host) >= 0.9 * max(host, gpu) else ", which is the slower"
         print(f"{name:<24}{host:10,.1f}{gpu:10,.1f}{singly:11,.1f}  {choice}{verdict}", flush=True)
 
 
 def against_eager(seconds: float) -> None:
-    print("\nAgainst an eager PyTorch loop on the same GPU (the goal is 5x)")
+    print("\nAgainst an eager PyTorch loop on the same GPU (the goals are 5x for mlp, and 2x for cnn and rbm)")
     for name, (loop, settings) in AGAINST_EAGER.items():
-        ours, _ = speed(name, ENDLESS | settings, "cuda", seconds)
+        ours = speed(name, ENDLESS | settings, "cuda", seconds)
         theirs = eager.speed(loop, seconds)
         print(f"{name:<24}{ours:10,.1f}{theirs:10,.1f} steps a second: {ours / theirs:.2f}x", flush=True)
 

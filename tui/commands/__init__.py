@@ -17,6 +17,7 @@ from reverie.engine.errors import ReverieError
 from reverie.tui.commands import (
     answers,
     app,
+    check,
     compare,
     evaluate,
     forecast,
@@ -64,6 +65,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "sweep": sweep.sweep,
     "ensemble": compare.ensemble,
     "compare": compare.compare,
+    "check": check.check,
     "rehearse": lessons.rehearse,
     "record": lessons.record,
 }
