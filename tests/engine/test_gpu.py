@@ -1,17 +1,29 @@
 """The CUDA path, on a real GPU where there is one, and on a pretended one everywhere."""
 
+import re
+import weakref
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
 from unittest import mock
 
 import pytest
 import torch
+from torch.cuda import jiterator
 
 from reverie.engine import InputError, TrainingError, load, resume, sweep, train
+from reverie.engine.backend import devices, dispatch
+from reverie.engine.backend.cuda.fusion import fused
 from reverie.engine.backend.cuda.graphs import Replay
-from reverie.engine.backend.random import Random
+from reverie.engine.backend.cuda.trial import require_sound
+from reverie.engine.backend.random import DrawsAhead, Random
+from reverie.engine.backend.update import Update
 from reverie.engine.contract import GPU_CHECKS, Contract
+from reverie.engine.optim.rules import RULES, penalised
 from reverie.engine.settings import catalogue, resolve
-from tests.pretend_gpu import pretend_gpu
+from reverie.engine.training import setup
+from reverie.engine.training.batches import BatchLoader
+from reverie.engine.training.request import RunRequest
+from tests.pretend_gpu import GPU, Graph, counted, pretend_gpu
 
 PRESETS = [info.name for info in catalogue() if not info.name.startswith("paper/")]
 LIGHT = {
@@ -28,6 +40,8 @@ LIGHT = {
 
 
 def lightened(settings):
+    if settings.model.kind == "dbm":  # Its samples would anneal for thousands of steps.
+        settings = settings.replace({"model.hidden": [12, 8]})
     for key, value in LIGHT.items():
         with suppress(InputError):  # This preset has no such setting.
             settings = settings.replace({key: value})
@@ -92,16 +106,212 @@ def test_auto_leaves_small_steps_on_the_cpu(gpu):
     assert train("rbm", settings={"model.ais_chains": 0}, epochs=1).summary.device.startswith("cuda")
 
 
+def test_auto_counts_an_lstm_as_no_graph():
+    with pretend_gpu(), mock.patch.dict(devices.WORK_FOR_A_GPU, {True: 1, False: 1e30}):
+        trainer = setup.new_run(RunRequest(resolve("lstm")))
+        trainer.unlock()
+        assert trainer.model.device.type == "cpu"
+        board = sweep("perceptron", {"run.seed": [0]}, settings={"train.epochs": 1})
+        assert board.trials[0].summary.device == "cpu"
+
+
+@pytest.mark.parametrize("preset", ["mlp", "rbm", "cnn"])
+def test_resuming_crosses_graphs(gpu, preset, tmp_path):
+    settings = lightened(resolve(preset, {"run.device": "cuda", "data.source": "digits8"}))
+    devices.choose_device("cuda")  # Its trial replays a graph too.
+    with mock.patch.object(Replay, "__call__", autospec=True, side_effect=Replay.__call__) as replay:
+        Contract(settings, tmp_path, rows=256).resumes()
+    assert replay.call_count == 3 + 2  # Without the stop, and then one on each side of it.
+
+
+@pytest.mark.parametrize("optimizer", RULES)
+def test_every_rule_is_fused_and_agrees(gpu, optimizer):
+    rule, count = RULES[optimizer]
+    weights = []
+    for device in ("cpu", "cuda"):
+        w, g, *memories = (torch.linspace(-1, 1 + i, 64, device=device) * (i < 2) for i in range(2 + count))
+        rates, steps = torch.tensor([[0.1, 0.9, 0.01, 0.02]], device=device), torch.zeros(1, device=device)
+        update = Update(rule, penalised, w, g, memories, rates, steps, [(slice(0, 48), True), (slice(48, 64), False)])
+        with dispatch.kernels(device == "cuda"):
+            for _ in range(3):
+                with counted() as ledger:
+                    update()
+                g.copy_(g.roll(9))
+        assert len(ledger.launches) <= 5
+        weights.append(w.cpu())
+    torch.testing.assert_close(*weights, rtol=1e-4, atol=1e-4)
+
+
+def test_an_equation_with_no_form_in_c_runs_as_written(gpu):
+    x = torch.linspace(-1, 1, 6).view(2, 3)
+    for equation in (
+        lambda x: (2 * x).softmax(-1) + 1,
+        lambda x: (x + 1) / x.shape[1],
+        lambda x: torch.add(x, x, alpha=3) + 1,
+    ):
+        torch.testing.assert_close(fused(equation)(x.to("cuda")).cpu(), equation(x))
+
+
+def test_draws_made_ahead_are_those_made_in_turn(gpu):
+    def draws(random, out, aside):
+        out[0].copy_(random.uniform(2, 5))
+        with random.aside() if aside else nullcontext():
+            out[1].copy_(random.integers(1000, 2, 5))
+        out[2].copy_(random.uniform(2, 5))
+
+    host, there = (Random([7, 8], torch.device(name), torch.float32) for name in ("cpu", "cuda"))
+    expected, found = torch.zeros(3, 2, 5), torch.zeros(3, 2, 5, device="cuda")
+    replay = Replay(lambda _: draws(there, found, False), found, [there.state], there)
+    for _ in range(2):
+        draws(host, expected, False)
+        replay(found)
+        assert torch.equal(expected, found.cpu())
+    assert not DrawsAhead(there, lambda: draws(there, found, True))._jumps
+
+
+@pytest.mark.parametrize(
+    ("preset", "changes", "most"),
+    [("rbm", {}, 30), ("mlp", {}, 30), ("mlp", {"train.optimizer": "adam"}, 30), ("cnn", {}, 60)],
+)
+def test_launches_in_a_step(preset, changes, most):
+    """The preset's own step on its own data, with all that a graph does once shared among its steps."""
+    with pretend_gpu():
+        small = {"run.device": "cuda", "model.hidden": {"rbm": 16, "mlp": [16, 16], "cnn": [16]}[preset]}
+        small |= {"model.channels": [2, 2]} if preset == "cnn" else {}
+        trainer = setup.new_run(RunRequest(resolve(preset, changes | small)))
+        trainer.unlock()
+        loader = trainer.plan.loader
+        loader.replay(0)
+        with counted() as ledger:
+            loader.replay(loader.stride)
+    assert not ledger.waits
+    assert most / 2 < len(ledger.launches) / loader.stride <= most
+
+
+@pytest.mark.parametrize("preset", ["gmm", "kmeans"])
+def test_an_iteration_of_every_restart_waits_once(preset):
+    with pretend_gpu():
+        changes = {"run.device": "cuda", "model.components": 3, "model.restarts": 4}
+        trainer = setup.new_run(RunRequest(resolve(preset, changes)))
+        trainer.take_step()
+        trainer.unlock()
+        with counted() as ledger:
+            list(trainer.plan.stage.phases(trainer.plan.loader.batch(1)))
+            trainer.plan.stage.done()
+    assert ledger.waits == ["tolist"]
+
+
+def failing(message):
+    def graph():
+        raise RuntimeError(message)
+
+    return mock.patch.object(torch.cuda, "CUDAGraph", graph)
+
+
+@pytest.mark.parametrize(
+    ("fault", "reason"),
+    [
+        (lambda: failing("CUDA error: no kernel image is available for execution"), r"no kernels.*sm_75.*Install"),
+        (lambda: failing("CUDA error: out of memory"), "memory is full.*nvidia-smi"),
+        (lambda: mock.patch.object(Graph, "replay"), "wrong answers.*driver"),
+    ],
+)
+def test_a_gpu_that_fails_its_trial(fault, reason, reverie):
+    small = ["mlp", "--data", "moons", "--epochs", 1]
+    with pretend_gpu(), fault(), mock.patch.dict(devices.WORK_FOR_A_GPU, {True: 1}):
+        auto, asked = reverie("run", *small, "--json"), reverie("run", *small, "--device", "cuda")
+        swept = reverie("sweep", *small, "--seeds", 2, "--threads", devices.allowed_cpus())
+    assert (auto.status, auto.json["device"]) == (0, "cpu")
+    assert re.search(f"Using the CPU.*{reason}", " ".join(auto.json["remarks"]))
+    assert swept.status == 0 and "Using the CPU" in swept.out + swept.err
+    assert asked.status == 2 and re.search(f"{reason}.*--device cpu", asked.err)
+
+
+def test_a_gpu_that_cannot_fuse_trains_without(reverie):
+    broken = mock.patch.object(jiterator._JittedFunction, "__call__", side_effect=RuntimeError("nvrtc: error"))
+    with pretend_gpu(), broken:
+        result = reverie("run", "mlp", "--data", "digits8", "--epochs", 1, "--device", "cuda", "--json").json
+    assert result["device"] == "cuda:0" and "nvrtc" in " ".join(result["remarks"])
+
+
+def test_auto_takes_the_cpu_for_a_model_that_does_not_fit(reverie):
+    def build(replicas, data, device=devices.CPU, real=setup.build_model):
+        if device.type == "cuda":
+            raise torch.OutOfMemoryError("CUDA out of memory.")
+        return real(replicas, data)
+
+    with (
+        pretend_gpu(),
+        mock.patch.dict(devices.WORK_FOR_A_GPU, {True: 1}),
+        mock.patch.object(setup, "build_model", build),
+    ):
+        result = reverie("run", "mlp", "--data", "moons", "--epochs", 1, "--json").json
+    assert result["device"] == "cpu" and "do not fit" in " ".join(result["remarks"])
+
+
+def test_a_stack_that_does_not_fit_is_halved_and_leaves_nothing_behind():
+    models, sizes = [], []
+
+    def replay(loader, step, real=BatchLoader.replay):
+        if step == loader.stride:
+            assert not any(model() for model in models), "An earlier stack is still in memory"
+            models.append(weakref.ref(loader._model))
+            sizes.append(loader._model.replicas)
+        if loader._model.replicas > 2:
+            raise torch.OutOfMemoryError("CUDA out of memory.")
+        real(loader, step)
+
+    settings = {"run.device": "cuda", "train.epochs": 1, "model.hidden": [8]}
+    with pretend_gpu(), mock.patch.object(BatchLoader, "replay", replay):
+        board = sweep("mlp", {"run.seed": [0, 1, 2, 3, 4]}, "digits8", settings=settings)
+    assert [trial.summary.status for trial in board.trials] == ["finished"] * 5
+    assert sizes == [5, 3, 2, 1, 2]
+
+
+def test_a_trusted_gpu_keeps_full_precision(gpu):
+    require_sound.cache_clear()
+    torch.backends.cudnn.allow_tf32 = True
+    devices.choose_device("cuda")
+    assert not torch.backends.cudnn.allow_tf32
+
+
+REFUSED_IN_A_CAPTURE = [
+    "x.sum().item()", "bool(x[0])", "x.tolist()", "x.cpu()", "x.nonzero()", "x[x > 0]", "x.unique()", "x[0] = 1.0",
+    "x[i] = 1.0", "x[x > 0] = x[:0]", "x[[0]]", "x[i[0]]", "x.new_tensor([1.0])", "x.copy_(torch.ones(2))",
+    "torch.ones(2).to(x)", "torch.tensor(1.0, device='cuda')", "torch.linalg.cholesky((x + 1).diag())", "i.bincount()",
+    "torch.linalg.eigh(x.diag())", "x.repeat_interleave(i)", "torch.equal(x, x)", "torch.cuda.synchronize()",
+]  # fmt: skip
+REFUSED_ANYWHERE = ["x + torch.ones(2)", "x[:1].numpy()", "i @ i", "x.data_ptr()", "x.index_add(0, i, x + 0.1)"]
+ALLOWED = ["x[:1] = 1.0", "x[x > 0] = 1.0", "x[i] = x + 1", "x * torch.tensor(2.0).item()", "F.one_hot(i, 2)"]
+
+
 def test_the_pretended_gpu_refuses_what_a_real_one_would():
     with pretend_gpu():
-        x, step = torch.zeros(2, device="cuda"), [1]
-        with pytest.raises(RuntimeError, match="same device"):
-            x.clone() + torch.ones(2)
-        with pytest.raises(TypeError):
-            x[:1].numpy()
-        with pytest.raises(AssertionError, match="waits"):
-            Replay(lambda rows: rows.sum().item(), x, [x])
-        replay = Replay(lambda _: x.add_(step[0]), x, [x])
-        step[0] = 10
+        x, random = torch.zeros(2, device="cuda"), Random([0], GPU, torch.float32)
+        names = {"x": x, "i": x.long(), "torch": torch, "F": torch.nn.functional}
+
+        def captured(line):
+            return Replay(lambda _: exec(line, names), x, [x], random)
+
+        for line in REFUSED_IN_A_CAPTURE:
+            with pytest.raises(RuntimeError, match="capturing"):
+                captured(line)
+            x.zero_()
+        for line in REFUSED_ANYWHERE:
+            with pytest.raises((RuntimeError, TypeError), match=r"(?i)cuda|device"):
+                exec(line, names)
+        for line in ALLOWED:
+            captured(line)
+        names["step"] = 1
+        replay = captured("x.add_(step)")
+        names["step"] = 10
         replay(x)
         assert x.cpu().tolist() == [1, 1]
+
+
+def test_one_thread_waits_for_its_work_while_another_captures():
+    with pretend_gpu(), ThreadPoolExecutor(1) as other, torch.cuda.graph(Graph(), None, "thread_local"):
+        assert other.submit(lambda: torch.ones(1, device="cuda").is_cuda).result()
+        other.submit(devices.wait_for, GPU).result()
+        with pytest.raises(RuntimeError, match="whole device"):
+            other.submit(torch.cuda.synchronize).result()

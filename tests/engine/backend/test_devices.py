@@ -47,6 +47,7 @@ def test_an_idle_gpu_comes_before_a_busy_one_with_more_memory(monkeypatch, tmp_p
     (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\necho '{report}'")
     (tmp_path / "nvidia-smi").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda index: SimpleNamespace(uuid="eabc"[index]))
     assert devices.free_gpus() == [3, 2, 1, 0]
