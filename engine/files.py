@@ -1,14 +1,39 @@
 """Finds files, and writes them so that a crash leaves either all of the old one or all of the new."""
 
+import errno
 import json
 import math
 import os
 import shutil
 import threading
-from collections.abc import Iterator, Mapping
+import time
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
+
+_WINDOWS_REFUSALS = (5, 32)
+"""Access denied, and sharing violation."""
+_PATIENCE_SECONDS = 3.0
+
+
+class InUseError(PermissionError):
+    """Windows does not replace, rename or remove a file while any process has it open."""
+
+
+def once_closed(change: Callable[[], object], path: Path) -> None:
+    """Make a change to a file, waiting out a reader such as the app, a virus scanner or a backup."""
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while True:
+        try:
+            change()
+            return
+        except PermissionError as error:
+            if getattr(error, "winerror", None) not in _WINDOWS_REFUSALS:
+                raise
+            if time.monotonic() > deadline:
+                raise InUseError(errno.EACCES, "another program has it open, or it is protected", str(path)) from None
+        time.sleep(0.005)
 
 
 def is_there(path: Path) -> bool:
@@ -34,7 +59,7 @@ def drafting(path: Path) -> Iterator[Path]:
             if replaces:
                 shutil.copymode(path, draft)
             os.fsync(file.fileno())
-        draft.replace(path)
+        once_closed(lambda: draft.replace(path), path)
         _sync_folder(path.parent)
     finally:
         with suppress(OSError):

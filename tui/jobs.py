@@ -6,10 +6,7 @@ So a job and its command cannot differ, and a long one neither holds up the keys
 import asyncio
 import itertools
 import os
-import signal
-import sys
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from subprocess import DEVNULL, PIPE
@@ -17,6 +14,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
+from reverie.engine import processes
 from reverie.engine.settings import Settings
 from reverie.tui.commands import COMMANDS
 
@@ -97,15 +95,16 @@ def unused_file(stem: str, suffix: str) -> Path:
 
 async def perform(words: Sequence[str]) -> Result:
     """Run `reverie WORDS`. Cancelling this interrupts it, and it then leaves no file half written."""
-    # -P keeps the working directory's files from shadowing a library.
-    command = (sys.executable, "-P", "-m", "reverie.tui", *words)
+    command = processes.python("reverie.tui", *words)
     environment = os.environ | {"PYTHONIOENCODING": "utf-8"}
-    child = await asyncio.create_subprocess_exec(*command, stdin=DEVNULL, stdout=PIPE, stderr=PIPE, env=environment)
+    child = await asyncio.create_subprocess_exec(
+        *command, stdin=DEVNULL, stdout=PIPE, stderr=PIPE, env=environment, creationflags=processes.INTERRUPTIBLE
+    )
     try:
         output, remarks = (text.decode(errors="replace") for text in await child.communicate())
     except asyncio.CancelledError:
-        with suppress(ProcessLookupError):
-            child.send_signal(signal.SIGINT)
+        if child.returncode is None:
+            processes.interrupt(child.pid)
         await child.communicate()
         raise
     return Result(await child.wait(), output.strip("\n"), remarks.splitlines())

@@ -5,7 +5,9 @@ import math
 import os
 import re
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 from zlib import crc32
@@ -17,7 +19,7 @@ from safetensors.numpy import save_file
 from reverie.engine import stored
 from reverie.engine.arrays import Array
 from reverie.engine.errors import InputError
-from reverie.engine.files import drafting
+from reverie.engine.files import drafting, once_closed
 from reverie.engine.runs.folder import FORMAT, RunFolder, require_format
 
 T = TypeVar("T")
@@ -122,14 +124,16 @@ def prune(folder: RunFolder, protected: Collection[int | None]) -> None:
     while len(kept) > HISTORY:
         spare = [i for i in range(1, len(kept) - 2) if kept[i] not in protected]
         crowded = min(spare, key=lambda i: math.log((kept[i + 1] + 1) / (kept[i - 1] + 1)))
-        path_of(folder, kept.pop(crowded)).unlink()
+        with suppress(PermissionError):  # On Windows a reader may have it open. It will go next time.
+            path_of(folder, kept.pop(crowded)).unlink()
 
 
 def set_aside(folder: RunFolder, after: int) -> None:
     """A run that resumes from this step does those after it again. Their checkpoints were damaged."""
     for step in steps(folder):
         if step > after:
-            path_of(folder, step).replace(path_of(folder, step).with_suffix(".damaged"))
+            path = path_of(folder, step)
+            once_closed(partial(path.replace, path.with_suffix(".damaged")), path)
 
 
 def _best(folder: RunFolder, checkpoint: Checkpoint) -> Checkpoint | None:

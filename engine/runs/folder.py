@@ -10,13 +10,14 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
 from reverie.engine.errors import InputError
-from reverie.engine.files import followed, is_there, replace_file, strict_json
+from reverie.engine.files import InUseError, followed, is_there, once_closed, replace_file, strict_json
 from reverie.engine.runs.migrations import FORMAT_1_SETTINGS
 from reverie.engine.runs.summary import Summary
 from reverie.engine.settings import Settings, resolve
@@ -164,8 +165,9 @@ class RunFolder:
 
     def discard_refit(self) -> None:
         if (self.path / REFIT).is_dir():
-            (self.path / REFIT / self.config.name).unlink(missing_ok=True)  # First, so that what is left is no run.
-            shutil.rmtree(self.path / REFIT)
+            config = self.refit.config  # It goes first, so that what is left is no run.
+            once_closed(partial(config.unlink, missing_ok=True), config)
+            once_closed(partial(shutil.rmtree, self.path / REFIT), self.refit.path)
 
     def estimates(self) -> Any:
         """What `write_estimates` was given. They can be computed again, so a file that cannot be read is as none."""
@@ -202,7 +204,11 @@ class RunFolder:
     def write_summary(self, summary: Summary) -> None:
         stored = {"format": FORMAT} | summary.as_dict()
         del stored["run"]
-        replace_file(self._summary, strict_json(stored, indent=1).encode())
+        content = strict_json(stored, indent=1).encode()
+        try:
+            replace_file(self._summary, content)
+        except InUseError:  # A program that watches it must not end the run. A torn summary can be written again.
+            self._summary.write_bytes(content)
 
     def lock(self) -> None:
         """Become the one writer. The system frees the lock however this process ends."""

@@ -8,7 +8,9 @@ import threading
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
+from queue import SimpleQueue
 
+from reverie.engine import processes
 from reverie.engine.backend import devices
 from reverie.engine.runs.folder import RunFolder
 from reverie.engine.search.tasks import DataCache, SweepTask, perform, record_failure
@@ -52,23 +54,22 @@ class _Worker(threading.Thread):
         self.busy = False
         self._waiting = waiting
         self._ending = False
-        command = [sys.executable, "-P", "-m", __spec__.name, device, str(threads)]
-        # Its own session keeps ctrl+c from reaching it while it loads.
-        pipe = subprocess.PIPE
-        self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, start_new_session=True)
+        command = processes.python(__spec__.name, device, threads)
+        self._process = processes.start_apart(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         self.start()
 
     def run(self) -> None:
         requests, replies = self._process.stdin, self._process.stdout
         assert requests and replies
         task = None
-        with suppress(BrokenPipeError), self._process:
+        with suppress(OSError, ValueError), self._process:  # The pipe may break, or `end` may close it.
             while replies.readline():
                 self.busy = True
                 task = _next(self._waiting)
                 if not task:
                     break
-                print(json.dumps(vars(task)), file=requests, flush=True)
+                requests.write(json.dumps(vars(task)).encode() + b"\n")
+                requests.flush()
         if task and not self._ending:
             message = f"Its process ended with status {self._process.returncode}."
             record_failure(task, message, [RunFolder(path) for path in task.folders])
@@ -76,24 +77,37 @@ class _Worker(threading.Thread):
     def end(self) -> None:
         """What it is training is checkpointed."""
         self._ending = True
-        self._process.terminate()
+        if self.busy and self._process.stdin:
+            with suppress(OSError):
+                self._process.stdin.close()
+        else:
+            self._process.terminate()
         self.join()
 
 
 def _serve(device: str, threads: int) -> None:
-    # Standard output is kept for replies, whatever a user's model prints.
-    replies = os.fdopen(os.dup(1), "w")
+    """The end of its input stops it, whether the sweep was stopped or killed. Windows has no signal for either."""
+    # The two pipes are kept for the sweep, whatever a user's model prints or reads.
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "w")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     cache = DataCache()
-    parent = os.getppid()
     control = Control()
-    control.on_snapshot = lambda _: control.stop() if os.getppid() != parent else None
+    tasks: SimpleQueue[SweepTask | None] = SimpleQueue()
+
+    def listen() -> None:
+        try:
+            for line in requests:
+                tasks.put(SweepTask(**json.loads(line)))
+        finally:
+            control.stop()
+            tasks.put(None)
+
+    threading.Thread(target=listen, daemon=True).start()
     while not control.stopping:
         print("ready", file=replies, flush=True)
-        line = sys.stdin.readline()
-        if not line:
+        if not (task := tasks.get()):
             return
-        task = SweepTask(**json.loads(line))
         with signals_caught(lambda _: control.stop()):
             perform(task, cache.get(Settings.build(task.settings[0])), control, device, threads)
 

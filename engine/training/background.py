@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from threading import current_thread, main_thread
 
+from reverie.engine import processes
 from reverie.engine.errors import TrainingError
 from reverie.engine.training.control import Control, Snapshot
 from reverie.engine.training.request import RunRequest
@@ -26,11 +27,8 @@ def resume_in_background(run: Path, *, wait: bool = True) -> None:
     folder = RunFolder.open(run)
     log = folder.path / "background.log"
     with log.open("ab") as output:
-        # -P keeps the working directory's files from shadowing a library.
-        command = [sys.executable, "-P", "-m", __spec__.name, str(folder.path)]
-        child = subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
-        )
+        command = processes.python(__spec__.name, folder.path)
+        child = processes.start_apart(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
     while wait and child.poll() is None and not folder.is_live():
         time.sleep(0.05)
     if child.returncode:

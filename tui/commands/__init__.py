@@ -12,6 +12,7 @@ from pathlib import Path
 
 import typer
 
+from reverie.engine import processes
 from reverie.engine.caveats import ReverieWarning
 from reverie.engine.errors import ReverieError
 from reverie.tui.commands import (
@@ -76,6 +77,7 @@ for name, command in COMMANDS.items():
 def main() -> None:
     gc.set_threshold(50_000)  # Importing torch makes a million lasting objects, which need not be searched again.
     atexit.register(gc.freeze)  # Nor at exit.
+    processes.heed_interrupts()
     if sys.stdout is None:  # It was closed.
         sys.stdout = Path(os.devnull).open("w")  # noqa: SIM115
     if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from reverie.engine import processes
 from reverie.engine.training.control import Abandoned, Control
 from reverie.tui.commands import options as o
 from reverie.tui.commands.background import in_background
@@ -93,11 +94,11 @@ def _detach(out: Path, as_json: bool) -> None:
     from reverie.engine.search.leaderboard import read_leaderboard
 
     arguments = [argument for argument in sys.argv[1:] if argument not in ("--detach", "--json")]
-    command = [sys.executable, "-P", "-m", "reverie.tui", *arguments, "--out", str(out)]
+    command = processes.python("reverie.tui", *arguments, "--out", out)
     out.parent.mkdir(parents=True, exist_ok=True)
     with (log := out.with_name(f"{out.name}.log")).open("ab") as errors:
         start = errors.tell()
-        child = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=errors, start_new_session=True)
+        child = processes.start_apart(command, stdout=subprocess.DEVNULL, stderr=errors)
     while child.poll() is None and _BEGUN.encode() not in log.read_bytes()[start:]:
         time.sleep(0.05)
     say(log.read_bytes()[start:].decode(errors="replace").rstrip())

@@ -1,4 +1,5 @@
 import io
+import json
 import shutil
 import subprocess
 import sys
@@ -147,6 +148,21 @@ def test_a_second_process_shares_the_trials(monkeypatch):
     monkeypatch.setattr(tasks, "drive", held_until_the_other_is_done)
     board = sweep("mlp", {"model.hidden": [4, 8]}, settings=SMALL, out="s")
     assert_as_alone(board.trials[1])
+
+
+def test_stopping_a_sweep_checkpoints_the_trial_of_its_second_process(monkeypatch):
+    monkeypatch.setattr("reverie.engine.backend.devices.allowed_cpus", lambda: 2)
+    other = RunFolder("s/trial-001")
+
+    def stop_once_the_other_has_begun(trainer, control):
+        while len(checkpoints.steps(other)) < 2:
+            time.sleep(0.05)
+        control.stop()
+
+    monkeypatch.setattr(tasks, "drive", stop_once_the_other_has_begun)
+    sweep("mlp", {"model.hidden": [4, 8]}, settings=SMALL | {"train.epochs": 10**6}, out="s")
+    summary = json.loads((other.path / "summary.json").read_text())  # A killed run's would say "running".
+    assert summary["status"] == "stopped" and summary["steps"] == checkpoints.read(other).step
 
 
 def test_an_ensemble_of_different_kinds_outlives_its_sources(reverie, monkeypatch):

@@ -10,15 +10,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from reverie.engine import resume
+from reverie.engine import processes, resume
 from reverie.engine.runs import checkpoints
 from reverie.engine.runs.folder import RunFolder
 from reverie.engine.training.control import Control
 from reverie.engine.training.request import RunRequest
 from reverie.engine.training.session import run_session
 
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="POSIX signals")
-COMMAND = [str(Path(sys.executable).with_name("reverie")), "run", "mlp", "--data", "digits8", "--out", "run", "--json"]
+posix_only = pytest.mark.skipif(sys.platform == "win32", reason="POSIX signals")
+COMMAND = ["run", "mlp", "--data", "digits8", "--out", "run", "--json"]
 LONG = ["--epochs", "100000", "--set", "train.patience=0", "--set", "model.hidden=[8]", "--threads", "1"]
 
 
@@ -38,7 +38,8 @@ def folder(own_folders):
 
 @pytest.fixture
 def process(folder):
-    with subprocess.Popen([*COMMAND, *LONG], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+    command, pipe = processes.python("reverie.tui", *COMMAND, *LONG), subprocess.PIPE
+    with subprocess.Popen(command, stdout=pipe, stderr=pipe, creationflags=processes.INTERRUPTIBLE) as process:
         try:
             wait_until(lambda: len(checkpoints.steps(folder)) > 1 or process.poll() is not None)
             yield process
@@ -46,9 +47,12 @@ def process(folder):
             process.kill()
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=posix_only)])
 def test_a_signal_checkpoints_and_exits(process, folder, number):
-    process.send_signal(number)
+    if number == signal.SIGINT:
+        processes.interrupt(process.pid)
+    else:
+        process.send_signal(number)
     out, err = process.communicate()
     summary = json.loads(out)
     assert (process.returncode, summary["status"]) == (128 + number, "stopped") and b"Traceback" not in err
@@ -70,6 +74,7 @@ def test_a_killed_run_resumes_to_what_it_would_have_been(process, folder):
     assert resume("run", epochs=epochs).summary.epochs == epochs
 
 
+@posix_only
 def test_a_hang_up_carries_on_in_the_background(process, folder):
     process.send_signal(signal.SIGHUP)
     assert process.wait() == 128 + signal.SIGHUP
@@ -79,7 +84,7 @@ def test_a_hang_up_carries_on_in_the_background(process, folder):
 
 
 def test_a_detached_run_is_listed_and_stopped(reverie, folder):
-    assert reverie(*COMMAND[1:], *LONG, "--detach").json["status"] == "running"
+    assert reverie(*COMMAND, *LONG, "--detach").json["status"] == "running"
     assert [run["status"] for run in reverie("runs", ".", "--json").json] == ["running"]
     assert reverie("stop", "run").status == 0
     assert folder.summary().status == "stopped"
