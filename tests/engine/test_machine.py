@@ -23,7 +23,7 @@ def system(tmp_path, monkeypatch):
             lines.append(f"30 22 0:26 {top} {where} rw,nosuid shared:4 - {kind} {kind} {options}")
         for name, text in (files | {"self/cgroup": membership, "self/mountinfo": "\n".join(lines)}).items():
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-            (tmp_path / name).write_text(f"{text}\n")
+            (tmp_path / name).write_bytes(f"{text}\n".encode())
         machine._cpu_quotas.cache_clear()
         return machine.usable_cpus(), machine.available_memory() / GB
 
