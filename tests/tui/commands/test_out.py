@@ -17,7 +17,8 @@ from reverie.engine.files import drafting
 
 ROWS = "a,b\n" + "".join(f"{a:.2f},{b:.2f}\n" for a, b in np.random.default_rng(0).normal(size=(60, 2)))
 WRITERS = {"out.csv": ["score", "run", "--data", "new.csv"], "out.npz": ["export", "run"], "out.png": ["plot", "run"]}
-NOT_UTF8 = os.fsdecode(b"caf\xe9")
+NOT_UTF8 = "caf\udce9"
+posix_only = pytest.mark.skipif(sys.platform == "win32", reason="POSIX files")
 
 
 @pytest.fixture(autouse=True)
@@ -48,6 +49,7 @@ def test_it_follows_a_link_keeps_the_mode_and_refuses_a_read_only_file(reverie, 
 
 
 @pytest.mark.parametrize("name", WRITERS)
+@posix_only
 def test_it_writes_to_a_pipe(reverie, name):
     os.mkfifo(name)
     with ThreadPoolExecutor(1) as reader:
@@ -88,6 +90,7 @@ def test_the_input_is_refused_by_any_name(reverie):
     assert "overwrite the data" in reverie("score", "run", "--data", "penguins", "--out", embedded("penguins.csv")).err
 
 
+@posix_only
 def test_standard_output_is_added_to_and_a_full_one_is_named():
     Path("log").write_text("earlier\n")
     with Path("log").open("a") as log:
@@ -98,6 +101,7 @@ def test_standard_output_is_added_to_and_a_full_one_is_named():
     assert (ended.returncode, ended.stderr) == (1, "Error: Cannot write the output: No space left on device.\n")
 
 
+@posix_only
 def test_the_folder_is_synced_once_the_file_has_its_name(monkeypatch):
     synced = []
     monkeypatch.setattr(
