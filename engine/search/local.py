@@ -12,17 +12,28 @@ from queue import SimpleQueue
 
 from reverie.engine import processes
 from reverie.engine.backend import devices
+from reverie.engine.errors import InputError
+from reverie.engine.machine import available_memory
 from reverie.engine.runs.folder import RunFolder
 from reverie.engine.search.tasks import DataCache, SweepTask, perform, record_failure
 from reverie.engine.settings import Settings
+from reverie.engine.training import setup
 from reverie.engine.training.background import signals_caught
 from reverie.engine.training.control import Control
+
+_BYTES_OF_A_PROCESS = 400_000_000
+_COPIES_OF_DATA = 3
+"""As read, as encoded, and as split."""
+_COPIES_OF_WEIGHTS = 10
+"""With their gradient and an optimiser's state, and the best and the latest checkpoint."""
 
 
 def run_tasks(tasks: Sequence[SweepTask], cache: DataCache, control: Control, gpus: Sequence[int]) -> None:
     cpus = devices.allowed_cpus()
     asked = max(task.settings[0]["run.threads"] for task in tasks)
     count = min(len(tasks), len(gpus) or max(1, cpus // (asked or 1)))
+    if count > 1:
+        count = min(count, _processes_that_fit(tasks, cache))
     places = [f"cuda:{gpu}" for gpu in gpus][:count] or ["cpu"] * count
     threads = max(1, cpus // count)
     waiting = deque(tasks)
@@ -37,6 +48,19 @@ def run_tasks(tasks: Sequence[SweepTask], cache: DataCache, control: Control, gp
         waiting.clear()
         for worker in workers:
             worker.end()
+
+
+def _processes_that_fit(tasks: Sequence[SweepTask], cache: DataCache) -> int:
+    """With this one. Any of them may be given the heaviest task."""
+    heaviest = max(reversed(tasks), key=lambda task: task.work)  # The last task's data is still in the cache.
+    settings = Settings.build(heaviest.settings[0])
+    data = cache.get(settings)
+    need = _COPIES_OF_DATA * sum(split.x.nbytes for split in data.splits().values())
+    with suppress(InputError):  # Doing the task records the reason.
+        model = setup.build_model([settings], data)
+        values = len(heaviest.settings) * sum(group.size for group in model.parameters)
+        need += _COPIES_OF_WEIGHTS * values * model.dtype.itemsize
+    return 1 + max(0, (available_memory() - need) // (_BYTES_OF_A_PROCESS + need))
 
 
 def _next(waiting: deque[SweepTask]) -> SweepTask | None:

@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ from scipy import stats
 from reverie.engine import InputError, compare, ensemble, load, resume, sweep, train
 from reverie.engine.runs import checkpoints
 from reverie.engine.runs.folder import RunFolder
-from reverie.engine.search import tasks
+from reverie.engine.search import local, tasks
 from reverie.engine.search.compare import mcnemar
 from reverie.engine.search.space import Space
 from reverie.engine.search.sweep import SweepRequest, run_sweep
@@ -163,6 +164,16 @@ def test_stopping_a_sweep_checkpoints_the_trial_of_its_second_process(monkeypatc
     sweep("mlp", {"model.hidden": [4, 8]}, settings=SMALL | {"train.epochs": 10**6}, out="s")
     summary = json.loads((other.path / "summary.json").read_text())  # A killed run's would say "running".
     assert summary["status"] == "stopped" and summary["steps"] == checkpoints.read(other).step
+
+
+@pytest.mark.parametrize(("hidden", "megabytes", "others"), [(4, 300, 0), (4, 900, 2), (4, 10**5, 3), (40_000, 900, 1)])
+def test_only_as_many_processes_start_as_fit_in_memory(monkeypatch, hidden, megabytes, others):
+    monkeypatch.setattr("reverie.engine.backend.devices.allowed_cpus", lambda: 8)
+    monkeypatch.setattr(local, "available_memory", lambda: megabytes * 10**6)
+    monkeypatch.setattr(local, "_Worker", started := Mock(return_value=Mock(busy=False)))
+    monkeypatch.setattr(local, "perform", performed := Mock())
+    sweep("mlp", {"model.hidden": [1, hidden, 2, 3]}, settings=SMALL, out="s")
+    assert (started.call_count, performed.call_count) == (others, 4)
 
 
 def test_an_ensemble_of_different_kinds_outlives_its_sources(reverie, monkeypatch):
