@@ -40,8 +40,8 @@ LIGHT = {
 
 
 def lightened(settings):
-    if settings.model.kind == "dbm":  # Its samples would anneal for thousands of steps.
-        settings = settings.replace({"model.hidden": [12, 8]})
+    if settings.model.kind == "dbm" and settings.data.source == "digits":  # Its samples would be slow to anneal.
+        settings = settings.replace({"data.source": "digits8"})
     for key, value in LIGHT.items():
         with suppress(InputError):  # This preset has no such setting.
             settings = settings.replace({key: value})
