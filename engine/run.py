@@ -19,7 +19,7 @@ from reverie.engine.caveats import Caveat, Verdict, warn
 from reverie.engine.data.dataset import Dataset, Split
 from reverie.engine.data.outcome import Outcome
 from reverie.engine.data.read.sources import rereadable
-from reverie.engine.data.seen import NEW, SeenRows
+from reverie.engine.data.seen import NEW, TRAIN, SeenRows
 from reverie.engine.errors import InputError
 from reverie.engine.isolation import allowing_kernels, exclusive
 from reverie.engine.metrics import Metrics
@@ -356,27 +356,14 @@ class Run(BaseRun):
             notes.append(Caveat(f"Any rows that were trained on go uncounted. {error}"))
         else:
             origins = seen.splits_of(hashes) if seen else origins
-        if groups is not None:
-            notes += self._about_trained_groups(groups[origins == NEW])
+            if seen and seen.groups and groups is not None:
+                notes += _about_trained_groups(seen.groups.splits_of(groups[origins == NEW]))
         return replace(given, notes=(*given.notes, *notes)), origins
 
     def seen_rows(self) -> SeenRows | None:
         """The rows that it learnt from. A run on very many reads its data again to know them."""
         stored = self.checkpoint.facts.get("seen")
         return SeenRows.restore(stored) if stored else self._load_data().seen
-
-    def _about_trained_groups(self, groups: Array) -> list[Caveat]:
-        """`groups` are the ids of new rows, with 0 for none. Only the run's data says which ids it trained on."""
-        train = self.training_rows()
-        own = self.model.coding.group_ids(self._fitted_with.data.source) if train else None
-        if train is None or own is None:
-            return []
-        count = np.count_nonzero(np.isin(groups, own[train.index]) & (groups != 0))
-        remark = (
-            f"Of the {len(groups):,} new rows, {count:,} belong to groups that were trained on (data.group). "
-            "The result may be better than it would be on new groups."
-        )
-        return [Caveat(remark)] if count else []
 
     @_answering
     def export(self, out: str | Path | None = None) -> dict[str, Array]:
@@ -444,3 +431,13 @@ class Run(BaseRun):
         log = MetricLog(self.folder.log)
         log.read()
         return log
+
+
+def _about_trained_groups(splits: Array) -> list[Caveat]:
+    """`splits` has, for each new row, the split that its group was in."""
+    count = np.count_nonzero(splits == TRAIN)
+    remark = (
+        f"Of the {len(splits):,} new rows, {count:,} belong to groups that were trained on (data.group). "
+        "The result may be better than it would be on new groups."
+    )
+    return [Caveat(remark)] if count else []

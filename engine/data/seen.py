@@ -31,6 +31,8 @@ class SeenRows:
     """The probability that a new case is the same as a row of the source."""
     window: int = 1
     """In a sequence, how many steps up to its own each hash covers."""
+    groups: SeenRows | None = None
+    """The ids of the groups that these rows belong to, if whole groups were held out."""
 
     @classmethod
     def of(cls, hashes: Array, match_probability: float, train: Array, validation: Array) -> SeenRows:
@@ -38,13 +40,21 @@ class SeenRows:
         trained = np.bincount(train, minlength=len(hashes)) > 0
         return cls(hashes[trained], hashes[validation], int(hashes.sum()), match_probability)
 
+    @classmethod
+    def of_groups(cls, ids: Array, train: Array, validation: Array) -> SeenRows:
+        """`ids` has a hash for each row, or 0 for none. Ids never match by chance."""
+        trained, validated = (np.setdiff1d(ids[rows], np.uint64(0)) for rows in (train, validation))
+        return cls(trained, validated, total=0, match_probability=0.0)
+
     def including(self, earlier: SeenRows | None) -> SeenRows:
         """With the rows that an earlier run learnt from, whose weights this one starts from."""
         if earlier is None:
             return self
         train = np.concatenate([self.train, earlier.train[~np.isin(earlier.train, self.train)]])
         is_other = ~np.isin(earlier.validation, np.concatenate([train, self.validation]))
-        return replace(self, train=train, validation=np.concatenate([self.validation, earlier.validation[is_other]]))
+        validation = np.concatenate([self.validation, earlier.validation[is_other]])
+        groups = self.groups.including(earlier.groups) if self.groups else earlier.groups
+        return replace(self, train=train, validation=validation, groups=groups)
 
     def splits_of(self, hashes: Array) -> Array:
         """For each row, `TRAIN`, `VALIDATION` or `NEW`. Rows that match no more often than by chance are new."""
@@ -82,12 +92,14 @@ class SeenRows:
         if len(self.train) + len(self.validation) > _MOST_STORED:
             return None
         packed = [base64.b64encode(each.astype("<u8").tobytes()).decode() for each in (self.train, self.validation)]
-        return {"rows": packed, "total": self.total, "chance": self.match_probability, "window": self.window}
+        record = {"rows": packed, "total": self.total, "chance": self.match_probability, "window": self.window}
+        return record | ({"groups": self.groups.dump()} if self.groups else {})
 
     @classmethod
     def restore(cls, record: Mapping[str, Any]) -> SeenRows:
         train, validation = (np.frombuffer(base64.b64decode(each), "<u8") for each in record["rows"])
-        return cls(train, validation, record["total"], record["chance"], record["window"])
+        groups = cls.restore(record["groups"]) if record.get("groups") else None
+        return cls(train, validation, record["total"], record["chance"], record["window"], groups)
 
 
 def _occurrences(hashes: Array, among: Array) -> Array:
@@ -96,11 +108,11 @@ def _occurrences(hashes: Array, among: Array) -> Array:
     return counts
 
 
-def seen_caveats(splits: Array, where: str, fate: str) -> list[str]:
+def seen_caveats(splits: Array, where: str, fate: str, other_use: str = "were used for validation") -> list[str]:
     """Counts the rows that are not new, if there are any. `fate` says what becomes of them."""
     trained, validated, new = np.bincount(splits, minlength=3).tolist()
     if new == len(splits):
         return []
-    also_validated = f" and {validated:,} were used for validation" if validated else ""
+    also_validated = f" and {validated:,} {other_use}" if validated else ""
     counted = f"Of the {len(splits):,} rows {where}, {trained:,} were trained on{also_validated}"
     return [Caveat(f"{counted}. {fate}" + ("" if new else " No row is new."))]

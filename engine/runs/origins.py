@@ -1,6 +1,7 @@
 """Stores what a run starts from in its own folder, so that it never needs the earlier run again."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
@@ -23,8 +24,10 @@ def write(origin: Origin, folder: Path) -> Path:
     arrays |= {f"coding/{name}": array for name, array in coding_arrays.items()}
     facts: dict[str, Any] = {"name": origin.name, "coding": coding, "stage": origin.stage, "model": origin.model}
     if seen := origin.seen:
-        arrays |= {"seen/train": seen.train, "seen/validation": seen.validation}
-        facts["seen"] = [seen.total, seen.match_probability, seen.window]
+        for name, each in {"seen": seen, "groups": seen.groups}.items():
+            if each:
+                arrays |= {f"{name}/train": each.train, f"{name}/validation": each.validation}
+                facts[name] = [each.total, each.match_probability, each.window]
     arrays["facts"] = np.frombuffer(json.dumps(facts).encode(), np.uint8)
     with replacing(folder / FILE) as draft:
         np.savez(draft, allow_pickle=False, **arrays)
@@ -36,7 +39,11 @@ def read(path: Path) -> Origin:
         with np.load(path) as file:
             arrays = dict(file)
         facts = json.loads(arrays["facts"].tobytes())
-        seen = SeenRows(arrays["seen/train"], arrays["seen/validation"], *facts["seen"]) if "seen" in facts else None
+        seen, groups = (
+            SeenRows(arrays[f"{name}/train"], arrays[f"{name}/validation"], *facts[name]) if name in facts else None
+            for name in ("seen", "groups")
+        )
+        seen = seen and replace(seen, groups=groups)
         encoding = restore_encoding(facts["coding"], under("coding/", arrays))
         return Origin(facts["name"], encoding, seen, under("state/", arrays), facts["stage"], facts["model"])
     except (OSError, EOFError, BadZipFile, LookupError, TypeError, ValueError) as error:

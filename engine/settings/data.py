@@ -30,7 +30,15 @@ OF_ONE_SOURCE = (
     "data.known_ahead",
 )
 """Keys that describe one particular file, so they lapse when a preset's named set gives way to other data."""
-OF_THE_ENCODING = ("data.roles", "data.missing", "data.case", "data.normalize", "data.picture", "data.vocabulary")
+OF_THE_ENCODING = (
+    "data.roles",
+    "data.missing",
+    "data.case",
+    "data.normalize",
+    "data.binarize",
+    "data.picture",
+    "data.vocabulary",
+)
 """Keys that a fitted encoding has settled, so a run that starts from another cannot change them."""
 
 

@@ -190,11 +190,7 @@ class RowEncoding(Encoding):
     def group_ids(self, source: Any) -> Array | None:
         if self.holdout.split != "group" or not self.holdout.column:
             return None
-        table = self.schema.read(source).table
-        if table is None or not (name := table.find(self.holdout.column)):
-            return None
-        ids = table.labels(name, case="keep")
-        return np.where(ids.codes < 0, np.uint64(0), row_hashes([ids]))
+        return self.holdout.ids(self.schema.read(source))
 
     def restore_inputs(self, x: Array) -> Array | Mapping[str, Array]:
         return self.as_source(self.decode(x))

@@ -162,7 +162,7 @@ def prepare(
         split="time" if is_by_time else "group",
         seen=SeenRows.of(hashes, float(by_chance), train, validation),
     )
-    return with_separate(data, separate, settings)
+    return with_separate(data, separate, settings, hashes[test])
 
 
 def _steps(data: Arrays | RawTable, strings: str) -> RawTable:

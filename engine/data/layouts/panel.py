@@ -213,7 +213,7 @@ def prepare(
     identity = fingerprint(list(loaded.fingerprints().values()))
     steps = sum(each.end for each in series)
     data = Dataset(train, validation, test, encoding, steps, identity, tuple(notes), "time", seen)
-    return with_separate(data, separate, settings)
+    return with_separate(data, separate, settings, _hashes(test.parts) if test else np.empty(0, np.uint64))
 
 
 def _name(label: Sequence[str]) -> str:

@@ -47,7 +47,7 @@ def prepare(
         schema = known.schema if stored else replace(known.schema, outliers=[])
         rows = schema.read(loaded.rows())
         repeats = _repeats(rows, needs)
-        holdout = stored.holdout if stored else choose_holdout(settings, repeats, rows, needs.target != "unused")
+        holdout = stored.holdout if stored else _holdout_after(known.holdout, settings, repeats, rows, needs)
     else:
         schema, rows, repeats, holdout = _infer(loaded, settings, needs, texts)
     groups = holdout.groups(repeats.hashes, rows)
@@ -63,9 +63,8 @@ def prepare(
     overwrite_outliers(rows, outliers)
     classes = rows.target.codes if isinstance(rows.target, Labels) else None
     usable = _usable(rows, needs, "row", outliers)
-    partition = Partition(
-        usable, repeats, settings, "test" in separate_rows, holdout, groups, classes, sources.seen_earlier
-    )
+    own_test, ids = "test" in separate_rows, holdout.ids(rows)
+    partition = Partition(usable, repeats, settings, own_test, holdout, groups, classes, sources.seen_earlier, ids)
     if needs.supervised and not (known or texts) and (texts := _helpful_texts(rows, partition)):
         words = min(settings.vocabulary, _MOST_WORD_COUNTS // (rows.count * len(texts)) + 1)
         return prepare(replace(settings, vocabulary=words), needs, dtype, sources, None, loaded, texts)
@@ -112,6 +111,15 @@ def _infer(
         # The group may lose its role as an input.
         return _infer(loaded, replace(settings, group=holdout.column), needs, texts)
     return schema, rows, repeats, holdout
+
+
+def _holdout_after(
+    earlier: Holdout, settings: DataSettings, repeats: Repeats, rows: ParsedRows, needs: Needs
+) -> Holdout:
+    """A column that grouped the earlier run's rows groups these too, even if no id repeats among them."""
+    if settings.split in ("auto", "group") and not settings.group and earlier.ids(rows) is not None:
+        settings = replace(settings, group=earlier.column)
+    return choose_holdout(settings, repeats, rows, with_target=needs.target != "unused")
 
 
 def _helpful_texts(rows: ParsedRows, partition: Partition) -> list[str]:

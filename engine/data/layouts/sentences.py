@@ -134,7 +134,7 @@ def prepare(
         split="time" if settings.split == "time" else "group",
         seen=seen.including(sources.seen_earlier),
     )
-    return with_separate(data, separate, settings)
+    return with_separate(data, separate, settings, passages.row_hashes[test])
 
 
 def _with_context(tokens: Tokens, context: int) -> Array:

@@ -380,7 +380,7 @@ def prepare(
     assert train is not None
     identity = fingerprint(list(loaded.fingerprints().values()))
     data = Dataset(train, validation, latest, encoding, series.end, identity, tuple(notes), "time", seen)
-    return with_separate(data, separate, settings)
+    return with_separate(data, separate, settings, _hashes(series)[splits[2]])
 
 
 def _hashes(series: TimeSeries) -> Array:

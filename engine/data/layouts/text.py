@@ -111,7 +111,8 @@ def prepare(settings: DataSettings, needs: Needs, dtype: str, sources: Sources, 
         seen=seen_steps(_code_points(text), _PASSAGE, indices[0], indices[1]).including(seen_earlier),
     )
     separate = {name: (passage, _hashes(passages[name])) for name, passage in held.items() if given[name] is not None}
-    return with_separate(data, separate, settings)
+    tested = _hashes(text)[indices[2]] if separate else np.empty(0, np.uint64)
+    return with_separate(data, separate, settings, tested)
 
 
 def _hashes(text: str) -> Array:

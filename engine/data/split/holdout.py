@@ -1,13 +1,14 @@
 """Holds out independent rows so that a test score is one on new cases: at random, by group or by time."""
 
 from dataclasses import dataclass, replace
+from zlib import crc32
 
 import numpy as np
 
 from reverie.engine.arrays import Array
 from reverie.engine.data.blockwise import blocks, in_threads
 from reverie.engine.data.dataset import Dataset, Encoding, Split, SplitMethod
-from reverie.engine.data.hashing import fingerprint
+from reverie.engine.data.hashing import fingerprint, row_hashes
 from reverie.engine.data.infer.alignment import Alignment
 from reverie.engine.data.infer.schema import ParsedRows
 from reverie.engine.data.seen import SeenRows
@@ -53,6 +54,16 @@ class Holdout:
             return np.nan_to_num(times, nan=-np.inf)  # Rows without a time are trained on.
         numbers = groups.group_numbers(rows.table, column)
         return groups.joined_by_duplicates(numbers, hashes) if self.duplicates else numbers
+
+    def ids(self, rows: ParsedRows) -> Array | None:
+        """A hash of each row's id and its column, the same in any file, or 0 if it has none."""
+        if self.split != "group" or not self.column or rows.table is None:
+            return None
+        if not (name := rows.table.find(self.column)):
+            return None
+        ids = rows.table.labels(name, case="keep")
+        hashes = row_hashes([ids]) + np.uint64(crc32(self.column.casefold().encode()))
+        return np.where(ids.codes < 0, np.uint64(0), hashes)
 
 
 def choose_holdout(
@@ -112,8 +123,9 @@ class Partition:
         groups: Array | None = None,
         classes: Array | None = None,
         seen_earlier: SeenRows | None = None,
+        ids: Array | None = None,
     ) -> None:
-        """Only the `usable` rows are dealt out. `groups` and `classes` have a value for every row."""
+        """Only the `usable` rows are dealt out. `groups`, `classes` and `ids` have a value for every row."""
         self.settings = settings
         self.holdout = holdout
         self.groups = groups if holdout.split == "group" else None
@@ -123,10 +135,13 @@ class Partition:
         in_order = holdout.split == "time"
         indices = split(len(usable), settings, own_test=own_test, classes=classes, in_order=in_order, groups=groups)
         train, validation, test = (usable[each] for each in indices)
-        rows, moved = without_seen((train, validation, test), repeats.hashes, seen_earlier, every_group)
+        rows, moved = without_seen((train, validation, test), repeats.hashes, seen_earlier, every_group, ids)
         self.train, self.validation, self.test = rows
         seen = SeenRows.of(repeats.hashes, repeats.match_probability, self.train, self.validation)
+        if ids is not None:
+            seen = replace(seen, groups=SeenRows.of_groups(ids, self.train, self.validation))
         self.seen = seen.including(seen_earlier)
+        self._tested = repeats.hashes[self.test]
         holds_out = settings.validation or settings.folds or (settings.test and not own_test)
         self.notes = [f"{self._how(groups)} (data.split={holdout.split})."] if groups is not None and holds_out else []
         self.notes += moved
@@ -160,7 +175,7 @@ class Partition:
             split=self.holdout.split,
             seen=self.seen,
         )
-        return with_separate(data, separate, self.settings)
+        return with_separate(data, separate, self.settings, self._tested)
 
 
 def held_out(whole: Split, rows: Array, source: str, groups: Array | None = None) -> Split | None:

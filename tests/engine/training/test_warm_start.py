@@ -68,6 +68,29 @@ def test_a_group_that_was_trained_on_is_not_tested_on_its_new_rows():
     assert len(trained) == 40 and not trained & {plot for split in held for plot in split}
 
 
+def test_groups_are_remembered_down_the_line_without_their_rows_or_their_data():
+    def visits(seed, plots):
+        return flowers(len(plots), seed).assign(plot=[f"p{number}" for number in plots])
+
+    one = train("softmax", visits(0, np.arange(200) % 50), target="kind", settings={"data.group": "plot"}, epochs=1)
+    trained = set(one.attach_data().train.index % 50)
+    for kept in one.path.glob("data.*"):
+        kept.unlink()
+    two = train("softmax", visits(1, np.arange(200, 300)), start_from=one, epochs=1)
+    three = train("softmax", visits(2, np.arange(100)), start_from=two, epochs=1)
+    splits = three.attach_data().splits()
+    assert trained <= set(splits["train"].index) and len(splits["test"]) > 2
+
+
+def test_a_group_that_was_found_still_counts_where_no_id_repeats():
+    patients = np.arange(400) % 80
+    rows = flowers(400, 0).assign(patient_id=patients, kind=np.where(patients % 2, "a", "b"))
+    one = train("softmax", rows, target="kind", epochs=1)
+    assert one.model.coding.holdout.column == "patient_id"
+    two = train("softmax", flowers(160, 1).assign(patient_id=np.arange(160)), start_from=one, epochs=1)
+    assert set(patients[one.attach_data().train.index]) <= set(two.attach_data().train.index)
+
+
 def test_new_classes_are_learnt_and_what_did_not_fit_is_named(first):
     later = flowers(400, 1, ("a", "b", "Aster")).assign(colour=1.5, soil="peat")
     second = train("mlp", later, start_from=first, epochs=60, settings={"train.learning_rate": 0.03})
@@ -131,6 +154,7 @@ def test_a_text_keeps_its_alphabet(tmp_path):
         ("mlp", {"data": flowers(50, 1).drop(columns="width")}, "width"),
         ("mlp", {"target": "height"}, "whose target is not"),
         ("mlp", {"settings": {"data.normalize": "none"}}, "cannot change"),
+        ("mlp", {"settings": {"data.binarize": "sample"}}, "cannot change"),
         ("esn", {}, "cannot use data"),
         ("knn", {}, "None of the weights"),
     ],
@@ -148,6 +172,21 @@ def test_separate_validation_data_takes_the_place_of_the_held_out_share():
     run = train("mlp", rows, validation_data=validation, test_data=test, target="kind", settings=SMALL, epochs=2)
     assert [len(split) for split in load(run.path).attach_data().splits().values()] == [100, 37, 21]
     assert run.metrics["validation"]["accuracy"] == pytest.approx((run.predict(own) == own.kind).mean())
+
+
+@pytest.mark.parametrize("preset", ["softmax", "autoregressive", "char-lstm", "word-embeddings", "hmm"])
+def test_validation_data_loses_the_rows_of_the_test_split(preset, tmp_path):
+    rng = np.random.default_rng(0)
+    if preset == "softmax":
+        data = (rng.normal(size=(300, 2)), rng.integers(2, size=300))
+    elif preset in ("autoregressive", "hmm"):
+        data = rng.normal(size=(300, 1))
+    else:
+        data = tmp_path / "text.txt"
+        data.write_text("\n".join(" ".join(line) for line in rng.choice(list("abcdefgh"), (100, 14))))
+    run = train(preset, data, validation_data=data, epochs=None if preset == "autoregressive" else 1)
+    assert list(run.metrics) == ["train", "test"]
+    assert any("are in the test split" in caveat for caveat in run.summary.caveats)
 
 
 def test_a_series_in_three_files_is_one_series():
