@@ -36,7 +36,7 @@ def shifted(x: Tensor, shape: tuple[int, int, int], moves: Tensor, most: int) ->
     height, width, colours = shape
     down, across = moves[..., None, None]
     row, column = _places(height, x.device)[:, None], _places(width, x.device)
-    pixels = _source_pixel(row, column, down, across, most, height, width).view(len(down), -1, 1)
+    pixels = _source_pixel(row, column, down, across, most, height, width).reshape(len(down), -1, 1)
     return x.view(len(down), -1, colours).gather(1, pixels.expand(-1, -1, colours)).view(x.shape)
 
 
