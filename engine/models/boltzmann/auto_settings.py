@@ -12,8 +12,8 @@ from reverie.engine.settings import Settings
 from reverie.engine.settings.kinds import overrides
 
 _RUNGS = 5
-_MOST_TEMPERED = 1000
-"""With more softmax units, so few rungs would never swap."""
+_MOST_TEMPERED_UNITS, _MOST_TEMPERED_SITES = 1000, 64
+"""With more softmax units or sites, so few rungs would hardly swap."""
 _MOST_SUMMED = 16
 """Up to this many bits, both phases are exact."""
 
@@ -35,7 +35,7 @@ def auto_settings(config: BoltzmannSettings, settings: Settings, data: Dataset) 
     phases = chosen("model.phases", "exact" if is_summed else "gibbs")
     # Whoever chooses the sweeps gets plain chains, unless they ask for rungs too.
     wants_tempering = phases == "gibbs" and "model.sweeps" in settings.auto
-    if is_pseudo or (groups and units > _MOST_TEMPERED):
+    if is_pseudo or (groups and (units > _MOST_TEMPERED_UNITS or len(groups) > _MOST_TEMPERED_SITES)):
         wants_tempering = False
     is_tempered = chosen("model.rungs", _RUNGS if wants_tempering else 1) > 1
     is_large = not can_list(units, groups, MOST_ENUMERATED)
@@ -83,7 +83,7 @@ def _plan_for_bits(units: int, data: Dataset, is_tempered: bool, is_large: bool)
 
 
 def _plan_for_sites(units: int, data: Dataset, is_tempered: bool, is_pseudo: bool) -> _Plan:
-    """A step passes over every weight, however few its rows, so it takes many rows and many chains."""
+    """A step passes over every weight, however few its rows, so it takes many rows and many sweeps."""
     weight = data.train.weight
     rows = len(data.train) if weight is None else float(weight.sum() ** 2 / (weight @ weight))
     decay = max(1, units / 200) / rows  # A prior whose variance is 1, or less in a large machine.
@@ -94,7 +94,9 @@ def _plan_for_sites(units: int, data: Dataset, is_tempered: bool, is_pseudo: boo
         rate = min(0.5, 2 / variance)
         return _Plan(steps // 2, float(f"{rate:.2g}"), 2 * decay, chains=16, batch_size=500, validations=10)
     rate = float(f"{min(0.05, 1 / variance**2):.2g}")
-    return _Plan(steps, rate, decay, 200 if is_tempered else 500, sweeps=2, batch_size=500, validations=10)
+    # Long chains do more than many. Short ones leave deep minima unfound, into which the samples later fall.
+    chains = 200 if is_tempered or units > _MOST_TEMPERED_UNITS else 100
+    return _Plan(steps, rate, decay, chains, sweeps=1000 // chains, batch_size=500, validations=10)
 
 
 def _greatest_variance(train: Split) -> float:

@@ -168,3 +168,10 @@ def test_free_bits_are_what_a_run_of_format_1_had():
 def test_settings_that_do_not_suit_are_named(settings, message):
     with pytest.raises(InputError, match=message):
         train("boltzmann", EVERY_ROW, settings=settings)
+
+
+@pytest.mark.parametrize(("sites", "rungs", "sweeps"), [(30, 5, 1), (70, 1, 10)])
+def test_a_long_alignment_gets_long_chains_in_place_of_tempering(sites, rungs, sweeps):
+    letters = np.random.default_rng(0).choice(list("ACGU"), (40, sites))
+    model = train("boltzmann", letters, settings={"model.ais_chains": 0}, epochs=1).settings.model
+    assert (model.rungs, model.sweeps) == (rungs, sweeps)
