@@ -3,10 +3,12 @@
     python -m benchmarks.quality_chains two-modes | unequal-modes | ferromagnet [--model M] [--seeds N]
     python -m benchmarks.quality_chains family RF00379.fasta.gz [--model M]
     python -m benchmarks.quality_chains bits binary/dna [--model M]
+    python -m benchmarks.quality_chains digits [--seeds N] [--cd-steps K]
 
 The first three make their own data, and compare the test rows' log-likelihood with that under the true model.
 `family` takes an alignment. `bits` takes the files STEM.train.data.gz and STEM.test.data.gz of the density estimation
-benchmarks (Lowd and Davis 2010). Times are CPU seconds on one thread.
+benchmarks (Lowd and Davis 2010). `digits` gives each class's share of 1,000 samples, by the nearest real digit.
+Times are CPU seconds on one thread.
 """
 
 import argparse
@@ -20,6 +22,7 @@ import torch
 from scipy.special import expit, logsumexp
 
 import reverie.engine
+import reverie.presets
 
 SIDE, BETA = 8, 0.5
 SAMPLES, GIBBS_STEPS = 5000, 500
@@ -117,19 +120,32 @@ def bits(stem, model, folder):
     print(f"{run.score(test).mean():.2f} on the test file; validation {bracket(run.metrics['validation'])}; {seconds}")
 
 
+def digits(seeds, cd_steps, folder):
+    real = np.load(Path(reverie.presets.__file__).parent / "data/digits.npz")
+    for seed in range(seeds):
+        run, seconds = trained("rbm", "digits", folder / str(seed), seed, **{"model.cd_steps": cd_steps or "auto"})
+        distances = torch.cdist(run.model.sample(1000), torch.from_numpy(run.preprocess(real["x"])))
+        shares = np.bincount(real["y"][distances.argmin(1)], minlength=10) / 1000
+        print(f"seed {seed}: {bracket(run.metrics['test'])}; {shares.round(2)}; {seconds}", flush=True)
+        print(" ", *run.summary.remarks, *run.model.sample_notes, flush=True)
+
+
 if __name__ == "__main__":
     made = {"two-modes": two_modes, "unequal-modes": unequal_modes, "ferromagnet": ferromagnet}
     read = {"family": family, "bits": bits}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("check", choices=[*made, *read])
+    parser.add_argument("check", choices=[*made, *read, "digits"])
     parser.add_argument("path", nargs="?")
     parser.add_argument("--model", choices=("rbm", "boltzmann"))
     parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--cd-steps", type=int)
     given = parser.parse_args()
     torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as scratch:
         if given.check in made:
             known(made[given.check], given.model or "boltzmann", given.seeds, Path(scratch))
+        elif given.check == "digits":
+            digits(given.seeds, given.cd_steps, Path(scratch))
         elif given.path:
             read[given.check](given.path, given.model or "rbm", Path(scratch))
         else:

@@ -19,6 +19,8 @@ _MANY_ROWS = 5000
 """Training rows from which a machine of the default size hardly overfits."""
 _RECIPE_WORK = 4e8
 """Steps times weights, which sets the length of a recipe."""
+_PICTURE_WORK, _MOST_PICTURE_STEPS = 2.5e10, 10
+"""Gibbs steps times weights in a whole run on large pictures, and the most Gibbs steps for each update."""
 
 
 def auto_settings(config: RBMSettings, settings: Settings, data: Dataset) -> dict[str, Any]:
@@ -107,9 +109,17 @@ def auto_settings(config: RBMSettings, settings: Settings, data: Dataset) -> dic
     if recipe:
         steps = min(max(2000, round(_RECIPE_WORK / encoding.features / hidden)), 6000, 500 * steps_per_epoch)
     epochs = chosen("train.epochs", max(1, round(steps / steps_per_epoch)))
+    cd_steps = 1
+    # Chains must pass from one kind of picture to another many times, or the kinds get the wrong shares. A run that
+    # is cut short cannot give them that, so it spends its time on updates.
+    is_full_length = epochs >= max(1, steps // steps_per_epoch) and not settings.train.max_seconds
+    if is_large_picture and is_drawn and "model.method" in settings.auto and is_full_length and not config.cd_schedule:
+        work = epochs * steps_per_epoch * encoding.features * hidden
+        cd_steps = max(1, min(_MOST_PICTURE_STEPS, round(_PICTURE_WORK / work)))
     suggested = {
         "model.hidden": hidden,
         "model.method": method,
+        "model.cd_steps": cd_steps,
         "model.first_bias": -4.0 if few_pictures else first_bias,
         "model.clusters": suggested_clusters(data) if method == "pt" or (config.ais_chains and not is_small) else 0,
         "train.weight_decay": 0.0015 if few_pictures else 0.0,
