@@ -65,6 +65,10 @@ def posts(rng):
     return ["text", *(" ".join(filter(str.isalpha, rng.choice(words, 30))) for _ in range(80))]
 
 
+def family(rng):
+    return [f">s{n}\n{''.join(rng.choice(list('-ACGU'), 6))}" for n in range(60)]
+
+
 def sales(rng):
     return [
         "month,revenue",
@@ -82,6 +86,7 @@ FILES = {
     "posts.csv": posts,
     "queries.csv": posts,
     "sales.csv": sales,
+    "family.fasta": family,
     "book.txt": lambda rng: text_of("presets/data/opticks.txt")[:8000].splitlines(),
 }
 RUNS = {

@@ -95,7 +95,9 @@ def _plan_for_sites(units: int, data: Dataset, is_tempered: bool, is_pseudo: boo
         return _Plan(steps // 2, float(f"{rate:.2g}"), 2 * decay, chains=16, batch_size=500, validations=10)
     rate = float(f"{min(0.05, 1 / variance**2):.2g}")
     # Long chains do more than many. Short ones leave deep minima unfound, into which the samples later fall.
-    chains = 200 if is_tempered or units > _MOST_TEMPERED_UNITS else 100
+    chains = 200 if is_tempered else 100
+    if units > _MOST_TEMPERED_UNITS:  # A sweep then passes over more weights than the cache holds.
+        chains = 500
     return _Plan(steps, rate, decay, chains, sweeps=1000 // chains, batch_size=500, validations=10)
 
 
