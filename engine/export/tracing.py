@@ -13,6 +13,9 @@ from reverie.engine.backend import dispatch
 
 
 class _Proxy(fx.Proxy):
+    is_cuda = False
+    """The trace is made on the CPU, so a primitive that asks takes its plain form."""
+
     @property
     def shape(self) -> tuple[Any, ...]:
         """A real tuple, so that it can be sliced and unpacked. The sides in it are still symbols."""
