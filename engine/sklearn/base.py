@@ -90,8 +90,11 @@ class PresetEstimator(BaseEstimator):
         roles = {f"data.roles.{name}": role for name, role in own.pop("data.roles", {}).items()}
         return resolve(self.preset, inputs.AS_GIVEN | dict(described) | own | roles | options)
 
+    def _model_class(self) -> type[Model[Any]]:
+        return type(self.model_) if "model_" in vars(self) else model_class(self._resolve({}).model)
+
     def _can(self, ability: str) -> bool:
-        return hasattr(self.model_ if "model_" in vars(self) else model_class(self._resolve({}).model), ability)
+        return hasattr(self._model_class(), ability)
 
     def _adapt(self, source: Any, settings: Settings) -> dict[str, Any]:
         """The settings that this kind of estimator changes to suit the data."""
@@ -100,7 +103,8 @@ class PresetEstimator(BaseEstimator):
     def _fit(self, X: Any, y: Array | None, role: Role) -> None:
         self.__dict__.pop("model_", None)
         settings = self._resolve({})
-        self._takes_frames = inputs.is_mixed(X) or (hasattr(X, "columns") and bool(settings.data.roles))
+        names_columns = bool(settings.data.roles or settings.data.weight or settings.data.group)
+        self._takes_frames = inputs.is_mixed(X) or (hasattr(X, "columns") and names_columns)
         rows = self._rows(X, reset=True)
         check_consistent_length(rows, y)
         if len(rows) < 2:

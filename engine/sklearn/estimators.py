@@ -22,6 +22,7 @@ from reverie.engine.errors import InputError, unknown
 from reverie.engine.models.abilities import Decodes, Encodes
 from reverie.engine.models.base import Model
 from reverie.engine.models.batch import to_array, to_tensor
+from reverie.engine.models.density.clustering import Clustering
 from reverie.engine.results import answers
 from reverie.engine.settings import Settings
 from reverie.engine.sklearn.base import PresetEstimator, seed_of
@@ -183,7 +184,7 @@ class DensityEstimator(DensityMixin, PresetEstimator):
         seed = seed_of(self.random_state if random_state is None else random_state)
         return self._ask(answers.sample, n_samples, seed=seed).values
 
-    @available_if(lambda estimator: estimator._can("predict") and estimator._can("encode"))
+    @available_if(lambda estimator: issubclass(estimator._model_class(), Clustering))
     def predict(self, X: Any) -> Array:
         """Each row's likeliest component of a mixture."""
         return np.asarray(self._ask_about(_outcome, X).value.argmax(1))

@@ -98,6 +98,14 @@ def test_class_weights_go_by_the_users_labels():
     assert set(estimator.predict(X)) == {0, 2}
 
 
+def test_a_column_of_a_numeric_frame_weighs_its_rows():
+    weights = np.where(Y == 2, 9.0, 1.0)
+    frame = pd.DataFrame({"length": X[:, 0], "weight": weights})
+    estimator = Regressor("linear", {"data.weight": "weight", "train.optimizer": "lbfgs"}).fit(frame, X[:, 2])
+    expected = LinearRegression().fit(X[:, :1], X[:, 2], sample_weight=weights).predict(X[:, :1])
+    np.testing.assert_allclose(estimator.predict(frame.assign(weight=1.0)), expected, atol=0.01)
+
+
 def test_several_targets_stay_numbers_though_they_look_one_hot():
     y = np.eye(3)[Y]
     found = Regressor("linear", {"train.optimizer": "lbfgs"}).fit(X, y).predict(X)
@@ -117,6 +125,11 @@ def test_a_density_is_over_the_users_units():
     ours = DensityEstimator("kde", {"model.bandwidth": 0.5, "data.normalize": "none"}).fit(X)
     np.testing.assert_allclose(ours.score_samples(X), KernelDensity(bandwidth=0.5).fit(X).score_samples(X), atol=1e-3)
     assert ours.sample(5).shape == (5, 4)
+
+
+def test_only_a_mixture_offers_to_predict_components():
+    offers = [hasattr(DensityEstimator(preset), "predict") for preset in ("gmm", "dbm", "dbn", "kde")]
+    assert offers == [True, False, False, False]
 
 
 def test_codes_come_back_as_rows():
