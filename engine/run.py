@@ -126,20 +126,20 @@ class BaseRun(ABC):
     @_answering
     def to_torch(self, ability: Ability | None = None, *, raw: bool = False) -> nn.Module:
         """A plain module from encoded rows, or `raw` numbers, to class probabilities, values or else codes."""
-        from reverie.engine.export.modules import Export
+        from reverie.engine.export.modules import export_of
 
-        return Export(self.models, ability).module(raw=raw)
+        return export_of(self.models, ability).module(raw=raw)
 
     @_answering
     def to_onnx(self, out: str | Path, ability: Ability | None = None) -> str:
         """Write that module as ONNX. Returns a sentence on what it takes and gives."""
-        from reverie.engine.export.modules import Export
+        from reverie.engine.export.modules import export_of
         from reverie.engine.export.onnx_file import encoding_file, write_onnx
 
         path = Path(out).expanduser()
         self.folder.protect(path)
         self.folder.protect(encoding_file(path))
-        return write_onnx(Export(self.models, ability), path)
+        return write_onnx(export_of(self.models, ability), path)
 
     def _warned(self, answer: Answer) -> Answer:
         warn([*answer.notes, *self.verdicts])

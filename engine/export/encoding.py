@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from reverie.engine.arrays import Array
+from reverie.engine.caveats import Caveat
 from reverie.engine.data.encode.base import Encoder
 from reverie.engine.data.encode.discrete import BitEncoder, CategoryEncoder, StateEncoder
 from reverie.engine.data.encode.numbers import NumberEncoder
@@ -19,6 +20,7 @@ from reverie.engine.data.infer.array_schema import ArraySchema, channels_first
 from reverie.engine.data.infer.table_schema import TableSchema
 from reverie.engine.data.labels import native
 from reverie.engine.data.read.missing import blank_codes, blank_inputs, numeric_codes
+from reverie.engine.data.wording import listed
 
 
 def takes_numbers(encoding: RowEncoding) -> bool:
@@ -35,6 +37,22 @@ def _takes_numbers(encoder: Encoder) -> bool:
         case PixelEncoder():
             return encoder.binarize != "sample"
     return isinstance(encoder, NumberEncoder | BitEncoder)
+
+
+def rounding_caveats(encoding: RowEncoding) -> list[Caveat]:
+    """Names the columns whose raw values would be rounded by over a thousandth of their standard deviation."""
+    rounding = np.finfo(encoding.dtype).eps / 2
+    numbers = (encoder for encoder in encoding.encoders if isinstance(encoder, NumberEncoder))
+    blurred = [
+        each.column or "some columns"  # One encoder serves all the columns of an array.
+        for each in numbers
+        if (rounding * np.abs(each.offset) > 1e-3 * np.array(each.scale)).any()
+    ]
+    note = (
+        f"Raw {encoding.dtype} values are too coarse for {listed(blurred, 5)}, so the answers will be a little off. "
+        "Train with train.dtype=float64, or take a constant off the values."
+    )
+    return [Caveat(note)] if blurred else []
 
 
 def raw_shape(encoding: RowEncoding) -> list[int]:

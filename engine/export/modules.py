@@ -8,16 +8,24 @@ import torch
 from torch import Tensor, fx, nn
 
 from reverie.engine.backend import devices
+from reverie.engine.caveats import warn
 from reverie.engine.data.encode.rows import RowEncoding
 from reverie.engine.errors import InputError, unknown
-from reverie.engine.export.encoding import RawEncoding, describe, raw_shape, takes_numbers, to_units
+from reverie.engine.export.encoding import RawEncoding, describe, raw_shape, rounding_caveats, takes_numbers, to_units
 from reverie.engine.export.tracing import traced
+from reverie.engine.export.words import WordExport
 from reverie.engine.models.abilities import Encodes, Predicts
 from reverie.engine.models.base import Model
+from reverie.engine.models.words.embeddings import WordEmbeddings
 from reverie.engine.results.answers import require_ability
 from reverie.engine.runs.state import SavedModel
 
 Ability = Literal["predict", "encode"]
+
+
+def export_of(models: Sequence[Model[Any]], ability: Ability | None = None) -> "Export | WordExport":
+    first, *others = models
+    return WordExport(first, ability) if isinstance(first, WordEmbeddings) and not others else Export(models, ability)
 
 
 class Export:
@@ -36,12 +44,16 @@ class Export:
         if any(model.coding.classes != first.coding.classes for model in models):
             raise InputError("The members of this ensemble know different classes, so it cannot be exported.")
         self.encoding = first.coding
+        self.takes_numbers = takes_numbers(self.encoding)
+        self.caveats = rounding_caveats(self.encoding) if self.takes_numbers else []
         self._models = models
 
     def module(self, *, raw: bool) -> nn.Module:
         """From encoded rows, or from `raw` numbers."""
-        if raw and not takes_numbers(self.encoding):
+        if raw and not self.takes_numbers:
             raise InputError("Only arrays and tables of numbers can be taken raw. `preprocess` encodes other data.")
+        if raw:
+            warn(self.caveats)
         forms = [_input_form(model, raw) for model in self._models]
         if any(form != forms[0] for form in forms):
             raise InputError("The members of this ensemble encode their data differently. Export them one by one.")
@@ -51,6 +63,18 @@ class Export:
     def example(self, *, raw: bool) -> Tensor:
         """A few rows that the module takes."""
         return _random(self._models[0], 3, *(raw_shape(self.encoding) if raw else [self.encoding.features]))
+
+    def output(self) -> tuple[str, dict[str, Any]]:
+        """The output's name, and what its columns are."""
+        if self.ability == "encode":
+            return "codes", {}
+        if self.encoding.classes:
+            return "probabilities", {"classes": self.encoding.classes}
+        return "values", {"targets": self.encoding.target_names}
+
+    def inputs(self) -> dict[str, Any]:
+        """The names of the raw columns, or else how to encode a row."""
+        return {"columns": self.encoding.schema.input_names()} if self.takes_numbers else describe(self.encoding)
 
     def _member(self, model: Model[Any], raw: bool) -> nn.Module:
         encoding = model.coding

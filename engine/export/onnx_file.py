@@ -6,13 +6,12 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import torch
 
 from reverie.engine.errors import InputError
-from reverie.engine.export.encoding import describe, takes_numbers
 from reverie.engine.export.modules import Export
+from reverie.engine.export.words import WordExport
 from reverie.engine.extras import import_extra
 from reverie.engine.output.files import replacing
 
@@ -23,13 +22,13 @@ def encoding_file(out: Path) -> Path:
     return out.with_suffix(".encoding.json")
 
 
-def write_onnx(export: Export, out: Path) -> str:
+def write_onnx(export: Export | WordExport, out: Path) -> str:
     """Returns a sentence on what the graph takes and gives."""
     import_extra("onnxscript", "onnx", "Writing ONNX")
-    encoding, raw = export.encoding, takes_numbers(export.encoding)
-    output, meanings = _output(export)
+    raw = export.takes_numbers
+    output, meanings = export.output()
     if raw:
-        meanings["columns"] = encoding.schema.input_names()
+        meanings |= export.inputs()
     module = export.module(raw=raw)
     try:
         with _quietly():
@@ -54,19 +53,11 @@ def write_onnx(export: Export, out: Path) -> str:
         draft.write_bytes(graph.SerializeToString())
     if raw:
         columns = ", ".join(meanings["columns"])
-        return f"It takes {f'the columns {columns}' if columns else 'rows like those in training'}, and gives {output}."
+        takes = f"the columns {columns}" if columns else "rows like those in training"
+        return " ".join([f"It takes {takes}, and gives {output}.", *export.caveats])
     with replacing(encoding_file(out)) as draft:
-        draft.write_text(json.dumps(describe(encoding) | meanings, indent=1))
+        draft.write_text(json.dumps(export.inputs() | meanings, indent=1))
     return f"It takes rows encoded as {encoding_file(out)} says, and gives {output}."
-
-
-def _output(export: Export) -> tuple[str, dict[str, Any]]:
-    """The output's name, and what its columns are."""
-    if export.ability == "encode":
-        return "codes", {}
-    if export.encoding.classes:
-        return "probabilities", {"classes": export.encoding.classes}
-    return "values", {"targets": export.encoding.target_names}
 
 
 @contextmanager

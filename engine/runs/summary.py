@@ -76,7 +76,8 @@ class Summary:
 
     def in_brief(self) -> str:
         """Such as: mlp, finished after 40 epochs, test accuracy 0.97 (baseline 0.1)."""
-        parts = [self.preset, f"{self.status} after {self.epochs:g} epochs" if self.epochs else self.status]
+        length = "1 epoch" if self.epochs == 1 else f"{self.epochs:g} epochs"
+        parts = [self.preset, f"{self.status} after {length}" if self.epochs else self.status]
         if headline := self.headline():
             split, name, value = headline
             is_beside_baseline = self.baseline is not None and self.report.get("metric") == name

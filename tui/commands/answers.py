@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from reverie.engine.output.files import format_of
 from reverie.tui.commands import options as o
 from reverie.tui.commands.output import printable, say
 
@@ -99,7 +100,7 @@ def export(
     trust: o.Trust = False,
 ) -> None:
     """Write a run's weights, or its net as ONNX."""
-    if out.suffix.lower() == ".onnx":
+    if format_of(out, (".npz", ".safetensors", ".onnx")) == ".onnx":
         usage = o.open_predictor(path, at, trust, out=out).to_onnx(out)
         say(f"Wrote {out}. {usage}")
         return

@@ -62,7 +62,7 @@ class WordEmbeddings(Model[WordEmbeddingSettings]):
 
     def look_up(self, context: Tensor) -> Tensor:
         """x [1, rows, n × dimensions], for word numbers [rows, n]."""
-        return self.vectors.index_select(0, context.flatten()).view(1, len(context), -1)
+        return self.vectors.index_select(0, context.flatten()).view(1, context.shape[0], -1)
 
     def logits(self, context: Tensor) -> Tensor:
         return self.layers(self.look_up(context))[0]  # [rows, words]

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 import torch
 
-from reverie.engine import InputError, ensemble, train
+from reverie.engine import InputError, ReverieWarning, ensemble, train
 from reverie.tui.commands import main
 
 RNG = np.random.default_rng(0)
@@ -60,6 +60,7 @@ def through_onnx(path, rows):
         ("boosting", X, VALUES, {}),
         ("bayes-mcmc", X, VALUES, {}),
         ("dbn", X, CLASSES, SMALL),
+        ("dbm", BITS, CLASSES, SMALL),
         ("rbm", BITS, None, {}),
         ("rbm", STATES, None, {}),
         ("rbm", PICTURES[:, 0], None, {"model.hidden": 4}),
@@ -139,6 +140,27 @@ def test_an_encoding_of_labels_is_written_beside_the_graph(tmp_path):
     x = np.column_stack([(frame["size"] - size["offset"][0]) / size["scale"][0], CLASSES[:, None] == kind["levels"]])
     close(through_onnx("model.onnx", x), answers(run, frame))
     assert described["classes"] == ["down", "up"]
+
+
+def test_a_next_word_net_takes_the_numbers_of_words(tmp_path):
+    lines = [" ".join(line) for line in np.random.default_rng(0).choice(["ant", "bee", "cat", "dog"], (40, 4))]
+    (tmp_path / "text.txt").write_text("\n".join(lines))
+    run = train("word-embeddings", "text.txt", epochs=3)
+    run.to_onnx("model.onnx")
+    described = json.loads((tmp_path / "model.encoding.json").read_text())
+    words = np.array([[described["vocabulary"].index(word) for word in line.split()] for line in lines])
+    context, following = words[:, : described["context"]], words[:, -1]
+    found = onnxruntime.InferenceSession("model.onnx").run(None, {"input": context})[0]
+    close(np.log(found[np.arange(len(lines)), following]), run.score("text.txt"))
+    close(run.to_torch()(torch.from_numpy(run.preprocess("text.txt"))).detach(), found)
+
+
+def test_a_column_that_float32_blurs_is_named():
+    frame = pd.DataFrame({"clock": 1.7e9 + 300 * X[:, 0].astype(float), "size": X[:, 1], "y": VALUES})
+    with pytest.warns(ReverieWarning, match="too coarse for clock,"):
+        train("linear", frame, target="y").to_torch(raw=True)
+    exact = train("linear", frame, target="y", settings={"train.dtype": "float64"})
+    close(exact.to_torch(raw=True)(torch.tensor(frame[["clock", "size"]].to_numpy())).detach(), answers(exact, frame))
 
 
 def test_what_cannot_be_exported_is_named(tmp_path, monkeypatch):
