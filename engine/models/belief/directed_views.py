@@ -142,7 +142,8 @@ def follow_wake_sleep(model: WakeSleep, rehearsal: Rehearsal) -> tuple[Diagram, 
     wake = Learner(twin.generative, twin.optimizer, "wake", "wake", WAKE)
     sleep = Learner(twin.recognition, twin.recognition_optimizer, "sleep", "sleep", SLEEP)
     found = rehearse(rehearsal, [wake, sleep] if twin.wakes else [sleep])
-    fullest = int(found.states()[0][0, 0].sum(-1).argmax())  # In sparse data, most rows show nothing.
+    units_on = torch.cat([level[0, 0] for level in found.states()], -1).sum(-1)
+    fullest = int(units_on.argmax())  # In sparse data, most rows show nothing.
     return found.views(pick_in(rehearsal, twin.generative, 0 if twin.coding.picture else fullest))
 
 

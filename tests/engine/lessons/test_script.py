@@ -82,7 +82,7 @@ SHOWN = {
         ("held_out.no_hidden", "1"),
         ("max(held_out.no_hidden) - held_out.no_hidden[1]", "2"),
         ("at(held_out['no-hidden'], 5)", "3"),
-        ("diff(held_out)", "[-2,-1]"),
+        ("diff(held_out)", "[−2,−1]"),
         ("sum(sizes > 0.3) + sizes.a_b:.2f", "1.25"),
         ("means.first.share + max(means.share):.0%", "100%"),
         ("min(sizes[0], 0.1) ** 2", "0.01"),

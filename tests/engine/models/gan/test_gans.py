@@ -127,3 +127,9 @@ def test_in_one_dimension_the_sliced_distance_is_scipys():
     metric = SlicedWasserstein(1, Random([0], torch.device("cpu"), torch.float64))
     found = metric.distance(samples, metric.quantiles(Batch(rows), 50))
     assert found == pytest.approx(wasserstein_distance(rows[:, 0], samples[:, 0]))
+
+
+def test_the_two_stage_lesson_that_stored_runs_name_still_trains():
+    run = train("lesson/mode-collapse", settings=SMALL | {"model.kind": "mode-collapse-lesson"}, epochs=1)
+    assert [stage.name for stage in run.model.stages()] == ["collapse", "cure"]
+    assert np.isfinite(np.asarray(run.sample(10))).all()
