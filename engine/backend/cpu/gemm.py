@@ -56,8 +56,9 @@ TABLE = 8 * (HEIGHT + 5)
 _PANEL = 4 * SIDE * SIDE
 _MARKS = 8 * HEIGHT * _MARKED
 _add_tile = tile_adder(1, SIDE)
+_add_double_tile = tile_adder(2, SIDE)
 _add_wide_tile = tile_adder(4, SIDE)
-"""Its 24 sums fit only in the registers of AVX-512. It reads a third as much for each multiply-add."""
+"""These two fit only in the registers of AVX-512. They read less for each multiply-add."""
 
 
 def multiply(
@@ -215,7 +216,7 @@ def _is_sparse(bits: Pointer, height: int, depth: int, width: int) -> bool:
         no_unroll()
         count += popcount(bits[i])
     dense = (height + 3) * depth * (width + LANES - 1 >> 4)
-    if HAS_AVX512 and width > 3 * LANES:
+    if HAS_AVX512:
         dense = dense * 11 // 16
     return (width > LANES) & (5 * count + 8 * height < dense)
 
@@ -342,9 +343,13 @@ def add_dense(work: Any, hints: Any, a: Pointer, rows: Pointer, terms: Pointer) 
             no_unroll()
             _prefetch(hints, row, width, begun)
         z, tile_rows = offset(strip, i * SIDE), offset(rows, i)
+        done = 0
         if HAS_AVX512 and width > 3 * LANES:
             _add_wide_tile(z, a, tile_rows, terms, b, step, depth, begun)
-            continue
-        for j in range(0, width, LANES):
+            done = SIDE
+        elif HAS_AVX512 and width > LANES:
+            _add_double_tile(z, a, tile_rows, terms, b, step, depth, begun)
+            done = 2 * LANES
+        for j in range(done, width, LANES):
             no_unroll()
             _add_tile(offset(z, j), a, tile_rows, terms, offset(b, j), step, depth, begun)

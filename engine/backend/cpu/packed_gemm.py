@@ -5,6 +5,7 @@ from typing import Any
 from torch import Tensor
 
 from reverie.engine.backend.cpu.launch import Floats, kernel
+from reverie.engine.backend.cpu.processor import HAS_AVX512
 from reverie.engine.backend.cpu.simd import (
     LANES,
     Pointer,
@@ -42,11 +43,32 @@ def tile(a: Pointer, stride: int, step: int, last: int, b: Pointer, b_step: int,
 
 
 @subroutine
+def _two_tiles(a: Pointer, last: int, b: Pointer, terms: int) -> Any:
+    """The tiles of two strips at once. Four sums alone would keep AVX-512 waiting for half of its cycles."""
+    a1, a2, a3 = offset(a, min(1, last) * terms), offset(a, min(2, last) * terms), offset(a, min(3, last) * terms)
+    s0 = s1 = s2 = s3 = z0 = z1 = z2 = z3 = splat(0)
+    for t in range(terms):
+        line, beside = load(b, t * LANES), load(b, (terms + t) * LANES)
+        s0, s1, s2, s3 = s0 + a[t] * line, s1 + a1[t] * line, s2 + a2[t] * line, s3 + a3[t] * line
+        z0, z1, z2, z3 = z0 + a[t] * beside, z1 + a1[t] * beside, z2 + a2[t] * beside, z3 + a3[t] * beside
+    return (s0, s1, s2, s3), (z0, z1, z2, z3)
+
+
+@subroutine
 def product(
     out: Pointer, base: Pointer, stride: int, a: Pointer, b: Pointer, rows: int, terms: int, columns: int
 ) -> None:
     """out [rows, columns] = base + a @ b. The rows of `base` are `stride` apart, and b is in `strips`."""
-    for j in range(0, columns, LANES):
+    paired = columns // (2 * LANES) * (2 * LANES) if HAS_AVX512 else 0
+    for j in range(0, paired, 2 * LANES):
+        for first in range(0, rows, HEIGHT):
+            near, far = _two_tiles(offset(a, first * terms), rows - 1 - first, offset(b, j * terms), terms)
+            for r in range(HEIGHT):
+                if first + r < rows:
+                    at, in_base = (first + r) * columns + j, (first + r) * stride + j
+                    store(out, at, near[r] + load(base, in_base))
+                    store(out, at + LANES, far[r] + load(base, in_base + LANES))
+    for j in range(paired, columns, LANES):
         strip = offset(b, j * terms)
         left = columns - j
         for first in range(0, rows, HEIGHT):
