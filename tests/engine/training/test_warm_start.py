@@ -189,6 +189,13 @@ def test_validation_data_loses_the_rows_of_the_test_split(preset, tmp_path):
     assert any("are in the test split" in caveat for caveat in run.summary.caveats)
 
 
+def test_validation_data_of_many_series_loses_the_steps_of_the_test_split():
+    days = np.tile(pd.date_range("2024-01-01", periods=100), 2)
+    sales = np.random.default_rng(0).normal(size=200)
+    shops = pd.DataFrame({"day": days, "shop": np.repeat(["a", "b"], 100), "sales": sales})
+    assert list(train("autoregressive", shops, validation_data=shops, target="sales").metrics) == ["train", "test"]
+
+
 def test_a_series_in_three_files_is_one_series():
     days = pd.DataFrame({"day": pd.date_range("2024-01-01", periods=200), "sales": np.sin(np.arange(200)) + 5})
     run = train("autoregressive", days[:140], validation_data=days[140:170], test_data=days[170:], target="sales")
