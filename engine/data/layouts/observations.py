@@ -187,7 +187,7 @@ def _fit(
     for name, values in rows.inputs.items():
         if isinstance(values, Labels):
             encoder = CategoryEncoder.fit(name, values, train, pair_as_bit=False, indicators=False)
-            every = [values.names[index] for index in np.flatnonzero(values[train].counts())]
+            every = [values.names[index] for index in np.flatnonzero(values[train].counts()).tolist()]
             symbols.append(replace(encoder, levels=every or encoder.levels))  # It would keep only the commonest.
         else:
             numbers.append(NumberEncoder.fit([name], values, train, "standard", indicators=False))
