@@ -42,6 +42,8 @@ LIGHT = {
 def lightened(settings):
     if settings.model.kind == "dbm" and settings.data.source == "digits":  # Its samples would be slow to anneal.
         settings = settings.replace({"data.source": "digits8"})
+    if settings.preset.name == "rbm":  # So would these.
+        settings = settings.replace({"model.hidden": 12})
     for key, value in LIGHT.items():
         with suppress(InputError):  # This preset has no such setting.
             settings = settings.replace({key: value})
@@ -106,7 +108,7 @@ def test_auto_leaves_small_steps_on_the_cpu(gpu):
     assert train("rbm", settings={"model.ais_chains": 0}, epochs=1).summary.device.startswith("cuda")
 
 
-def test_auto_counts_an_lstm_as_no_graph():
+def test_auto_knows_what_cannot_be_a_graph():
     with pretend_gpu(), mock.patch.dict(devices.WORK_FOR_A_GPU, {True: 1, False: 1e30}):
         trainer = setup.new_run(RunRequest(resolve("lstm")))
         trainer.unlock()

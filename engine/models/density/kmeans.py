@@ -4,6 +4,7 @@ assignment   c(n) = argmin_k |x_n - μ_k|²
 update       μ_k = the mean of the rows with c(n) = k
 """
 
+import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
 
@@ -41,15 +42,16 @@ class KMeans(Clustering[KMeansSettings]):
         """The new centres [clusters, features], from each cluster's Σ w x and Σ w."""
         return totals.sums / totals.weights
 
-    def iterate(self, fit: int, rows: Batch) -> tuple[Tensor, Callable[[], None]]:
+    def iterate(self, fit: int, rows: Batch) -> tuple[Tensor | float, Callable[[], None]]:
         """The merit is minus the log of the error, which makes `train.tolerance` a share of the error."""
         centres = self.centres[fit]
         clusters = self.assign(self._rows[fit], centres)
         totals = self._rows[fit].totals(clusters, centres)
         self.show_clusters(fit, clusters)
         self.sizes[fit] = totals.weights[:, 0]
-        error = torch.as_tensor(totals.squared_error / self.rows + 1e-300, dtype=torch.float64)
-        return -error.log(), lambda: move_centres(centres, self.update(totals), totals, rows.x)
+        error = totals.squared_error / self.rows + 1e-300
+        merit = -error.log() if isinstance(error, Tensor) else -math.log(error)  # A GPU's is not read back.
+        return merit, lambda: move_centres(centres, self.update(totals), totals, rows.x)
 
     @cached_property
     def _rows(self) -> list[ClusteredRows]:

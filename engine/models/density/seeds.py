@@ -58,14 +58,13 @@ class Seeds:
 
 def move_centres(centres: Tensor, means: Tensor, totals: Totals, x: Tensor) -> None:
     """A cluster with no rows has no mean, so it takes one of the rows that lie furthest from the old centres."""
-    old = centres.clone()
-    centres.copy_(means)
 
-    def reseed(weights: list[float]) -> None:
+    def move(weights: list[float]) -> None:
         if empty := [cluster for cluster, weight in enumerate(weights) if not weight]:
-            centres[empty] = x[assign(x, old)[0].topk(len(empty)).indices].double()
+            means[empty] = x[assign(x, centres)[0].topk(len(empty)).indices].double()
+        centres.copy_(means)
 
-    once_read(totals.weights, reseed)
+    once_read(totals.weights, move)
 
 
 def assign(x: Tensor, centres: Tensor, known: Tensor | None = None) -> tuple[Tensor, Tensor]:
