@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 _WINDOWS_REFUSALS = (5, 32)
@@ -39,6 +39,11 @@ def once_closed(change: Callable[[], object], path: Path) -> None:
 def is_there(path: Path) -> bool:
     """`Path.exists` raises for a file in a folder that this user may not enter."""
     return os.path.exists(path)  # noqa: PTH110
+
+
+def is_rooted(path: str | Path) -> bool:
+    """Whether it is absolute on any system. A run may have come from another."""
+    return bool(PureWindowsPath(path).root)
 
 
 def followed(path: str | Path) -> Path:

@@ -6,6 +6,8 @@ import pytest
 
 
 def pytest_runtest_setup(item):
+    if item.get_closest_marker("posix") and sys.platform == "win32":
+        pytest.skip("needs POSIX")
     if item.get_closest_marker("cuda"):
         import torch
 

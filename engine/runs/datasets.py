@@ -7,7 +7,7 @@ from typing import Any
 from reverie.engine.data import prepare, restore_encoding
 from reverie.engine.data.dataset import Dataset
 from reverie.engine.errors import InputError
-from reverie.engine.files import is_there
+from reverie.engine.files import is_rooted, is_there
 from reverie.engine.models.base import Model
 from reverie.engine.models.batch import Batch
 from reverie.engine.runs import checkpoints, origins
@@ -30,7 +30,7 @@ def load_data(settings: Settings, progress: Progress | None = None, **options: A
 def recorded_data(folder: RunFolder, settings: Settings, progress: Progress | None = None) -> Dataset:
     """The data of an existing run, encoded as that run encoded it."""
     for key, source in settings.sources.items():
-        if Path(source).is_absolute() and not is_there(Path(source)):
+        if is_rooted(source) and not is_there(Path(source)):
             raise InputError(
                 f"This run's data is no longer at {source}. Put it back, or give its place as {key} in {folder.config}."
             )

@@ -11,13 +11,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from filelock import FileLock, Timeout
 
 from reverie.engine.errors import InputError
-from reverie.engine.files import InUseError, followed, is_there, once_closed, replace_file, strict_json
+from reverie.engine.files import InUseError, followed, is_rooted, is_there, once_closed, replace_file, strict_json
 from reverie.engine.runs.migrations import FORMAT_1_SETTINGS
 from reverie.engine.runs.summary import Summary
 from reverie.engine.settings import Settings, resolve
@@ -112,9 +112,10 @@ class RunFolder:
 
     def _located(self, source: Path) -> Path:
         """Data that moved with the run is found by the end of its old path. Its hash shows whether it is the same."""
-        if not source.is_absolute() or is_there(source):
+        if not is_rooted(source) or is_there(source):
             return source
-        ends = (Path(*source.parts[start:]) for start in range(1, len(source.parts)))
+        readings = source.parts, PureWindowsPath(source).parts
+        ends = (Path(*parts[start:]) for parts in readings for start in range(1, len(parts)))
         return next(filter(is_there, (home / end for end in ends for home in (self.path, *self.path.parents))), source)
 
     def write_settings(self, settings: Settings) -> None:

@@ -18,7 +18,7 @@ def test_runs_and_sweeps_are_found_from_another_folder_without_their_trials(reve
     shutil.rmtree("gone")
     shutil.copytree("here", "elsewhere/runs/copied")
     monkeypatch.chdir("elsewhere")
-    found = {str(each.path.relative_to(tmp_path)): each.trials for each in find_runs()}
+    found = {each.path.relative_to(tmp_path).as_posix(): each.trials for each in find_runs()}
     assert found == {"here": 0, "deep/sweep": 2, "elsewhere/runs/copied": 0}
 
 
@@ -43,6 +43,7 @@ def test_temporary_runs_crowd_out_no_other(tmp_path, temporary):
     assert registry.remembered() == [folders[0], *folders[:-21:-1]]
 
 
+@pytest.mark.posix
 def test_the_list_stays_short_and_survives_a_spoilt_line(tmp_path, temporary):
     kept = tmp_path / "a name\nof two lines"
     kept.mkdir()

@@ -42,16 +42,21 @@ def test_a_refused_start_leaves_the_users_own_empty_folder_in_place(monkeypatch)
     assert not any(Path.cwd().iterdir())
 
 
+@pytest.mark.posix
 def test_a_dangling_link_for_the_runs_folder_is_refused():
     Path("runs").symlink_to("unmounted/scratch")
     with pytest.raises(InputError, match="Cannot make the run folder"):
         train("pca", X)
 
 
-def test_data_that_moved_with_its_run_is_found_and_protected():
+@pytest.mark.parametrize("old", ["", "/home/me/project/data/x.npy", r"D:\me\project\data\x.npy"])
+def test_data_that_moved_with_its_run_is_found_and_protected(old):
     Path("project/data").mkdir(parents=True)
     np.save("project/data/x.npy", X)
-    metrics = train("pca", "project/data/x.npy", out="project/runs/one").metrics
+    run = train("pca", "project/data/x.npy", out="project/runs/one")
+    metrics = run.metrics
+    if old:  # It was trained on another system.
+        run.folder.write_settings(run.settings.replace({"data.source": old}))
     Path("project").rename("moved")
     run = load("moved/runs/one")
     assert run.evaluate().metrics["test"] == pytest.approx(metrics["test"])
@@ -76,6 +81,6 @@ def test_an_edited_split_cannot_test_a_run_on_its_training_rows():
 
 def test_reading_a_run_adds_no_file_to_it():
     run = train("pca", X)
-    (run.path / "lock").unlink()
+    (run.path / "lock").unlink(missing_ok=True)
     assert load(run.path).summary.status == "finished"
     assert not (run.path / "lock").exists()

@@ -17,8 +17,8 @@ from reverie.engine.files import drafting
 
 ROWS = "a,b\n" + "".join(f"{a:.2f},{b:.2f}\n" for a, b in np.random.default_rng(0).normal(size=(60, 2)))
 WRITERS = {"out.csv": ["score", "run", "--data", "new.csv"], "out.npz": ["export", "run"], "out.png": ["plot", "run"]}
+LINKS = [pytest.param(os.symlink, marks=pytest.mark.posix), os.link]
 NOT_UTF8 = "caf\udce9"
-posix_only = pytest.mark.skipif(sys.platform == "win32", reason="POSIX files")
 
 
 @pytest.fixture(autouse=True)
@@ -34,7 +34,7 @@ def command(*arguments, **streams):
 
 
 @pytest.mark.parametrize("name", WRITERS)
-@pytest.mark.parametrize("link", [os.symlink, os.link])
+@pytest.mark.parametrize("link", LINKS)
 def test_it_follows_a_link_keeps_the_mode_and_refuses_a_read_only_file(reverie, name, link):
     real = Path("real")
     real.write_text("old")
@@ -43,13 +43,14 @@ def test_it_follows_a_link_keeps_the_mode_and_refuses_a_read_only_file(reverie, 
     assert "read-only" in reverie(*WRITERS[name], "--out", name).err
     assert real.read_bytes() == b"old"
     real.chmod(0o600)
+    mode = real.stat().st_mode
     assert reverie(*WRITERS[name], "--out", name).status == 0
     assert real.samefile(name) and real.read_bytes() != b"old"
-    assert stat.S_IMODE(real.stat().st_mode) == 0o600
+    assert real.stat().st_mode == mode
 
 
 @pytest.mark.parametrize("name", WRITERS)
-@posix_only
+@pytest.mark.posix
 def test_it_writes_to_a_pipe(reverie, name):
     os.mkfifo(name)
     with ThreadPoolExecutor(1) as reader:
@@ -59,7 +60,7 @@ def test_it_writes_to_a_pipe(reverie, name):
 
 
 @pytest.mark.parametrize("needed", ["train.csv", "run/config.toml", "run/metrics.jsonl", "run/checkpoints/step-*"])
-@pytest.mark.parametrize("link", [os.symlink, os.link])
+@pytest.mark.parametrize("link", LINKS)
 def test_a_runs_data_and_files_are_refused_by_any_link(reverie, run, needed, link):
     path = next(Path().glob(needed))
     before = path.read_bytes()
@@ -90,7 +91,7 @@ def test_the_input_is_refused_by_any_name(reverie):
     assert "overwrite the data" in reverie("score", "run", "--data", "penguins", "--out", embedded("penguins.csv")).err
 
 
-@posix_only
+@pytest.mark.posix
 def test_standard_output_is_added_to_and_a_full_one_is_named():
     Path("log").write_text("earlier\n")
     with Path("log").open("a") as log:
@@ -101,7 +102,7 @@ def test_standard_output_is_added_to_and_a_full_one_is_named():
     assert (ended.returncode, ended.stderr) == (1, "Error: Cannot write the output: No space left on device.\n")
 
 
-@posix_only
+@pytest.mark.posix
 def test_the_folder_is_synced_once_the_file_has_its_name(monkeypatch):
     synced = []
     monkeypatch.setattr(

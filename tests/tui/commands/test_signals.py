@@ -3,7 +3,6 @@
 import json
 import signal
 import subprocess
-import sys
 import time
 from pathlib import Path
 
@@ -17,7 +16,6 @@ from reverie.engine.training.control import Control
 from reverie.engine.training.request import RunRequest
 from reverie.engine.training.session import run_session
 
-posix_only = pytest.mark.skipif(sys.platform == "win32", reason="POSIX signals")
 COMMAND = ["run", "mlp", "--data", "digits8", "--out", "run", "--json"]
 LONG = ["--epochs", "100000", "--set", "train.patience=0", "--set", "model.hidden=[8]", "--threads", "1"]
 
@@ -47,7 +45,7 @@ def process(folder):
             process.kill()
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=posix_only)])
+@pytest.mark.parametrize("number", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.posix)])
 def test_a_signal_checkpoints_and_exits(process, folder, number):
     if number == signal.SIGINT:
         processes.interrupt(process.pid)
@@ -74,7 +72,7 @@ def test_a_killed_run_resumes_to_what_it_would_have_been(process, folder):
     assert resume("run", epochs=epochs).summary.epochs == epochs
 
 
-@posix_only
+@pytest.mark.posix
 def test_a_hang_up_carries_on_in_the_background(process, folder):
     process.send_signal(signal.SIGHUP)
     assert process.wait() == 128 + signal.SIGHUP

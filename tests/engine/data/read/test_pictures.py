@@ -57,6 +57,7 @@ def test_the_class_is_the_outermost_folder_that_differs(tmp_path, places, classe
     assert prepared(folder(tmp_path / "all", *places.split())).encoding.classes == classes
 
 
+@pytest.mark.posix
 def test_linked_folders_are_read_once_and_other_files_are_reported(tmp_path):
     folder(tmp_path, "all/cat", "elsewhere")
     (tmp_path / "all/dog").symlink_to(tmp_path / "elsewhere")
