@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any, Literal
 
 import torch
-from llvmlite import binding
 
 from reverie.engine.backend import devices, products
 from reverie.engine.backend.cuda import trial
@@ -123,8 +122,7 @@ def _machine(device: torch.device) -> dict[str, str]:
     found = {"reverie": version("reverie"), "python": platform.python_version(), "torch": str(torch.__version__)}
     found |= {package: version(package) for package in ("numba", "numpy")}
     found["system"] = platform.platform()
-    vectors = torch.backends.cpu.get_cpu_capability()
-    found["processor"] = f"{binding.get_host_cpu_name()}, {vectors}, large products by {products.BEST}"
+    found["processor"] = f"{devices.processor_name()}, large products by {products.BEST}"
     found["cores"] = str(devices.allowed_cpus())
     if device.type == "cuda":
         major, minor = torch.cuda.get_device_capability(device)

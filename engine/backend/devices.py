@@ -10,6 +10,7 @@ from collections.abc import Callable
 import torch
 
 from reverie.engine import forks
+from reverie.engine.backend.cpu import processor
 from reverie.engine.backend.cuda import trial
 from reverie.engine.caveats import Caveat
 from reverie.engine.errors import InputError
@@ -67,6 +68,11 @@ def free_gpus() -> list[int]:
     rows = re.findall(r"GPU-(\S+), (\d+), (\d+)", subprocess.run(query, capture_output=True, text=True).stdout)
     rank = {uuid: (int(percent) > _BUSY_PERCENT, -int(free)) for uuid, percent, free in rows}
     return sorted(indices, key=lambda index: rank.get(str(torch.cuda.get_device_properties(index).uuid), (True, 0)))
+
+
+def processor_name() -> str:
+    """Its design and its widest vectors, such as "znver5, AVX512"."""
+    return f"{processor.NAME}, {torch.backends.cpu.get_cpu_capability()}"
 
 
 def allowed_cpus() -> int:
