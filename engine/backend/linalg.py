@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator
 import torch
 from torch import Tensor
 
-from reverie.engine.backend.linear import grad_weight
+from reverie.engine.backend.linear import grad_weight, linear
 
 _BLOCK = 96
 _ITERATIONS = 12
@@ -61,10 +61,14 @@ def leading_eigenvectors(matrix: Tensor, count: int) -> Generator[str, None, tup
     """
     size, width = len(matrix), 2 * count + 10
     if size > 4 * width:
-        basis = matrix @ torch.randn(size, width, generator=torch.Generator().manual_seed(0), device="cpu").to(matrix)
+
+        def times(columns: Tensor) -> Tensor:
+            return linear(matrix[None], columns[None])[0]
+
+        basis = times(torch.randn(size, width, generator=torch.Generator().manual_seed(0), device="cpu").to(matrix))
         for _ in range(_ITERATIONS):
             basis = torch.linalg.qr(basis).Q
-            image = matrix @ basis
+            image = times(basis)
             values, rotation = (part.flip(-1) for part in torch.linalg.eigh(basis.T @ image))
             basis, image = basis @ rotation, image @ rotation
             residuals = torch.linalg.vector_norm(image - basis * values, dim=0)
@@ -75,7 +79,7 @@ def leading_eigenvectors(matrix: Tensor, count: int) -> Generator[str, None, tup
             # The second Chebyshev polynomial stays small below the least of these values, and grows fast above it.
             half = values[-1] / 2
             once = image / half - basis
-            basis = 2 * (matrix @ once / half - once) - basis
+            basis = 2 * (times(once) / half - once) - basis
             yield "eigenvectors"
     values, vectors = torch.linalg.eigh(matrix)
     return values.flip(0)[:count], vectors.flip(1).T[:count]

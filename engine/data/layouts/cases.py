@@ -10,6 +10,7 @@ import numpy as np
 
 from reverie.engine.arrays import Array
 from reverie.engine.caveats import Caveat
+from reverie.engine.data.blockwise import blocks, in_threads
 from reverie.engine.data.dataset import Dataset, Encoding, Split
 from reverie.engine.data.encode.novelty import novelty_notes
 from reverie.engine.data.encode.numbers import NumberEncoder
@@ -66,20 +67,32 @@ class CaseEncoding(Encoding):
         if not isinstance(data, Arrays) or data.x.shape[-1:] != (self.features,) or data.x.ndim not in (2, 3):
             raise InputError(f"The model takes arrays of [cases, steps, {self.features}], and {data.name} is not one.")
         values = _inputs(data, self.missing)
-        require_memory(values.size * 32, f"Encoding {len(values):,} sequences")
-        x: Array = self.numbers.encode(values.reshape(-1, self.features))[0].reshape(values.shape).astype(self.dtype)
-        is_padding = np.asarray(np.isnan(values).all(2))  # [cases, steps]
+        require_memory(values.size * 24, f"Encoding {len(values):,} sequences")
+        x, is_padding = self._encoded(values)
         if not self.each_step and is_padding[:, -1].any():
             # Shorter sequences are padded with NaN. The padding moves to the front, so that all end together.
             padding = is_padding[:, ::-1].argmin(1)
             x = x[np.arange(len(x))[:, None], np.arange(x.shape[1]) - padding[:, None]]
-        steps = values[~is_padding]
+        steps = values[~is_padding] if is_padding.any() else values.reshape(-1, self.features)
         notes = tuple(novelty_notes(list(self.numbers.check(steps)), len(steps)))
         if data.y is None or len(data.y) != len(x):
             return Split(x, keys=data.keys, notes=notes)
         targets = _targets(data, self.each_step, bool(self.target.classes), self.missing, self.case)
         y = self.target.encode(targets, self.dtype)
         return Split(x, y.reshape(len(x), -1, *y.shape[1:]) if self.each_step else y, keys=data.keys, notes=notes)
+
+    def _encoded(self, values: Array) -> tuple[Array, Array]:
+        """x, and which steps are padding, as [cases, steps]. A block at a time stays in the processor's cache."""
+        steps = values.reshape(-1, self.features)
+        x, is_padding = np.empty(steps.shape, self.dtype), np.zeros(len(steps), bool)
+
+        def encode(block: slice) -> None:
+            x[block], missing = self.numbers.encode(steps[block])
+            if missing is not None:
+                is_padding[block] = missing.all(1)
+
+        in_threads(encode, blocks(len(steps), self.features), x.size)
+        return x.reshape(values.shape), is_padding.reshape(values.shape[:2])
 
     def row_hashes(self, source: Any, needs: Needs) -> Array:
         data = read(source)

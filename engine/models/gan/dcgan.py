@@ -145,7 +145,10 @@ class DCGAN(Adversarial[DCGANSettings]):
         if len(z) <= _REFERENCE and torch.equal(z, self.fixed_noise[: len(z)]):
             return fixed[: len(z)]
         moments = {level.number: (level.mean, level.scale**-2 - _EPSILON) for level in levels}
-        return torch.cat([self.generator(self.average, piece, moments)[0] for piece in z.split(_REFERENCE)])
+        rows = z.new_empty(len(z), fixed.shape[1])
+        for noise, into in zip(z.split(_REFERENCE), rows.split(_REFERENCE), strict=True):
+            into.copy_(self.generator(self.average, noise, moments)[0])
+        return rows
 
     def _padded(self, rows: Tensor) -> Tensor:
         """As maps, filled out to a size that halves evenly."""
