@@ -4,6 +4,7 @@ It borrows Python's grammar, and is never run as Python: `readings.py` works out
 """
 
 import ast
+import re
 from dataclasses import dataclass
 from string import Formatter
 
@@ -16,6 +17,8 @@ _NODES = (
     *(ast.Compare, ast.Lt, ast.LtE, ast.Gt, ast.GtE, ast.Eq, ast.NotEq, ast.BoolOp, ast.And, ast.Or, ast.Not),
 )
 _LONGEST = 400
+_FORMAT = re.compile(r"[<>^]?[-+ ]?z?\d{0,2}[,_]?(\.\d{1,2})?[eEfFgG%]?")
+"""Python's formats for a float, less those so wide that they would fill the memory."""
 
 
 @dataclass(frozen=True)
@@ -90,8 +93,6 @@ class Template:
 
 
 def _checked_format(spec: str) -> str:
-    try:
-        format(0.5, spec)
-    except ValueError:
-        raise InputError(f"{spec!r} is not a format for a number. Try .2f, +.3f or .0%.") from None
+    if not _FORMAT.fullmatch(spec):
+        raise InputError(f"{spec!r} is not a format for a number. Try .2f, +.3f or .0%.")
     return spec

@@ -1,7 +1,7 @@
 """Looks at a lesson's run as it stands: its views, where it has got to, and the names that formulas may use."""
 
 import ast
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -33,14 +33,15 @@ class Observer:
         """Make this the moment that `before` means in these formulas."""
         self._remembered = self.readings().remember(formulas)
 
-    def panel(self, slot: Slot, readings: Readings, faults: list[str]) -> Panel:
+    def panel(self, slot: Slot, readings: Readings, faults: list[str], awaited: Collection[str]) -> Panel:
+        """Before training, the `awaited` views may be missing: each may be the curve of a metric yet to be logged."""
         panel = Panel(slot.view, readings.fill(slot.title, faults))
         captions = {info.name: info.caption for info in self.playback.viewer.catalogue}
         try:
             view = self._view(slot.view)
             return replace(panel, view=view, caption=captions[slot.view] if panel.title == slot.view else "")
         except InputError as error:
-            if self.playback.step:  # Until then, it may be the curve of a metric that has yet to be logged.
+            if self.playback.step or slot.view not in awaited:
                 faults.append(str(error))
             return panel
 

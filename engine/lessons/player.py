@@ -289,9 +289,12 @@ class Player:
             return page
         assert self.playback.moment
         moment = self.playback.moment
+        ahead = self.script.steps[self.index if "run" in step.tools else self.index + 1 :]
+        awaited = {slot.view for later in ahead for row in later.rows for slot in row}
+        panels = ([self._observer.panel(slot, readings, faults, awaited) for slot in row] for row in step.rows)
         return replace(
             page,
-            rows=tuple(tuple(self._observer.panel(slot, readings, faults) for slot in row) for row in step.rows),
+            rows=tuple(map(tuple, panels)),
             dials=self._dials(),
             place=self._observer.place(),
             problems=tuple(dict.fromkeys(self._problems + ([] if self.state == "waiting" else faults))),

@@ -52,9 +52,7 @@ class Readings:
         self._remembered = remembered
 
     def holds(self, condition: Formula) -> bool:
-        """For each of its values, of which there must be some."""
-        truths = np.asarray(self._answer(condition))
-        return bool(truths.size and truths.all())
+        return _is_true(np.asarray(self._answer(condition)))
 
     def remember(self, formulas: Iterable[Formula]) -> dict[ast.Call, Any]:
         """The present value of all that these formulas ask for by `before`."""
@@ -118,9 +116,9 @@ class Readings:
             case ast.UnaryOp(ast.USub(), operand):
                 return -self._number(operand)
             case ast.UnaryOp(_, operand):
-                return not self._number(operand).all()
+                return not _is_true(self._number(operand))
             case ast.BoolOp(word, parts):
-                truths = (self._number(part).all() for part in parts)
+                truths = (_is_true(self._number(part)) for part in parts)
                 return all(truths) if isinstance(word, ast.And) else any(truths)
             case ast.Compare(first, signs, others):
                 sides = [_now(self._value(side)) for side in (first, *others)]
@@ -152,6 +150,11 @@ class Readings:
             case "min" | "max" as name, [_, _, *_]:
                 return _OF_ALL[name](np.stack([self._number(argument) for argument in call.args]))
         raise InputError(f"{ast.unparse(call.func)} does not take {len(call.args)} arguments")
+
+
+def _is_true(truths: Array) -> bool:
+    """For each of its values, of which there must be some."""
+    return bool(truths.size and truths.all())
 
 
 def _named(parts: Mapping[str, Any], name: str) -> Any:

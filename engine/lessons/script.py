@@ -196,7 +196,11 @@ def _focus(table: Mapping[str, Any], focus: Focus) -> Focus:
                 focus = dataclasses.replace(focus, layer=layer - 1, source=source - 1, target=target - 1)
             case other:
                 raise InputError(f"weight must be [layer, from, to], each counted from 1; got {other!r}.")
-    return dataclasses.replace(focus, case=_get(table, "case", 1) - 1) if "case" in table else focus
+    if "case" in table:
+        if not _get(table, "case", 1):
+            raise InputError("case is counted from 1; got 0.")
+        focus = dataclasses.replace(focus, case=table["case"] - 1)
+    return focus
 
 
 def _claims(table: Mapping[str, Any], text: str) -> dict[str, Formula]:

@@ -9,7 +9,7 @@ import typer
 from reverie.engine.errors import InputError, ReverieError
 from reverie.tui.commands import options as o
 from reverie.tui.commands.app import Ascii
-from reverie.tui.commands.output import say
+from reverie.tui.commands.output import printable, say
 
 Lesson = Annotated[str, typer.Argument(metavar="LESSON", help="A lesson's name, or a TOML file with steps")]
 
@@ -32,7 +32,7 @@ def rehearse(
             lines = [page.text, page.then] if seed == settings.run.seed else []
             lines += [f"“{words}”: {numbers}" for words, numbers in page.evidence.items()]
             lines += [page.notice, *(f"PROBLEM: {problem}" for problem in page.problems)]
-            print("".join(f"    {line}\n" for line in lines if line), end="")
+            print(printable("".join(f"    {line}\n" for line in lines if line)), end="")
             problems += len(page.problems)
     if problems:
         raise ReverieError(f"The lesson has problems: {problems} in all.")

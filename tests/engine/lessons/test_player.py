@@ -83,6 +83,7 @@ def test_a_lesson_trains_exactly_as_a_run_does(written, tmp_path):
         ('claims.Low = "train.__class__ == 1"', "Unknown name '__class__'"),
         ('then = "{loss.train[99]}"', "Cannot work out `loss.train[99]`"),
         ('[[steps]]\ntext = "a"\nviews = ["region"]', "Did you mean 'regions'?"),
+        ('[[steps]]\ntext = "a"\nviews = ["region"]\nrestart = true', "Did you mean 'regions'?"),
         ('[[steps]]\ntext = "a"\nwait = { phase = "sleep" }', "These did: forward, backward, update"),
         ('[[steps]]\ntext = "a"\nwait = { until = "step < 0", steps = 3 }', "waited in vain"),
         ('[[steps]]\ntext = "a"\nwait = "end"\n[[steps]]\ntext = "b"\nwait = { steps = 1 }', "The run had ended"),
@@ -93,6 +94,11 @@ def test_a_lesson_trains_exactly_as_a_run_does(written, tmp_path):
 def test_what_goes_wrong_in_a_lesson_is_named(written, lines, problem):
     first = '[[steps]]\ntext = "Low"\nviews = ["loss"]\nwait = { steps = 2 }\ncontrols = ["train.momentum"]\n'
     assert problem in " ".join(found for page, _ in play_through(written(first + lines)) for found in page.problems)
+
+
+def test_a_curve_may_be_empty_until_a_later_step_trains(written):
+    script = written('[[steps]]\ntext = "a"\nviews = ["loss"]\n[[steps]]\ntext = "b"\nwait = { steps = 1 }')
+    assert [page.problems for page, _ in play_through(script)] == [(), ()]
 
 
 def test_a_run_that_blows_up_can_be_read_and_left(written):

@@ -19,6 +19,8 @@ FIRST = '[[steps]]\ntext = "One."\nviews = ["loss"]\n[[steps]]\n'
         ('txet = "a"', "Did you mean 'text'?"),
         ('text = "a {"', "A brace has no partner"),
         ('text = "{step:zz}"', "not a format"),
+        ('text = "{step:99999999999999}"', "not a format"),
+        ('text = "a"\ncase = 0', "counted from 1"),
         ('text = "a"\nviews = ["a", ["b"]]', "a list of rows"),
         ('text = "a"\nwait = 3', "wait must be"),
         ('text = "a"\nwait = { steps = -1 }', "at least 0"),
@@ -69,6 +71,11 @@ def test_a_file_with_captions_and_no_steps_still_trains(reverie, tmp_path):
     assert "it is not a lesson" in reverie("rehearse", "old.toml").err
 
 
+def test_a_rehearsal_sends_no_escape_code_to_the_terminal(written, reverie):
+    written('[[steps]]\ntext = "a\\u001b[2J"\nviews = ["regions"]')
+    assert "a\\x1b[2J" in reverie("rehearse", "mine.toml", "--seeds", 1).out
+
+
 SHOWN = {
     "held-out": lambda: Curve((Line("no-hidden", np.array([0, 10, 20]), np.array([4.0, 2.0, 1.0])),)),
     "sizes": lambda: Bars(("a b", "c"), np.array([0.25, 0.75])),
@@ -104,6 +111,8 @@ def test_a_live_number(formula, expected):
         ("sizes.c < 0.5 or not sizes.c > 1", True),
         ("log(-1) < 1", False),
         ("sizes[5:] > 0", False),
+        ("sizes[5:] > 9 and sizes > 0", False),
+        ("sizes[5:] > 9 or sizes < 0", False),
     ],
 )
 def test_a_condition(condition, holds):
