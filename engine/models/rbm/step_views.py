@@ -13,6 +13,7 @@ from reverie.engine.models.derivations import Descent, after, changes, contrast,
 from reverie.engine.models.diagrams import blank, busiest_input, case_title, data_layer, label_of, unit_layer
 from reverie.engine.models.rbm.exact import ExactGradient
 from reverie.engine.models.rbm.rbm import ContrastiveDivergence, States
+from reverie.engine.models.rbm.units import Binary, Softmax, Units
 from reverie.engine.models.rehearsal import Rehearsal, recorded, wrapped
 from reverie.engine.pictures.diagrams import short
 from reverie.engine.views import Derivation, Diagram, Edges, Formula, Layer, Pick, Walk
@@ -89,8 +90,10 @@ class Chain:
                 lines += after(walk, link.phase, Formula("⟨vh⟩model", "summed over every state", "", means[-1]))
                 continue
             step = 0 if side == "data" else len(self.links) // 2 - 1
+            is_moved = side == "data" and float(h[row]) != float(link.layer.values[j])
+            how = "this case, h moved for sparsity" if is_moved else "this case"
             one = formula(
-                f"v{step} h{step}", "this case", "{} × {}", float(v[row]), float(h[row]), value=float(v[row] * h[row])
+                f"v{step} h{step}", how, "{} × {}", float(v[row]), float(h[row]), value=float(v[row] * h[row])
             )
             lines += after(walk, link.phase, one, Formula(f"⟨vh⟩{side}", mean_over(len(v), "that"), "", means[-1]))
         lines += after(walk, "update", *contrast(("⟨vh⟩data", "⟨vh⟩model"), means[0], means[1], self.change, (i, j)))
@@ -142,7 +145,8 @@ def rehearse(rehearsal: Rehearsal, learner: ContrastiveDivergence, encoding: Enc
         return data_layer(name, "v", v, encoding) if encoding else unit_layer(name, "v", v)
 
     row = pick.case
-    up = "The data drives the hidden units. Each shows its probability of being on."
+    shown = "probability of being on" if _has_probabilities(rbm.hidden) else "mean"
+    up = f"The data drives the hidden units. Each shows its {shown}."
     links = [
         Link(visible("v0 data", start.v[0, row]), "v0→h0", up),
         Link(unit_layer("h0", "h", start.h[0, row]), "v0→h0", up),
@@ -165,10 +169,17 @@ def rehearse(rehearsal: Rehearsal, learner: ContrastiveDivergence, encoding: Enc
                 links[-1] = replace(links[-1], layer=replace(links[-1].layer, notes=notes))
         layer = visible(f"v{step} {'fantasy' if learner.persistent else 'reconstruction'}", v[0, row])
         if not learner.mean_field:
-            layer = replace(layer, notes=tuple(f"p {short(p)}" for p in mean_v[0, row, : len(layer.labels)].tolist()))
+            symbol = "p" if _has_probabilities(rbm.visible) else "μ"
+            means = mean_v[0, row, : len(layer.labels)].tolist()
+            layer = replace(layer, notes=tuple(f"{symbol} {short(each)}" for each in means))
         text = "Hidden states are drawn, and the same weights reconstruct the visible units."
         links.append(Link(layer, down, "A persistent chain goes on from where it last stood." if is_resumed else text))
         text = "The hidden units answer the model's own picture, as they did the data."
         links.append(Link(unit_layer(f"h{step}", "h", h[0, row]), f"v{step}→h{step}", text))
     walk = replace(walk, phases=(*(link.phase for link in links[1:]), "update"))
     return Chain(links, data, model, made["weights"], walk, pick, not learner.persistent, is_exact=False)
+
+
+def _has_probabilities(units: Units) -> bool:
+    """Whether the mean of each unit is its probability of being on. That of a spin or a count is not."""
+    return all(type(part) in (Binary, Softmax) for part, _ in units.pieces())

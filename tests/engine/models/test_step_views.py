@@ -162,6 +162,30 @@ def test_an_rbm_makes_the_change_that_is_shown(begin, changes):
     rule = check_change(trainer, viewer, trainer.model.rbm.weights[0], Focus(0, 2, 3, 1))
     assert rule.value("Δw") and isinstance(viewer.view("gibbs"), Diagram)
     assert any("centring" in line.symbols for line in rule.lines) == changes.get("model.centred", True)
+    assert ("sparsity" in rule.lines[0].symbols) == ("model.sparsity" in changes)
+
+
+@pytest.mark.parametrize("is_binary", [True, False])
+def test_an_rbm_calls_only_a_probability_a_probability(begin, is_binary):
+    source = BITS if is_binary else np.random.default_rng(0).normal(size=BITS.shape)
+    changes = {"model.hidden": 4, "model.method": "cd", "model.hidden_units": "binary" if is_binary else "rectified"}
+    trainer, viewer = begin("rbm", changes, source)
+    trainer.take_step(phase=True)
+    assert ("probability" in viewer.view("network").text) == is_binary
+    trainer.take_step(phase=True)
+    assert viewer.view("network").layers[0].notes[0][0] == ("p" if is_binary else "μ")
+
+
+def test_a_contractive_penalty_has_a_line_of_its_own(begin):
+    changes = {"model.hidden": [3], "model.contraction": 0.5, "train.batch_size": 6}
+    trainer, viewer = begin("autoencoder", changes | PLAIN, BITS)
+    shares = []
+    for case in range(6):
+        viewer.pick(Focus(0, 1, 2, case))
+        shares.append(viewer.view("rule").value("∂E/∂w"))
+    rule = check_change(trainer, viewer, trainer.model.encoder.weights[0][0], Focus(0, 1, 2, 0))
+    mean, penalised = (line.value for line in rule.lines if line.name == "g")
+    assert mean == pytest.approx(np.mean(shares), rel=1e-3) and penalised != pytest.approx(mean, rel=1e-2)
 
 
 def test_the_gibbs_view_is_one_chain_that_grows_by_phase(begin):
