@@ -25,6 +25,7 @@ from reverie.engine.isolation import allowing_kernels, exclusive
 from reverie.engine.metrics import Metrics
 from reverie.engine.models.abilities import HasWordVectors, InfersStates, Predicts, PredictsInOrder
 from reverie.engine.models.base import Model
+from reverie.engine.output.files import encoding_file
 from reverie.engine.results import answers, baselines, evaluation, weights
 from reverie.engine.results.answers import Answer
 from reverie.engine.results.margins import Margins, with_intervals
@@ -134,7 +135,7 @@ class BaseRun(ABC):
     def to_onnx(self, out: str | Path, ability: Ability | None = None) -> str:
         """Write that module as ONNX. Returns a sentence on what it takes and gives."""
         from reverie.engine.export.modules import export_of
-        from reverie.engine.export.onnx_file import encoding_file, write_onnx
+        from reverie.engine.export.onnx_file import write_onnx
 
         path = Path(out).expanduser()
         self.folder.protect(path)

@@ -13,13 +13,9 @@ from reverie.engine.errors import InputError
 from reverie.engine.export.modules import Export
 from reverie.engine.export.words import WordExport
 from reverie.engine.extras import import_extra
-from reverie.engine.output.files import replacing
+from reverie.engine.output.files import encoding_file, replacing
 
 OPSET = 18
-
-
-def encoding_file(out: Path) -> Path:
-    return out.with_suffix(".encoding.json")
 
 
 def write_onnx(export: Export | WordExport, out: Path) -> str:

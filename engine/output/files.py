@@ -45,6 +45,11 @@ def format_of(path: Path, formats: Sequence[str]) -> str:
     raise InputError(f"The file's name must end in {', '.join(formats[:-1])} or {formats[-1]}; got {path.name!r}.")
 
 
+def encoding_file(onnx: Path) -> Path:
+    """It is written beside an ONNX graph that takes encoded rows."""
+    return onnx.with_suffix(".encoding.json")
+
+
 def require_writable(path: Path) -> None:
     if not (found := _status(path)):
         if os.path.lexists(followed(path)):

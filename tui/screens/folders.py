@@ -33,14 +33,15 @@ def file_items(typed: str) -> list[Item]:
 
 
 class FileChoice(Choice):
-    """Dismissed with a full path, or the name of a set."""
+    """Dismissed with a full path, the name of a set, or what was typed, such as the words for a net of words."""
 
     def __init__(self, title: str) -> None:
         super().__init__(title, file_items(""), search=True)
         self.box = Box("File", placeholder="type a path, or choose below")
 
     def matching(self, typed: str) -> list[Item]:
-        return file_items(typed)
+        as_typed = [Item(("As typed",)), Item((typed, ""), (typed,))] if typed.strip() else []
+        return [*file_items(typed), *as_typed]
 
     def chosen(self, value: str | tuple[str]) -> None:
         if isinstance(value, tuple):

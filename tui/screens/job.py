@@ -11,8 +11,9 @@ from textual.binding import Binding, BindingType
 from textual.worker import Worker
 
 from reverie.engine.errors import ReverieError
+from reverie.engine.output.files import encoding_file
 from reverie.engine.runs.folder import RunFolder
-from reverie.engine.views import View
+from reverie.engine.views import Text, View
 from reverie.tui import jobs
 from reverie.tui.drawing.words import short_path
 from reverie.tui.jobs import InHand, Option, Result
@@ -116,6 +117,8 @@ class Job(Base):
             words = self.words()
             if out := self._out():
                 require_new(out)
+                if out.suffix.lower() == ".onnx":
+                    require_new(encoding_file(out))
         except ReverieError as error:
             self._tell([Paragraph(str(error), "bad")])
             return
@@ -183,6 +186,8 @@ class Job(Base):
         """Less what holds only for a command, which can print, and read standard input."""
         if option.metavar == "FILE":
             return option.help.partition(";")[0]
+        if option.metavar[:1].islower():  # It lists the choices.
+            return f"{option.help}: {option.metavar.replace('|', ', ')}"
         return option.help.removesuffix(", or - for standard input").removesuffix("; repeatable")
 
     def _new_file(self) -> Path:
@@ -222,4 +227,7 @@ def _paragraph(remark: str) -> Paragraph:
 def _glance(path: Path) -> dict[str, View]:
     from reverie.engine.interactive.answer_files import glance
 
-    return glance(path)
+    try:
+        return glance(path)
+    except OSError as error:
+        return {"file": Text(f"The file was written, but cannot be shown here: {error.strerror}.")}

@@ -171,6 +171,7 @@ class Training(Picking):
         except ReverieError as error:
             self.tell(str(error), "bad")
         else:
+            settings = dataclasses.replace(settings, steps=())  # With them, a lesson would begin.
             self.reverie.start(RunRequest(settings, source=self.request.source), paused=self.control.paused)
 
     def action_branch(self) -> None:

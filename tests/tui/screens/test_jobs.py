@@ -14,6 +14,7 @@ from reverie.engine.runs.folder import RunFolder
 from reverie.engine.settings import resolve
 from reverie.engine.training.request import RunRequest
 from reverie.tui import jobs
+from reverie.tui.screens.job import Job
 
 ROWS = [f"{n % 7 + 0.5},{n * n % 11}" for n in range(60)]
 
@@ -87,6 +88,53 @@ def test_jobs_are_found_by_name_from_the_picker_and_say_what_went_wrong(use, tab
 
     use(script)
     assert np.load("away-weights-2.npz").keys() == load("far/away").export().keys()
+
+
+def test_an_onnx_export_spares_the_file_that_goes_beside_it(use, table):
+    Path("net.encoding.json").write_text("precious")
+
+    async def script(user):
+        await user.until("✓ finished")
+        await user.press("ctrl+p")
+        await user.enter("export")
+        await user.press("down", "enter")
+        await user.enter("net.onnx")
+        await user.press("ctrl+r")
+        await user.until("net.encoding.json already")
+
+    use(script, table, size=(200, 24))
+    assert Path("net.encoding.json").read_text() == "precious"
+
+
+def test_a_word_can_be_typed_in_place_of_a_file_and_choices_are_listed(use, in_this_process):
+    Path("text.txt").write_text("".join(f"the cat sat on {a} {b}\n" for a in "abcdef" for b in "uvwxyz"))
+
+    async def script(user):
+        await user.until("✓ finished")
+        await user.press("ctrl+p")
+        await user.enter("similar")
+        await user.enter("cat")
+        await user.until("auto, hamming, cosine")
+        await user.press("enter")
+        await user.until("Wrote 1 row")
+
+    values = {"data.source": "text.txt", "train.epochs": 1, "run.threads": 1}
+    use(script, RunRequest(resolve("word-embeddings", values), Path("run")))
+    assert Path("cat-neighbours.csv").read_text().splitlines()[1].startswith("cat,")
+
+
+def test_an_answer_that_cannot_be_shown_does_not_end_the_app(use, monkeypatch):
+    async def perform(words):
+        return jobs.Result(0, "", ["Wrote a file, which has since been moved."])
+
+    async def script(user):
+        user.app.push_screen(Job("sample", jobs.InHand(Path("run"))))
+        await user.until("Press enter")
+        await user.press("enter")
+        await user.until("cannot be shown here")
+
+    monkeypatch.setattr(jobs, "perform", perform)
+    use(script)
 
 
 def test_a_series_is_forecast_and_offers_nothing_to_touch(use, in_this_process):

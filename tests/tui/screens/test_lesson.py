@@ -82,11 +82,14 @@ def test_the_screen_is_saved_as_the_recording_shows_it(use, reverie):
     assert saved.tobytes() == recorded.tobytes()
 
 
-def test_a_run_of_several_nets_lists_their_own_settings(use, tmp_path):
+def test_a_run_of_several_nets_lists_their_own_settings_and_stays_a_run(use, tmp_path):
     async def script(user):
         await user.until("paused")
         rows = {key.partition(".")[2]: value for key, value, _ in user.app.screen.side.rows}
         assert (rows["no-hidden hidden"], rows["hidden hidden"]) == ("[]", "[4]") and "hidden" not in rows
+        first = user.app.worker.current
+        await user.press("r")
+        assert user.app.worker.current is not first and not user.app.worker.current.script, "It restarts as a run"
 
     use(script, lesson("lesson/xor", out=tmp_path / "kept"), paused=True)
 
