@@ -1,5 +1,6 @@
 """Starts and interrupts other processes of Reverie, in the ways of each system."""
 
+import ctypes
 import os
 import signal
 import subprocess
@@ -29,9 +30,12 @@ def start_apart(command: list[str], **streams: Any) -> subprocess.Popen[bytes]:
 
 
 def interrupt(pid: int) -> None:
-    """As ctrl+c would."""
+    """As ctrl+c would. Windows needs a console to carry that, and without one the process is ended outright."""
     with suppress(OSError):  # It has ended already.
-        os.kill(pid, getattr(signal, "CTRL_BREAK_EVENT", signal.SIGINT))
+        if sys.platform != "win32":
+            os.kill(pid, signal.SIGINT)
+        elif not ctypes.windll.kernel32.GenerateConsoleCtrlEvent(signal.CTRL_BREAK_EVENT, pid):
+            os.kill(pid, signal.SIGTERM)
 
 
 def heed_interrupts() -> None:

@@ -113,6 +113,7 @@ def test_the_folder_is_synced_once_the_file_has_its_name(monkeypatch):
     assert synced == [(False, False), (True, True)]
 
 
+@pytest.mark.posix
 def test_a_path_that_is_not_utf8_gets_a_result_or_a_plain_message(reverie):
     shutil.copy("new.csv", f"{NOT_UTF8}.csv")
     shutil.copytree("run", NOT_UTF8)

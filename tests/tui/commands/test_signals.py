@@ -37,7 +37,7 @@ def folder(own_folders):
 @pytest.fixture
 def process(folder):
     command, pipe = processes.python("reverie.tui", *COMMAND, *LONG), subprocess.PIPE
-    with subprocess.Popen(command, stdout=pipe, stderr=pipe, creationflags=processes.INTERRUPTIBLE) as process:
+    with subprocess.Popen(command, stdout=pipe, stderr=pipe) as process:
         try:
             wait_until(lambda: len(checkpoints.steps(folder)) > 1 or process.poll() is not None)
             yield process
@@ -45,12 +45,10 @@ def process(folder):
             process.kill()
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.posix)])
+@pytest.mark.posix
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_checkpoints_and_exits(process, folder, number):
-    if number == signal.SIGINT:
-        processes.interrupt(process.pid)
-    else:
-        process.send_signal(number)
+    process.send_signal(number)
     out, err = process.communicate()
     summary = json.loads(out)
     assert (process.returncode, summary["status"]) == (128 + number, "stopped") and b"Traceback" not in err
