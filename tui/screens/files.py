@@ -1,7 +1,7 @@
 """The file picker: previews a table and its roles, and sets the target."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar, get_args
@@ -30,6 +30,13 @@ _USE = -1
 _CHOSEN = ("source", "target", "roles", "missing", "dates", "decimal")
 
 
+@dataclass(frozen=True)
+class Chosen:
+    data: dict[str, Any]
+    """Its settings, by key."""
+    lacks_target: bool = False
+
+
 class Files(Base):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("up", "move(-1)"),
@@ -48,12 +55,13 @@ class Files(Base):
         data: DataSettings
         found: Description | str
 
-    def __init__(self, settings: Settings, accept: Callable[[dict[str, Any]], None]) -> None:
-        """`accept` is given the chosen data's settings, by key."""
+    def __init__(self, settings: Settings, accept: Callable[[Chosen], None], earlier: Mapping[str, Any]) -> None:
+        """It opens at the file that was chosen `earlier`, if there is one."""
         super().__init__()
         self.settings = settings
         self.accept = accept
         self.data = DataSettings(source="")
+        self.earlier = DataSettings(**{key.removeprefix("data."): value for key, value in earlier.items()})
         self.found: Description | None = None
         self.path = Box("File", placeholder="type a path, or choose below")
         self.entries = Menu("Files", empty="nothing matches")
@@ -65,7 +73,7 @@ class Files(Base):
         self._reading = threading.Lock()
 
     def compose(self) -> ComposeResult:
-        yield Title(f"data for {self.settings.preset.name}")
+        yield Title("your data")
         self.preview.styles.max_height = 11
         with Horizontal():
             yield Vertical(self.path, self.entries, id="folder")
@@ -86,6 +94,9 @@ class Files(Base):
 
     def on_mount(self) -> None:
         self.on_input_changed()
+        if Path(self.earlier.source).is_absolute():  # A named set's name is no path.
+            self.set_focus(self.columns)
+            self._read(self.earlier)
 
     def on_input_changed(self) -> None:
         self.entries.fill(file_items(self.path.value))
@@ -95,7 +106,11 @@ class Files(Base):
 
     def on_menu_moved(self, event: Menu.Moved) -> None:
         self.on_descendant_focus()
-        if event.menu is self.entries and isinstance(entry := self.entries.value, str):
+        if (
+            event.menu is self.entries
+            and self.focused is not self.columns
+            and isinstance(entry := self.entries.value, str)
+        ):
             path = Path(entry).expanduser()
             if path.is_file() and path.stat().st_size <= _GLANCE_BYTES:
                 self._open(path)
@@ -104,8 +119,7 @@ class Files(Base):
         if event.menu is self.columns:
             self.action_use() if event.value == _USE else self._aim(event.value)
         elif isinstance(event.value, tuple):  # A named set needs no questions, and may need a download.
-            self.accept({"data.source": event.value[0]})
-            self.dismiss()
+            self._leave_with(Chosen({"data.source": event.value[0]}))
         elif event.value.endswith("/"):
             self.path.value = event.value
             self.path.action_end()
@@ -124,7 +138,7 @@ class Files(Base):
         if found.problems:
             self.caption.say(found.problems[0], "warning")
         else:
-            self.caption.say(" ".join([self._lack(), *found.notes]).strip())
+            self.caption.say(" ".join([self._lack() or self._advice(found), *found.notes]).strip())
 
     def action_move(self, rows: int) -> None:
         self.entries.action_move(rows)
@@ -155,13 +169,21 @@ class Files(Base):
         if self.found and (obstacle := next(iter(self.found.problems), self._lack())):
             self.caption.say(obstacle, "bad")
         elif self.found:
-            self.accept({f"data.{key}": getattr(self.data, key) for key in _CHOSEN})
-            self.dismiss()
+            data = {f"data.{key}": getattr(self.data, key) for key in _CHOSEN}
+            self._leave_with(Chosen(data, lacks_target=not _has_target(self.found)))
+
+    def _leave_with(self, chosen: Chosen) -> None:
+        self.dismiss()
+        self.accept(chosen)
 
     def _lack(self) -> str:
-        needed = self.settings.model.needs().target in ("required", "classes")
-        if needed and self.found and all(column.role != "target" for column in self.found.columns):
+        if self.settings.model.needs().supervised and self.found and not _has_target(self.found):
             return f"{self.settings.preset.name} needs a target: press enter on the column to predict."
+        return ""
+
+    def _advice(self, found: Description) -> str:
+        if found.preview and not _has_target(found):
+            return "To predict a column, move to it and press enter."
         return ""
 
     def _open(self, path: Path) -> None:
@@ -174,6 +196,8 @@ class Files(Base):
         name = self.found.columns[place].name
         roles = {column: role for column, role in self.data.roles.items() if column != name}
         self._read(replace(self.data, target="" if self.data.target == name else name, roles=roles))
+        if self.data.target:  # Another enter goes on, where it would have undone the choice.
+            self.columns.fill(self.columns.items, _USE)
 
     def _read(self, data: DataSettings) -> None:
         def read() -> None:
@@ -199,3 +223,7 @@ class Files(Base):
         self.columns.fill(items, self.columns.value)
         table = found and found.preview and Table(tuple(column.name for column in found.columns), found.preview)
         self.preview.present({"first rows": table} if table else {})
+
+
+def _has_target(found: Description) -> bool:
+    return any(column.role == "target" for column in found.columns)

@@ -20,6 +20,8 @@ class Draft:
     """By preset."""
     data: dict[str, Any] = field(default_factory=dict)
     """The user's own file, which stays chosen from one preset to the next."""
+    lacks_target: bool = False
+    """Whether that file was taken with no column to predict."""
 
 
 def form_items(settings: Settings, keys: Iterable[str], changed: Collection[str] = ()) -> list[Item]:

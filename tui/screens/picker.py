@@ -23,10 +23,12 @@ from reverie.tui.panes.lines import Keys, Title
 from reverie.tui.panes.menu import Item, Menu, Page, Paragraph
 from reverie.tui.panes.pane import Pane
 from reverie.tui.screens.base import Base, about
-from reverie.tui.screens.dialogs import Box
+from reverie.tui.screens.dialogs import Box, Choice
 from reverie.tui.screens.form import Draft, ask_value, explained, form_items
 
 _TRAIN = "train"
+_PREDICTOR = "mlp"
+"""The preset that is offered for a column to predict."""
 _CHOOSING = Binding.Group("Choosing")
 _CHANGING = Binding.Group("Settings and data")
 _ELSEWHERE = Binding.Group("Elsewhere")
@@ -70,6 +72,7 @@ class Picker(Base):
         self.start = start
         self.in_course_order = False
         self.infos = {info.name: info for info in catalogue()}
+        self.draft = draft
         self.changes = draft.changes
         self.data = draft.data
         self.search = Search("Search", placeholder="type a name, a few words, or a lecture's number: lecture 3")
@@ -127,7 +130,12 @@ class Picker(Base):
         return InHand(settings=self._settings())
 
     def action_train(self) -> None:
-        if settings := self._settings():
+        if not (settings := self._settings()):
+            return
+        needs = settings.model.needs()
+        if self.draft.lacks_target and needs.supervised and needs.layout == "rows" and not settings.data.target:
+            self.action_data()
+        else:
             self.reverie.start(RunRequest(settings))
 
     def action_move(self, rows: int) -> None:
@@ -146,6 +154,7 @@ class Picker(Base):
 
     def action_reset(self) -> None:
         self.data.clear()
+        self.draft.lacks_target = False
         self.changes.pop(self.presets.value, None)
         self._list(self.presets.value)
 
@@ -162,18 +171,40 @@ class Picker(Base):
             self.dismiss()
 
     def action_data(self) -> None:
-        from reverie.tui.screens.files import Files
+        from reverie.tui.screens.files import Chosen, Files
 
-        def chosen(data: dict[str, Any]) -> None:
+        def accept(chosen: Chosen) -> None:
             self.data.clear()
-            self.data.update(data)
+            self.data.update(chosen.data)
+            self.draft.lacks_target = chosen.lacks_target
             for changes in self.changes.values():
-                for key in data:
+                for key in chosen.data:
                     changes.pop(key, None)
             self._list(self.presets.value)
+            if target := chosen.data.get("data.target"):
+                self.call_later(self._offer_predictor, target)  # The answer is then sent to this screen.
 
-        if settings := self._settings():
-            self.app.push_screen(Files(settings, chosen))
+        settings = self._settings() or resolve(self.presets.value or _PREDICTOR)
+        self.app.push_screen(Files(settings, accept, self.data))
+
+    def _offer_predictor(self, target: str) -> None:
+        """The data may have been chosen first, with the cursor on a preset that predicts nothing."""
+        settings = self._settings()
+        if settings and settings.model.needs().target != "unused":
+            return
+
+        def chosen(name: str | None) -> None:
+            if name == _PREDICTOR:
+                with self.search.prevent(Search.Changed):
+                    self.search.clear()
+                self._list(name)
+                self.action_train()
+
+        items = [
+            Item((f"Train {_PREDICTOR}", f"A multilayer perceptron learns to predict {target}"), _PREDICTOR),
+            Item(("Go to the presets", "Choose another model for this data"), ""),
+        ]
+        self.app.push_screen(Choice("What next?", items), chosen)
 
     def _hint(self) -> None:
         is_typing = self.search.has_focus and self.search.value
@@ -220,8 +251,12 @@ class Picker(Base):
 
     def _changed(self) -> list[Paragraph]:
         changed = self._changed_keys()
-        if not changed or not (settings := self._settings()):
+        if not changed:
             return []
+        try:
+            settings = self._resolved()
+        except InputError as error:
+            return [Paragraph(f"{error} Choose another preset, or press ctrl+n for this one's own data.", "bad")]
         fields = settings.fields()
         values = settings.values()
         texts = (f"{key.partition('.')[2]} {spell_value(fields[key], values[key])}" for key in changed)
@@ -253,10 +288,14 @@ class Picker(Base):
         if not (name := self.presets.value):
             return None
         try:
-            return resolve(name, self.data | self.changes.get(name, {}))
+            return self._resolved()
         except InputError as error:
             self.about.write(name, [Paragraph(str(error), "bad")])
             return None
+
+    def _resolved(self) -> Settings:
+        name = self.presets.value
+        return resolve(name, self.data | self.changes.get(name, {}))
 
     def _change(self, change: dict[str, Any]) -> None:
         changes = self.changes.get(name := self.presets.value, {}) | change

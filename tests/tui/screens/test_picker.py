@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import pytest
 from textual import events
 
 
@@ -27,6 +28,48 @@ def test_a_file_and_its_target_are_chosen_and_trained_on(use):
         await user.until("✓ finished")
         assert user.snapshot.summary.epochs == 2
         assert user.snapshot.summary.data["columns"]["answer"] == "target"
+
+    use(script)
+
+
+def _write_houses():
+    rows = [f"{100_000 + 1800 * (n * 7 % 60)},{'ABC'[n % 3]},{40.5 + n * 7 % 60}" for n in range(60)]
+    Path("houses.csv").write_text("\n".join(["price,town,area", *rows]))
+
+
+@pytest.mark.parametrize("search", ["", "family-trees", "zzz"])
+def test_data_that_is_chosen_first_leads_to_a_preset_that_predicts(use, search, monkeypatch):
+    _write_houses()
+
+    async def script(user):
+        started = []
+        monkeypatch.setattr(user.app, "start", started.append)
+        await user.press(*search, "ctrl+f")
+        await user.until("press enter")
+        await user.press("enter", "down", "enter")
+        await user.until("•price")
+        await user.press("enter")
+        await user.until("learns to predict price")
+        await user.press("enter")
+        await user.until(lambda: started)
+        assert (started[0].settings.preset.name, started[0].settings.data.target) == ("mlp", "price")
+
+    use(script, size=(80, 24))
+
+
+def test_a_preset_that_needs_a_target_asks_for_it_and_one_that_cannot_take_the_file_says_so(use):
+    _write_houses()
+
+    async def script(user):
+        await user.press("ctrl+f")
+        await user.until("60 rows")
+        await user.press("enter", "enter")
+        await user.until("Yours")
+        await user.press(*"family-trees")
+        await user.until("This model is for")
+        await user.press("escape", *"csv", "enter")
+        await user.until("mlp needs a target")
+        assert "60 rows" in user.text and user.app.worker.current is None
 
     use(script)
 
