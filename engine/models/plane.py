@@ -121,7 +121,13 @@ def restored_columns(encoding: Encoding, x: Array) -> Mapping[str, Array]:
 
 
 def as_text(column: Array) -> tuple[str, ...]:
-    return tuple(f"{value:.4g}" if isinstance(value, float) else str(value) for value in column.tolist())
+    return tuple(_figure(value) if isinstance(value, float) else str(value) for value in column.tolist())
+
+
+def _figure(value: float) -> str:
+    """Four digits, but a price is written out: 128,900."""
+    text = f"{value:.4g}"
+    return f"{float(text):,.0f}" if 1e4 <= abs(float(text)) < 1e9 else text
 
 
 def _principal_axes(centred: Tensor) -> Tensor:

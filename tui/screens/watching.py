@@ -243,10 +243,13 @@ class Watching(Base):
             return captions[min(int((now.progress or 0.0) * len(captions)), len(captions) - 1)], "bright"
         if now.summary and now.summary.caveats:
             return " ".join(now.summary.caveats), "warning"
-        if self.checkup and self.checkup.diagnoses:
-            return self.checkup.diagnoses[0], "warning"
+        diagnoses = self.checkup.diagnoses[:1] if self.checkup else ()
         if now.summary and (result := [*beside_baseline(now.summary.report), *now.summary.remarks]):
-            return " ".join(f"{line.removesuffix('.')}." for line in result), "text"
+            if now.summary.result_step < now.summary.steps:  # The weights that were examined are not those kept.
+                diagnoses = ()
+            return " ".join(f"{line.removesuffix('.')}." for line in [*result, *diagnoses]), "text"
+        if diagnoses:
+            return diagnoses[0], "warning"
         return settings.preset.watch if settings else "", "text"
 
     def _examine(self, now: Snapshot) -> None:

@@ -37,7 +37,7 @@ def of_committee(model: Committee) -> list[Showing]:
         return histogram({key.removesuffix(".weights"): w for key, w in model.export().items() if "weights" in key})
 
     offered = PredictionViews.of(model).around(
-        Showing("vote", vote, "weights", "Each member's say, from the least held back to the most."),
+        Showing("vote", vote, "weights", "A weighted mean of these nets gives the answer."),
         Showing("weights", weights, "weights"),
     )
     return [*offered, *step_views(partial(_follow, model), captions=_CAPTIONS)]

@@ -2,7 +2,7 @@ import numpy as np
 import torch
 
 from reverie.engine.data import prepare
-from reverie.engine.models.plane import Plane
+from reverie.engine.models.plane import Plane, as_text
 from reverie.engine.settings import DataSettings, Needs
 
 
@@ -23,3 +23,8 @@ def test_more_columns_are_drawn_on_their_widest_directions():
     torch.manual_seed(0)
     plane = Plane(torch.randn(500, 5) * torch.tensor([0.1, 3, 0.2, 9, 0.1]))
     torch.testing.assert_close(plane.axes[[3, 1]].abs(), torch.eye(2), atol=0.05, rtol=0)
+
+
+def test_prices_are_written_out():
+    numbers = np.array([128_949.0, -99_500.0, 9999.9, 1954.0, 0.012344, 2e12, np.nan])
+    assert as_text(numbers) == ("128,900", "-99,500", "10,000", "1954", "0.01234", "2e+12", "nan")

@@ -1,4 +1,5 @@
 import shlex
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -6,11 +7,26 @@ import pytest
 from PIL import Image
 
 from reverie.engine import load
+from reverie.engine.interactive.diagnostics import Checkup
 from reverie.engine.runs.folder import RunFolder
 from reverie.engine.settings import resolve
 from reverie.engine.training.request import RunRequest
 from reverie.tui.panes.side import live_keys
 from reverie.tui.screens.training import nudged
+
+
+def test_a_diagnosis_of_weights_that_were_not_kept_does_not_hide_the_result(use, tiny):
+    async def script(user):
+        await user.until("✓ finished")
+        screen = user.app.screen
+        screen.checkup = Checkup(("Overfitting: it has worsened.",), {})
+        now = user.snapshot
+        last = screen._words(now)[0]
+        earlier = screen._words(replace(now, summary=replace(now.summary, result_step=1)))[0]
+        assert "Baseline" in last and "Overfitting" in last
+        assert "Baseline" in earlier and "Overfitting" not in earlier
+
+    use(script, tiny({"train.epochs": 8}))
 
 
 def test_a_steered_run_is_repeated_exactly_by_its_command(use, tiny, reverie):
