@@ -76,8 +76,7 @@ class KMeans(Clustering[KMeansSettings]):
         return {"squared_error": squared_errors(batch.x, self.means, self.assign(ClusteredRows(batch.x), self.means))}
 
     def mean_row_metric(self, train: Batch, split: Batch) -> Tensor:
-        mean = mean_row(train)
-        return mean_of(lambda rows: (rows.x - mean).square_().sum(1), split)
+        return squared_error_of_mean(train, split)
 
     @property
     def means(self) -> Tensor:
@@ -110,3 +109,9 @@ class KMeans(Clustering[KMeansSettings]):
 
     def views(self) -> Sequence[Showing]:
         return cluster_views(self, lambda: ("", self.encode(self.plane.grid)))
+
+
+def squared_error_of_mean(train: Batch, split: Batch) -> Tensor:
+    """What one cluster would score, as the baseline."""
+    mean = mean_row(train)
+    return mean_of(lambda rows: (rows.x - mean).square_().sum(1), split)

@@ -15,6 +15,7 @@ from reverie.engine.models.abilities import Prediction
 from reverie.engine.models.base import Figures, Model, Phases, Setup, Showing, Stage
 from reverie.engine.models.batch import Batch, extend, to_array
 from reverie.engine.models.density.gmm import GMM
+from reverie.engine.models.density.kmeans import squared_error_of_mean
 from reverie.engine.models.density.seeds import assign, weights_of
 from reverie.engine.models.density.settings import EMLessonSettings, NeighbourLessonSettings
 from reverie.engine.models.density.views import unit_circle
@@ -75,7 +76,12 @@ class EMLesson(GMM):
         return metrics | {"certainty": self.encode(train.x).amax(1).mean()}
 
     def measure(self, batch: Batch) -> Figures:
-        return super().measure(batch) | {"squared_error": assign(batch.x, self.means)[0]}
+        """A variance that is being shrunk is not fitted, so the likelihood under it says nothing of the clusters."""
+        likelihood = super().measure(batch) if self.stage == 0 else {}
+        return likelihood | {"squared_error": assign(batch.x, self.means)[0]}
+
+    def mean_row_metric(self, train: Batch, split: Batch) -> Tensor:
+        return squared_error_of_mean(train, split)
 
     def remarks(self) -> Sequence[str]:
         return ()

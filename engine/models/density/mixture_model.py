@@ -182,7 +182,7 @@ class MixtureModel(Clustering[GMMSettings]):
 
     def evaluate(self, splits: Mapping[str, Batch], final: bool) -> Work[dict[str, Figures]]:
         results = yield from super().evaluate(splits, final)
-        if train := results.get("train"):
+        if "log_likelihood" in (train := results.get("train", {})):
             train["bic"] = self.bic(train["log_likelihood"] - self.coding.log_jacobian - self.penalty(self.best))
         return results
 

@@ -195,6 +195,8 @@ def test_the_em_lesson_ends_at_a_fixed_point_of_kmeans(fit):
     np.testing.assert_allclose(KMeans(3, init=means, n_init=1).fit(x).cluster_centers_, means, atol=1e-4)
     certainty = run.view("certainty").lines[0].y
     assert certainty[30] < 0.95 < 0.999 < certainty[-1]
+    report = run.summary.report
+    assert list(run.summary.metrics["train"]) == ["squared_error"] and report["value"] < report["baseline"] / 2
 
 
 def test_a_mixture_learns_and_answers_in_inference_mode(fit, blobs):
