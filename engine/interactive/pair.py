@@ -46,7 +46,10 @@ class RunPair:
 
     def verdict(self) -> str:
         """A sentence that says whether they differ by more than chance on their test rows."""
-        found = compare(*self.runs)
+        try:
+            found = compare(*self.runs)
+        except InputError as error:  # Its advice may name an option, which this screen has no place for.
+            return f"No test was made, as `reverie compare` says: {error}"
         a, b = (number(mean, 4) for mean in found["means"])
         test = "A paired test"
         if found["only_first_wrong"] is not None:
