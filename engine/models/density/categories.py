@@ -16,10 +16,14 @@ import torch
 from torch import Tensor
 
 from reverie.engine.backend.random import Random
+from reverie.engine.backend.sums import add_at
 from reverie.engine.errors import InputError
 from reverie.engine.models.base import Model
 from reverie.engine.models.batch import Batch
 from reverie.engine.models.density.seeds import weights_of
+
+_SAME_CODE = 1e-3
+"""Encoded values that differ by less are one code."""
 
 
 @dataclass(frozen=True)
@@ -28,48 +32,50 @@ class MixedRows:
     levels: Tensor
     """[rows, levels]: a one-hot group for each category column, all 0 where it is missing."""
     strays: Tensor | int = 0
-    """[rows]: how many flags hold neither of their two values."""
+    """[rows]: how many features hold a value that is none of their codes."""
 
 
 class Categories:
-    """The levels are those of the one-hot groups, then each flag's lower value, and then each flag's higher value."""
+    """The levels are those of the one-hot groups, and then the rising values of each feature that holds codes."""
 
-    def __init__(self, model: Model[Any], firsts: Sequence[int]) -> None:
-        """`firsts` has the first feature of each column. One that starts no one-hot group is a flag."""
+    def __init__(self, model: Model[Any], firsts: Sequence[int], codes: Sequence[int]) -> None:
+        """`firsts` has the first feature of each column. Those that start no one-hot group have so many `codes`."""
         self.width = model.coding.features
         self.rows = model.rows
         groups = [range(start, stop) for start, stop in model.coding.groups if start in firsts]
         one_hot = [feature for group in groups for feature in group]
-        flags = sorted(set(firsts) - set(one_hot))
-        if flags and flags[-1] >= self.width:
-            raise InputError(f"model.categories names feature {flags[-1]}, but the last is {self.width - 1}.")
+        coded = sorted(set(firsts) - set(one_hot))
+        if len(codes) != len(coded):
+            raise InputError(f"model.codes must be auto, or have a count for each of the features {coded}.")
+        self.codes = dict(zip(coded, codes, strict=True))
 
         def indices(values: Sequence[int]) -> Tensor:
             return torch.tensor(values, dtype=torch.int64, device=model.device)
 
         self.one_hot = indices(one_hot)
-        self.flags = indices(flags)
-        self.features = indices(one_hot + flags)
-        self.numbers = indices(sorted(set(range(self.width)) - {*one_hot, *flags}))
-        self.count = len(groups) + len(flags)
-        of_groups = [column for column, group in enumerate(groups) for _ in group]
-        self.column_of = indices(of_groups + 2 * list(range(len(groups), self.count)))  # [levels]
+        self.features = indices(one_hot + coded)
+        self.numbers = indices(sorted(set(range(self.width)) - {*one_hot, *coded}))
+        sizes = [*map(len, groups), *codes]
+        self.count = len(sizes)
+        self.column_of = indices([column for column, size in enumerate(sizes) for _ in range(size)])  # [levels]
         self.members = (self.column_of[:, None] == indices(range(self.count))).double()  # [levels, columns]
-        self.ends = model.zeros(2, len(flags))
-        """Each flag's two values."""
+        self.feature_of = indices([feature for feature, size in self.codes.items() for _ in range(size)])  # [codes]
+        self.values = model.zeros(len(self.feature_of))
+        """Of each code, as it is encoded."""
         self.overall = model.zeros(len(self.column_of), dtype=torch.float64)  # θ
         if self.count:
-            model.keep("categories.ends", self.ends)
+            model.keep("categories.values", self.values)
             model.keep("categories.overall", self.overall)
 
     def start(self, train: Batch) -> None:
-        values = train.x[:, self.flags]
-        missing = torch.zeros_like(values, dtype=torch.bool) if train.known is None else ~train.known[:, self.flags]
-        self.ends[0] = values.masked_fill(missing, torch.inf).amin(0)
-        self.ends[1] = values.masked_fill(missing, -torch.inf).amax(0)
-        counts = (
-            (weights_of(train) @ self.split(train).levels).double().clamp(min=0.5)
-        )  # So that no level is impossible.
+        for feature, own in zip(self.codes, self.values.split_with_sizes([*self.codes.values()]), strict=True):
+            column = train.x[:, feature] if train.known is None else train.x[train.known[:, feature], feature]
+            values, rows = column.unique(return_counts=True)
+            commonest = values[rows.argsort(descending=True, stable=True)[: len(own)]].sort().values
+            own.fill_(commonest[-1])
+            own[: len(commonest)] = commonest
+        counts = (weights_of(train) @ self.split(train).levels).double()
+        counts.clamp_(min=0.5)  # So that no level is impossible.
         self.overall.copy_(counts / self._column_sums(counts))
 
     # The equations.
@@ -104,13 +110,13 @@ class Categories:
         x, known = rows.x, rows.known
         if not self.count:
             return MixedRows(rows, x[:, :0])
-        place = (x[:, self.flags] - self.ends[0]) / (self.ends[1] - self.ends[0])
-        is_high = place > 0.5
-        strays = torch.minimum(place.abs(), (place - 1).abs()) > 0.01
-        levels = torch.cat([x[:, self.one_hot], ~is_high, is_high], 1)
+        given = x[:, self.feature_of]
+        is_nearest = self._is_nearest(given)
+        strays = is_nearest & ~given.isclose(self.values.to(x.dtype), atol=_SAME_CODE)
+        levels = torch.cat([x[:, self.one_hot], is_nearest], 1)
         if known is not None:
-            levels *= known[:, torch.cat([self.features, self.flags])]
-            strays &= known[:, self.flags]
+            levels *= known[:, torch.cat([self.one_hot, self.feature_of])]
+            strays &= known[:, self.feature_of]
             known = None if known[:, self.numbers].all() else known[:, self.numbers]
         # With no numbers, one constant stands in for them. It leaves the likelihood as it is.
         numbers = x[:, self.numbers].contiguous() if len(self.numbers) else x.new_zeros(len(x), 1)
@@ -121,11 +127,10 @@ class Categories:
         if not self.count:
             return numbers
         x = numbers.new_zeros(len(numbers), self.width)
-        one_hot, _, high = levels.to(x.dtype).split_with_sizes([len(self.one_hot), len(self.flags), len(self.flags)], 1)
+        one_hot, codes = levels.to(x.dtype).split_with_sizes([len(self.one_hot), len(self.values)], 1)
         x[:, self.numbers] = numbers[:, : len(self.numbers)]
         x[:, self.one_hot] = one_hot
-        x[:, self.flags] = self.ends[0] * (1 - high) + self.ends[1] * high
-        return x
+        return add_at(x, self.feature_of, codes * self.values.to(x.dtype), axis=1)
 
     def widened(self, covariances: Tensor) -> Tensor:
         """The numbers' covariances, or their diagonals, over all the features. Those of categories are 0."""
@@ -134,6 +139,14 @@ class Categories:
         places = torch.eye(self.width, dtype=covariances.dtype, device=covariances.device)[self.numbers]
         places = places if len(places) else places.new_zeros(1, self.width)
         return places.T @ covariances @ places if covariances.dim() == 3 else covariances @ places
+
+    def _is_nearest(self, given: Tensor) -> Tensor:
+        """Whether each code is the nearest to its feature's value, as [rows, codes]."""
+        is_lowest = self.feature_of.diff(prepend=self.feature_of[:1] - 1) != 0
+        midpoints = (self.values + self.values.roll(1)) / 2
+        from_below = is_lowest | (given > midpoints)
+        from_above = is_lowest.roll(-1) | (given <= midpoints.roll(-1))
+        return from_below & from_above
 
     def _column_sums(self, counts: Tensor) -> Tensor:
         """For each level, the sum over its column."""

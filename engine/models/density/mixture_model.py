@@ -39,7 +39,7 @@ class MixtureModel(Clustering[GMMSettings]):
         counts = [count for count in self.sizes for _ in range(config.restarts if count > 1 else 1)]
         trials = config.trials if len(self.sizes) > 1 else 0
         super().__init__(setup, len(counts) + trials, max(counts))
-        self.categories = Categories(self, config.categories)
+        self.categories = Categories(self, config.categories, config.codes)
         self.fits = [
             Mixture(self, f"fit{i}", count, config.covariance, self.categories, grows=i >= len(counts))
             for i, count in enumerate(counts + [1] * trials)

@@ -16,7 +16,9 @@ _MOST_COMPONENTS = 100_000
 _RESTART_WORK = 1e9
 """Multiply-adds that an iteration of all the restarts together may take, where their number is left to us."""
 _MOST_SEARCHED_FEATURES = 64
-_FEWEST_ROWS_FOR_FLAGS = 20
+_MOST_CODES = 12
+_ROWS_A_CODE = 10
+"""A column's values are taken as codes if they are so few, and have so many rows each on average."""
 
 
 def _within_rows(key: str, count: int, settings: Settings, data: Dataset) -> None:
@@ -28,24 +30,35 @@ def _restarts(work: float, most: int) -> int:
     return max(1, min(most, int(_RESTART_WORK / work)))
 
 
-def _categories(data: Dataset) -> tuple[int, ...]:
-    """The first feature of each one-hot group, and every other feature that has just two values."""
+def _distinct(data: Dataset, feature: int, rows: int | None = None) -> int:
+    """How many values a feature has in the first training rows, or in all."""
     import numpy as np  # The settings load without it.
 
-    encoding, train = data.encoding, data.train
+    values, known = data.train.x[:rows, feature], data.train.known
+    return len(np.unique(values if known is None else values[known[:rows, feature]]))
+
+
+def _ungrouped(data: Dataset) -> list[int]:
+    grouped = {feature for group in data.encoding.groups for feature in range(*group)}
+    return [feature for feature in range(data.encoding.features) if feature not in grouped]
+
+
+def _categories(data: Dataset, roles: Mapping[str, str]) -> tuple[int, ...]:
+    """The first feature of each one-hot group, and every other feature that has just a few values."""
+    encoding = data.encoding
     if encoding.picture:
         return ()
+    numbers = {name for name, role in roles.items() if role == "number"}
+    # A lone column shows clusters only by how far apart its values are.
+    most = min(_MOST_CODES if encoding.features > 1 else 2, len(data.train) // _ROWS_A_CODE)
 
-    def distinct(feature: int, rows: int) -> int:
-        values = train.x[:rows, feature]
-        return len(np.unique(values if train.known is None else values[train.known[:rows, feature]]))
+    def holds_codes(feature: int) -> bool:
+        if numbers and encoding.feature_names[feature] in numbers:
+            return False
+        limit = max(most, 2) if feature in encoding.bits else most
+        return _distinct(data, feature, 100) <= limit and 2 <= _distinct(data, feature) <= limit
 
-    grouped = {feature for group in encoding.groups for feature in range(*group)}
-    others = [feature for feature in range(encoding.features) if feature not in grouped]
-    flags = [feature for feature in others if distinct(feature, 100) <= 2 and distinct(feature, len(train)) == 2]
-    if len(train) < _FEWEST_ROWS_FOR_FLAGS:
-        flags = [feature for feature in flags if feature in encoding.bits]
-    return tuple(sorted([*flags, *(start for start, _ in encoding.groups)]))
+    return tuple(sorted([*filter(holds_codes, _ungrouped(data)), *(start for start, _ in encoding.groups)]))
 
 
 @dataclass(frozen=True)
@@ -162,9 +175,12 @@ class GMMSettings(ModelSettings):
     )
     categories: tuple[int, ...] = setting(
         (),
-        "Features, from 0, that have two values or start a one-hot group, and get probabilities in place of a Gaussian",
+        "Features, from 0, that hold a few codes or start a one-hot group, and get probabilities and no Gaussian",
         low=0,
         auto=True,
+    )
+    codes: tuple[int, ...] = setting(
+        (), "How many values each of those features has, leaving out the one-hot groups", low=1, high=1000, auto=True
     )
     covariance: Literal["full", "diagonal", "spherical", "tied"] = setting(
         "full", "The shape of each Gaussian; tied is one full shape for all", auto=True
@@ -186,7 +202,10 @@ class GMMSettings(ModelSettings):
     def tailor(self, settings: Settings, data: Dataset) -> Mapping[str, Any]:
         _within_rows("model.components", self.components, settings, data)
         rows = len(data.train)
-        categories = _categories(data) if "model.categories" in settings.auto else self.categories
+        categories = _categories(data, settings.data.roles) if "model.categories" in settings.auto else self.categories
+        if max(categories, default=0) >= data.encoding.features:
+            last = data.encoding.features - 1
+            raise InputError(f"model.categories names feature {max(categories)}, but the last is {last}.")
         one_hot = sum(stop - start - 1 for start, stop in data.encoding.groups if start in categories)
         features = data.encoding.features - len(categories) - one_hot
         covariance = self.covariance
@@ -204,6 +223,7 @@ class GMMSettings(ModelSettings):
         return {
             "model.covariance": covariance,
             "model.categories": categories,
+            "model.codes": tuple(_distinct(data, feature) for feature in _ungrouped(data) if feature in categories),
             "model.most_components": most,
             "model.trials": 4 if features <= _MOST_SEARCHED_FEATURES else 0,
             "model.restarts": restarts,

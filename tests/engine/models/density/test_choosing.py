@@ -60,6 +60,20 @@ def test_unrelated_categories_leave_the_clusters_whole(fit):
     np.testing.assert_allclose(run.score(table), alone + np.log(shares).sum(0), atol=0.01)
 
 
+def test_unrelated_codes_leave_the_clusters_whole(fit):
+    rng = np.random.default_rng(1)
+    table = shoppers(apart=8)[["spend"]].assign(region=rng.choice([1, 2, 3, 9], 600), answer=rng.integers(1, 6, 600))
+    table.loc[::17, "answer"] = np.nan
+    run = fit("gmm", table, most_components=6)
+    assert count(run) == 3 and adjusted_rand_score(GROUP, run.predict(table)) == 1
+    drawn = pd.DataFrame(run.ask(answers.sample, 500).columns)
+    assert set(drawn.region.round(4)) == {1, 2, 3, 9}
+    scores = run.score(table.iloc[[1] * 4].assign(region=[1, 9, 6, 1]))
+    shares = table.region.value_counts()
+    assert scores[0] - scores[1] == pytest.approx(np.log(shares[1] / shares[9]), abs=1e-3)
+    assert scores[2] < scores[0] - 10
+
+
 def test_a_related_category_helps_and_is_filled_in_and_sampled(fit):
     table = shoppers(apart=3)
     run = fit("gmm", table, most_components=5)
