@@ -151,7 +151,7 @@ class RatingEncoding(Encoding):
         return {self.headings[side]: np.array([*self.names[side], ""])[x[:, side]] for side in (USER, ITEM)}
 
     def restore_target(self, y: Array) -> Array:
-        ratings: Array = (np.ravel(y).astype(np.float64) * self.scale + self.mean).round(6)
+        ratings: Array = (np.ravel(y).astype(np.float64) * self.scale + self.mean).round(6) + 0.0  # Not -0.
         return ratings
 
 

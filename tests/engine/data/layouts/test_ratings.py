@@ -60,8 +60,14 @@ def test_files_as_people_save_them_read_alike(source):
         written("order_id,customer_id,product_id,price,created_at", "{n},{0},{1},{2},2024-01-01"),
         written("", "{0}\t{1}\t17015457{n:02}000"),
         np.array(ROWS)[:, :2],
+        written("customer_id,product_id,age", "{0},{1},3{0}"),
+        written("customer_id,product_id,year,sex", "{0},{1},19{1},s{0}"),
+        written("customer_id,product_id,total", "{0},{1},{2}"),
+        written("invoice_no,customer_id,product_id,paid by,points", "{n},{0},{1},card,{2}"),
+        written("transaction_id,kunde,product_id", "{n},{0},{1}"),
+        written("customer_type,client_no,product_category_name,product_code", "t{0},{0},c,{1}"),
     ],
-    ids=range(9),
+    ids=range(15),
 )
 def test_logs_with_no_rating_give_their_pairs(source):
     data = load(source)
@@ -112,7 +118,7 @@ def test_new_rows_keep_their_order_and_strangers_get_the_spare_number():
     [
         (written("user,item,rating", "{0},{1},0"), "nothing to learn"),
         (written("user,item,rating", "{0},{1},good"), "not a number"),
-        (written("user,item,verdict", "{0},{1},dislike"), "not a number"),
+        (written("user,item,verdict", "{0},{1},dislike"), "not a number.*data.roles.verdict=ignored"),
         (written("sex,smoker,age", "1,0,{n}"), "do not look like users and items"),
         (np.zeros((5, 9)), "rows of user, item and rating"),
     ],
