@@ -151,7 +151,8 @@ def _margins(task: Forecasting, past: Batch, held: Tensor, steps: int) -> tuple[
         return naive, "It is too short to backtest, so the 95% interval is that of a naive forecast."
 
     reach = (tested.lengths // 2).clamp(1, min(steps, _LONGEST_BACKTEST))  # [series]
-    rmse = _backtest_errors(task, past, Spans(tested.start, (tested.stop - reach + 1) * is_tested), int(reach.max()))
+    origins_stop = tested.stop if task.backtests_to_the_end else tested.stop - reach + 1
+    rmse = _backtest_errors(task, past, Spans(tested.start, origins_stop * is_tested), int(reach.max()))
     reach = reach[:, None]
     rmse = rmse.gather(0, (ahead.minimum(reach).long() - 1).expand(-1, -1, rmse.shape[2]))
     beyond = (ahead / reach).clamp(min=1)
@@ -160,14 +161,22 @@ def _margins(task: Forecasting, past: Batch, held: Tensor, steps: int) -> tuple[
     rmse = drifting.where(task.wanders, (rmse * beyond).minimum(unrelated))
     values = tested.sums(past.known[:, task.targets]).double()
     separate = (values / ahead.minimum(reach)).clamp(2, _ORIGINS)  # Runs that overlap are not separate evidence.
-    margin = (rmse * task.errors_in_margin(values, separate)).where(is_tested[:, None], naive)
+    margin = rmse * task.errors_in_margin(values, separate)
+    margin = margin.where(is_tested[:, None], naive.maximum(_usual_margins(task, margin, is_tested)))
 
     if len(task.members) > 1:
         untested = int((~is_tested & (whole.lengths > 0)).sum())
-        how = f", or is that of a naive forecast in the {untested:,} that are too short." if untested else "."
+        how = f", or from the others' in the {untested:,} that are too short." if untested else "."
         return margin, f"The 95% interval comes from backtests over each series' last steps{how}"
     how = f", and is extrapolated beyond {int(reach):,} ahead." if reach < steps else "."
     return margin, f"The 95% interval comes from backtests over the last {int(tested.lengths):,} steps{how}"
+
+
+def _usual_margins(task: Forecasting, margin: Tensor, is_tested: Tensor) -> Tensor:
+    """For each series, the margins that the tested ones have for their size. A few values say little of their own."""
+    sizes = margin.new_tensor(task.means * task.non_negative).where(~task.logged, 1)
+    relative = (margin / sizes).where(is_tested[:, None] & (sizes > 0), torch.nan)
+    return relative.nanmedian(1, keepdim=True).values.nan_to_num() * sizes
 
 
 def _backtest_errors(task: Forecasting, past: Batch, origins_within: Spans, steps: int) -> Tensor:

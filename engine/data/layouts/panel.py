@@ -264,15 +264,20 @@ def _split_stops(
 def _fit(
     members: list[SeriesEncoding], series: Sequence[TimeSeries], steps: list[int], settings: DataSettings, needs: Needs
 ) -> None:
-    """The season is the commonest that the series have, if a fair share of them have it."""
+    """The season is the commonest that the series have, if a fair share of them have it.
+
+    A target that no series has below zero is taken to be one that cannot be, even where it falls steadily.
+    """
     for member, each, count in zip(members, series, steps, strict=True):
         member.fit(each, count, settings)
     seasons = Counter(member.season for member in members if member.season)
     season = max(seasons, key=seasons.__getitem__, default=0)
     if 4 * seasons[season] < len(members) and season not in members[0].frequency.seasons:
         season = 0
+    lowest = np.min([member.low for member in members], axis=0)[members[0].targets]
     for member, each, stop in zip(members, series, steps, strict=True):
         member.season = season
+        member.non_negative = np.logical_or(member.non_negative, lowest >= 0).tolist()
         if needs.levels:
             member.keep_levels(each.until(stop))
 
@@ -308,4 +313,4 @@ def _summary(encoding: PanelEncoding, series: Sequence[TimeSeries]) -> list[str]
     dated = f", {frequency.spacing} apart" if first.is_dated else ""
     season = f", with a season of {first.season:,} (data.season)" if first.season else ""
     notes = [f"{len(series):,} series, one for each {keys} (data.series), of {lengths} steps{dated}{season}."]
-    return [*notes, *frequency.summary(), *single.missing_note(series)]
+    return [*notes, *frequency.summary(), *single.missing_note(first, series)]

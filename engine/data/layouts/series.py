@@ -449,8 +449,8 @@ def joined(encoding: SeriesEncoding, series: TimeSeries, later: TimeSeries) -> T
     return replace(past, values=values, ordinals=ordinals, observed_end=len(past) + later.observed_end)
 
 
-def missing_note(series: Sequence[TimeSeries]) -> list[str]:
-    missing = sum(np.count_nonzero(np.isnan(each.values[: each.end])) for each in series)
+def missing_note(encoding: SeriesEncoding, series: Sequence[TimeSeries]) -> list[str]:
+    missing = sum(np.count_nonzero(np.isnan(each.values[: each.end, : encoding.endogenous])) for each in series)
     return [f"Missing values, filled forward and never scored: {missing:,}."] if missing else []
 
 
@@ -460,7 +460,7 @@ def _summary(encoding: SeriesEncoding, series: TimeSeries) -> list[str]:
     first, last = frequency.spell(series.ordinals[[0, end - 1]])
     dated = f", {frequency.spacing} apart, from {first} to {last}" if encoding.is_dated else ""
     season = f", with a season of {encoding.season:,} (data.season)" if encoding.season else ""
-    notes = [f"A series of {end:,} steps{dated}{season}.", *frequency.summary(), *missing_note([series])]
+    notes = [f"A series of {end:,} steps{dated}{season}.", *frequency.summary(), *missing_note(encoding, [series])]
     if how := encoding.transforms[0].summary():
         notes.append(f"{encoding.names[0]!r} is modelled {how} (data.trend, data.season).")
     return notes

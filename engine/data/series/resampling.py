@@ -206,7 +206,7 @@ def _average_duplicates(rows: Observations, values: Array, groups: Array, counts
         raise InputError(
             f"In {rows.name}, {disagreements:,} of {len(counts):,} times have several rows: {example} has "
             f"{counts.max():,}. A series has one row for each time. Total or average the rows of each time, or "
-            "give each series a column of its own."
+            "name the columns that tell several series apart with --set data.series=COLUMN."
         )
     rows.notes.append(
         Caveat(f"Times that repeat, such as {example}, have their rows averaged: {(counts > 1).sum():,}.")

@@ -251,13 +251,22 @@ def _find_known_ahead(
     last_places[series[order[places[is_last]]]] = places[is_last]
     planned = order[np.arange(len(order)) > last_places[series[order]]]
     count = np.count_nonzero(is_last)
-    if 2 * len(np.unique(series[planned])) < count:
+    with_plan = len(np.unique(series[planned]))
+    # A few series that merely stop early have no plan, but rows beyond every value in the file are one.
+    if 2 * with_plan < count and not (time[planned] > time[measured].max()).any():
         return []
     # A target that is often missing for this long has only missed its last values too.
     missing_runs = (np.diff(places) - 1)[~is_last[:-1]]
-    if np.count_nonzero(missing_runs >= len(planned) / count) > 2 * count:
+    if np.count_nonzero(missing_runs >= len(planned) / with_plan) > 2 * count:
         return []
-    return [name for name in usable if _is_given(table, inputs[name])[planned].any()]
+    ahead = [name for name in usable if _is_given(table, inputs[name])[planned].any()]
+    return [name for name in ahead if count == 1 or not _is_constant_in_each(_as_numbers(table, inputs[name]), series)]
+
+
+def _as_numbers(table: RawTable, column: Column) -> Array:
+    """A category's codes stand for its labels. An empty cell is one more label, as for a day with no promotion."""
+    cells = column.read(table)
+    return np.asarray(cells.codes if column.kind == "category" else cells)
 
 
 def _has_few_labels(table: RawTable, column: Column) -> bool:

@@ -115,6 +115,7 @@ class Forecaster(Model[S]):
 class _Task(Forecasting):
     model: Forecaster[Any]
     backtest_share = 0.5  # A few parameters cannot fit the noise, and a filter sees nothing past an origin.
+    backtests_to_the_end = True
 
     @property
     def context(self) -> int:

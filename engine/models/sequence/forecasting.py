@@ -52,6 +52,8 @@ class Forecasting(ABC):
 
     backtest_share = 0.0
     """The share of a series, from its end, on which the model's errors are fair even where it was trained."""
+    backtests_to_the_end = False
+    """Whether the backtests of an interval also start from the last steps, and so are cut short there."""
 
     def __init__(self, model: Model[Any], encoding: Encoding) -> None:
         self.model = model

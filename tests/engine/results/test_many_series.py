@@ -113,6 +113,40 @@ def test_a_series_too_short_to_split_is_forecast_too():
     np.testing.assert_allclose(found["prediction"][found["shop"] == "d"], 501, atol=10)
 
 
+def test_a_new_series_is_as_uncertain_for_its_size_as_the_others():
+    rng = np.random.default_rng(0)
+    noisy = shops().query("shop != 'c'").assign(sales=lambda rows: rows["sales"] * rng.normal(1, 0.1, len(rows)))
+    new = pd.DataFrame({"shop": ["d"], "date": pd.to_datetime(["2020-12-01"]), "sales": [500.0]})
+    found = train("auto-forecast", pd.concat([noisy, new])).forecast_columns(1)
+    assert found["shop"][-1] == "d" and 575 < found["upper"][-1] < 750
+
+
+def test_a_falling_series_stops_at_zero_and_one_just_launched_is_uncertain():
+    rng = np.random.default_rng(0)
+    falling = np.linspace(300, 12, 36) + rng.normal(0, 3, 36)
+    launched = np.r_[np.zeros(30), rng.poisson(50, 6)]
+    dates = pd.date_range("2021-01-01", periods=36, freq="MS")
+    frame = pd.DataFrame({"item": np.repeat(["a", "b"], 36), "date": [*dates] * 2, "sales": [*falling, *launched]})
+    found = train("auto-forecast", frame).forecast_columns(12)
+    assert found["lower"].min() == 0 and found["prediction"].min() == 0
+    assert found["upper"][12] - found["lower"][12] > 20
+
+
+def test_a_plan_for_a_few_series_counts_and_what_never_changes_is_no_input():
+    days = pd.date_range("2024-01-01", periods=44)
+    promo = np.arange(44) % 5 // 4
+    frames = [
+        pd.DataFrame({"item": item, "date": days, "kind": kind, "promo": promo, "sold": 20.5 + 9 * promo})
+        for item, kind in zip("pqrst", "xxyyy", strict=True)
+    ]
+    planned = frames[0].assign(sold=frames[0]["sold"][:40])
+    data = prepared(pd.concat([planned.drop(7), *(frame[:40] for frame in frames[1:])]), target="sold")
+    assert data.encoding.table.known_ahead == ["promo"]
+    assert "Missing values, filled forward and never scored: 1." in data.notes
+    stopped_early = pd.concat([planned, *frames[1:]])
+    assert not prepared(stopped_early, target="sold").encoding.table.known_ahead
+
+
 def test_the_columns_that_tell_series_apart_are_found():
     frame = shops()
     numbered = frame.assign(shop=frame["shop"].map({"a": 7, "b": 8, "c": 9}))
