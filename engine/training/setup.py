@@ -16,6 +16,7 @@ from reverie.engine.backend.cuda.trial import is_full
 from reverie.engine.caveats import Caveat
 from reverie.engine.data import keep, locate
 from reverie.engine.data.dataset import Dataset
+from reverie.engine.data.layouts.rows import text_settings
 from reverie.engine.data.read.sources import is_stream
 from reverie.engine.errors import InputError
 from reverie.engine.isolation import computing_as
@@ -230,4 +231,5 @@ def _refit_settings(plan: TrainingPlan, recorder: Recorder) -> Settings:
     if train.epochs and (recorder.stopping.best_step is None or len(plan.stages) > 1):
         epochs = train.epochs  # One length serves every stage, and a run that converged will do so again.
     backtest = recorder.settings.after(result.events_applied)
-    return refit.settings_for(backtest, plan.model.choices(), epochs, train.max_seconds)
+    texts = text_settings(plan.model.coding, backtest.data, recorder.summary.data["rows"])
+    return refit.settings_for(backtest, {**plan.model.choices(), **texts}, epochs, train.max_seconds)

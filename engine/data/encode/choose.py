@@ -24,6 +24,9 @@ Fitted = tuple[Inputs, list[Encoder], list[str]]
 """The chosen encoding, its encoders, and notes on what was decided."""
 
 _DISCRETE = {"bits": "bits (0 or 1)", "states": "categories or a few whole-number states", "counts": "counts"}
+_MOST_LABELS = 2048
+_MOST_LABEL_CELLS = 50_000_000
+"""Rows times labels."""
 
 
 def fit_encoders(
@@ -47,7 +50,10 @@ def fit_encoders(
         names = [] if name == ALL_COLUMNS else [name]
         if isinstance(values, Labels):
             pair_as_bit = encoding in ("real", "unit", "bits")
-            return CategoryEncoder.fit(name, values, rows, pair_as_bit=pair_as_bit, indicators=indicators)
+            most = _affordable_labels(inputs, len(values)) if needs.supervised and indicators else 0
+            return CategoryEncoder.fit(
+                name, values, rows, pair_as_bit=pair_as_bit, indicators=indicators, most_recurring=most
+            )
         if isinstance(values, Texts):
             return WordEncoder.fit(name, values, rows, encoding, settings.vocabulary)
         if values.dtype.kind == "M":
@@ -62,7 +68,19 @@ def fit_encoders(
         return NumberEncoder.fit(names, values, rows, scaling, indicators)
 
     notes = [f"The inputs are encoded as {encoding}."] if len(needs.inputs) > 1 else []
-    return encoding, in_threads(fit, inputs, len(rows) * len(inputs)), notes
+    encoders = in_threads(fit, inputs, len(rows) * len(inputs))
+    notes += [
+        f"Of the labels in {name!r}, the {len(encoder.levels):,} most common are used."
+        for (name, values), encoder in zip(inputs.items(), encoders, strict=True)
+        if isinstance(encoder, CategoryEncoder) and len(values.names) > max(MOST_CATEGORIES, len(encoder.levels))
+    ]
+    return encoding, encoders, notes
+
+
+def _affordable_labels(inputs: Mapping[str, Any], rows: int) -> int:
+    """For each column of many labels, such as postcodes, each of which may say something of a target."""
+    columns = sum(isinstance(values, Labels) and len(values.names) > MOST_CATEGORIES for values in inputs.values())
+    return min(_MOST_LABELS, _MOST_LABEL_CELLS // rows) // max(columns, 1)
 
 
 def fit_picture(

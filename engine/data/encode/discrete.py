@@ -129,11 +129,16 @@ class CategoryEncoder(Encoder):
         require_within("fill", self.fill, -1, len(self.levels))
 
     @classmethod
-    def fit(cls, name: str, labels: Labels, rows: Array, *, pair_as_bit: bool, indicators: bool) -> Self:
+    def fit(
+        cls, name: str, labels: Labels, rows: Array, *, pair_as_bit: bool, indicators: bool, most_recurring: int = 0
+    ) -> Self:
+        """The commonest labels are kept: up to `MOST_CATEGORIES` of any, or up to `most_recurring` that recur."""
         if not labels.names:
             raise InputError(f"Column {name!r} is empty, so it cannot be a category.")
         counts = labels[rows].counts()
-        kept = np.sort(np.argsort(-counts, kind="stable")[: min(MOST_CATEGORIES, np.count_nonzero(counts) or 1)])
+        recurring = min(most_recurring, int(np.count_nonzero(counts > 1)))
+        count = max(min(MOST_CATEGORIES, int(np.count_nonzero(counts))), recurring, 1)
+        kept = np.sort(np.argsort(-counts, kind="stable")[:count])
         drop_first = pair_as_bit and len(kept) == 2
         flagged = indicators and bool(counts.sum() < len(rows))
         fill = -1 if indicators and not drop_first else int(counts[kept].argmax())  # One bit cannot say "neither".

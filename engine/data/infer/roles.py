@@ -17,6 +17,7 @@ from reverie.engine.data.read.table import RawTable
 from reverie.engine.settings.data import Case, DataSettings, Role
 
 FREE_TEXT, CONSTANT, ROW_NUMBER = "free text", "constant", "counts the rows"
+HELPFUL_TEXT = "it helps on validation rows"
 """Reasons to ignore a column that later stages may overrule. They are stored."""
 _SAMPLE = 2000
 _NUMBER_LIKE = re.compile(rf"(?im)^([^\w\n]*\d|({NO_NUMBER})$)")
@@ -40,7 +41,8 @@ def infer_columns(table: RawTable, settings: DataSettings) -> list[Column]:
     def infer(name: str) -> Column:
         missing = spellings_for(name, settings.missing, table.find)
         column = _infer(table, name, missing, settings.case)
-        if name in given and given[name] not in ("target", column.role):
+        is_settled = column.reason != FREE_TEXT  # Free text would be used after all, if it proved to help.
+        if name in given and given[name] != "target" and (given[name] != column.role or not is_settled):
             role = given[name]
             column = Column(name, role, "set by data.roles", "" if role == "ignored" else role, key=role == "date")
         column.spellings = missing
@@ -205,5 +207,4 @@ def _as_text(
     if unique or many or (named and distinct > MOST_CATEGORIES):
         key = named or (unique and (name == next(iter(table.cells)) or words == 1))
         return Column(name, "ignored", "an id" if key else f"{distinct:,} different values", key=key)
-    rare = f", of which the {MOST_CATEGORIES} most common are used" if distinct > MOST_CATEGORIES else ""
-    return Column(name, "category", f"{distinct:,} labels{rare}", "category", key=named)
+    return Column(name, "category", f"{distinct:,} labels", "category", key=named)

@@ -10,7 +10,7 @@ import numpy as np
 
 from reverie.engine.data.infer import model_roles
 from reverie.engine.data.infer.column import Column, check_missing_codes, hints_for, resolve_decimal_marks
-from reverie.engine.data.infer.roles import given_roles, infer_columns
+from reverie.engine.data.infer.roles import HELPFUL_TEXT, given_roles, infer_columns
 from reverie.engine.data.infer.schema import ALL_COLUMNS, ParsedRows, Schema
 from reverie.engine.data.read import numbers
 from reverie.engine.data.read.base import Arrays, Hints
@@ -77,7 +77,7 @@ class TableSchema(Schema):
         for column in schema.columns:
             if column.name in texts:
                 column.use_as("text")
-                column.reason = "it helps on validation rows"
+                column.reason = HELPFUL_TEXT
         if not schema.targets and needs.supervised:
             names = listed([repr(name) for name in table.cells], 40)
             raise InputError(f"Which column of {table.name} is to be predicted? Add --target with one of {names}.")

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from reverie.engine.arrays import Array
 from reverie.engine.caveats import Caveat, about
-from reverie.engine.data.dataset import Dataset, Split
+from reverie.engine.data.dataset import Dataset, Encoding, Split
 from reverie.engine.data.encode.choose import fit_encoders, fit_picture
 from reverie.engine.data.encode.rows import RowEncoding, case_hashes
 from reverie.engine.data.encode.target import TargetEncoder
@@ -26,6 +26,9 @@ from reverie.engine.data.split.leakage import leakage_caveats
 from reverie.engine.data.wording import listed
 from reverie.engine.errors import InputError
 from reverie.engine.settings.data import DataSettings, Needs
+
+if TYPE_CHECKING:
+    from reverie.engine.data.infer.table_schema import TableSchema
 
 _MOST_WORD_COUNTS = 50_000_000
 """Rows times words, for text that the user did not ask for."""
@@ -66,7 +69,7 @@ def prepare(
     own_test, ids = "test" in separate_rows, holdout.ids(rows)
     partition = Partition(usable, repeats, settings, own_test, holdout, groups, classes, sources.seen_earlier, ids)
     if needs.supervised and not (known or texts) and (texts := _helpful_texts(rows, partition)):
-        words = min(settings.vocabulary, _MOST_WORD_COUNTS // (rows.count * len(texts)) + 1)
+        words = _affordable_words(settings, rows.count, len(texts))
         return prepare(replace(settings, vocabulary=words), needs, dtype, sources, None, loaded, texts)
     del loaded  # The raw cells can take more memory than their features.
     rows.table = None
@@ -120,6 +123,23 @@ def _holdout_after(
     if settings.split in ("auto", "group") and not settings.group and earlier.ids(rows) is not None:
         settings = replace(settings, group=earlier.column)
     return choose_holdout(settings, repeats, rows, with_target=needs.target != "unused")
+
+
+def text_settings(encoding: Encoding, settings: DataSettings, rows: int) -> dict[str, Any]:
+    """Those that make a refit use the same free text as this encoding does, without trying it again."""
+    if not isinstance(encoding, RowEncoding) or isinstance(encoding.schema, ArraySchema):
+        return {}
+    from reverie.engine.data.infer.roles import FREE_TEXT, HELPFUL_TEXT  # It loads Polars.
+
+    columns = cast("TableSchema", encoding.schema).columns
+    roles = {column.name: column.role for column in columns if column.reason in (FREE_TEXT, HELPFUL_TEXT)}
+    texts = sum(column.reason == HELPFUL_TEXT for column in columns)
+    words = _affordable_words(settings, rows, texts) if texts else settings.vocabulary
+    return {"data.roles": {**settings.roles, **roles}, "data.vocabulary": words} if roles else {}
+
+
+def _affordable_words(settings: DataSettings, rows: int, texts: int) -> int:
+    return min(settings.vocabulary, _MOST_WORD_COUNTS // (rows * texts) + 1)
 
 
 def _helpful_texts(rows: ParsedRows, partition: Partition) -> list[str]:

@@ -131,6 +131,8 @@ class MLPSettings(NetworkSettings):
             raise InputError("Only the built-in mlp can be a committee, so model.members must be 1.")
         if self.members > 1 and not self.hidden:
             raise InputError("The members of a committee need hidden units: set model.hidden, or model.members=1.")
+        if self.members == 1 and self.ramps and settings.run.start_from:
+            raise InputError("A single net cannot start from a committee. Leave out either --from or model.members=1.")
         if self.members == 1 and (self.ramps or self.vote):
             raise InputError("model.ramps and model.vote are for a committee, so they need model.members above 1.")
         if self.vote and (len(self.vote) != self.members or not any(self.vote)):

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from reverie.engine import ensemble, load, train
+from reverie.engine import InputError, ensemble, load, train
 from reverie.engine.data.outcome import Outcome
 from reverie.engine.results.margins import fit_margins, with_intervals
 
@@ -74,3 +74,34 @@ def test_text_is_used_only_where_it_helps(helps, tmp_path):
     run = train("softmax", tickets, target="team", out=tmp_path / "run")
     assert run.summary.data["columns"]["message"] == ("text" if helps else "ignored")
     assert (run.evaluate().metrics["test"]["accuracy"] == 1) == helps
+    forbidden = train("softmax", tickets, target="team", epochs=1, settings={"data.roles.message": "ignored"})
+    assert forbidden.summary.data["columns"]["message"] == "ignored"
+
+
+@pytest.mark.parametrize("helps", [True, False])
+def test_a_refit_uses_the_text_that_was_measured(helps, monkeypatch):
+    rng = np.random.default_rng(0)
+    verdicts = iter([helps, not helps])
+
+    def fickle_probe(rows, partition):
+        return [column.name for column in rows.columns if column.reason == "free text" and next(verdicts)]
+
+    monkeypatch.setattr("reverie.engine.data.layouts.rows._helpful_texts", fickle_probe)
+    notes = [" ".join(rng.choice(WORDS, 6)) for _ in range(100)]
+    run = train("mlp", prices(100) | {"note": notes}, target="price", epochs=2)
+    assert run.refitted
+    for each in (run, run.backtest):
+        assert each.model.coding.columns["note"] == ("text" if helps else "ignored")
+
+
+def test_hundreds_of_labels_are_told_apart():
+    rng = np.random.default_rng(0)
+    place = rng.integers(500, size=4000)
+    table = {"place": [f"p{n}" for n in place], "price": rng.normal(size=500)[place] + rng.normal(0, 0.1, 4000)}
+    assert train("linear", table, target="price", epochs=30).metrics["test"]["rmse"] < 0.35
+
+
+def test_a_single_net_cannot_start_from_a_committee(tmp_path):
+    earlier = train("mlp", prices(60), target="price", epochs=1, out=tmp_path / "run", settings={"data.refit": False})
+    with pytest.raises(InputError, match="cannot start from a committee"):
+        train("mlp", prices(60), start_from=earlier.path, settings={"model.members": 1})
