@@ -60,7 +60,10 @@ class PanelSplit(Split):
         return cls(x, y, weight, known, identity=identity, bounds=bounds, parts=parts, answered=answered)
 
     def by_split(self, splits: Array) -> dict[str, Split]:
+        """A series' first steps are too few to be recognised, so beside rows that were seen they count as seen."""
         assert self.bounds is not None
+        positions = np.arange(len(splits)) - np.repeat(self.bounds[:-1], np.diff(self.bounds))
+        splits = np.where(positions < FEWEST_STEPS - 1, TRAIN, splits)
         pieces = zip(self.parts, np.split(splits, self.bounds[1:-1]), strict=True)
         found: list[dict[str, Any]] = [part.by_split(piece) if part else {} for part, piece in pieces]
         names = [name for name in SPLITS if any(name in each for each in found)]
@@ -104,6 +107,10 @@ class PanelEncoding(Encoding):
         """All the rows, and those of each series."""
         rows = self.table.read(source)
         own = _by_series(rows, self.members[0].rules)
+        if not own:
+            raise InputError(
+                f"{rows.name} has no value for {self.target_names[0]!r}. Give each series' past as well as its plan."
+            )
         found = [own.pop(tuple(label), None) for label in self.series_labels]
         if own:
             unknown = f"series that the run was not trained on: {listed([_name(label) for label in own], 5)}"

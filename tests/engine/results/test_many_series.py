@@ -87,6 +87,11 @@ def test_an_unknown_series_is_named(run):
         run.forecast(2, frame[frame["shop"] == "new"])
 
 
+def test_a_plan_with_no_past_is_refused(run):
+    with pytest.raises(InputError, match="no value for 'sales'"):
+        run.forecast(2, shops().assign(sales=np.nan))
+
+
 def test_rows_that_were_trained_on_are_not_test_rows(run):
     found = run.backtest.evaluate(shops())
     assert found.metrics["test"]["rmse"] == pytest.approx(run.metrics["test"]["rmse"])
@@ -109,8 +114,12 @@ def test_test_data_carries_each_series_on():
 
 def test_a_series_too_short_to_split_is_forecast_too():
     new = pd.DataFrame({"shop": "d", "date": pd.to_datetime(["2020-11-01", "2020-12-01"]), "sales": [500.0, 502.0]})
-    found = train("autoregressive", pd.concat([shops(), new])).forecast_columns(3)
+    frame = pd.concat([shops(), new])
+    run = train("autoregressive", frame)
+    found = run.forecast_columns(3)
     np.testing.assert_allclose(found["prediction"][found["shop"] == "d"], 501, atol=10)
+    assert list(run.evaluate(frame).metrics) == ["train"]
+    assert run.backtest.evaluate(frame).metrics["test"]["rmse"] == pytest.approx(run.metrics["test"]["rmse"])
 
 
 def test_a_new_series_is_as_uncertain_for_its_size_as_the_others():
