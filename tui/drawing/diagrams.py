@@ -89,7 +89,6 @@ def _columns(diagram: Diagram, net: Canvas) -> list[Column]:
     if count == 1 and diagram.layers[0].labels and len(diagram.layers[0].values) <= 2 * net.height:
         return [units.ring(diagram, net.width, net.height, net.look)]
     for place, (picture_room, room, gap) in enumerate(_LAYOUTS):
-        responses = place == 0 and not net.look.lettered
         gap = gap if any(edges.values is not None for edges in diagram.edges) else 3
         columns = [
             units.column(
@@ -98,7 +97,7 @@ def _columns(diagram: Diagram, net: Canvas) -> list[Column]:
                 picture_room if layer.picture and not layer.numbered else room,
                 net.height,
                 net.look,
-                responses=responses,
+                responses=place == 0,
             )
             for i, layer in enumerate(diagram.layers)
         ]

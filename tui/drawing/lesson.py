@@ -84,6 +84,8 @@ class LessonPainter:
             place = "loading" if page.state == "loading" else "winding"
         else:
             place = f"{'‖' if stance.paused else '▶'} {page.place}" if page.moving else page.place
+        while len(place) > canvas.width // 3 and " · " in place:
+            place = place.rpartition(" · ")[0]
         x = canvas.width - 1
         if canvas.width >= 100 and count <= 12:
             dots = " ".join("●" if index <= page.index else "·" for index in range(count))

@@ -71,13 +71,15 @@ def draw(canvas: Canvas, scatter: Scatter) -> tuple[int, int, Canvas]:
 
 
 def _write_labels(plot: Canvas, labels: tuple[str, ...], x: Array, y: Array, inks: Array) -> None:
-    """Each goes on its point, or a line or two off if that is taken. One that finds no room is left out."""
+    """Each goes on its point, or a few lines off if that is taken. One that finds no room is left out."""
     inside, columns, rows = pixels.spots(x, y, plot.width, plot.height)
     taken = np.zeros((plot.height, plot.width), bool)
+    reach = max(2, plot.height // 9)
+    offsets = sorted(range(-reach, reach + 1), key=abs)
     for point, column, row in zip(np.flatnonzero(inside), columns.tolist(), rows.tolist(), strict=True):
         width = cell_len(labels[point])
         left = max(0, min(column - width // 2, plot.width - width))
-        for line in (row, row - 1, row + 1, row - 2, row + 2):
+        for line in (row + offset for offset in offsets):
             if 0 <= line < plot.height and not taken[line, left : left + width].any():
                 plot.text(left, line, labels[point], int(inks[point]))
                 taken[line, max(0, left - 1) : left + width + 1] = True

@@ -12,7 +12,7 @@ from reverie.engine.arrays import Array
 from reverie.engine.pictures import diagrams
 from reverie.engine.views import Diagram, Layer, Window
 from reverie.tui.drawing import pixels
-from reverie.tui.drawing.canvas import BOLD, REVERSE, Canvas
+from reverie.tui.drawing.canvas import BOLD, GLYPH, REVERSE, Canvas
 from reverie.tui.drawing.letters import shorten
 from reverie.tui.drawing.look import Look
 from reverie.tui.drawing.scaling import resize
@@ -21,6 +21,8 @@ _VALUE_WIDTH = 7
 _LONGEST_LABEL = 14
 _WIDEST_FOLD = 10
 """Of a block that is no picture."""
+_SMALL_PICTURE = 16
+"""Up to this many pixels across, each one counts, and a frame gives way to it."""
 
 
 @dataclass(frozen=True)
@@ -159,10 +161,14 @@ def _block(diagram: Diagram, index: int, room: int, height: int, look: Look) -> 
     layer = diagram.layers[index]
     fills = diagrams.fills(diagram, layer)
     inner = max(room - 2, 1), max(height - 2, 1)
-    body = _numbers(layer, fills, *inner, look) or _pixels(layer, fills, diagrams.window(diagram, index), *inner, look)
+    window = diagrams.window(diagram, index)
+    numbers = _numbers(layer, fills, *inner, look)
+    body, scale = (numbers, 0.0) if numbers else _pixels(layer, fills, *inner, look, is_framed=bool(window))
     sprite = Canvas(body.width + 2, body.height + 2, look)
     sprite.box(0, sprite.height, look.dim if layer.lit else look.frame)
     sprite.paste(1, 1, body.rows)
+    if window and not numbers:
+        _outline(sprite, window, scale, gives_way=scale == 1 and body.width <= _SMALL_PICTURE)
     count = len(layer.values)
     size = "×".join(map(str, layer.picture[:2])) if layer.picture else str(count)
     if len(size) <= body.width:
@@ -193,7 +199,10 @@ def _numbers(layer: Layer, fills: Array, width: int, height: int, look: Look) ->
     return body
 
 
-def _pixels(layer: Layer, fills: Array, window: Window | None, width: int, height: int, look: Look) -> Canvas:
+def _pixels(
+    layer: Layer, fills: Array, width: int, height: int, look: Look, *, is_framed: bool
+) -> tuple[Canvas, float]:
+    """The block, and how many columns a unit has in it."""
     rows = 2 * height
     if not layer.picture:  # The largest squares that leave it narrow.
         fits = (
@@ -204,27 +213,25 @@ def _pixels(layer: Layer, fills: Array, window: Window | None, width: int, heigh
     grid = diagrams.folded(fills, layer.picture, rows)
     scale = min(width / grid.shape[1], 2 * height / grid.shape[0], 6)
     scale = int(scale) or scale
+    if is_framed and scale > 1:  # Each unit then fills whole cells, so the frame cannot cover half of one.
+        scale -= scale % 2
     tall, wide = (max(round(size * scale), 1) for size in grid.shape[:2])
     levels = grid.repeat(int(scale), 0).repeat(int(scale), 1) if scale >= 1 else resize(grid.astype(float), tall, wide)
     cells = pixels.cells(levels, look, signed=not diagrams.is_grey(layer, fills))
     body = Canvas(wide, len(cells), look)
     body.paste(0, 0, cells.tolist())
-    if window:
-        _outline(body, window, scale)
-    return body
+    return body, scale
 
 
-def _outline(body: Canvas, window: Window, scale: float) -> None:
-    """Frame a part of a picture, in the cells just outside it."""
+def _outline(block: Canvas, window: Window, scale: float, *, gives_way: bool) -> None:
+    """Frame a part of a picture, in the cells just outside it. At the picture's edge, those are the block's border."""
     row, column, tall, wide = (each * scale for each in window)
-    left, right = max(math.floor(column) - 1, 0), min(math.ceil(column + wide), body.width - 1)
-    top, bottom = max(math.ceil(row / 2) - 1, 0), min(math.floor((row + tall) / 2), body.height - 1)
-    ink = body.look.accent
-    for x in range(left, right):
-        body.stamp(x, top, "─", ink)
-        body.stamp(x, bottom, "─", ink)
-    for y in range(top, bottom):
-        body.stamp(left, y, "│", ink)
-        body.stamp(right, y, "│", ink)
-    for x, y, corner in ((left, top, "╭"), (right, top, "╮"), (left, bottom, "╰"), (right, bottom, "╯")):
-        body.stamp(x, y, corner, ink)
+    left, right = math.floor(column), min(math.ceil(column + wide) + 1, block.width - 1)
+    top, bottom = math.ceil(row / 2), min(math.floor((row + tall) / 2) + 1, block.height - 1)
+    glyphs = {(x, y): "─" for x in range(left, right) for y in (top, bottom)}
+    glyphs |= {(x, y): "│" for x in (left, right) for y in range(top, bottom)}
+    glyphs |= {(left, top): "╭", (right, top): "╮", (left, bottom): "╰", (right, bottom): "╯"}
+    for (x, y), glyph in glyphs.items():
+        is_inside = 0 < x < block.width - 1 and 0 < y < block.height - 1
+        if not (gives_way and is_inside and block.rows[y][x] >> GLYPH != ord(" ")):
+            block.stamp(x, y, glyph, block.look.accent)

@@ -84,3 +84,29 @@ def test_a_matrix_has_a_key_and_named_axes(style):
 
 def test_a_key_gives_the_range_of_what_is_drawn_when_cells_are_averaged():
     assert draw(v.Matrix(np.tile([[0.0, 4.0]], (40, 200))), 40, 12, DARK).plain().endswith("■ 2")
+
+
+@pytest.mark.parametrize("top", [0, 3, 4, 9])
+@pytest.mark.parametrize("look", [DARK, look_for(None, ascii=True)])
+def test_a_frame_hides_no_pixel_of_a_small_picture(top, look):
+    def drawn(pixel):
+        values = np.zeros((12, 12))
+        values[pixel] = 1
+        layer = v.Layer("picture", values.ravel(), picture=(12, 12), window=(top, 0, 3, 3))
+        return draw(v.Diagram((layer,), ()), 16, 12, look).rows
+
+    blank = drawn(np.s_[:0])
+    assert all(drawn((row, column)) != blank for row in range(12) for column in range(5))
+
+
+def test_labels_at_one_place_are_all_written_if_the_plot_is_tall():
+    names = tuple(f"name{n}" for n in range(6))
+    text = draw(v.Scatter(np.zeros((6, 2)), (-1, 1, -1, 1), labels=names), 60, 32, DARK).plain()
+    assert all(name in text for name in names)
+
+
+def test_the_responses_of_units_are_drawn_in_ascii():
+    inputs = v.Layer("input", np.zeros(2), ("x1", "x2"))
+    hidden = v.Layer("hidden", np.zeros(2), ("h1", "h2"), responses=np.ones((2, 8, 8)))
+    diagram = v.Diagram((inputs, hidden), (v.Edges(0, 1, np.ones((2, 2))),))
+    assert "######" in draw(diagram, 76, 18, look_for(None, ascii=True)).plain()
