@@ -17,7 +17,7 @@ from reverie.engine.models.rehearsal import wrapped
 from reverie.engine.views import Derivation, Diagram, Edges, Flow, Formula, Layer, Pick, Walk
 
 _TEXTS = {
-    "": "The next step, on one case of its batch. The output should be t.",
+    "": "A case of the next update. The output should be t.",
     "forward": "Each unit sums its weighted inputs and passes its activity on.",
     "encode": "The encoder squeezes the case into a code.",
     "decode": "The decoder redraws the case from its code alone.",

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from reverie.engine.models.dbm.model import DBMModel
 
 _TEXTS = {
-    "": "The next step, on one case of its batch. The hidden units show their means.",
+    "": "A case of the next update. The hidden units show their means.",
     "mean field": "The data is held. Each layer takes its mean, given the layers below and above, until they agree.",
     "chains": "Nothing is held. A persistent chain goes on from where it last stood.",
     "update": "Pairs that are on together at the data gain weight, and in the chains lose it.",

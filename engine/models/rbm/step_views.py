@@ -1,4 +1,7 @@
-"""Follows a step of contrastive divergence: one case's chain v0 → h0 → v1 → h1, and the rule for one weight."""
+"""Follows a step of contrastive divergence: one case's chain, and the rule for one weight.
+
+A layer at a time is v(0), h(0), v(1) and so on. The brackets tell it from a unit such as v₁, in ASCII too.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -30,7 +33,7 @@ class Link:
 
 @dataclass(frozen=True)
 class Chain:
-    """What a rehearsal found. Its links are v0, h0, v1, h1 and so on."""
+    """What a rehearsal found. Its links are v(0), h(0), v(1), h(1) and so on."""
 
     links: list[Link]
     data: States
@@ -93,7 +96,7 @@ class Chain:
             is_moved = side == "data" and float(h[row]) != float(link.layer.values[j])
             how = "this case, h moved for sparsity" if is_moved else "this case"
             one = formula(
-                f"v{step} h{step}", how, "{} × {}", float(v[row]), float(h[row]), value=float(v[row] * h[row])
+                f"v({step}) h({step})", how, "{} × {}", float(v[row]), float(h[row]), value=float(v[row] * h[row])
             )
             lines += after(walk, link.phase, one, Formula(f"⟨vh⟩{side}", mean_over(len(v), "that"), "", means[-1]))
         lines += after(walk, "update", *contrast(("⟨vh⟩data", "⟨vh⟩model"), means[0], means[1], self.change, (i, j)))
@@ -104,7 +107,7 @@ class Chain:
 
     def _diagram(self, layers: list[Layer], edges: list[Edges], label: str) -> Diagram:
         texts = {link.phase: link.text for link in self.links} | {
-            "": "The next step, on one case of its batch.",
+            "": "A case of the next update.",
             "update": "Pairs that are on together at the data gain weight, and in the model lose it.",
         }
         text = texts.get(self.walk.phase, "")
@@ -148,8 +151,8 @@ def rehearse(rehearsal: Rehearsal, learner: ContrastiveDivergence, encoding: Enc
     shown = "probability of being on" if _has_probabilities(rbm.hidden) else "mean"
     up = f"The data drives the hidden units. Each shows its {shown}."
     links = [
-        Link(visible("v0 data", start.v[0, row]), "v0→h0", up),
-        Link(unit_layer("h0", "h", start.h[0, row]), "v0→h0", up),
+        Link(visible("v(0) data", start.v[0, row]), "v(0)→h(0)", up),
+        Link(unit_layer("h(0)", "h", start.h[0, row]), "v(0)→h(0)", up),
     ]
     is_gibbs = any("down" in phase for phase in walk.phases)
     if not is_gibbs:  # Tempering and exact sums give only where they end.
@@ -157,17 +160,17 @@ def rehearse(rehearsal: Rehearsal, learner: ContrastiveDivergence, encoding: Enc
         text = "The model's own means, summed over every state." if is_exact else "The coldest of the tempered chains."
         links += [Link(visible("v model", v), "model", text), Link(unit_layer("h model", "h", h), "model", text)]
         done = walk.done and (3 if walk.phase == "update" else min(walk.done, 2))
-        walk = Walk(("v0→h0", "model", "update"), done)
+        walk = Walk(("v(0)→h(0)", "model", "update"), done)
         return Chain(links, data, model, made["weights"], walk, pick, starts_at_data=False, is_exact=is_exact)
 
     for step, ((v, drawn, mean_v), (_, h, _)) in enumerate(zip(halves[::2], halves[1::2], strict=True), 1):
         is_resumed = learner.persistent and step == 1
-        down = f"{'chain' if is_resumed else f'h{step - 1}'}→v{step}"
+        down = f"{'chain' if is_resumed else f'h({step - 1})'}→v({step})"
         if not is_resumed and drawn.eq(drawn.round()).all():  # A real number would not fit under its unit.
             notes = tuple(f"drew {short(state)}" for state in drawn[0, row, : len(links[-1].layer.labels)].tolist())
             if walk.has_done(walk.phases[2 * step - 1]):
                 links[-1] = replace(links[-1], layer=replace(links[-1].layer, notes=notes))
-        layer = visible(f"v{step} {'fantasy' if learner.persistent else 'reconstruction'}", v[0, row])
+        layer = visible(f"v({step}) {'fantasy' if learner.persistent else 'reconstruction'}", v[0, row])
         if not learner.mean_field:
             symbol = "p" if _has_probabilities(rbm.visible) else "μ"
             means = mean_v[0, row, : len(layer.labels)].tolist()
@@ -175,7 +178,7 @@ def rehearse(rehearsal: Rehearsal, learner: ContrastiveDivergence, encoding: Enc
         text = "Hidden states are drawn, and the same weights reconstruct the visible units."
         links.append(Link(layer, down, "A persistent chain goes on from where it last stood." if is_resumed else text))
         text = "The hidden units answer the model's own picture, as they did the data."
-        links.append(Link(unit_layer(f"h{step}", "h", h[0, row]), f"v{step}→h{step}", text))
+        links.append(Link(unit_layer(f"h({step})", "h", h[0, row]), f"v({step})→h({step})", text))
     walk = replace(walk, phases=(*(link.phase for link in links[1:]), "update"))
     return Chain(links, data, model, made["weights"], walk, pick, not learner.persistent, is_exact=False)
 

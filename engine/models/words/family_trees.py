@@ -65,7 +65,7 @@ class FamilyTrees(WordEmbeddings):
 
     def _people(self) -> Scatter:
         points = np.column_stack([self._fitted("nationality"), 4 - self._fitted("generation")])
-        axes = ("nationality", "seniority")
+        axes = ("nationality", "generation")
         return word_map(points, _PEOPLE, _TRAITS["nationality"], tuple(FAMILIES), axes)
 
     def _features(self) -> Matrix:

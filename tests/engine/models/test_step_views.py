@@ -195,7 +195,7 @@ def test_the_gibbs_view_is_one_chain_that_grows_by_phase(begin):
     for _ in range(5):
         trainer.take_step(phase=True)
         chain = viewer.view("gibbs")
-        seen.append([layer.name[:2] for layer in chain.layers if not np.isnan(layer.values).any()])
+        seen.append([layer.name[0] + layer.name[2] for layer in chain.layers if not np.isnan(layer.values).any()])
     assert [" ".join(names) for names in seen] == ["v0 h0", "v0 h0 v1", "v0 h0 v1 h1", "v0 h0 v2", "v0 h0 v2 h2"]
     assert chain.title.startswith("CD-2")
     for v, h in (chain.layers[:2], chain.layers[2:]):
