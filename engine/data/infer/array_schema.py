@@ -14,7 +14,7 @@ from reverie.engine.data.blockwise import blocks, extremes
 from reverie.engine.data.infer.alignment import Alignment, choose_alphabet, in_alphabet
 from reverie.engine.data.infer.letter_case import case_notes, choose_case
 from reverie.engine.data.infer.missing_codes import refuse_evident_code
-from reverie.engine.data.infer.schema import ALL_COLUMNS, ParsedRows, Schema, are_classes
+from reverie.engine.data.infer.schema import ALL_COLUMNS, MNIST_PIXELS, PIXEL_RANGE, ParsedRows, Schema, are_classes
 from reverie.engine.data.labels import Labels
 from reverie.engine.data.read.base import Arrays, Hints
 from reverie.engine.data.read.missing import blank_inputs, blank_target
@@ -181,9 +181,14 @@ def _picture_of(x: Array) -> list[int]:
     shape = list(x.shape[1:])
     if x.dtype.kind == "U":
         return []
-    if shape == [784]:
-        return [28, 28]
+    if shape == [MNIST_PIXELS]:
+        return [28, 28] if x.dtype.kind in "bu" or _are_within(x, *PIXEL_RANGE) else []
     if channels_first(shape):
         return [*shape[1:], 3]
     sides = [side for side in shape if side > 1]
     return sides if len(sides) == 2 or (len(sides) == 3 and sides[2] == 3) else []
+
+
+def _are_within(x: Array, low: float, high: float) -> bool:
+    least, greatest = extremes(x)
+    return not ((least < low) | (greatest > high)).any()

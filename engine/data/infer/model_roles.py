@@ -8,7 +8,7 @@ import numpy as np
 from reverie.engine.data.infer import names
 from reverie.engine.data.infer.column import Column
 from reverie.engine.data.infer.roles import CONSTANT, FREE_TEXT, ROW_NUMBER, named_targets
-from reverie.engine.data.infer.schema import MOST_STATES, are_classes
+from reverie.engine.data.infer.schema import MNIST_PIXELS, MOST_STATES, PIXEL_RANGE, are_classes
 from reverie.engine.data.read import numbers
 from reverie.engine.data.read.frames import Y_COLUMN
 from reverie.engine.data.read.missing import NO_NUMBER
@@ -17,7 +17,6 @@ from reverie.engine.errors import InputError
 from reverie.engine.settings.data import DataSettings, Needs, Role
 
 _USUAL_TARGETS = ("target", "label", "class", "y")
-_MNIST_PIXELS = 784
 _WORD = re.compile(rf"(?i)(?!({NO_NUMBER})$)[a-z]")
 
 
@@ -32,7 +31,7 @@ def find_targets(
     if named := named_targets(table, settings):
         return named
     likely = [usual, Y_COLUMN] if usual else [Y_COLUMN]
-    if needs.target != "unused" or len(table.cells) == _MNIST_PIXELS + 1:
+    if needs.target != "unused" or len(table.cells) == MNIST_PIXELS + 1:
         likely += _USUAL_TARGETS
     for name in map(table.find, likely):
         if name and name in free:
@@ -76,7 +75,7 @@ def keep_constant_units(
         return picture
     constants = [column for column in free if column.reason == CONSTANT and not len(_parsed(table, column).invalid)]
     units = inputs + constants
-    if len(units) == _MNIST_PIXELS and not picture and _are_within(table, units, -1, 255):
+    if len(units) == MNIST_PIXELS and not picture and _are_within(table, units, *PIXEL_RANGE):
         picture = [28, 28]
     discrete = needs.inputs[0] not in ("real", "unit") and are_whole(table, units)
     most = np.inf if "counts" in needs.inputs else MOST_STATES

@@ -25,6 +25,9 @@ ALL_COLUMNS = ""
 MOST_CATEGORIES = 256
 MOST_STATES = 32
 MOST_NUMBERED_CLASSES = 20
+MNIST_PIXELS = 784
+PIXEL_RANGE = (-1, 255)
+"""Flat rows are taken for pictures only if they have MNIST's width, and no value outside this range."""
 
 
 @dataclass(frozen=True)

@@ -194,6 +194,13 @@ def test_a_table_of_pixels_is_pictures():
     np.testing.assert_allclose(dataset.train.x, pixels[dataset.train.index] / 255, rtol=1e-6)
 
 
+def test_measurements_that_happen_to_have_784_columns_are_standardised():
+    x = np.random.default_rng(0).normal(size=(200, 784)) * np.geomspace(0.01, 100, 784)
+    dataset = prepare(DataSettings(), SUPERVISED, source=(x, np.arange(200) % 2))
+    assert not dataset.encoding.picture
+    np.testing.assert_allclose(dataset.train.x.std(axis=0), 1, atol=0.02)
+
+
 def test_a_stranger_cannot_name_a_module(people):
     facts, arrays = dump_encoding(prepared(people).encoding)
     for layout in ("os", "..files", "rows.np"):
