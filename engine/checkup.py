@@ -30,15 +30,13 @@ PRESETS: dict[str, dict[str, Any]] = {
 """Between them they use products, random numbers, convolutions and factorisations. Their data comes with Reverie."""
 _ROWS = 1000
 _TIMED_SECONDS = 0.3
-_LAST_START = 40.0
-"""No check begins after this many seconds, so that a slow machine, which may have kernels to compile, ends in time."""
 
 
 @dataclass(frozen=True)
 class Check:
     name: str
     device: str
-    status: Literal["passed", "failed", "skipped"]
+    status: Literal["passed", "failed"]
     seconds: float = 0.0
     detail: str = ""
     steps_per_second: float | None = None
@@ -47,7 +45,7 @@ class Check:
 @dataclass(frozen=True)
 class Report:
     ok: bool
-    """Whether no check failed."""
+    """Whether every check passed."""
     device: str
     machine: dict[str, str]
     checks: list[Check]
@@ -56,17 +54,15 @@ class Report:
 @isolated()
 def check_machine(name: str = "auto", on_check: Callable[[Check], None] = lambda _: None) -> Report:
     """`auto` tests the GPU that a large run would take, if there is one, and then the CPU."""
-    last_start = time.perf_counter() + _LAST_START
     told: list[str] = []
     device = devices.choose_device(name, tell=told.append)
     checks = [Check("GPU trial", "cuda", "failed", detail=note) for note in told]
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         for place in dict.fromkeys([device, devices.CPU] if name.lower() == "auto" else [device]):
             for title, test in _tests(place, Path(scratch)):
-                is_late = time.perf_counter() > last_start
-                checks.append(Check(title, str(place), "skipped") if is_late else _outcome(title, place, test))
+                checks.append(_outcome(title, place, test))
                 on_check(checks[-1])
-    return Report(all(check.status != "failed" for check in checks), str(device), _machine(device), checks)
+    return Report(all(check.status == "passed" for check in checks), str(device), _machine(device), checks)
 
 
 def steps_per_second(preset: str, settings: dict[str, Any], seconds: float, *, graphs: bool = True) -> float:

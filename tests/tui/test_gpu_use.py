@@ -1,5 +1,7 @@
 """The commands and the app on a pretended GPU, and `reverie check`."""
 
+from itertools import count
+from types import SimpleNamespace
 from unittest import mock
 
 import pytest
@@ -14,7 +16,6 @@ from tests.pretend_gpu import pretend_gpu
 def one_preset(monkeypatch):
     monkeypatch.setattr(checkup, "PRESETS", {"mlp": {"data.source": "digits8", "model.hidden": [16]}})
     monkeypatch.setattr(checkup, "_TIMED_SECONDS", 0.01)
-    monkeypatch.setattr(checkup, "_LAST_START", 1e9)
 
 
 def test_the_commands_train_resume_and_answer(reverie):
@@ -56,6 +57,8 @@ def test_check_tests_the_gpu_and_then_the_cpu(reverie, one_preset):
 
 
 def test_check_names_a_wrong_kernel(reverie, one_preset, monkeypatch):
+    """However slow the machine is: here each check takes an hour."""
+    monkeypatch.setattr(checkup, "time", SimpleNamespace(perf_counter=count(0, 3600).__next__))
     monkeypatch.setattr(linear.gemm, "to_weights", lambda x, y, out, *_: out.fill_(1))
     outcome = reverie("check", "--device", "cpu")
     assert outcome.status == 1

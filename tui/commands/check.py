@@ -15,7 +15,7 @@ def check(
     as_json: o.Json = False,
 ) -> None:
     """Test that this machine gives right answers, and time it. The report suits a bug report."""
-    say("Checking this machine, which takes up to a minute.")
+    say("Checking this machine, which usually takes under a minute.")
     from reverie.engine.checkup import check_machine
 
     shows_progress = sys.stderr.isatty()
@@ -34,9 +34,6 @@ def check(
         failed = [each for each in report.checks if each.status == "failed"]
         for each in failed:
             print(printable(f"{each.name} on {each.device}: {each.detail}"))
-        skipped = sum(each.status == "skipped" for each in report.checks)
-        print(f"{len(report.checks) - len(failed) - skipped} passed, {len(failed)} failed.")
-        if skipped:
-            print(f"{skipped} were skipped for lack of time. A second check goes further, as kernels are kept.")
+        print(f"{len(report.checks) - len(failed)} passed, {len(failed)} failed.")
     if not report.ok:
         raise typer.Exit(1)
