@@ -43,7 +43,10 @@ class _Attribute:
             return None
         if self.labels and value not in self.labels:
             raise ValueError(f"{value[:40]!r} is not a declared value of {self.name}")
-        return float(value) if self.is_numeric else value
+        try:
+            return float(value) if self.is_numeric else value
+        except ValueError:
+            raise ValueError(f"{value[:40]!r} is not a number, which {self.name} is declared to be") from None
 
 
 def read_arff(path: Path, hints: Hints) -> RawTable:
@@ -88,8 +91,10 @@ def _row(line: str, attributes: list[_Attribute]) -> list[Cell]:
 
 
 def _sparse_row(line: str, attributes: list[_Attribute], omitted: list[Cell]) -> list[Cell]:
+    if not line.endswith("}"):
+        raise ValueError("a sparse row has no closing brace")
     row = omitted.copy()
-    for entry in filter(str.strip, _entries(line[1:].removesuffix("}"))):
+    for entry in filter(str.strip, _entries(line[1:-1])):
         index, *value = entry.split(maxsplit=1)
         if not value or not index.isdecimal() or int(index) >= len(row):
             raise ValueError(f"{entry.strip()[:40]!r} is not an attribute's index and a value")

@@ -216,6 +216,8 @@ def test_inserts_are_left_out_of_an_alignment(content, sequences):
         ("[" * 5000 + "1", "Cannot read"),
         (ARFF + "1,Köln,a\n2,5%\n", "line 9"),
         (ARFF + "1,Rome,a\n", "Rome.*line 8"),
+        (ARFF + "tall,Köln,a\n", "'tall' is not a number, which size is.*line 8"),
+        (ARFF + "{0 1, 2 b}\n{0 2", "no closing brace.*line 9"),
         (ARFF + "{0 1, 3 a}\n", "'3 a'.*line 8"),
         ("1 1:2 3:4\n0 2:1\n1 1:x\n", "as libsvm"),
         ("1,2 1:2 3:4\n", "several labels"),
