@@ -22,7 +22,7 @@ from reverie.engine.arrays import Array
 from reverie.engine.backend import devices
 from reverie.engine.backend.cuda.strict import StrictDevice
 from reverie.engine.data.dataset import Dataset, Split
-from reverie.engine.models.abilities import Encodes, Predicts, Recalls, Samples, Scores
+from reverie.engine.models.abilities import Predicts, Recalls, Samples, Scores, codes_if_any
 from reverie.engine.models.base import EVALUATION, Model, Setup, Stage, finish
 from reverie.engine.runs import checkpoints
 from reverie.engine.runs.datasets import attach, load_data
@@ -288,8 +288,8 @@ def _check_abilities(model: Model[Any]) -> None:
     lacks_target = model.config.needs().target == "optional" and not model.coding.outputs
     if isinstance(model, Predicts) and not lacks_target:
         answers["predict"] = model.predict(x).value
-    if isinstance(model, Encodes):
-        answers["encode"] = model.encode(x)
+    if (codes := codes_if_any(model, x)) is not None:
+        answers["encode"] = codes
     if isinstance(model, Scores):
         answers["score"] = model.score(x)
     if isinstance(model, Recalls):

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from reverie.engine.interactive.scenes import Press, Scene
 from reverie.engine.interactive.tool import Tool, samples_with
-from reverie.engine.models.abilities import Encodes
+from reverie.engine.models.abilities import codes_if_any
 from reverie.engine.models.base import Model
 from reverie.engine.models.batch import to_array
 from reverie.engine.models.showing import filters_view, rows_view, units_view
@@ -23,7 +23,8 @@ class UnitTool(Tool):
     @staticmethod
     def suits(model: Model[Any]) -> bool:
         x = model.data["train"].x[:2]
-        return isinstance(model, Encodes) and not torch.equal(model.encode(x), x)  # Else it has no hidden layer.
+        codes = codes_if_any(model, x)
+        return codes is not None and not torch.equal(codes, x)  # Else it has no hidden layer.
 
     def press(self, at: Press) -> None:
         self._at = at

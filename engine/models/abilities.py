@@ -14,6 +14,7 @@ from torch import Tensor
 from reverie.engine.arrays import Array
 from reverie.engine.data.dataset import Split
 from reverie.engine.data.outcome import Outcome
+from reverie.engine.errors import InputError
 from reverie.engine.models.batch import Batch
 
 
@@ -89,6 +90,14 @@ class Lists(Protocol):
 @runtime_checkable
 class Encodes(Protocol):
     def encode(self, x: Tensor) -> Tensor: ...
+
+
+def codes_if_any(model: object, x: Tensor) -> Tensor | None:
+    """Whether a model has codes can depend on its settings: a Boltzmann machine with no hidden units refuses."""
+    try:
+        return model.encode(x) if isinstance(model, Encodes) else None
+    except InputError:
+        return None
 
 
 @runtime_checkable

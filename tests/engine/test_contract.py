@@ -7,8 +7,11 @@ from reverie.engine.backend.activations import leaky_relu, relu
 from reverie.engine.backend.cpu import gemm
 from reverie.engine.backend.cpu.launch import Kernel
 from reverie.engine.contract import CHECKS, Contract
+from reverie.engine.interactive.toolbox import Toolbox
 from reverie.engine.optim.optimizer import Optimizer
 from reverie.engine.settings import catalogue, resolve
+from reverie.engine.training import setup
+from reverie.engine.training.request import RunRequest
 from tests.engine.test_gpu import lightened
 
 PRESETS = [info.name for info in catalogue() if not info.name.startswith("paper/")]
@@ -31,6 +34,14 @@ def test_no_kernel_is_launched_or_compiled_when_they_are_off(preset, tmp_path, m
     with dispatch.kernels(False):  # These checks reach the model directly, and not through a run.
         contract.shows()
         contract.finishes()
+
+
+def test_a_machine_with_no_hidden_units_keeps_the_contract_and_has_no_unit_to_pick(tmp_path):
+    settings = {"model.hidden": 0, "train.epochs": 1}
+    Contract(resolve("boltzmann", settings), tmp_path).finishes()
+    trainer = setup.new_run(RunRequest(resolve("boltzmann", settings)))
+    trainer.unlock()
+    assert "unit" not in Toolbox(trainer.model)._tools
 
 
 def test_a_kernel_that_differs_from_its_torch_form_fails(tmp_path, monkeypatch):
