@@ -206,7 +206,8 @@ class DrawsAhead:
         state, moduli = self._random.state, self._random._moduli
         ready = {kind: iter(kind.numbers(state * jumps % moduli).unbind()) for kind, jumps in self._jumps.items()}
         state.mul_(self._last_jump).remainder_(moduli)
-        with self._supplied_by(lambda wanted: next(ready[wanted])):
+        # Without `data`, autograd would take a change to one draw for a change to all that share its buffer.
+        with self._supplied_by(lambda wanted: next(ready[wanted]).data):
             yield
 
     @contextmanager

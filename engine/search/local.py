@@ -28,19 +28,20 @@ _COPIES_OF_WEIGHTS = 10
 """With their gradient and an optimiser's state, and the best and the latest checkpoint."""
 
 
-def run_tasks(tasks: Sequence[SweepTask], cache: DataCache, control: Control, gpus: Sequence[int]) -> None:
+def run_tasks(tasks: Sequence[SweepTask], cache: DataCache, control: Control, gpus: Sequence[Sequence[int]]) -> None:
+    """`gpus` are those that each process may take, best first. The first is this one's, which has passed its trial."""
     cpus = devices.allowed_cpus()
     asked = max(task.settings[0]["run.threads"] for task in tasks)
     count = min(len(tasks), len(gpus) or max(1, cpus // (asked or 1)))
     if count > 1:
         count = min(count, _processes_that_fit(tasks, cache))
-    places = [f"cuda:{gpu}" for gpu in gpus][:count] or ["cpu"] * count
+    places = [[f"cuda:{gpu}" for gpu in choices] for choices in gpus[:count]] or [["cpu"]] * count
     threads = max(1, cpus // count)
     waiting = deque(tasks)
-    workers = [_Worker(waiting, place, threads) for place in places[1:]]
+    workers = [_Worker(waiting, choices, threads) for choices in places[1:]]
     try:
         while not control.stopping and (task := _next(waiting)):
-            perform(task, cache.get(Settings.build(task.settings[0])), control, places[0], threads)
+            perform(task, cache.get(Settings.build(task.settings[0])), control, places[0][0], threads)
         for worker in workers:
             while worker.busy and worker.is_alive() and not control.stopping:
                 worker.join(0.05)
@@ -71,14 +72,14 @@ def _next(waiting: deque[SweepTask]) -> SweepTask | None:
 
 
 class _Worker(threading.Thread):
-    """Feeds another process, a line of JSON a task. It takes none until that process has loaded torch."""
+    """Feeds another process, a line of JSON a task. It takes none until that process has found a device that works."""
 
-    def __init__(self, waiting: deque[SweepTask], device: str, threads: int) -> None:
+    def __init__(self, waiting: deque[SweepTask], choices: Sequence[str], threads: int) -> None:
         super().__init__()
         self.busy = False
         self._waiting = waiting
         self._ending = False
-        command = processes.python(__spec__.name, device, threads)
+        command = processes.python(__spec__.name, threads, *choices)
         self._process = processes.start_apart(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         self.start()
 
@@ -109,6 +110,15 @@ class _Worker(threading.Thread):
         self.join()
 
 
+def _first_usable(choices: Sequence[str]) -> str | None:
+    for name in choices:
+        try:
+            return str(devices.choose_device(name))
+        except InputError as fault:
+            print(f"{fault} The sweep goes on without it.", file=sys.stderr)
+    return None
+
+
 def _serve(device: str, threads: int) -> None:
     """The end of its input stops it, whether the sweep was stopped or killed. Windows has no signal for either."""
     # The two pipes are kept for the sweep, whatever a user's model prints or reads.
@@ -137,4 +147,5 @@ def _serve(device: str, threads: int) -> None:
 
 
 if __name__ == "__main__":
-    _serve(sys.argv[1], int(sys.argv[2]))
+    if usable := _first_usable(sys.argv[2:]):
+        _serve(usable, int(sys.argv[1]))

@@ -6,7 +6,7 @@ import shutil
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from hashlib import sha256
@@ -61,12 +61,13 @@ def run_sweep(sweep: SweepRequest, control: Control, begun: Callable[[Path], Non
         stack.callback(folder.unlock)
         cache = tasks.DataCache(control.report_loading)
         try:
+            sweep = dataclasses.replace(sweep, base=_with_kept_data(sweep, folder.path))
             record, todo = _plan(sweep, folder, cache, cluster.slots(client) if client else len(gpus), bool(gpus))
             if todo and gpus and _is_left_open(sweep):
                 told: list[Caveat] = []
                 task = max(todo, key=lambda task: task.work / devices.WORK_FOR_A_GPU[task.replays])
                 device = devices.choose_device("auto", task.work, task.replays, told.append)
-                gpus = [] if device.index is None else [device.index]
+                gpus = [] if device.index is None else [[device.index]]
                 if not gpus:  # The CPU does best with smaller stacks.
                     record, todo = _plan(sweep, folder, cache, 0, on_gpu=False)
                     todo = [dataclasses.replace(task, caveats=told) for task in todo]
@@ -119,7 +120,7 @@ def _watching_for_stop(folder: RunFolder, control: Control) -> Iterator[None]:
 def _plan(
     sweep: SweepRequest, folder: RunFolder, cache: tasks.DataCache, slots: int, on_gpu: bool
 ) -> tuple[dict[str, Any], list[tasks.SweepTask]]:
-    trials = sweep.space.trials(_with_kept_data(sweep, folder.path))
+    trials = sweep.space.trials(sweep.base)
     trials = [dataclasses.replace(t, settings=setup.with_sources(t.settings, folder.path)) for t in trials]
     record = leaderboard.enrol(folder.path, trials, sweep.rank)
     by_data: dict[str, list[tuple[Settings, Path]]] = {}
@@ -158,17 +159,23 @@ def _is_left_open(sweep: SweepRequest) -> bool:
     return sweep.base.run.device.lower() == "auto" and not sweep.gpus
 
 
-def _gpus(sweep: SweepRequest) -> Sequence[int]:
-    name = sweep.base.run.device
+def _gpus(sweep: SweepRequest) -> list[list[int]]:
+    """For each process, the GPUs that it may take, best first.
+
+    This one tries only its own, as a trial holds a GPU's memory, or the whole of an exclusive one, until it ends.
+    """
+    name = sweep.base.run.device.lower()
     if sweep.gpus == 0:
         return []
     if _is_left_open(sweep):
-        return devices.free_gpus()[:1]
+        return [[gpu] for gpu in devices.free_gpus()[:1]]
     device = devices.choose_device("cuda" if sweep.gpus and name == "auto" else name)
-    chosen = [] if device.index is None else [device.index]
+    own = [] if device.index is None else [device.index]
     if not sweep.gpus:
-        return chosen
-    free = devices.free_gpus() if name in ("auto", "cuda") else chosen
+        return [own] if own else []
+    free = devices.free_gpus() if name in ("auto", "cuda") else own
     if sweep.gpus > len(free):
         raise InputError(f"--gpus {sweep.gpus} asks for more than the {len(free)} that --device {name} offers.")
-    return free[: sweep.gpus]
+    others = [gpu for gpu in free if gpu not in own]
+    workers = sweep.gpus - 1
+    return [own, *(others[worker::workers] for worker in range(workers))]

@@ -3,6 +3,7 @@
 import os
 from typing import Any, NoReturn
 
+from reverie.engine.caveats import warn
 from reverie.engine.data.dataset import Dataset
 from reverie.engine.errors import InputError, TrainingError
 from reverie.engine.isolation import computing_as
@@ -25,7 +26,7 @@ def train_in_memory(settings: Settings, data: Dataset) -> tuple[Model[Any], Metr
     if settings.run.tensorboard or settings.run.start_from:
         raise InputError("run.tensorboard and run.start_from need a run folder, so they work only with `train`.")
     with plain_faults(), computing_as(settings.run):
-        model = placed_model([settings.tailored(data)], data)
+        model = placed_model([settings.tailored(data)], data, lambda caveat: warn([caveat]))
         plan = _PlanByEpoch(model, Position(), refits=False)
         recorder = _MemoryRecorder(plan, data)
         trainer = Trainer(plan, [recorder], _no_refit, data.notes)

@@ -42,7 +42,9 @@ def new_run(request: RunRequest, progress: Progress | None = None) -> Trainer:
     """A run that cannot start leaves no folder behind."""
     settings = request.settings
     assert settings is not None
-    devices.choose_device(settings.run.device, work=0)  # A device that is not there is named before data is loaded.
+    device = devices.choose_device(settings.run.device, work=0)  # One that is not there is named before data is loaded.
+    if device.type == "cuda":  # Its trial has taken some of its memory, so a second choice would open another GPU.
+        settings = settings.replace({"run.device": str(device)})
     with RunFolder.creating(request.out, settings.preset.name) as folder:
         trust.grant(settings.model.class_)
         in_memory = (request.source, request.test_source, request.validation_source)

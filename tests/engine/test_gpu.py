@@ -1,7 +1,10 @@
 """The CUDA path, on a real GPU where there is one, and on a pretended one everywhere."""
 
+import io
 import re
+import sys
 import weakref
+from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
 from unittest import mock
@@ -10,16 +13,20 @@ import pytest
 import torch
 from torch.cuda import jiterator
 
-from reverie.engine import InputError, TrainingError, load, resume, sweep, train
+from reverie.engine import InputError, ReverieWarning, TrainingError, load, resume, sweep, train
 from reverie.engine.backend import devices, dispatch
+from reverie.engine.backend.cuda import trial
 from reverie.engine.backend.cuda.fusion import fused
-from reverie.engine.backend.cuda.graphs import Replay
+from reverie.engine.backend.cuda.graphs import Replay, undone
 from reverie.engine.backend.cuda.trial import require_sound
 from reverie.engine.backend.random import DrawsAhead, Random
 from reverie.engine.backend.update import Update
 from reverie.engine.contract import GPU_CHECKS, Contract
 from reverie.engine.optim.rules import RULES, penalised
+from reverie.engine.search import local
+from reverie.engine.search.tasks import SweepTask
 from reverie.engine.settings import catalogue, resolve
+from reverie.engine.sklearn import Classifier
 from reverie.engine.training import setup
 from reverie.engine.training.batches import BatchLoader
 from reverie.engine.training.request import RunRequest
@@ -150,6 +157,7 @@ def test_an_equation_with_no_form_in_c_runs_as_written(gpu):
         lambda x: (2 * x).softmax(-1) + 1,
         lambda x: (x + 1) / x.shape[1],
         lambda x: torch.add(x, x, alpha=3) + 1,
+        lambda x: x * ((x > -0.5) & (x < 0.5)),
     ):
         torch.testing.assert_close(fused(equation)(x.to("cuda")).cpu(), equation(x))
 
@@ -169,6 +177,22 @@ def test_draws_made_ahead_are_those_made_in_turn(gpu):
         replay(found)
         assert torch.equal(expected, found.cpu())
     assert not DrawsAhead(there, lambda: draws(there, found, True))._jumps
+
+
+def test_autograd_can_keep_one_draw_while_the_next_is_made(gpu):
+    def gradient(random, out):
+        w = torch.ones_like(out, requires_grad=True)
+        y = random.around(w * random.normal(4) * random.normal(4))
+        out.copy_(torch.autograd.grad(y.sum(), w)[0])
+
+    host, there = (Random([7], torch.device(name), torch.float32) for name in ("cpu", "cuda"))
+    expected, found = torch.zeros(4), torch.zeros(4, device="cuda")
+    gradient(host, expected)
+    with undone([there.state]):
+        ahead = DrawsAhead(there, lambda: gradient(there, found))
+    with ahead.drawn():
+        gradient(there, found.zero_())
+    torch.testing.assert_close(found.cpu(), expected)
 
 
 @pytest.mark.parametrize(
@@ -227,6 +251,58 @@ def test_a_gpu_that_fails_its_trial(fault, reason, reverie):
     assert re.search(f"Using the CPU.*{reason}", " ".join(auto.json["remarks"]))
     assert swept.status == 0 and "Using the CPU" in swept.out + swept.err
     assert asked.status == 2 and re.search(f"{reason}.*--device cpu", asked.err)
+
+
+def test_a_run_opens_only_one_of_several_gpus():
+    with (
+        pretend_gpu(),
+        mock.patch.object(devices, "free_gpus", side_effect=[[0, 1], [1, 0]]),
+        mock.patch.object(trial, "require_sound", return_value="") as tried,
+    ):
+        setup.new_run(RunRequest(resolve("perceptron", {"run.device": "cuda"}))).unlock()
+    assert {call.args[0] for call in tried.call_args_list} == {GPU}
+
+
+def test_an_estimator_says_why_it_takes_the_cpu():
+    with (
+        pretend_gpu(),
+        failing("CUDA error: out of memory"),
+        mock.patch.dict(devices.WORK_FOR_A_GPU, {True: 0, False: 0}),
+        pytest.warns(ReverieWarning, match="Using the CPU.*full"),
+    ):
+        Classifier("perceptron", epochs=1).fit([[0.0], [1.0], [2.0], [3.0]], [0, 0, 1, 1])
+
+
+def test_a_sweep_that_leaves_the_gpu_reads_piped_data_once(reverie, monkeypatch):
+    rows = "x,y\n" + "".join(f"{(7 * i) % 41 / 10},{'ab'[(7 * i) % 41 > 20]}\n" for i in range(40))
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(rows.encode())))
+    in_one_process = "--threads", devices.allowed_cpus()
+    with pretend_gpu():
+        outcome = reverie("sweep", "perceptron", "--data", "-", "--epochs", 1, "--seeds", 2, *in_one_process)
+    assert outcome.status == 0, outcome.err
+
+
+def test_a_sweep_gives_its_other_processes_the_spare_gpus():
+    def only_1(device):
+        if device.index != 1:
+            raise trial.UnusableGPUError("its memory is full")
+
+    with (
+        pretend_gpu(),
+        mock.patch.object(devices, "free_gpus", lambda: [0, 1, 2, 3, 4]),
+        mock.patch.object(trial, "require_sound", only_1),
+        mock.patch.object(local, "run_tasks") as run_tasks,
+    ):
+        sweep("mlp", {"run.seed": [0, 1, 2]}, "moons", gpus=3)
+    assert run_tasks.call_args.args[-1] == [[1], [0, 3], [2, 4]]
+
+
+def test_a_process_whose_gpus_fail_leaves_its_tasks_to_the_others(capfd):
+    assert local._first_usable(["cuda:98", "cpu"]) == "cpu"
+    waiting = deque([SweepTask([], [])])
+    local._Worker(waiting, ["cuda:99"], 1).join()
+    assert len(waiting) == 1
+    assert re.search("cuda:98.*goes on without it.\n.*cuda:99.*goes on without it", capfd.readouterr().err)
 
 
 def test_a_gpu_that_cannot_fuse_trains_without(reverie):

@@ -45,6 +45,8 @@ _FORMS = {name: f"{{0}} {operator} {{1}}" for name, operator in _OPERATORS.items
     "clamp_max": "{0} > {1} ? {1} : {0}",
 }
 """torch's operations in C, where T is the type of the numbers."""
+_ON_BITS = {"and", "or", "xor", "lshift", "rshift"}
+"""C has these only for integers. In a kernel of real numbers, the result of a comparison is real too."""
 
 
 def fused(equation: F) -> F:
@@ -59,7 +61,8 @@ def fused(equation: F) -> F:
         tensors = [argument for argument in arguments if isinstance(argument, Tensor)]
         if not (tensors and tensors[0].is_cuda and _suits(tensors)):
             return equation(*arguments)
-        kernel = _kernel(equation, *(Tensor if isinstance(argument, Tensor) else argument for argument in arguments))
+        signature = (Tensor if isinstance(argument, Tensor) else argument for argument in arguments)
+        kernel = _kernel(equation, tensors[0].is_floating_point(), *signature)
         return kernel(tensors) if kernel else equation(*arguments)
 
     return cast(F, call)
@@ -84,9 +87,9 @@ class _Kernel:
 
 
 @cache
-def _kernel(equation: Callable[..., Any], *arguments: Any) -> _Kernel | None:
+def _kernel(equation: Callable[..., Any], is_real: bool, *arguments: Any) -> _Kernel | None:
     """`arguments` has the class `Tensor` in place of each tensor."""
-    program = _Program()
+    program = _Program(is_real)
     names = [f"x{index}" for index in range(sum(argument is Tensor for argument in arguments))]
     symbols = (_Symbol(program, name) for name in names)
     try:
@@ -105,7 +108,8 @@ def _kernel(equation: Callable[..., Any], *arguments: Any) -> _Kernel | None:
 
 
 class _Program:
-    def __init__(self) -> None:
+    def __init__(self, is_real: bool) -> None:
+        self._operations = _FORMS.keys() - _ON_BITS if is_real else _FORMS.keys()
         self.lines: list[str] = []
         self.used: set[str] = set()
 
@@ -122,7 +126,7 @@ class _Program:
             return self._clamp(*values, **options)
         if operation == "leaky_relu":
             return self._leaky_relu(*values, **options)
-        if operation not in _FORMS or options or f"{{{len(values) - 1}}}" not in _FORMS[operation]:
+        if operation not in self._operations or options or f"{{{len(values) - 1}}}" not in _FORMS[operation]:
             raise TypeError(f"{operation} has no form in C")
         variable = f"v{len(self.lines)}"
         self.lines.append(f"T {variable} = {_FORMS[operation].format(*map(self.read, values))};")
