@@ -15,6 +15,7 @@ from torch.nn.functional import pad
 from reverie.engine.data.dataset import Encoding, Site
 from reverie.engine.data.infer.alignment import GAP
 from reverie.engine.models.boltzmann.net import BoltzmannNet
+from reverie.engine.models.mcmc.settings import is_spin_data
 
 _IMPOSSIBLE = -1e4
 """The field of a state that a site does not have. It is finite, so that it can be multiplied by 0."""
@@ -22,7 +23,7 @@ _IMPOSSIBLE = -1e4
 
 def exported(net: BoltzmannNet, encoding: Encoding) -> dict[str, Tensor]:
     sites = encoding.sites()
-    if not encoding.groups and all(site.states == ["-1", "1"] for site in sites):
+    if is_spin_data(encoding):
         weights, bias = _for_states(net, -1.0)
         n = len(sites)
         spins = {"couplings": weights[:n, :n], "fields": bias[:n], "contacts": contacts(net, encoding)}

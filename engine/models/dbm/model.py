@@ -31,6 +31,7 @@ from reverie.engine.models.dbm.views import dbm_views
 from reverie.engine.models.dense import DenseNet, ending_in_linear
 from reverie.engine.models.mcmc.base import Clusters
 from reverie.engine.models.mcmc.complete import complete_row_numbers
+from reverie.engine.models.mcmc.settings import is_spin_data
 from reverie.engine.models.mcmc.tempering import Ladder
 from reverie.engine.models.rbm.centring import CentredOptimizer
 from reverie.engine.models.rbm.units import Binary, units_for
@@ -289,7 +290,13 @@ class DBMModel(SupervisedModel[DBMSettings]):
         weights = {f"layer{n}.weights": rbm.weights[0] for n, rbm in enumerate(self.dbm.rbms, 1)}
         biases = {f"layer{n}.bias": bias[0, 0] for n, bias in enumerate(self.dbm.biases())}
         classifier = {name: value for name, value in super().export().items() if name.startswith("classifier")}
-        return weights | biases | (classifier if self.is_classifying else {})
+        exported = weights | biases | (classifier if self.is_classifying else {})
+        if is_spin_data(self.coding):
+            exported["layer0.bias"] = exported["layer0.bias"] / 2
+            for layer in ("layer1", "classifier.layer1"):
+                if f"{layer}.weights" in exported:
+                    exported |= _from_spins(exported, layer, self.coding.features)
+        return exported
 
     def views(self) -> Sequence[Showing]:
         return dbm_views(self)
@@ -297,3 +304,10 @@ class DBMModel(SupervisedModel[DBMSettings]):
 
 def _joint(train: GradientSettings) -> GradientSettings:
     return replace(pretraining("joint_rate")(train), weight_decay=cast(DBMTraining, train).joint_decay)
+
+
+def _from_spins(exported: Mapping[str, Tensor], layer: str, spins: int) -> dict[str, Tensor]:
+    """A layer's weights and bias, once its first inputs are spins s and no longer the bits (s + 1) / 2."""
+    weights = exported[f"{layer}.weights"].clone()
+    weights[:spins] /= 2
+    return {f"{layer}.weights": weights, f"{layer}.bias": exported[f"{layer}.bias"] + weights[:spins].sum(0)}

@@ -9,7 +9,7 @@ from reverie.engine.errors import InputError
 from reverie.engine.settings import ModelSettings, Settings, setting
 
 if TYPE_CHECKING:
-    from reverie.engine.data.dataset import Dataset
+    from reverie.engine.data.dataset import Dataset, Encoding
 
 _MOST_CLUSTERS, _CLUSTER_ROWS = 20, 25
 
@@ -46,3 +46,9 @@ def suggested_clusters(data: Dataset) -> int:
     if data.encoding.inputs not in ("bits", "states"):
         return 0
     return min(_MOST_CLUSTERS, len(data.train) // _CLUSTER_ROWS)
+
+
+def is_spin_data(encoding: Encoding) -> bool:
+    """Whether every column is −1 or 1. An export then gives the weights for those values."""
+    sites = encoding.sites()
+    return bool(sites) and not encoding.groups and all(site.states == ["-1", "1"] for site in sites)

@@ -166,3 +166,17 @@ def test_one_layer_is_refused_and_a_run_with_no_target_cannot_predict():
         train("dbm", BITS, settings={"model.hidden": [3]})
     with pytest.raises(InputError, match="without a target"):
         train("dbm", BITS, settings=QUICK).predict(BITS)
+
+
+def test_data_of_minus_one_and_one_exports_the_same_machine_for_those_values():
+    settings = QUICK | {"model.hidden": [3, 2], "train.pretrain_rate": 1.0}
+    labels = np.where(BITS[:, 0], "yes", "no")
+    of_bits, of_spins = (train("dbm", (x, labels), settings=settings).export() for x in (BITS, 2 * BITS - 1))
+    v, *hidden = np.split(np.array(list(product((0, 1), repeat=9))), [4, 7], 1)
+    differences = minus_energy(of_spins, [2 * v - 1, *hidden]) - minus_energy(of_bits, [v, *hidden])
+    assert np.ptp(differences) < 1e-5
+
+    def classifier_input(weights, data):
+        return np.hstack([data, hidden[1]]) @ weights["classifier.layer1.weights"] + weights["classifier.layer1.bias"]
+
+    np.testing.assert_allclose(classifier_input(of_spins, 2 * v - 1), classifier_input(of_bits, v), atol=1e-5)
