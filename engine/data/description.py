@@ -13,6 +13,7 @@ from reverie.engine.data.infer.array_schema import ArraySchema
 from reverie.engine.data.infer.outlier_rows import find_outlier_rows
 from reverie.engine.data.infer.schema import ALL_COLUMNS, Texts, labelled
 from reverie.engine.data.labels import Labels
+from reverie.engine.data.read.alignments import UnalignedError
 from reverie.engine.data.read.base import Arrays
 from reverie.engine.data.read.download import Progress
 from reverie.engine.data.read.sources import Sources, load
@@ -50,7 +51,12 @@ class Description:
 
 
 def describe(settings: DataSettings, *, source: Any = None, progress: Progress | None = None) -> Description:
-    loaded = load(settings, Sources.of(settings, source, None, progress))
+    try:
+        loaded = load(settings, Sources.of(settings, source, None, progress))
+    except UnalignedError as found:
+        holds = f"{min(found.lengths):,} to {max(found.lengths):,} letters"
+        column = ColumnFacts("sequence", "category", holds, 0)
+        return Description(found.source, len(found.lengths), (column,), notes=(str(found),))
     data = loaded.rows()
     return _of_arrays(data, settings) if isinstance(data, Arrays) else _of_table(data, settings, loaded.target)
 

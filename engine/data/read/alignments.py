@@ -6,7 +6,7 @@ import io
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -19,6 +19,24 @@ if TYPE_CHECKING:
     from reverie.engine.data.read.table import RawTable
 
 _INSERTS = str.maketrans("", "", "abcdefghijklmnopqrstuvwxyz.")
+
+
+class UnalignedError(InputError):
+    """Sequences differ in length, where an alignment is needed."""
+
+    def __init__(self, source: str, names: Sequence[str], lengths: Sequence[int]) -> None:
+        odd = next(place for place, length in enumerate(lengths) if length != lengths[0])
+        super().__init__(
+            f"The sequences in {source} are not aligned: {names[odd]!r} has {lengths[odd]:,} positions, "
+            f"and the first has {lengths[0]:,}. Only the hmm preset takes sequences of different lengths."
+        )
+        self.source = source
+        self.names = names
+        self.lengths = lengths
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """An error passes between processes by pickle."""
+        return type(self), (self.source, self.names, self.lengths)
 
 
 def read_fasta(path: Path, hints: Hints) -> Arrays | RawTable:
@@ -44,11 +62,7 @@ def read_fasta(path: Path, hints: Hints) -> Arrays | RawTable:
         note = "Left out the inserts, which are in lower case."
         sites = tuple(range(1, len(matches[0]) + 1))
         return Arrays(_letters(matches), None, path.name, {"name": np.array(names)}, notes=(note,), sites=sites)
-    odd = next(place for place, sequence in enumerate(written) if len(sequence) != len(written[0]))
-    raise InputError(
-        f"The sequences in {path.name} are not aligned: {names[odd]!r} has {len(written[odd]):,} positions, "
-        f"and the first has {len(written[0]):,}."
-    )
+    raise UnalignedError(path.name, names, [len(sequence) for sequence in written])
 
 
 def read_stockholm(path: Path, hints: Hints) -> Arrays:

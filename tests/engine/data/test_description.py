@@ -30,3 +30,10 @@ def test_json_with_a_target_and_a_setting():
     arguments = ["inspect", "penguins", "--target", "sex", "--set", "data.roles.year=ignored", "--json"]
     found = json.loads(CliRunner().invoke(cli, arguments).stdout)
     assert (found["columns"]["sex"], found["columns"]["year"], found["missing"]["sex"]) == ("target", "ignored", 11)
+
+
+def test_fasta_that_is_not_aligned_is_described_and_may_be_used(tmp_path):
+    (tmp_path / "genes.fasta").write_text(">one\nACGTAC\n>two\nACG\n")
+    found = describe(DataSettings(str(tmp_path / "genes.fasta")))
+    assert (found.rows, found.columns[0].reason, found.problems) == (2, "3 to 6 letters", ())
+    assert "Only the hmm preset" in found.notes[0]
