@@ -35,6 +35,9 @@ HEAD_BYTES = 1 << 18
 _NONE = "\x1f"
 """The separator of a file with one column."""
 _NUMBER = r"[+-]?(\d+([.,]\d*)?|\.\d+)([eE][+-]?\d+)?"
+_DECLARED = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
+_NO_CELL = re.compile(r"(?m)^[ \t]+(?=\r?$)|\A```\w*(?=\r?$)|^```(?=\s*+\Z)")
+"""A line of spaces, or a Markdown fence around the file. Only in a file of one column could it pass for a row."""
 _BATCH_CELLS = 1 << 19
 
 
@@ -67,7 +70,12 @@ def read_delimited(path: Path, hints: Hints) -> RawTable | Arrays:
         rows = np.flatnonzero((documents != "").to_numpy())
         return RawTable(path.name, {"text": documents.gather(rows)}, rows + 1)
 
+    if separator == _NONE and not hints.format_1:
+        text = _NO_CELL.sub("", whole_text())
+        is_long = False
     head = list(islice(_rows(text, separator), HEAD_ROWS))
+    if lines and _DECLARED.fullmatch(lines[0]) and not hints.format_1:
+        del head[0]
     header = find_header(head, path.name, hints)
     decimal = _usual_decimal(lines, separator)
     sample = [cells for line, cells in head[: HEAD_ROWS - 1] if line >= header.first_line]
@@ -118,7 +126,7 @@ def _find_separator(lines: Sequence[str], tabular: bool) -> str | None:
     """The one that splits the most lines into the same number of cells, or None for prose."""
     if not lines:
         return _NONE
-    if declared := re.fullmatch(r'"?sep=(.)"?\s*', lines[0], re.IGNORECASE):
+    if declared := _DECLARED.fullmatch(lines[0]):
         return declared[1]
     lines = [line for line in lines if not line.startswith("#")] or lines
     first, last = lines[0].strip(), lines[-1].strip()

@@ -1,6 +1,7 @@
 """Finds the header of a table among its titles, comments and units, or finds that it has none."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import filterfalse
@@ -18,6 +19,8 @@ Row = tuple[int, list[str]]
 
 HEAD_ROWS = 200
 MOST_COLUMNS = 100_000
+_FEWEST_LABELS = 30
+"""Among fewer, a label may well occur only once."""
 NUMERIC = re.compile(r"[(+−$€£¥ -]*[.,]?\d[\d.,:/'’\s\xa0-]*([eE][+-]?\d+|T[\d:.+Z-]+)?[%)€ ]*|[+-]?inf")
 """Loosely a number, a date or a time: something that a header would not hold."""
 _BLANK = re.compile(NO_NUMBER, re.IGNORECASE)
@@ -107,6 +110,8 @@ class _Sample:
     def among_words(self, hints: Hints) -> Header:
         """Where no column is numbers, the first full row is the header, unless it resembles the rows below."""
         index = next((index for index, row in enumerate(self.rows) if _distinct(row) > self.used / 2), 0)
+        if self.width == 1 and not hints.format_1:
+            index = self._below_titles()
         row, *below = self.rows[index:]
         recurring = sum(_recurs(cell, column, below) for column, cell in enumerate(row) if cell)
         if recurring and _is_repeated_header(row, below):
@@ -115,6 +120,15 @@ class _Sample:
         had_no_header = hints.names and all(re.fullmatch(r"(column_)?\d+", name) for name in hints.names)
         is_data = 2 * recurring > self.used or votes > 0 or (had_no_header and votes == 0)
         return self._no_header(index) if is_data else self.header_at(index)
+
+    def _below_titles(self) -> int:
+        """In one column of labels that recur, the index of the last of the first lines, which occur only once."""
+        counts = Counter(map(tuple, self.rows))
+        is_lone = [counts[tuple(row)] == 1 for row in self.rows]
+        first_label = is_lone.index(False) if False in is_lone else 0
+        labels = is_lone[first_label:]
+        are_common = len(labels) >= _FEWEST_LABELS and sum(labels) <= len(labels) // 100
+        return max(0, first_label - 1) if are_common else 0
 
     def header_at(self, index: int) -> Header:
         first, *others = self.rows[index]

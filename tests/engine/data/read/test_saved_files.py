@@ -339,6 +339,33 @@ def test_a_huge_new_value_is_refused(tmp_path):
         prepared(saved(tmp_path, CLEAN)).encoding.apply({"town": ["Leeds"], "price": [1e300], "rooms": [1]})
 
 
+LABELS = ["sun", "rain", "rain", "fog"] * 10
+
+
+@pytest.mark.parametrize(
+    ("above", "between", "below"),
+    [
+        ("Daily log\nExported 3 May, by the station\n\n", "", ""),
+        ("# A comment\n", "", ""),
+        ("sep=,\n", "", ""),
+        ("sep=;\nDaily log\n", "", ""),
+        ("", "   \n", " \t\r\n"),
+        ("```csv\n", "", "```\n"),
+        ("```\n", "", "```"),
+    ],
+)
+def test_one_column_of_labels_gains_no_rows_from_its_surroundings(tmp_path, above, between, below):
+    lines = [f"{label}\n" for label in LABELS]
+    table = read(saved(tmp_path, "".join([above, "weather\n", *lines[:9], between, *lines[9:], below])))
+    assert {name: cells.to_list() for name, cells in table.cells.items()} == {"weather": LABELS}
+
+
+def test_one_column_keeps_its_rare_labels_and_its_missing_cells(tmp_path):
+    labels = ["hail", *LABELS, None, "snow"]
+    table = read(saved(tmp_path, "weather\n" + "".join(f'"{label or ""}"\n' for label in labels)))
+    assert table.cells["weather"].to_list() == labels
+
+
 def test_of_two_rows_of_words_the_header_is_the_one_after_the_empty_line(tmp_path):
     (tmp_path / "a.csv").write_text("Survey,Spring\n\nheight,weight\n" + "1.5,60\n1.7,72\n" * 5)
     assert list(read(tmp_path / "a.csv").cells) == ["height", "weight"]
