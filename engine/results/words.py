@@ -88,7 +88,8 @@ def next_words(models: Sequence[Model[Any]], data: Any) -> Answer:
     words[lines] = encoding.restore_target(numbers[:, 0])
     probabilities[lines] = best[:, 0]
     columns = {"prediction": words, "probability": probabilities}
-    return Answer(words, columns, {"line": np.arange(1, len(words) + 1)}, notes=encoding.unknown_notes(tokens))
+    notes = (*encoding.unknown_notes(tokens), *encoding.short_notes(tokens))
+    return Answer(words, columns, {"line": np.arange(1, len(words) + 1)}, notes=notes)
 
 
 def _as_text(data: Any, encoding: SentenceEncoding) -> Any:

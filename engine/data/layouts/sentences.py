@@ -65,6 +65,13 @@ class SentenceEncoding(Encoding):
         note = f"Words outside the vocabulary are read as {UNKNOWN}: {listed([repr(word) for word in unknown], 5)}."
         return (note,) if unknown else ()
 
+    def short_notes(self, tokens: Tokens) -> tuple[str, ...]:
+        """For lines that are to be continued."""
+        if not len(tokens.codes) or (tokens.positions[tokens.is_last] + 1 >= self.context).all():
+            return ()
+        note = f"The net learned from {self.context} words of context. Where there are fewer, it guesses poorly."
+        return (Caveat(note),)
+
     def encode(self, tokens: Tokens) -> Split:
         places = _with_context(tokens, self.context)
         numbers = self.numbers(tokens)
@@ -78,7 +85,7 @@ class SentenceEncoding(Encoding):
 
     def prompt(self, text: str) -> Split:
         tokens = read_tokens([text])
-        return Split(self.numbers(tokens), notes=self.unknown_notes(tokens))
+        return Split(self.numbers(tokens), notes=(*self.unknown_notes(tokens), *self.short_notes(tokens)))
 
     def labels(self) -> dict[str, Array]:
         return {"vocabulary": np.array(self.vocabulary)}

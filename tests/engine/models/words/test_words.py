@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from reverie.engine import InputError, train
+from reverie.engine import InputError, ReverieWarning, train
 from reverie.engine.data import prepare
 from reverie.engine.data.generators.families import facts
 from reverie.engine.data.read.tokens import read_tokens
@@ -69,6 +69,15 @@ def test_it_predicts_the_word_after_each_line(run):
     assert found["prediction"][:2].tolist() == [".", ""] and found["prediction"][2] in VERBS
     assert found["probability"] == pytest.approx([1, np.nan, 0.5], abs=0.06, nan_ok=True)
     assert run.predict("well... " * 60 + "the cat eats figs").tolist() == ["."]
+
+
+def test_too_short_a_context_gets_a_caveat(run, recwarn):
+    run.predict(["the hen"])
+    assert not [each for each in recwarn if "words of context" in str(each.message)]
+    with pytest.warns(ReverieWarning, match="2 words of context"):
+        run.predict(["the hen", "the"])
+    with pytest.warns(ReverieWarning, match="2 words of context"):
+        run.sample(1, prompt="the")
 
 
 def test_the_gradient_is_that_of_the_same_net_in_torch():
