@@ -14,7 +14,7 @@ from reverie.engine.models.diagrams import with_step_views
 from reverie.engine.models.rbm.chains import starts
 from reverie.engine.models.rbm.mixing import autocorrelation, autocorrelation_time
 from reverie.engine.models.rbm.step_views import Chain, rehearse
-from reverie.engine.models.rbm.units import Binary, Spin
+from reverie.engine.models.rbm.units import Binary, Rectified, Spin
 from reverie.engine.models.rehearsal import Rehearsal, step_views
 from reverie.engine.models.showing import TILES, filters_view, histogram, rows_view, units_view
 from reverie.engine.views import Curve, Line, Matrix, Scatter, Text, Tiles, View
@@ -157,6 +157,8 @@ class RBMViews:
     def _shades(self, h: Tensor) -> Tensor:
         if isinstance(self.rbm.hidden, Spin):
             return (h + 1) / 2
+        if isinstance(self.rbm.hidden, Rectified):
+            return (h / 2).tanh()
         return h if isinstance(self.rbm.hidden, Binary) else h.sigmoid()
 
     def _data(self) -> Tensor:

@@ -39,3 +39,9 @@ def test_the_likelihood_is_normalised_and_annealing_agrees():
     assert exact > -5.5  # Fair coins give -6.2.
     annealed = train("rbm", "bars-and-stripes", settings=settings | {"model.always_anneal": True}, epochs=40)
     assert annealed.metrics["test"]["log_likelihood"] == pytest.approx(exact, abs=0.1)
+
+
+def test_a_unit_that_is_off_is_drawn_dark():
+    settings = {"model.hidden_units": "rectified", "model.hidden": 4, "model.first_bias": -10, "model.ais_chains": 0}
+    run = train("rbm", "bars-and-stripes", settings=settings, epochs=1)
+    assert run.view("hidden").images.max() < 0.01
