@@ -18,7 +18,7 @@ from reverie.engine.backend.softmax import pick_one_hot, softmax
 from reverie.engine.errors import InputError
 from reverie.engine.models.base import Model
 from reverie.engine.models.batch import Batch
-from reverie.engine.models.density.seeds import Seeds, weights_of
+from reverie.engine.models.density.seeds import Seeds, assign, weights_of
 
 BROAD_SHARE = 0.1
 """Of the first component, whose chains may find modes that the data does not have."""
@@ -50,14 +50,15 @@ class Base:
 
 
 class Clusters:
-    """The means and shares of clusters of the training rows, found once by EM for a mixture of independent bits.
+    """The means and shares of clusters of the training rows, which are found once.
 
-    A machine whose units are not 0 and 1 then converts the `means` to its own.
+    A machine whose units are not the encoded values then converts the `means` to its own.
     """
 
     def __init__(self, model: Model[Any], count: int) -> None:
-        if model.coding.inputs not in ("bits", "states", "unit"):
-            raise InputError("model.clusters is for bits and categories. Set it to 0 for other data.")
+        if model.coding.inputs == "counts":
+            raise InputError("model.clusters is not for word counts. Set it to 0.")
+        self.is_real = model.coding.inputs == "real"
         self.components = count + 1
         self.means = model.keep(
             "clusters.means", model.zeros(model.replicas, count, model.coding.features), learned=False
@@ -67,18 +68,31 @@ class Clusters:
 
     def fit(self, train: Batch) -> None:
         rows = train[:: math.ceil(len(train) / _FITTED_ROWS)].map(Tensor.contiguous)
-        x, weight = rows.x, weights_of(rows)[:, None]
         count = self.means.shape[1]
-        overall = ((x * weight).sum(0) + 1) / (weight.sum() + 2)
         # The stream is the same for every seed, so that a replica has the clusters that it would have alone.
-        centres = Seeds(rows, Random([0], x.device, x.dtype), count).draw(count, "k-means++")
-        means = (centres.to(x.dtype) + overall) / 2
-        sizes = x.new_ones(count)
-        for _ in range(_EM_STEPS):
-            log_p = x @ means.logit().T + (1 - means).log().sum(1) + sizes.log()
-            belongs = log_p.softmax(1).nan_to_num_(0).add_(1e-12) * weight
-            sizes = belongs.sum(0) + 1  # Each cluster also holds one row that is the overall mean.
-            means = ((belongs.T @ x + overall) / sizes[:, None]).clamp(1e-4, 1 - 1e-4)
+        seeds = Seeds(rows, Random([0], rows.x.device, rows.x.dtype), count)
+        means, sizes = (_k_means if self.is_real else _mixture_of_bits)(rows, seeds, count)
         self.means.copy_(means)
         self.shares[:, 0].fill_(BROAD_SHARE)
         self.shares[:, 1:] = (1 - BROAD_SHARE) * sizes / sizes.sum()
+
+
+def _mixture_of_bits(rows: Batch, seeds: Seeds, count: int) -> tuple[Tensor, Tensor]:
+    """The means and sizes of its components, by EM."""
+    x, weight = rows.x, weights_of(rows)[:, None]
+    overall = ((x * weight).sum(0) + 1) / (weight.sum() + 2)
+    means = (seeds.draw(count, "k-means++").to(x.dtype) + overall) / 2
+    sizes = x.new_ones(count)
+    for _ in range(_EM_STEPS):
+        log_p = x @ means.logit().T + (1 - means).log().sum(1) + sizes.log()
+        belongs = log_p.softmax(1).nan_to_num_(0).add_(1e-12) * weight
+        sizes = belongs.sum(0) + 1  # Each cluster also holds one row that is the overall mean.
+        means = ((belongs.T @ x + overall) / sizes[:, None]).clamp(1e-4, 1 - 1e-4)
+    return means, sizes
+
+
+def _k_means(rows: Batch, seeds: Seeds, count: int) -> tuple[Tensor, Tensor]:
+    """The means and sizes of the clusters."""
+    means = seeds.draw(count, "k-means").to(rows.x.dtype)
+    belongs = assign(rows.x, means)[1] == torch.arange(count, device=means.device)[:, None]
+    return means, (belongs * weights_of(rows)).sum(1) + 1

@@ -41,9 +41,9 @@ class ChainSettings(ModelSettings):
             raise InputError("model.ais_chains must be 0, or at least 2 to give an interval.")
 
 
-def suggested_clusters(data: Dataset) -> int:
-    """More than the data has modes does no harm. Only bits and categories are clustered."""
-    if data.encoding.inputs not in ("bits", "states"):
+def suggested_clusters(data: Dataset, has_real_modes: bool = False) -> int:
+    """More than the data has modes does no harm. Real values are clustered only if they have distinct modes."""
+    if data.encoding.inputs not in ("bits", "states") and not has_real_modes:
         return 0
     return min(_MOST_CLUSTERS, len(data.train) // _CLUSTER_ROWS)
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from reverie.engine.errors import InputError
 from reverie.engine.models.mcmc.settings import suggested_clusters
-from reverie.engine.models.rbm.recipes import recipe_for
+from reverie.engine.models.rbm.recipes import has_distinct_modes, recipe_for
 from reverie.engine.settings import GradientSettings, Settings
 from reverie.engine.settings.kinds import overrides
 
@@ -43,6 +43,8 @@ def auto_settings(config: RBMSettings, settings: Settings, data: Dataset) -> dic
     is_large_picture = bool(encoding.picture) and encoding.features >= 256
     is_free = "model.method" in settings.auto and not (is_small or is_for_features or is_large_picture)
     recipe = recipe_for(data) if is_bounded and is_free else None
+    is_real_table = encoding.inputs == "real" and not encoding.picture and config.has_two_states
+    has_real_modes = is_real_table and is_free and has_distinct_modes(data.train.x)
 
     if recipe:
         hidden = chosen("model.hidden", recipe.hidden)
@@ -61,10 +63,13 @@ def auto_settings(config: RBMSettings, settings: Settings, data: Dataset) -> dic
         method = chosen("model.method", "exact")
     elif recipe:
         method = recipe.method
+    elif has_real_modes:
+        method = "pt"
     else:
         method = chosen("model.method", "pcd" if is_discrete or is_wide else "pt")
     if recipe and method != recipe.method:
         recipe = None
+    has_real_modes = has_real_modes and method == "pt"
 
     # With few pictures, sparse features and small weights give clean strokes where free ones would give speckle.
     is_drawn = is_discrete and is_wide and bool(encoding.picture) and not (is_for_features or recipe)
@@ -116,12 +121,13 @@ def auto_settings(config: RBMSettings, settings: Settings, data: Dataset) -> dic
     if is_large_picture and is_drawn and "model.method" in settings.auto and is_full_length and not config.cd_schedule:
         work = epochs * steps_per_epoch * encoding.features * hidden
         cd_steps = max(1, min(_MOST_PICTURE_STEPS, round(_PICTURE_WORK / work)))
+    clusters = suggested_clusters(data, has_real_modes)
     suggested = {
         "model.hidden": hidden,
         "model.method": method,
         "model.cd_steps": cd_steps,
         "model.first_bias": -4.0 if few_pictures else first_bias,
-        "model.clusters": suggested_clusters(data) if method == "pt" or (config.ais_chains and not is_small) else 0,
+        "model.clusters": clusters if method == "pt" or (config.ais_chains and not is_small) else 0,
         "train.weight_decay": 0.0015 if few_pictures else 0.0,
         "train.optimizer": optimizer,
         "train.batch_size": batch_size,
@@ -131,14 +137,15 @@ def auto_settings(config: RBMSettings, settings: Settings, data: Dataset) -> dic
         # Sparsity is bought with likelihood, so the likeliest weights would be those from before it took hold.
         "train.patience": 0 if rows >= _MANY_ROWS or data.validation is None or config.sparsity else 20,
     }
+    if recipe or has_real_modes:
+        suggested["model.rungs"] = 4 if suggested["model.clusters"] else config.rungs
+        if rows >= 1000:  # Until the rate has fallen, the weights shake too much for the modes to have their shares.
+            suggested["train.patience"] = 0
     if not recipe:
         return suggested
     scale = 4 if config.has_spins(encoding) else 1  # Between spins, half the weight has the same effect.
     return suggested | {
         "model.cd_steps": 1 if config.cd_schedule else recipe.cd_steps,
-        "model.rungs": 4 if suggested["model.clusters"] else config.rungs,
         "train.weight_decay": float(f"{recipe.weight_decay * scale:.2g}"),
         "train.l1_decay": float(f"{recipe.l1_decay * math.sqrt(scale):.2g}"),
-        # Until the rate has fallen, the weights shake too much for their modes to have the right shares.
-        "train.patience": 0 if rows >= 1000 else suggested["train.patience"],
     }

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
+import torch
 from torch import Tensor
 
 from reverie.engine.arrays import Array
@@ -40,6 +41,10 @@ class RBMModel(Model[RBMSettings]):
         self.rbm = self.rbm_class(self, "", visible, hidden, centred=config.centred)
         self.scaling = Scaling(self, self.rbm, config.least_noise)
         self.clusters = Clusters(self, config.clusters) if config.clusters else None
+        self.cluster_rows: Tensor | None = None
+        """The clusters' means as encoded rows. Their units change as a Gaussian unit learns its noise."""
+        if self.clusters and self.scaling.is_learned:
+            self.cluster_rows = self.keep("clusters.rows", torch.zeros_like(self.clusters.means), learned=False)
         self.learner = self.make_learner(CentredOptimizer(self.rbm))
         if config.sparsity:
             self.learner.sparsity = self.live("model.sparsity"), self.live("model.sparsity_cost")
@@ -64,6 +69,8 @@ class RBMModel(Model[RBMSettings]):
         self.learner.start(v)
         if self.clusters:
             self.clusters.fit(train)
+            if self.cluster_rows is not None:
+                self.cluster_rows.copy_(self.clusters.means)
             self.clusters.means.copy_(self.scaling.to_units(self.clusters.means))
         if self.lengths is not None:
             self.lengths.copy_(train.spread(self.batch_size).x.sum(1, keepdim=True))
@@ -86,6 +93,8 @@ class RBMModel(Model[RBMSettings]):
         data = yield from self.learner.step(batch, self._scheduled_steps or self.config.cd_steps)
         if self.scaling.is_learned:
             self.scaling.learn(data)
+        if self.clusters and self.cluster_rows is not None:
+            self.clusters.means.copy_(self.scaling.to_units(self.cluster_rows))
 
     def _schedule(self, progress: float) -> None:
         schedule = self.config.cd_schedule

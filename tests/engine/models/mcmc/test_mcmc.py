@@ -119,6 +119,26 @@ def test_defaults_learn_the_shares_of_modes_that_lie_far_apart(kind):
         np.testing.assert_allclose(shares_of(run.sample(1000), patterns), shares, atol=0.07)
 
 
+def test_defaults_learn_the_shares_of_modes_of_real_values():
+    rng = np.random.default_rng(0)
+    centres, shares = rng.normal(size=(3, 52)), [0.6, 0.3, 0.1]
+    x = centres[rng.choice(3, 1500, p=shares)] + rng.normal(size=(1500, 52))
+    settings = {"model.hidden": 24, "model.ais_chains": 0}
+    samples = train("rbm", x, epochs=120, settings=settings).sample(500)
+    nearest = np.square(samples[:, None] - centres).sum(2).argmin(1)
+    np.testing.assert_allclose(np.bincount(nearest, minlength=3) / 500, shares, atol=0.1)
+
+
+def test_annealing_from_clusters_of_numbers_and_labels_finds_the_exact_likelihood():
+    rng = np.random.default_rng(0)
+    kinds = rng.integers(0, 3, 300)
+    table = {"size": 4 * kinds + rng.normal(size=300), "kind": np.array(["a", "b", "c"])[kinds]}
+    run = train("rbm", table, epochs=30, settings={"model.clusters": 3, "model.summary_samples": 0})
+    found = run.evaluate(settings={"model.always_anneal": True}).metrics["test"]
+    assert found["log_likelihood_lower"] < found["log_likelihood_upper"]
+    assert found["log_likelihood"] == pytest.approx(run.metrics["test"]["log_likelihood"], abs=0.1)
+
+
 @pytest.fixture(params=["rbm", "boltzmann"])
 def annealed(request):
     x = noisy(np.tile(PATTERNS, 2), [0.5, 0.3, 0.2], 200)
