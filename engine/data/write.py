@@ -73,6 +73,8 @@ def plain_text(values: Array) -> Iterator[str]:
 
 
 def _fasta_records(letters: Array, keys: Mapping[str, Array]) -> Iterator[str]:
+    if letters.dtype == object and letters.shape[1:] == (1,):  # A column with a letter at each step is one sequence.
+        letters = letters.astype(str).T
     if letters.dtype != "U1" or letters.ndim != 2:
         raise InputError("These results are not sequences. Give --out a .csv, .npy or .txt file.")
     names = keys["name"] if "name" in keys else (f"sample_{number}" for number in range(1, len(letters) + 1))

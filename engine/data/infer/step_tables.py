@@ -39,6 +39,8 @@ def table_of_array(data: Arrays | RawTable) -> RawTable:
 
 def column_of_strings(table: RawTable) -> str:
     """The column in which each cell is a whole sequence of letters, such as a gene. Empty if there is none."""
+    if list(table.cells) == ["name", SEQUENCE] and table.text("name").n_unique() == len(table):
+        return SEQUENCE  # These are FASTA's records, which may be copies, or be empty, or hold any character.
     for name, cells in table.cells.items():
         if isinstance(cells, pl.Series) and 2 * cells.n_unique() > len(cells):
             lengths = cells.str.len_chars().fill_null(0).to_numpy()

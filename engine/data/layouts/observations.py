@@ -174,7 +174,8 @@ def _infer(table: RawTable, settings: DataSettings, needs: Needs) -> tuple[Table
     schema = replace(TableSchema.infer(table, replace(settings, group=""), needs), picture=[])
     keys, time = revise_roles(table, schema.columns, settings)
     if not schema.inputs or any(column.kind == "text" for column in schema.inputs):
-        found = " ".join(schema.summary())
+        targets = [f"{name!r} is the target, which this model leaves out." for name in schema.targets]
+        found = " ".join([*targets, *schema.summary()])
         raise InputError(f"This model takes numbers or symbols, one step a row, and {table.name} has none. {found}")
     check_missing_codes(table, schema.columns, schema.missing)
     return schema, keys, time

@@ -67,7 +67,7 @@ _OPENINGS = {
     rf"|\s*+\[\s*+{_JSON_VALUE}\s*+(,\s*+{_JSON_VALUE}\s*+)*+(\]\s*+(\Z|\[)|,?\s*+\S*\Z)",
     "arff": r"(?i)(\s*+[%#][^\r\n]*+)*+\s*+@(relation|attribute)\s",
     "stockholm": r"\s*+# STOCKHOLM",
-    "fasta": r"(\s*+[#;][^\r\n]*+)*+\s*+>[^\r\n]*+\s++[A-Za-z*.-]++[ \t]*+([\r\n]|\Z)",
+    "fasta": r"(\s*+[#;][^\r\n]*+)*+\s*+(>[^\r\n]*+\s++)++[A-Za-z*.-]++[ \t]*+([\r\n]|\Z)",
 }
 _LIBSVM_ROW = re.compile(r"([+-]?[\d.][\d.,eE+-]*+(?!:))?(\s*+(qid|\d++):[^\s:,;|]++)++")
 _TIMES = re.compile(r"(\S+\s+)??(\d\d?:[0-5]\d\s*)+")

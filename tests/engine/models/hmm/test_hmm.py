@@ -159,6 +159,14 @@ def test_each_letter_of_a_string_is_a_step():
     assert (run.score(["ACG"]) == run.score(["A", "C", "G"])).all()
 
 
+def test_any_fasta_is_read_by_the_letter_and_samples_are_written_as_fasta(reverie):
+    Path("genes.fasta").write_text(">empty\n>odd\nACGTT?CAAC\n" + "".join(f">copy{n}\nGGCAT\n" for n in range(6)))
+    run = train("hmm", "genes.fasta", settings=WHOLE, epochs=2)
+    assert len(run.score("genes.fasta")) == 40
+    reverie("sample", run.path, "-n", 12, "--out", "drawn.fasta")
+    assert Path("drawn.fasta").read_text() == f">sample_1\n{''.join(run.sample(12)[:, 0])}\n"
+
+
 def test_a_large_alphabet_is_kept_whole():
     pages = np.char.add("page", np.random.default_rng(0).integers(0, 400, 3000).astype(str))
     run = train("hmm", {"page": pages}, settings=WHOLE | {"model.restarts": 1}, epochs=2)
@@ -170,3 +178,5 @@ def test_bad_input_is_named():
         train("hmm", np.array([0.1, 0.5, 0.2, 0.9]), settings=WHOLE | {"model.states": 5})
     with pytest.raises(InputError, match="numbers or symbols"):
         train("hmm", "opticks")
+    with pytest.raises(InputError, match="'die' is the target"):
+        train("hmm", {"die": list("abcab" * 9)}, settings={"data.target": "die"})
