@@ -44,6 +44,8 @@ def read_fasta(path: Path, hints: Hints) -> Arrays | RawTable:
     records = [record.partition("\n") for record in re.split(r"(?m)^\s*>", _text(path))[1:]]
     names = [title.strip() for title, _, _ in records]
     written = ["".join(letters.split()) for _, _, letters in records]
+    if not any(written):
+        raise InputError(f"{path.name} has names, but no sequences.")
     if not hints.aligned:
         from reverie.engine.data.read.frames import from_frame, to_polars
 

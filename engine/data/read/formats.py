@@ -67,8 +67,9 @@ _OPENINGS = {
     rf"|\s*+\[\s*+{_JSON_VALUE}\s*+(,\s*+{_JSON_VALUE}\s*+)*+(\]\s*+(\Z|\[)|,?\s*+\S*\Z)",
     "arff": r"(?i)(\s*+[%#][^\r\n]*+)*+\s*+@(relation|attribute)\s",
     "stockholm": r"\s*+# STOCKHOLM",
-    "fasta": r"(\s*+[#;][^\r\n]*+)*+\s*+(>[^\r\n]*+\s++)++[A-Za-z*.-]++[ \t]*+([\r\n]|\Z)",
+    "fasta": r"(\s*+[#;][^\r\n]*+)*+\s*+>[^\r\n]*+\s++[A-Za-z*.-]++[ \t]*+([\r\n]|\Z)",
 }
+_FASTA_SUFFIXES = {".fasta", ".fas", ".fa", ".faa", ".fna", ".a2m", ".a3m"}
 _LIBSVM_ROW = re.compile(r"([+-]?[\d.][\d.,eE+-]*+(?!:))?(\s*+(qid|\d++):[^\s:,;|]++)++")
 _TIMES = re.compile(r"(\S+\s+)??(\d\d?:[0-5]\d\s*)+")
 
@@ -94,6 +95,8 @@ def identify(path: Path) -> str:
     for kind, opening in _OPENINGS.items():
         if re.match(opening, text):
             return kind
+    if _FASTA_SUFFIXES.intersection(map(str.lower, path.suffixes)) and text.lstrip().startswith(">"):
+        return "fasta"
     if suffix in (".json", ".jsonl", ".ndjson") and text.lstrip().startswith(("{", "[", '"', "/", "`")):
         return "json"
     return "libsvm" if _is_libsvm(text) else TEXT

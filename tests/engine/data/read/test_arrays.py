@@ -118,6 +118,9 @@ def test_aligned_fasta(tmp_path):
     (tmp_path / "a.fasta").write_text(">one\r\nAC\r\n-G\r\n\r\n>two x\r\nac.t\r\n")
     dataset = whole(tmp_path / "a.fasta", Needs(("bits", "states")))
     assert ["".join(row) for row in dataset.encoding.restore_inputs(dataset.train.x)] == ["AC-G", "AC-T"]
+    (tmp_path / "a.fasta").write_text(">one\n>two\n")
+    with pytest.raises(InputError, match="no sequences"):
+        read(tmp_path / "a.fasta")
     (tmp_path / "a.fasta").write_text(">one\nACG\n>two\nAC\n")
     with pytest.raises(InputError, match="not aligned: 'two' has 2"):
         read(tmp_path / "a.fasta")
