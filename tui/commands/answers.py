@@ -26,7 +26,7 @@ def predict(
     device: o.Device = None,
     trust: o.Trust = False,
 ) -> None:
-    """Predict the target of each row."""
+    """Predict the target of each row, with a 95% interval where there is one."""
     check_out(out, data)
     run = o.open_predictor(path, at, trust, device, out)
     deliver(run.predict_answer(data), out)
