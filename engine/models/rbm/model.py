@@ -1,6 +1,6 @@
 """The `rbm` model: one machine, with the training method, metrics, answers and views that the settings ask for."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Literal
 
 import torch
@@ -20,10 +20,15 @@ from reverie.engine.models.rbm.rbm import RBM, ContrastiveDivergence
 from reverie.engine.models.rbm.scaling import Scaling
 from reverie.engine.models.rbm.settings import RBMSettings
 from reverie.engine.models.rbm.tempering import ParallelTempering
-from reverie.engine.models.rbm.units import Binary, Counts, Gaussian, Rectified, Spin, units_for
+from reverie.engine.models.rbm.units import Binary, Counts, Gaussian, Rectified, Spin, Units, units_for
 from reverie.engine.models.rbm.views import RBMViews
 
-_HIDDEN_UNITS = {"binary": Binary, "spin": Spin, "linear": Gaussian, "rectified": Rectified}
+_HIDDEN_UNITS: dict[str, Callable[[int], Units]] = {
+    "binary": Binary,
+    "spin": Spin,
+    "linear": Gaussian,
+    "rectified": Rectified,
+}
 _SHARED_WORK = 4e6
 
 
