@@ -38,4 +38,4 @@ def _bit_planes(rows: Tensor) -> Tensor:
     shifts = torch.arange(8, device=rows.device)
     # Each of eight words gives one bit of each of its bytes, and moves those to a place of its own.
     planes = [((eights >> plane & 0x0101010101010101) << shifts).sum(2) for plane in range(kernels.PLANES)]
-    return torch.stack(planes, 2).unflatten(0, (-1, kernels.TILE)).permute(0, 2, 3, 1).contiguous()
+    return torch.unflatten(torch.stack(planes, 2), 0, (-1, kernels.TILE)).permute(0, 2, 3, 1).contiguous()

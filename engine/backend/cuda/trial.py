@@ -31,7 +31,7 @@ def absence() -> str:
     if not (torch.version.cuda or torch.version.hip):
         return f"this build of torch has no CUDA. Install one that has ({_INSTALL})"
     try:
-        torch.cuda.init()  # type: ignore[no-untyped-call]
+        torch.cuda.init()
     except RuntimeError as error:
         if "too old" in str(error):
             return f"the driver is too old for CUDA {torch.version.cuda}. Update it, or install a torch that suits it"

@@ -59,8 +59,8 @@ def six_scales(rng: Generator) -> tuple[Array, Array]:
 def _uncorrelated(rng: Generator, count: int) -> Array:
     """200 rows whose columns have exactly no mean, unit variance and no correlation."""
     drawn = rng.normal(size=(200, count))
-    axes: Array = np.linalg.qr(drawn - drawn.mean(0))[0]
-    return axes * len(drawn) ** 0.5
+    columns: Array = np.linalg.qr(drawn - drawn.mean(0))[0] * np.sqrt(len(drawn))
+    return columns
 
 
 def one_in_ten(rng: Generator) -> tuple[Array, Array]:

@@ -122,7 +122,7 @@ def _describes(table: RawTable, name: str, owner: str) -> bool:
     given = (owners.codes >= 0) & (values.codes >= 0)
     count = len(np.unique(owners.codes[given]))
     pairs = np.unique(owners.codes[given].astype(np.int64) * len(values.names) + values.codes[given])
-    return len(values.names) > 1 and len(pairs) == count and np.count_nonzero(given) - count >= _TELLING_REPEATS
+    return len(values.names) > 1 and len(pairs) == count and int(given.sum()) - count >= _TELLING_REPEATS
 
 
 def _numbers(table: RawTable, name: str, missing: Sequence[str]) -> Array:

@@ -31,7 +31,7 @@ def table_of_array(data: Arrays | RawTable) -> RawTable:
     x = data.x
     if x.ndim > 3:
         raise InputError(f"This model takes an array of [sequences, steps, columns], and {data.name} is {x.shape}.")
-    is_blank = (x == "" if x.dtype.kind == "U" else np.isnan(x)).all(2)
+    is_blank = np.asarray((x == "" if x.dtype.kind == "U" else np.isnan(x)).all(2))
     is_padding = np.logical_and.accumulate(is_blank[:, ::-1], 1)[:, ::-1]
     columns = {f"column_{number}": column for number, column in enumerate(x[~is_padding].T, 1)}
     return from_frame(to_polars({SEQUENCE: np.nonzero(~is_padding)[0]} | columns), data.name)

@@ -92,7 +92,8 @@ class SentenceEncoding(Encoding):
 
     def row_hashes(self, source: Any, needs: Needs) -> Array:
         tokens = read_tokens(source)
-        return Passages(tokens, _with_context(tokens, self.context)).row_hashes
+        hashes: Array = Passages(tokens, _with_context(tokens, self.context)).row_hashes
+        return hashes
 
     def restore_inputs(self, x: Array) -> Array:
         """A string for each row of numbers, in which -1 is no word."""

@@ -80,7 +80,8 @@ class BoltzmannSampler(Model[S]):
             raise InputError("For categories, net_class must extend PottsNet. Otherwise set model.free_bits=true.")
         if off:
             raise InputError("Categories have softmax units, which are 0 or 1. Set model.states=zero-one.")
-        return net_class(weights, bias, off, self.groups)
+        potts_class: type[PottsNet] = net_class
+        return potts_class(weights, bias, off, self.groups)
 
     def start(self, train: Batch) -> None:
         counts = train.x.sum(0) if train.weight is None else train.weight @ train.x

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -12,7 +13,7 @@ from torch import Tensor
 from reverie.engine.models.base import Showing
 from reverie.engine.models.batch import to_array
 from reverie.engine.models.diagrams import FEW_UNITS, unit_layer
-from reverie.engine.views import Curve, Diagram, Edges, Line, Scatter
+from reverie.engine.views import Curve, Diagram, Edges, Line, Scatter, View
 
 if TYPE_CHECKING:
     from reverie.engine.models.sequence.rnn import RNN
@@ -24,7 +25,7 @@ _NUDGE = 0.001
 
 
 def views(model: RNN) -> list[Showing]:
-    builders = {
+    builders: dict[str, tuple[Callable[[RNN], View], str]] = {
         "ringing": (_ringing, "The first units, after a push to the first and with no input."),
         "nudge": (_nudge, f"The distance between the states, after two pushes that differ by {_NUDGE}."),
     }

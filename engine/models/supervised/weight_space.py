@@ -59,7 +59,8 @@ def _all_cases(model: Perceptron) -> Scatter:
 
 
 def _one_case(model: Perceptron, rehearsal: Rehearsal) -> Scatter:
-    case = rehearsal.batch[0][rehearsal.pick([model.w.T.shape]).case, None]
+    row = rehearsal.pick([model.w.T.shape]).case
+    case = rehearsal.batch[0][row : row + 1]
     vector = np.array([float(case.x[0, 0]), 1.0])
     along = vector / np.linalg.norm(vector)
     across = np.array([-along[1], along[0]])
