@@ -75,13 +75,12 @@ class BoltzmannSampler(Model[S]):
         off = -1.0 if self.config.states == "plus-minus" else 0.0
         if not self.groups:
             return self.net_class(weights, bias, off)
-        net_class = PottsNet if self.net_class is BoltzmannNet else self.net_class
+        net_class: type = PottsNet if self.net_class is BoltzmannNet else self.net_class
         if not issubclass(net_class, PottsNet):
             raise InputError("For categories, net_class must extend PottsNet. Otherwise set model.free_bits=true.")
         if off:
             raise InputError("Categories have softmax units, which are 0 or 1. Set model.states=zero-one.")
-        potts_class: type[PottsNet] = net_class
-        return potts_class(weights, bias, off, self.groups)
+        return net_class(weights, bias, off, self.groups)
 
     def start(self, train: Batch) -> None:
         counts = train.x.sum(0) if train.weight is None else train.weight @ train.x
