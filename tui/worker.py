@@ -1,6 +1,5 @@
 """Hands requests, one after another, to the one thread that touches torch."""
 
-import gc
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,6 +13,7 @@ from reverie.engine.lessons.page import LessonControl
 from reverie.engine.lessons.script import Script
 from reverie.engine.training.control import ENDED, Control, Snapshot
 from reverie.engine.training.request import RunRequest
+from reverie.tui import overheads
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,7 @@ def _settle_in() -> None:
         "reverie.engine.interactive.offers",
     ):
         import_module(module)  # Now, and not on training's clock.
-    gc.freeze()  # Each full collection would otherwise walk all of torch, while keys and training wait.
+    overheads.settle()
 
 
 def _run(session: Session) -> None:

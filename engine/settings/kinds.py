@@ -20,19 +20,22 @@ from reverie.engine.settings.sections import ModelSettings, TrainSettings
 _MODELS = "reverie.engine.models"
 
 
-def schemas() -> Iterator[type[ModelSettings]]:
-    """Every built-in model's schema, found in the `settings` module of each family."""
-    for family in pkgutil.iter_modules(importlib.import_module(_MODELS).__path__):
-        if family.ispkg:
-            module = importlib.import_module(f"{_MODELS}.{family.name}.settings")
-            for value in vars(module).values():
-                if _is_subclass(value, ModelSettings) and "kind" in vars(value) and value.__module__ == module.__name__:
-                    yield value
+def schemas(first: str = "") -> Iterator[type[ModelSettings]]:
+    """Every built-in model's schema, found in the `settings` module of each family.
+
+    Families are imported as they are reached, starting with the one whose text declares the kind `first`.
+    """
+    files = sorted(Path(importlib.import_module(_MODELS).__path__[0]).glob("*/settings.py"))
+    for file in sorted(files, key=lambda file: f'kind = "{first}"' not in file.read_text(encoding="utf-8")):
+        module = importlib.import_module(f"{_MODELS}.{file.parent.name}.settings")
+        for value in vars(module).values():
+            if _is_subclass(value, ModelSettings) and "kind" in vars(value) and value.__module__ == module.__name__:
+                yield value
 
 
 @cache
 def schema_of(kind: str) -> type[ModelSettings]:
-    for schema in schemas():
+    for schema in schemas(first=kind):
         if schema.kind == kind:
             return schema
     raise unknown("model.kind", kind, (schema.kind for schema in schemas()))
@@ -81,6 +84,10 @@ def own_class(reference: str) -> Any:
     if mistake := _mistake_in(classes[name]):
         raise InputError(f"model.class: {mistake}")
     return classes[name]
+
+
+def ran_users_code() -> bool:
+    return own_class.cache_info().misses > 0
 
 
 def _mistake_in(model: type) -> str:

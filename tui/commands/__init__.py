@@ -1,7 +1,5 @@
 """The `reverie` command. Each subcommand is thin, and imports the engine only once it runs."""
 
-import atexit
-import gc
 import io
 import os
 import sys
@@ -15,6 +13,7 @@ import typer
 from reverie.engine import processes
 from reverie.engine.caveats import ReverieWarning
 from reverie.engine.errors import ReverieError
+from reverie.tui import overheads
 from reverie.tui.commands import (
     answers,
     app,
@@ -75,8 +74,7 @@ for name, command in COMMANDS.items():
 
 
 def main() -> None:
-    gc.set_threshold(50_000)  # Importing torch makes a million lasting objects, which need not be searched again.
-    atexit.register(gc.freeze)  # Nor at exit.
+    overheads.avoid()
     processes.heed_interrupts()
     if sys.stdout is None:  # It was closed.
         sys.stdout = Path(os.devnull).open("w")  # noqa: SIM115
