@@ -86,6 +86,8 @@ class Stage:
     """Its steps a second in the app, relative to the preset's pace."""
     calibrate: Callable[[Batch], None] | None = None
     """Fits a few kept numbers to the validation split. Called before each validation."""
+    several: Callable[[Batch, int], Phases] | None = None
+    """Takes this many steps of one epoch at once, to the same result. Their mini-batches follow one another."""
 
     def phases(self, batch: Batch) -> Iterable[str]:
         """Take a step. One that is a plain function, and no generator, is a single phase."""

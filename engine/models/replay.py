@@ -5,14 +5,19 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from reverie.engine.backend import replay
+from reverie.engine.backend.dispatch import has_kernels
 from reverie.engine.models.base import Model
 
 T = TypeVar("T")
 
 
 def can_replay(model: Model[Any]) -> bool:
-    """A replay skips the step's Python, so the user's own code always runs as it is written."""
-    return not model.config.class_ and replay.pays(model.device, model.dtype, model.work()) and not _is_patched(model)
+    return replay.pays(model.device, model.dtype, model.work()) and can_skip_steps(model)
+
+
+def can_skip_steps(model: Model[Any]) -> bool:
+    """Whether a step's Python need not run for every step. The user's own code always runs as it is written."""
+    return has_kernels(model.device) and not model.config.class_ and not _is_patched(model)
 
 
 def replayed(model: Model[Any], function: Callable[..., T]) -> Callable[..., T]:

@@ -12,7 +12,7 @@ from reverie.engine.backend.random import Random
 from reverie.engine.backend.replay import Recording
 from reverie.engine.models.base import Model, Stage
 from reverie.engine.models.batch import Batch
-from reverie.engine.models.replay import can_replay
+from reverie.engine.models.replay import can_replay, can_skip_steps
 
 _LONGEST_STRIDE = 32
 _SHUFFLE = 2
@@ -55,6 +55,8 @@ class BatchLoader:
         self._records = stage.capturable and can_replay(model)
         self._recording: Recording | None = None
         self._is_tiny = self._records and model.work() <= _TINY_WORK
+        self.joins = bool(stage.several) and model.replicas == 1 and can_skip_steps(model)
+        """Whether `joined` may stand for several steps."""
 
     def replays(self, step: int, count: int) -> bool:
         """Whether `replay` takes this many steps from here. It takes a whole stride, or the short last one."""
@@ -78,6 +80,16 @@ class BatchLoader:
             first = step % self.steps_per_epoch
             self._ready = dict(enumerate(self._gather(self._indices(step)[first : first + self._ahead]), step))
         return self._ready.pop(step)
+
+    def joined(self, step: int, count: int) -> None:
+        """Take this many steps of one epoch at once."""
+        assert self._stage.several
+        batches = self._whole
+        if self._shuffles:
+            first = step % self.steps_per_epoch
+            (batches,) = self._gather(self._indices(step)[first : first + count].view(1, -1))
+        for _ in self._stage.several(batches, count):
+            pass
 
     def replay(self, step: int) -> None:
         """Run a whole stride of steps: on a GPU as one graph, and on the CPU one after another."""
@@ -112,7 +124,7 @@ class BatchLoader:
         """A batch for each row of `indices`."""
         rows = self._rows
         flat = indices.flatten()
-        shape = (len(indices), self._model.replicas, self.batch_size)
+        shape = (len(indices), self._model.replicas, indices.shape[1] // self._model.replicas)
 
         def taken(tensor: Tensor) -> tuple[Tensor, ...]:
             out = tensor.new_empty(len(flat), *tensor.shape[1:])  # Given an `out`, a replay makes no second copy.

@@ -88,9 +88,13 @@ class Trainer:
         for scheduler in self.model.schedulers:
             scheduler(self._scheduled_progress())
 
-        # A single step is never replayed, so that it can be walked by phase.
-        if loader.replays(position.stage_step, count) and max(count, 2) <= self._pause_at - position.step:
-            loader.replay(position.stage_step)
+        # A single step is never replayed or joined, so that it can be walked by phase.
+        has_room = max(count, 2) <= self._pause_at - position.step
+        if has_room and (loader.joins or loader.replays(position.stage_step, count)):
+            if loader.joins:
+                loader.joined(position.stage_step, count)
+            else:
+                loader.replay(position.stage_step)
             devices.wait_for(self.model.device)
             position.count(steps=count)
             yield ""

@@ -156,6 +156,7 @@ class Hopfield(PatternMemory):
             done=self._is_at_rest,
             capturable=False,
             pace=max(0.03, self.turns_a_sweep / 400),
+            several=self._take_turns,
         )
         return [storage, refining, recall] if self.rule.refining else [storage, recall]
 
@@ -167,10 +168,10 @@ class Hopfield(PatternMemory):
         self.rule.refine(self.patterns, self.random)
         yield self.rule.refining
 
-    def take_turn(self, batch: Batch) -> Phases:
-        """Update the next unit of every probe, or all of their units if updates are synchronous."""
+    def take_turn(self, batch: Batch, count: int = 1) -> Phases:
+        """Update the next `count` units of every probe in turn, or all of their units if updates are synchronous."""
         turns = int(self.turns)
-        self.turns.fill_(turns + 1)
+        self.turns.fill_(turns + count)
         sweep, turn = divmod(turns, self.turns_a_sweep)
         if self.synchronous:
             self.net.update_all(self.settling, self.random, self.temperature(sweep))
@@ -180,9 +181,15 @@ class Hopfield(PatternMemory):
         if turn == 0:
             self.order.copy_(self.random.permutation(self.units)[0])
             self.inputs.copy_(self.net.inputs(self.settling))
-        unit = self.order[turn : turn + 1]
-        self.net.update(self.settling, unit, self.random, self.temperature(sweep), z=self.inputs)
-        yield f"unit {int(unit) + 1}"
+        units = self.order[turn : turn + count]
+        self.net.update(self.settling, units, self.random, self.temperature(sweep), z=self.inputs)
+        yield f"unit {int(units[-1]) + 1}"
+
+    def _take_turns(self, batch: Batch, count: int) -> Phases:
+        """A warm unit draws its noise when its turn comes, so only cold turns are taken together."""
+        together = 1 if self.config.temperature else count
+        for _ in range(count // together):
+            yield from self.take_turn(batch, together)
 
     def temperature(self, sweep: int) -> float:
         """Simulated annealing lowers it to 0 in a straight line."""

@@ -93,6 +93,14 @@ class Perceptron(SupervisedModel[PerceptronSettings]):
             self.counts[STREAK] = 0
         yield "update"
 
+    def _learn_from_several(self, batches: Batch, count: int) -> Phases:
+        """One long step is the same as several, unless one of them would end a streak as long as the data."""
+        if self.counts.tolist()[STREAK] + batches.x.shape[1] < self.rows:
+            yield from self.learn(batches)
+            return
+        for cases in batches[0].pieces(self.batch_size):
+            yield from self.learn(cases.map(self.replicate))
+
     def _present(self, cases: Batch) -> None:
         x = self.features(cases.x)
         learn_from_mistakes(self.rule, x, cases.target, cases.weight, self.w, self.lag, self.counts)
@@ -101,8 +109,15 @@ class Perceptron(SupervisedModel[PerceptronSettings]):
         def monitor() -> Figures:
             return {name: rows.mean() for name, rows in self.measure(self.shown_cases()).items()}
 
-        done = self.separated.__bool__
-        return [Stage(self.learn, batch_size=self.batch_size, monitor=monitor, done=done, capturable=False)]
+        stage = Stage(
+            self.learn,
+            batch_size=self.batch_size,
+            monitor=monitor,
+            done=self.separated.__bool__,
+            capturable=False,
+            several=self._learn_from_several if self.config.features == "inputs" and not self.path else None,
+        )
+        return [stage]
 
     def work(self) -> float:
         return 1  # One case follows another, so neither threads nor a GPU can help.
