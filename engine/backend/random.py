@@ -67,6 +67,14 @@ class Random:
         self._supply: Callable[[_Draw], Tensor] | None = None
         """Takes the place of `_draw` while draws are made ahead."""
 
+    def side_by_side(self, purposes: Sequence[tuple[int, ...]]) -> "Random":
+        """The streams of these seeds for each purpose in turn, as the replicas of one, so that they draw together."""
+        streams = Random(self.seeds, self.device, self.dtype)
+        streams.seeds = self.seeds * len(purposes)
+        words = np.concatenate([_first_words(self.seeds, purpose) for purpose in purposes])
+        streams.state = torch.tensor(words, device=self.device)
+        return streams
+
     @contextmanager
     def aside(self, *purpose: int) -> Iterator[None]:
         """Draw from another stream for a while, so that looking at a model never changes its training."""

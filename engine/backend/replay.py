@@ -15,12 +15,15 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from reverie.engine.backend.cpu import launch
+from reverie.engine.backend.cpu.rows import row_copy
 from reverie.engine.backend.dispatch import has_kernels
 
 _QUERIES = {"__get__", "__len__", "data_ptr", "dim", "is_contiguous", "numel", "size", "stride"}
 _IN_PLACE = re.compile(r".*[^_]_|__setitem__|__i(add|sub|mul|truediv|floordiv|mod|pow|and|or|xor|[lr]shift|matmul)__")
 _ALLOCATIONS = {"empty", "empty_like", "new_empty"}
-_TAKES_OUT = {"add", "sub", "mul", "div", "neg", "exp", "bmm", "cat"}
+_TAKES_OUT = {name: getattr(torch, name) for name in ("add", "sub", "mul", "div", "neg", "exp", "bmm", "cat")}
+_TAKES_OUT["linalg_vector_norm"] = torch.linalg.vector_norm
+_SMALL_BYTES = 1 << 16
 _MOST_WORK = 2e8
 _MOST_BYTES = 1 << 26
 """If a step allocates more, memory is better used again than kept."""
@@ -29,6 +32,15 @@ _MOST_BYTES = 1 << 26
 def pays(device: torch.device, dtype: torch.dtype, work: float) -> bool:
     """Whether a step of `work` multiply-adds is small enough to gain, and made mostly of kernels."""
     return has_kernels(device) and dtype is torch.float32 and work <= _MOST_WORK
+
+
+def take_rows(source: Tensor, indices: Tensor, *, in_replay: bool) -> Tensor:
+    """source[indices], in the way that is quickest to replay. Every index must be in range."""
+    out = source.new_empty(len(indices), *source.shape[1:])
+    if in_replay and 0 < out.nbytes <= _SMALL_BYTES and source.is_contiguous():
+        row_copy(out, source, indices)()
+        return out
+    return torch.index_select(source, 0, indices, out=out)  # Given an `out`, a replay makes no second copy.
 
 
 class Recording(TorchFunctionMode):
@@ -45,6 +57,8 @@ class Recording(TorchFunctionMode):
         self._launches: list[bytes] = []
         self._kept: list[object] = []
         self._bytes = 0
+        self._series: dict[int, tuple[Tensor, list[Callable[[], object]]]] = {}
+        """By their length: a place for the inputs of `for_each`, and its calls."""
 
     def __call__(self, *inputs: Tensor | None) -> Any:
         shapes = [None if x is None else x.shape for x in inputs]
@@ -60,6 +74,21 @@ class Recording(TorchFunctionMode):
         for call in self._calls:
             call()
         return self._result
+
+    def for_each(self, inputs: Tensor) -> None:
+        """Call a function of one row on each row in turn. Launches that follow one another become a single call."""
+        if not self._calls:
+            for row in inputs.split(1):
+                self(row)
+            return
+        if len(inputs) not in self._series:
+            own = inputs.new_empty(inputs.shape)
+            loads = [row_copy(self._inputs[0], own, place) for place in torch.arange(len(own)).split(1)]
+            self._series[len(own)] = own, _joined([call for load in loads for call in (load, *self._calls)])
+        own, calls = self._series[len(inputs)]
+        own.copy_(inputs)
+        for call in calls:
+            call()
 
     def _record(self, inputs: Sequence[Tensor | None]) -> Any:
         self._inputs = [None if x is None else x.clone() for x in inputs]
@@ -101,10 +130,20 @@ class Recording(TorchFunctionMode):
             if not outputs or self._bytes > _MOST_BYTES:
                 self.obstacle = name
             elif name in _TAKES_OUT:
-                self._add(partial(getattr(torch, name), *args, **kwargs, out=result))
+                self._add(partial(_TAKES_OUT[name], *args, **kwargs, out=result))
             elif fresh and name not in _ALLOCATIONS:  # A view needs no call.
                 self._add(partial(_compute_into, result, call))
         return result
+
+
+def _joined(calls: Sequence[Callable[[], object]]) -> list[Callable[[], object]]:
+    joined: list[Callable[[], object]] = []
+    for call in calls:
+        if joined and isinstance(joined[-1], launch.Launch) and isinstance(call, launch.Launch):
+            joined[-1] += call
+        else:
+            joined.append(call)
+    return joined
 
 
 def _compute_into(results: Any, call: Callable[[], Any]) -> None:

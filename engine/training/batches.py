@@ -8,8 +8,7 @@ import torch
 from torch import Tensor
 
 from reverie.engine.backend.cuda.graphs import Replay
-from reverie.engine.backend.random import Random
-from reverie.engine.backend.replay import Recording
+from reverie.engine.backend.replay import Recording, take_rows
 from reverie.engine.models.base import Model, Stage
 from reverie.engine.models.batch import Batch
 from reverie.engine.models.replay import can_replay, can_skip_steps
@@ -18,6 +17,9 @@ _LONGEST_STRIDE = 32
 _SHUFFLE = 2
 _GATHERED_BYTES = 1 << 18
 """Small batches are gathered many at a time, as the calls cost more than the copying."""
+_SHUFFLED_ROWS = 1 << 14
+"""For the same reason, a few rows are shuffled for several epochs at a time."""
+_MOST_SHUFFLES = 16
 _BURST_BYTES = 1 << 26
 """The most that a graph gathers at a time. It uses the same memory again for its later steps."""
 _TINY_WORK = 1e6
@@ -43,8 +45,9 @@ class BatchLoader:
         self.stride = max(1, min(_LONGEST_STRIDE, self.steps_per_epoch // 4))
         """The steps between changes of the schedule, and in a CUDA graph."""
         self._whole = self._rows.map(model.replicate)
-        self._epoch = -1
-        self._order = torch.zeros(self.steps_per_epoch, 1, device=model.device)
+        self._orders: dict[int, Tensor] = {}
+        """By their epochs."""
+        self._no_order = torch.zeros(self.steps_per_epoch, 1, device=model.device)
         batch_bytes = model.replicas * self.batch_size * self._rows.x[0].nbytes
         self._ahead = max(1, _GATHERED_BYTES // max(1, batch_bytes))
         self._in_burst = max(1, _BURST_BYTES // max(1, batch_bytes))
@@ -96,9 +99,7 @@ class BatchLoader:
         first = step % self.steps_per_epoch
         rows = self._indices(step)[first : first + self.stride]
         if not self.graphs:
-            recording = self._recorded()
-            for of_step in rows[:, None].unbind():
-                recording(of_step)
+            self._recorded().for_each(rows)
             return
         if len(rows) not in self._graphs:
             self._graphs[len(rows)] = Replay(self._burst, rows, self._model.state.values(), self._model.random)
@@ -116,32 +117,38 @@ class BatchLoader:
 
     def _burst(self, rows: Tensor) -> None:
         for some in rows.split(self._in_burst):
-            for batch in self._gather(some) if self._shuffles else [self._whole] * len(some):
+            for batch in self._gather(some, in_replay=self._is_tiny) if self._shuffles else [self._whole] * len(some):
                 for _ in self._stage.phases(batch):
                     pass
 
-    def _gather(self, indices: Tensor) -> list[Batch]:
+    def _gather(self, indices: Tensor, *, in_replay: bool = False) -> list[Batch]:
         """A batch for each row of `indices`."""
         rows = self._rows
         flat = indices.flatten()
         shape = (len(indices), self._model.replicas, indices.shape[1] // self._model.replicas)
 
         def taken(tensor: Tensor) -> tuple[Tensor, ...]:
-            out = tensor.new_empty(len(flat), *tensor.shape[1:])  # Given an `out`, a replay makes no second copy.
-            return torch.index_select(tensor, 0, flat, out=out).view(*shape, *tensor.shape[1:]).unbind()
+            return take_rows(tensor, flat, in_replay=in_replay).view(*shape, *tensor.shape[1:]).unbind()
 
         others = (repeat(None) if each is None else taken(each) for each in (rows.y, rows.weight, rows.known))
         return list(map(Batch, taken(rows.x), *others))
 
     def _indices(self, step: int) -> Tensor:
         """This epoch's rows, as [steps, R × batch]."""
-        model, steps = self._model, self.steps_per_epoch
-        epoch = step // steps
-        if self._shuffles and epoch != self._epoch:
-            random = Random(model.random.seeds, model.device, model.dtype, _SHUFFLE, self._number, epoch)
-            order = random.permutation(len(self._rows))
-            # The last batch is filled from the start of the order, so that every step has one shape.
-            order = torch.cat([order, order[:, : steps * self.batch_size - len(self._rows)]], 1)
-            self._order = order.view(model.replicas, steps, -1).transpose(0, 1).reshape(steps, -1)
-            self._epoch = epoch
-        return self._order
+        if not self._shuffles:
+            return self._no_order
+        epoch = step // self.steps_per_epoch
+        if epoch not in self._orders:
+            self._orders = dict(enumerate(self._shuffled(epoch), epoch))
+        return self._orders[epoch]
+
+    def _shuffled(self, first: int) -> tuple[Tensor, ...]:
+        """The orders of this epoch, and perhaps of the next few."""
+        model, steps, rows = self._model, self.steps_per_epoch, len(self._rows)
+        epochs = max(1, min(_MOST_SHUFFLES, _SHUFFLED_ROWS // (model.replicas * rows)))
+        streams = model.random.side_by_side([(_SHUFFLE, self._number, first + later) for later in range(epochs)])
+        order = streams.permutation(rows)
+        # The last batch is filled from the start of the order, so that every step has one shape.
+        order = torch.cat([order, order[:, : steps * self.batch_size - rows]], 1)
+        by_step = order.view(epochs, model.replicas, steps, -1).transpose(1, 2).contiguous()
+        return by_step.view(epochs, steps, -1).unbind()

@@ -41,7 +41,14 @@ def test_a_recording_does_what_the_step_would(reads_back):
 @pytest.fixture
 def recordings(monkeypatch):
     """The recording that took each step, for every step that one took."""
-    used, call = [], replay.Recording.__call__
+    used, call, for_each = [], replay.Recording.__call__, replay.Recording.for_each
+
+    def counted(self, rows):
+        before = len(used)
+        for_each(self, rows)
+        used[before:] = [self] * len(rows)
+
+    monkeypatch.setattr(replay.Recording, "for_each", counted)
     monkeypatch.setattr(replay.Recording, "__call__", lambda self, x: used.append(self) or call(self, x))
     return used
 

@@ -314,3 +314,24 @@ def test_a_schedule_bends_to_a_new_end_and_restarts_once_it_is_over():
     trainer.extend(8, None)
     assert [trainer.position.progress(step) for step in (270, 315, 360)] == [0, 0.5, 1]
     trainer.unlock()
+
+
+@pytest.mark.parametrize(
+    ("preset", "changes"),
+    [
+        ("hopfield", {}),
+        ("hopfield", {"model.temperature": 0.3, "train.epochs": 2}),
+        ("perceptron", {"data.source": "digits8", "train.epochs": 2}),
+        ("perceptron", {"train.batch_size": 2}),
+        ("mlp", SMALL | {"train.clip": 0.5}),
+        ("mlp", SMALL | {"train.batch_size": 1, "train.epochs": 1}),
+    ],
+)
+def test_steps_taken_together_give_what_single_steps_give(preset, changes):
+    for out, steps in (("together", math.inf), ("singly", 1)):
+        trainer = setup.new_run(RunRequest(resolve(preset, changes), Path(out)))
+        while not trainer.ended:
+            trainer.advance(math.inf, steps)
+        trainer.unlock()
+    assert_same("together", "singly")
+    assert records("together") == records("singly")
