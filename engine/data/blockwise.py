@@ -15,6 +15,8 @@ from reverie.engine.machine import usable_cpus
 T = TypeVar("T")
 U = TypeVar("U")
 _SIDE_BY_SIDE = 32
+_MOST_HANDOVERS = 16
+"""Handing a small block to a thread takes about as long as working on it, so blocks go several at a time."""
 _WORKER = "data-worker"
 """Names the threads of `in_threads`, which start no more of their own."""
 
@@ -54,5 +56,8 @@ def in_threads(work: Callable[[T], U], items: Iterable[T], cells: int) -> list[U
     items = list(items)
     if cells < 1 << 20 or len(items) < 2 or threading.current_thread().name.startswith(_WORKER):
         return [work(item) for item in items]
+    size = -(-len(items) // _MOST_HANDOVERS)
+    shares = [items[first : first + size] for first in range(0, len(items), size)]
     with ThreadPoolExecutor(workers(), _WORKER) as pool:
-        return list(pool.map(work, items))
+        by_share = pool.map(lambda share: [work(item) for item in share], shares)
+        return [result for results in by_share for result in results]
