@@ -236,7 +236,9 @@ def sample(model: Model[Any], /, count: int | None = None, *, seed: int = 0, **o
         drawn = sampler.sample(count, **options).detach().cpu()
     # Tidying float32's last digits is slow, and matters only in a table, or for a value that the user gave.
     is_tidied = encoding.inputs != "real" or encoding.feature_names or encoding.picture or is_prose
-    x = to_array(drawn) if is_tidied or "start" in options else drawn.numpy().astype(np.float64)
+    x = drawn.numpy()  # It needs no copy, as restoring it makes one.
+    if not is_tidied and "start" not in options:
+        x = x.astype(np.float64)
     return replace(as_inputs(x, encoding), is_prose=is_prose, notes=(*notes, *model.sample_notes))
 
 
