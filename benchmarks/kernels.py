@@ -18,7 +18,7 @@ from reverie.engine.backend.linear import grad_input, grad_weight, linear
 from reverie.engine.backend.online import learn_from_mistakes
 from reverie.engine.backend.random import Random
 from reverie.engine.backend.regression import pack_moments, regress
-from reverie.engine.backend.regularisers import dropout
+from reverie.engine.backend.regularisers import clip_norm, dropout
 from reverie.engine.backend.sbn_gibbs import LogisticChildren, redraw_parents
 from reverie.engine.backend.softmax import pick_one_hot, softmax
 from reverie.engine.backend.update import Update
@@ -52,6 +52,7 @@ def units():
     yield "Random.bernoulli", "100 x 300", partial(random.bernoulli, p)
     yield "Random.around", "100 x 300", partial(random.around, z)
     yield "dropout", "100 x 300", partial(dropout, z, torch.full((1, 1, 1), 0.2), random)
+    yield "clip_norm", "100 x 300", partial(clip_norm, [z.flatten(1).clone()], 5.0)
     yield "log_partition", "100 x 300", partial(logistic.log_partition, z)
     groups = normal(1, 100, 136, 5)
     yield "softmax", "100 rows, 136 groups of 5", partial(softmax, groups)

@@ -1,10 +1,13 @@
 """Dropout, noise, and limits on the norm of a gradient or of a unit's weights."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
 
 import torch
 from torch import Tensor
 
+from reverie.engine.backend.cpu.clipping import shorten
+from reverie.engine.backend.cpu.launch import tasks_for
 from reverie.engine.backend.cpu.random import drop_out
 from reverie.engine.backend.cuda.fusion import fused
 from reverie.engine.backend.dispatch import suits_kernel
@@ -33,7 +36,12 @@ def add_noise(x: Tensor, std: Tensor, random: Random) -> Tensor:
 def clip_norm(grads: Sequence[Tensor], limit: float) -> None:
     """Shorten each replica's gradient to a norm of at most `limit`, in place. It is given in pieces [R, weights]."""
     whole = grads[0] if len(grads) == 1 else torch.cat(list(grads), 1)
-    excess = _excess(torch.linalg.vector_norm(whole, dim=1, keepdim=True), limit)
+    norms = torch.linalg.vector_norm(whole, dim=1, keepdim=True)
+    if suits_kernel(*grads) and all(grad.is_contiguous() for grad in grads):
+        for grad in grads:
+            shorten(tasks_for(grad.numel()), grad, norms, _as_tensor(limit), *grad.shape)
+        return
+    excess = _excess(norms, limit)
     for grad in grads:
         grad.div_(excess)
 
@@ -42,6 +50,11 @@ def max_norm(weights: Tensor, limit: float) -> None:
     """Shorten each unit's incoming weights: [R, inputs, units], or kernels [R, units, channels, height, width]."""
     inputs = 1 if weights.dim() == 3 else tuple(range(2, weights.dim()))
     weights.div_(weights.square().sum(inputs, keepdim=True).sqrt_().div_(limit).clamp_(min=1))
+
+
+@cache
+def _as_tensor(limit: float) -> Tensor:
+    return torch.tensor([limit], dtype=torch.float32, device="cpu")
 
 
 @fused

@@ -106,3 +106,7 @@ def test_regularisers_match_their_formulas(normal, kernels):
         close(limited, x * (limit / x.norm(dim=1, keepdim=True)).clamp(max=1))
         clip_norm(clipped.split(999, 1), limit)
         close(clipped, x.flatten(1) * (limit / x.norm(dim=(1, 2)))[:, None].clamp(max=1))
+        pieces = [piece.clone() for piece in x.flatten(1).split(999, 1)]  # Contiguous, as the kernel needs them.
+        with dispatch.kernels(kernels):
+            clip_norm(pieces, limit)
+        assert torch.equal(torch.cat(pieces, 1), clipped)
