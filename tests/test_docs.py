@@ -160,8 +160,8 @@ class Reader:
                 self.type(["reverie", "run", *RUNS[run].split(), "--out", run])
         for key in ("data", "test_data", "source", "start", "clamp"):
             bring(given.get(key) or "")
-        # A lesson's claims hold only if it is not cut short.
-        with patch.object(Trainer, "advance", ADVANCE) if words[0] == "rehearse" else nullcontext():
+        # A lesson's claims and a machine's checks hold only if they are not cut short.
+        with patch.object(Trainer, "advance", ADVANCE) if words[0] in ("rehearse", "check") else nullcontext():
             outcome = self.reverie(*(word for word in words if word != "--detach"))
         assert outcome.status == 0, f"reverie {shlex.join(words)}\n{outcome.err}"
         assert not given.get("out") or Path(given["out"]).exists()

@@ -197,7 +197,13 @@ def test_autograd_can_keep_one_draw_while_the_next_is_made(gpu):
 
 @pytest.mark.parametrize(
     ("preset", "changes", "most"),
-    [("rbm", {}, 30), ("mlp", {}, 30), ("mlp", {"train.optimizer": "adam"}, 30), ("cnn", {}, 60)],
+    [
+        ("rbm", {"model.cd_steps": 1}, 30),
+        ("rbm", {}, 90),
+        ("mlp", {}, 30),
+        ("mlp", {"train.optimizer": "adam"}, 30),
+        ("cnn", {}, 60),
+    ],
 )
 def test_launches_in_a_step(preset, changes, most):
     """The preset's own step on its own data, with all that a graph does once shared among its steps."""

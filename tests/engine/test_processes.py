@@ -4,8 +4,9 @@ import sys
 from reverie.engine import processes
 
 CHILD = """
-import time
+import signal, time
 from reverie.engine import processes
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs start with it ignored.
 processes.heed_interrupts()
 try:
     print("ready", flush=True)

@@ -51,7 +51,7 @@ def test_a_csv_is_predicted_as_the_command_does_it_and_nothing_is_overwritten(us
         await user.until("never overwritten")
         await user.press("escape", "ctrl+r")
         await user.until("Wrote 9 rows to")
-        assert "p_yes" in user.text
+        await user.until("p_yes")
 
     use(script, table, size=(80, 24))
     assert Path("new rows-predictions.csv").read_text() == "precious"
