@@ -83,8 +83,10 @@ class Recording(TorchFunctionMode):
             return
         if len(inputs) not in self._series:
             own = inputs.new_empty(inputs.shape)
-            loads = [row_copy(self._inputs[0], own, place) for place in torch.arange(len(own)).split(1)]
-            self._series[len(own)] = own, _joined([call for load in loads for call in (load, *self._calls)])
+            in_turn: list[Callable[[], object]] = []
+            for place in torch.arange(len(own)).split(1):
+                in_turn += [row_copy(self._inputs[0], own, place), *self._calls]
+            self._series[len(own)] = own, _joined(in_turn)
         own, calls = self._series[len(inputs)]
         own.copy_(inputs)
         for call in calls:
