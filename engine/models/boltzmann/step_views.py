@@ -22,9 +22,9 @@ if TYPE_CHECKING:
 
 _TEXTS = {
     "": "Each unit shows its mean while the visible ones are held at the data.",
-    "clamped phase": "The visible units are held at the data. The lines show how pairs agree.",
-    "free phase": "No unit is held. The lines show how pairs agree in the model's fantasies.",
-    "update": "Pairs that agree more at the data than in the fantasies gain weight.",
+    "clamped phase": "The visible units are held at the data. Each line shows a pair's mean product.",
+    "free phase": "No unit is held. Each line shows a pair's mean product in the fantasies.",
+    "update": "A pair gains weight if its product is higher at the data than in fantasies.",
 }
 
 
