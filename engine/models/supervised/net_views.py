@@ -38,7 +38,8 @@ def of_perceptron(model: Perceptron) -> list[Showing]:
     filters = shared.of_weights(lambda: [model.w[:, : model.coding.features].T])
     offered = shared.around(*filters, Showing("weights", lambda: histogram({"weights": model.w}), "weights"))
     if model.coding.features == 2:
-        caption = "What the plain weights decide. ◆ is the case in hand, and the arrow is the weight vector."
+        arrow = ", and the arrow is the weight vector" if model.w.shape == (1, 3) else ""
+        caption = f"What the plain weights decide. ◆ is the case in hand{arrow}."
         plain = Showing("regions", partial(perceptron_views.regions, model, shared), caption=caption, follows=True)
         caption = "What the run answers with: until the data is separated, the mean of all the weights so far."
         averaged = [replace(offered[0], name="averaged", caption=caption)] if model.config.average else []

@@ -136,6 +136,14 @@ def test_the_perceptron_moves_only_on_its_mistakes(begin):
     assert 0 < sum(moved) < 25 and plot.paths[-1].name == "weight vector"
 
 
+@pytest.mark.parametrize("features", ["inputs", "products"])
+def test_a_perceptrons_caption_names_the_arrow_only_if_it_is_drawn(begin, features):
+    _, viewer = begin("perceptron", {"model.features": features})
+    caption = next(info.caption for info in viewer.catalogue if info.name == "regions")
+    is_drawn = viewer.view("regions").paths[-1].name == "weight vector"
+    assert ("arrow" in caption) == is_drawn == (features == "inputs")
+
+
 def test_a_perceptrons_batch_is_the_sum_of_its_cases(begin):
     trainer, viewer = begin("perceptron", {"data.source": "penguins", "train.batch_size": 12}, steps=0)
     changes = []
