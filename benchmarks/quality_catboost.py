@@ -1,6 +1,6 @@
 """The mlp preset beside CatBoost, on a folder of tables: python -m benchmarks.quality_catboost FOLDER
 
-Each CSV file in FOLDER is shuffled, and its last column is `target`. Both learn from its first three quarters, with
+Each CSV file in FOLDER must be shuffled already, and have a `target`. Both learn from its first three quarters, with
 their defaults and one thread, and predict the rest. The error is the RMSE, or for classes the root of the Brier score.
 The time is the CPU time of the whole call, fitting and predicting. mlp runs twice: as it is, and as the single net.
 """
@@ -65,6 +65,8 @@ def main(folder):
     results = []
     for path in sorted(folder.glob("*.csv*")):
         table = pd.read_csv(path)
+        if table.target.dtype.kind in "iub":  # The two sides might differ on whether these are classes.
+            sys.exit(f"{path.name}: write the target as decimals, such as 3.0, or as names of classes, such as c3.")
         (theirs, seconds, _), *ours = found = [measure(fit, table) for fit in fits]
         cells = [
             f"{own / theirs:.3f}, {spent:.1f} s" + ("" if np.isnan(covered) else f", covers {covered:.1%}")
