@@ -37,7 +37,8 @@ class BitEncoder(Encoder):
     def fit(cls, names: list[str], values: Array, rows: Array, levels: Array) -> Self:
         off, on = next((pair for pair in ((0, 1), (-1, 1)) if set(levels) <= set(pair)), levels[[0, -1]])
         mostly_on = moments(values, rows)[0] > (float(off) + float(on)) / 2
-        whole = values.dtype.kind == "f" and names and off % 1 == on % 1 == 0  # A table holds every number as a float.
+        is_integer = all(value % 1 == 0 and abs(value) < 2**53 for value in (float(off), float(on)))
+        whole = values.dtype.kind == "f" and names and is_integer  # A table holds every number as a float.
         return cls(names, float(off), float(on), mostly_on.tolist(), "int64" if whole else values.dtype.name)
 
     @property
