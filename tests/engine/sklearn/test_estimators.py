@@ -31,7 +31,11 @@ NET = {"model.hidden": [8]}
     ids=lambda estimator: type(estimator).__name__,
 )
 def test_scikit_learns_own_checks(estimator, tmp_path):
-    check_estimator(estimator, on_skip=None)
+    np.random.seed(0)  # One check shuffles the rows with NumPy's global generator.
+    rounding = {"check_methods_sample_order_invariance": "torch rounds the last few sigmoids of an array differently"}
+    check_estimator(
+        estimator, expected_failed_checks=rounding if isinstance(estimator, Transformer) else None, on_skip=None
+    )
     check_dataframe_column_names_consistency(type(estimator).__name__, estimator)
     assert not list(tmp_path.iterdir())
 
